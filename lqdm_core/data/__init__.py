@@ -1,0 +1,1 @@
+"""Dataset readers, augmentation and training targets."""

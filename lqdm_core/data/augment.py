@@ -1,0 +1,61 @@
+"""Training views of a photo."""
+
+from typing import Literal
+
+import torch
+from pydantic import Field, PositiveFloat
+from torch import Tensor
+from torchvision import tv_tensors
+from torchvision.transforms import v2
+
+from lqdm_core.data.dataset import Sample
+from lqdm_core.limits import UNLABELLED
+from lqdm_core.models.spec import Strict
+
+
+class Augmentation(Strict):
+    """`geometry` says how a photo becomes the network's input.
+
+    scale_jitter: LQDM's. `scale` multiplies the size at which it fits; then pad and crop.
+    crop: a random part, `scale` of the area, resized. It never pads.
+    squeeze: TransLab's. The whole photo, resized.
+    """
+
+    geometry: Literal["scale_jitter", "crop", "squeeze"] = "crop"
+    scale: tuple[PositiveFloat, PositiveFloat] = (0.4, 1.0)
+    flip: bool = True
+    brightness: float = Field(0.125, ge=0, le=1)
+    contrast: float = Field(0.5, ge=0, le=1)
+    saturation: float = Field(0.5, ge=0, le=1)
+    hue: float = Field(0.05, ge=0, le=0.5)
+
+
+class Augmenter:
+    def __init__(self, settings: Augmentation, size: tuple[int, int]) -> None:
+        aspect = size[1] / size[0]
+        steps: list[v2.Transform] = []
+        if settings.geometry == "scale_jitter":
+            fill = {tv_tensors.Image: 0, tv_tensors.Mask: UNLABELLED}
+            steps.append(v2.ScaleJitter(size[::-1], settings.scale))
+            steps.append(v2.RandomCrop(size, pad_if_needed=True, fill=fill))
+        elif settings.geometry == "crop":
+            steps.append(v2.RandomResizedCrop(size, settings.scale, (aspect * 0.7, aspect * 1.2)))
+        else:
+            steps.append(v2.Resize(size))
+        if settings.flip:
+            steps.append(v2.RandomHorizontalFlip())
+        jitters = [
+            v2.RandomApply([v2.ColorJitter(**{name: getattr(settings, name)})])
+            for name in ("brightness", "contrast", "saturation", "hue")
+        ]
+        # Padding must stay black, so colour comes first where there is any. Last is cheaper.
+        padded = settings.geometry == "scale_jitter"
+        self._transform = v2.Compose(jitters + steps if padded else steps + jitters)
+
+    def __call__(self, sample: Sample, seed: int) -> tuple[Tensor, Tensor]:
+        """A 3 x H x W uint8 image and H x W labels. The same seed gives the same view."""
+        image = tv_tensors.Image(torch.from_numpy(sample.rgb).permute(2, 0, 1))
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(seed)
+            image, labels = self._transform(image, tv_tensors.Mask(sample.labels))
+        return image.as_subclass(Tensor).contiguous(), labels.as_subclass(Tensor).contiguous()

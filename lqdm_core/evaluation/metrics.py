@@ -1,0 +1,94 @@
+"""Both papers' metrics and the robot metrics, as sums that add up across processes."""
+
+import cv2
+import numpy as np
+import torch
+from torch import Tensor
+from torchmetrics import Metric
+
+from lqdm_core.arrays import Array
+from lqdm_core.limits import UNLABELLED
+
+HIT_SHARE = 0.15
+FALSE_ALARM_SHARE = 0.002
+SMALLEST_SPILL_SHARE = 0.001  # of the photo: in a mask, smaller specks are not spills of their own
+COUNTS = ("photos", "mae", "spills", "hits", "wet_photos", "stray", "dry_photos", "false_alarms")
+
+
+class Scores(Metric):
+    """Ratios come out from 0 to 1, and as NaN where nothing defines them."""
+
+    full_state_update = False
+    confusion: Tensor  # true class x predicted class
+    ber: Tensor  # per class: the sum of each photo's balance error rate, and the photos counted
+    counts: Tensor
+
+    def __init__(self, class_names: list[str]) -> None:
+        super().__init__()
+        self.class_names = class_names
+        n = len(class_names)
+        for name, shape in (("confusion", (n, n)), ("ber", (2, n)), ("counts", (len(COUNTS),))):
+            self.add_state(name, torch.zeros(shape, dtype=torch.float64), dist_reduce_fx="sum")
+
+    def update(self, predicted: Array, truth: Array, regions: list[Array] | None = None) -> None:
+        n = len(self.class_names)
+        known = truth != UNLABELLED
+        pairs = truth[known].astype(np.int32) * n + predicted[known]
+        confusion = np.bincount(pairs, minlength=n * n).reshape(n, n).astype(float)
+        total = max(confusion.sum(), 1)
+
+        right, actual = confusion.diagonal(), confusion.sum(axis=1)
+        false_rate = (confusion.sum(axis=0) - right) / np.maximum(total - actual, 1)
+        ber = (1 - right / np.maximum(actual, 1) + false_rate) / 2  # TransLab's Equation 1
+
+        counts = dict.fromkeys(COUNTS, 0.0)
+        distance = np.abs(np.subtract.outer(np.arange(n), np.arange(n)))
+        counts.update(photos=1, mae=(confusion * distance).sum() / total)
+        wrongly_marked = confusion[0, 1:].sum() / total
+        if actual[1:].any():
+            marked = predicted > 0
+            regions = _blobs(known & (truth > 0)) if regions is None else regions
+            shares = [marked[region].mean() for region in regions if region.any()]
+            hits = sum(share >= HIT_SHARE for share in shares)
+            counts.update(wet_photos=1, stray=wrongly_marked, spills=len(shares), hits=hits)
+        else:
+            counts.update(dry_photos=1, false_alarms=wrongly_marked > FALSE_ALARM_SHARE)
+
+        self.confusion += self.confusion.new_tensor(confusion)
+        self.ber += self.ber.new_tensor(np.stack((ber * (actual > 0), actual > 0)))
+        self.counts += self.counts.new_tensor([float(value) for value in counts.values()])
+
+    def compute(self) -> dict[str, Tensor]:
+        right, actual, called = self.confusion.diag(), self.confusion.sum(1), self.confusion.sum(0)
+        count = dict(zip(COUNTS, self.counts, strict=True))
+        per_class = {
+            "iou": right / (actual + called - right),
+            "accuracy": right / actual,
+            # A class that is there but never called has no precision to its credit.
+            "precision": torch.where(actual > 0, right / called.clamp(min=1), right / called),
+            "f1": 2 * right / (actual + called),
+            "ber": self.ber[0] / self.ber[1],
+        }
+        first = int(self.class_names[0] == "background")  # ADE20K's class 0 is an ordinary one
+        return {
+            **{f"class_{name}": values for name, values in per_class.items()},
+            **{f"mean_{name}": values[first:].nanmean() for name, values in per_class.items()},
+            "pixel_accuracy": right[first:].sum() / actual[first:].sum(),
+            "mae": count["mae"] / count["photos"],
+            "hit_rate": count["hits"] / count["spills"],
+            "stray_area": count["stray"] / count["wet_photos"],
+            "false_alarms": count["false_alarms"] / count["dry_photos"],
+            **{name: count[name] for name in ("photos", "spills", "dry_photos")},
+        }
+
+    def summary(self) -> dict[str, float]:
+        """The single figures that are defined."""
+        values = self.compute().items()
+        return {name: float(v) for name, v in values if v.ndim == 0 and not v.isnan()}
+
+
+def _blobs(mask: Array) -> list[Array]:
+    _, ids, stats, _ = cv2.connectedComponentsWithStats(mask.astype(np.uint8))
+    areas = stats[1:, cv2.CC_STAT_AREA]
+    large = np.flatnonzero(areas >= min(SMALLEST_SPILL_SHARE * mask.size, areas.max())) + 1
+    return [ids == blob for blob in large]

@@ -1,0 +1,1 @@
+"""From a frame to labels: protocols, back ends, export and timing."""

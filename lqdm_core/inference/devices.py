@@ -1,0 +1,31 @@
+"""What this machine can compute on."""
+
+import re
+
+import torch
+
+from lqdm_core.errors import LqdmError
+
+
+def pick_device(name: str) -> torch.device:
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    if not re.fullmatch(r"cpu|cuda(:\d{1,2})?", name):
+        raise LqdmError(f"unknown device '{name}': use auto, cpu, cuda or cuda:N")
+    device = torch.device(name)
+    if device.type == "cuda" and (problem := cuda_problem(device.index or 0)):
+        raise LqdmError(f"device '{name}' was asked for, but {problem}")
+    return device
+
+
+def cuda_problem(index: int = 0) -> str | None:
+    if not torch.backends.cuda.is_built():
+        return f"torch {torch.__version__} is a CPU-only build: install a CUDA build, or use cpu"
+    if index >= torch.cuda.device_count():
+        return f"torch finds {torch.cuda.device_count()} CUDA GPUs: check the driver, or use cpu"
+    return None
+
+
+def cpu_has_bfloat16() -> bool:
+    """In hardware. Emulated, it is slower than float32."""
+    return torch.cpu._is_avx512_bf16_supported()

@@ -1,0 +1,1 @@
+"""From masks and poses to a hazard map. Imports neither ROS nor torch."""

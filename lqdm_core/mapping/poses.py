@@ -1,0 +1,44 @@
+"""Rigid transforms as 4 x 4 matrices. `a_from_b` takes points in frame b to frame a."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from lqdm_core.arrays import Array
+
+# Body frames have x forward and z up. Optical frames have z forward and y down.
+BODY_FROM_OPTICAL = np.array([[0, 0, 1, 0], [-1, 0, 0, 0], [0, -1, 0, 0], [0, 0, 0, 1]], float)
+
+
+def rigid(translation: Sequence[float] | Array, rotation: Rotation) -> Array:
+    matrix = np.eye(4)
+    matrix[:3, :3], matrix[:3, 3] = rotation.as_matrix(), translation
+    return matrix
+
+
+def planar_pose(x: float, y: float, yaw: float = 0.0) -> Array:
+    return rigid((x, y, 0.0), Rotation.from_euler("z", yaw))
+
+
+def camera_mount(height_m: float, tilt_deg: float, roll_deg: float = 0.0) -> Array:
+    """floor_from_camera of a forward camera's optical frame. Positive tilt looks down."""
+    rotation = Rotation.from_euler("YX", [tilt_deg, roll_deg], degrees=True)
+    return rigid((0.0, 0.0, height_m), rotation) @ BODY_FROM_OPTICAL
+
+
+def invert(a_from_b: Array) -> Array:
+    b_from_a = np.eye(4)
+    b_from_a[:3, :3] = a_from_b[:3, :3].T
+    b_from_a[:3, 3] = -b_from_a[:3, :3] @ a_from_b[:3, 3]
+    return b_from_a
+
+
+def move_xy(a_from_b: Array, xy: Array) -> Array:
+    """N x 2 points on b's z = 0 plane, as x and y in a."""
+    return xy @ a_from_b[:2, :2].T + a_from_b[:2, 3]
+
+
+def translation_and_quaternion(a_from_b: Array) -> tuple[list[float], list[float]]:
+    """The quaternion is x, y, z, w."""
+    return a_from_b[:3, 3].tolist(), Rotation.from_matrix(a_from_b[:3, :3]).as_quat().tolist()

@@ -1,0 +1,1 @@
+"""Photos, videos and ROS image payloads in; masks and overlays out."""

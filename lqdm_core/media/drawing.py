@@ -1,0 +1,57 @@
+"""Masks as palette PNGs, and as overlays on their photos."""
+
+from pathlib import Path
+
+import cv2
+import numpy as np
+from PIL import Image
+
+from lqdm_core.arrays import Array
+from lqdm_core.limits import UNLABELLED
+
+
+def _palette() -> Array:
+    hues = (100 + np.arange(256) * 180 * 0.618034) % 180  # golden steps keep neighbours apart
+    shades = 255 - np.arange(256) // 2  # and no two classes share a colour
+    hsv = np.stack((np.roll(hues, 1), np.full(256, 230), shades), axis=-1).astype(np.uint8)
+    palette = cv2.cvtColor(hsv[None], cv2.COLOR_HSV2RGB)[0]
+    palette[0], palette[UNLABELLED] = 0, 224
+    return palette
+
+
+PALETTE = _palette()
+
+
+def save_mask(path: Path, labels: Array) -> None:
+    image = Image.fromarray(labels)
+    image.putpalette(PALETTE.tobytes())
+    image.save(path)
+
+
+def overlay(rgb: Array, labels: Array) -> Array:
+    """The photo with each class tinted and outlined."""
+    colours = cv2.LUT(cv2.merge([labels] * 3), PALETTE[None])
+    picture = rgb.copy()
+    cv2.copyTo(cv2.addWeighted(rgb, 0.6, colours, 0.4, 0), labels, picture)
+    kernel = np.ones((2 * max(min(labels.shape) // 300, 1) + 1,) * 2, np.uint8)
+    cv2.copyTo(colours, labels - cv2.erode(labels, kernel), picture)
+    return picture
+
+
+def caption(picture: Array, text: str, line: int = 0) -> Array:
+    """Writes on the picture's top left, in place."""
+    (width, _), _ = cv2.getTextSize(text, cv2.FONT_HERSHEY_SIMPLEX, 0.45, 1)
+    top = 20 * line
+    picture[top : top + 20, : width + 10] //= 4
+    cv2.putText(picture, text, (5, top + 14), cv2.FONT_HERSHEY_SIMPLEX, 0.45, (255,) * 3, 1, 16)
+    return picture
+
+
+def fit(picture: Array, width: int, height: int) -> Array:
+    """Scaled to fit, and centred on grey."""
+    scale = min(width / picture.shape[1], height / picture.shape[0])
+    w, h = max(round(picture.shape[1] * scale), 1), max(round(picture.shape[0] * scale), 1)
+    canvas = np.full((height, width, 3), 40, np.uint8)
+    x, y = (width - w) // 2, (height - h) // 2
+    canvas[y : y + h, x : x + w] = cv2.resize(picture, (w, h), interpolation=cv2.INTER_AREA)
+    return canvas

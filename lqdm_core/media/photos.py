@@ -1,0 +1,63 @@
+"""Photos as people save them, to upright 8-bit RGB."""
+
+import warnings
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from pathlib import Path, PurePath
+from typing import IO
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from lqdm_core.arrays import Array
+from lqdm_core.errors import LqdmError
+from lqdm_core.limits import MAX_PIXELS, check_image_size
+
+PHOTO_SUFFIXES = frozenset({".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp", ".ppm"})
+FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "PPM")
+Source = Path | IO[bytes]
+
+
+def is_litter(relative: PurePath) -> bool:
+    """Hidden files, and what macOS adds to folders and archives."""
+    return any(part.startswith(".") or part == "__MACOSX" for part in relative.parts)
+
+
+def find_files(folder: Path, suffixes: Collection[str]) -> list[Path]:
+    return sorted(
+        path
+        for path in folder.rglob("*")
+        if path.suffix.lower() in suffixes
+        and not path.is_dir()
+        and not is_litter(path.relative_to(folder))
+    )
+
+
+@contextmanager
+def open_image(source: Source, name: str | None = None) -> Iterator[Image.Image]:
+    """Its size is checked before anything is decoded. Errors in the block name the file."""
+    name = name or str(source)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", Image.DecompressionBombWarning)
+            opened = Image.open(source, formats=FORMATS)
+        with opened as image:
+            check_image_size(*image.size)
+            yield image
+    except Image.DecompressionBombError as error:
+        raise LqdmError(f"{name}: over the limit of {MAX_PIXELS // 10**6} megapixels") from error
+    except Image.UnidentifiedImageError as error:
+        raise LqdmError(f"{name}: not a readable picture ({', '.join(FORMATS)})") from error
+    except (LqdmError, OSError, ValueError, SyntaxError, EOFError, TypeError) as error:
+        raise LqdmError(f"{name}: {getattr(error, 'strerror', None) or error}") from error
+
+
+def read_photo(source: Source, name: str | None = None, upright: bool = True) -> Array:
+    """H x W x 3 uint8. `upright` applies the EXIF rotation."""
+    with open_image(source, name) as stored:
+        image = ImageOps.exif_transpose(stored) if upright else stored
+        if image.mode.startswith("I"):  # Pillow would clip 16-bit grey instead of scaling it
+            image = Image.fromarray((np.asarray(image) >> 8).clip(0, 255).astype(np.uint8))
+        if image.mode == "F":
+            raise LqdmError("floating-point pictures have no fixed range: save as 8 or 16 bits")
+        return np.array(image.convert("RGB"))

@@ -1,0 +1,1 @@
+"""LQDM, TransLab, the model file, and import of the authors' checkpoints."""

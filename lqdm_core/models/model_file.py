@@ -1,0 +1,126 @@
+"""The model file: one safetensors file whose metadata describes it. Loading runs no pickle."""
+
+import json
+import re
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+
+import torch
+from pydantic import ValidationError
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+from torch import Tensor
+
+from lqdm_core.errors import LqdmError
+from lqdm_core.files import atomic_path
+from lqdm_core.models.lqdm import Lqdm
+from lqdm_core.models.spec import LqdmArchitecture, ModelSpec, explain
+from lqdm_core.models.translab import Translab
+
+FORMAT = "lqdm_ros.model"
+FORMAT_VERSION = 1
+STARTER = Path(__file__).parents[1] / "weights" / "starter.safetensors"
+
+Network = Lqdm | Translab
+
+
+def build_network(spec: ModelSpec, pretrained: bool = False) -> Network:
+    if isinstance(spec.architecture, LqdmArchitecture):
+        return Lqdm(spec.architecture, len(spec.class_names), pretrained)
+    return Translab(spec.architecture, len(spec.class_names), pretrained)
+
+
+def model_path(model: str | Path) -> Path:
+    path = STARTER if model == "starter" else Path(model).expanduser()
+    if not path.is_file():
+        raise LqdmError(f"no model file at '{path}' (give the path of one, or 'starter')")
+    return path
+
+
+def in_first_blocks(name: str, blocks: int) -> bool:
+    """Whether a ViT's tensor belongs to its embedding or its first `blocks` blocks."""
+    if blocks == 0 or not name.startswith("backbone.") or name.startswith("backbone.norm."):
+        return False
+    block = re.match(r"backbone\.blocks\.(\d+)\.", name)
+    return block is None or int(block[1]) < blocks
+
+
+def describe(spec: ModelSpec) -> dict[str, str]:
+    """The metadata that a safetensors or ONNX file carries."""
+    return {"format": FORMAT, "format_version": str(FORMAT_VERSION), "spec": spec.model_dump_json()}
+
+
+def read_description(metadata: Mapping[str, str], path: Path) -> ModelSpec:
+    if metadata.get("format") != FORMAT:
+        raise LqdmError(f"{path} is not an lqdm_ros model file: it does not describe itself")
+    version = metadata.get("format_version")
+    if version != str(FORMAT_VERSION):
+        raise LqdmError(f"{path} has format version {version}: upgrade lqdm_ros to open it")
+    try:
+        return ModelSpec.model_validate_json(metadata.get("spec", ""))
+    except ValidationError as error:
+        raise LqdmError(f"{path} has a damaged description: {explain(error)}") from error
+
+
+def save_model(path: Path, spec: ModelSpec, network: Network, half: bool = False) -> None:
+    """`half` stores the weights as float16, which halves the file."""
+    tensors = {
+        name: (value.half() if half and value.ndim > 1 else value).cpu().contiguous()
+        for name, value in network.state_dict().items()
+        if not in_first_blocks(name, spec.hub_blocks)
+    }
+    with atomic_path(path) as scratch:
+        save_file(tensors, scratch, {**describe(spec), "crc32": _checksum(tensors)})
+        scratch.chmod(0o644)  # safetensors makes it private, and a robot's node is another user
+
+
+def load_model(model: str | Path) -> tuple[ModelSpec, Network]:
+    path = model_path(model)
+    try:
+        with safe_open(path, "pt") as file:
+            metadata = file.metadata() or {}
+            spec = read_description(metadata, path)
+            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+    except (SafetensorError, OSError, json.JSONDecodeError) as error:
+        raise LqdmError(
+            f"{path} is damaged or is not a model file ({error}). "
+            "An authors' checkpoint goes through `lqdm import` first"
+        ) from error
+    if _checksum(tensors) != metadata.get("crc32"):
+        raise LqdmError(f"{path} is damaged: its weights do not match their checksum")
+    network = build_network(spec, pretrained=spec.hub_blocks > 0)
+    expected = {
+        name: value
+        for name, value in network.state_dict().items()
+        if not in_first_blocks(name, spec.hub_blocks)
+    }
+    check_tensors(tensors, expected, path)
+    network.load_state_dict(tensors, strict=False)
+    return spec, network.eval()
+
+
+def check_tensors(found: Mapping[str, Tensor], expected: Mapping[str, Tensor], path: Path) -> None:
+    problems = {
+        "missing tensors": [name for name in expected if name not in found],
+        "unexpected tensors": [name for name in found if name not in expected],
+        "tensors of the wrong shape": [
+            f"{name} {list(found[name].shape)} for {list(value.shape)}"
+            for name, value in expected.items()
+            if name in found and found[name].shape != value.shape
+        ],
+    }
+    parts = [
+        f"{kind}: {', '.join(names[:8])}" + (f" and {len(names) - 8} more" if names[8:] else "")
+        for kind, names in problems.items()
+        if names
+    ]
+    if parts:
+        raise LqdmError(f"{path} does not fit its architecture; {'; '.join(parts)}")
+
+
+def _checksum(tensors: Mapping[str, Tensor]) -> str:
+    crc = 0
+    for name in sorted(tensors):
+        crc = zlib.crc32(tensors[name].reshape(-1).view(torch.uint8).numpy().data, crc)
+    return f"{crc:08x}"

@@ -1,0 +1,1 @@
+"""Recipes, losses, schedules and the Lightning loop."""

@@ -1,0 +1,141 @@
+"""A training recipe: a YAML file, the one it extends, and command-line overrides."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+import yaml
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import ValidationError, model_validator
+
+from lqdm_core.data.augment import Augmentation
+from lqdm_core.data.dataset import DatasetSource
+from lqdm_core.errors import LqdmError
+from lqdm_core.models.spec import Architecture, Preprocessing, Strict, explain
+
+
+class TrainSource(DatasetSource):
+    weight: PositiveFloat | None = None  # its share of the samples; by default, its photo count
+    views: PositiveInt = 4  # augmented copies of each photo in the feature cache
+
+
+class Data(Strict):
+    root: Path = Path()  # relative dataset paths start here
+    train: list[TrainSource] = Field(min_length=1)
+    val: list[DatasetSource] = []
+    augment: Augmentation = Augmentation()
+    workers: NonNegativeInt = 0
+    cache: Path | None = None  # where the frozen blocks' outputs are kept
+
+
+class Loss(Strict):
+    boundary_weight: NonNegativeFloat | None = None  # None: the paper's, 200 or 5
+    boundary_loss: Literal["dice", "bce", "focal"] | None = None  # None: the paper's
+    boundary_thickness: PositiveFloat | None = None  # pixels; None: 1% of the diagonal, or 8
+    points: PositiveInt = 12544
+
+
+class Optimiser(Strict):
+    name: Literal["adamw", "sgd"] = "adamw"
+    lr: PositiveFloat = 1e-4
+    backbone_lr: PositiveFloat | None = None  # None: the same as lr
+    layer_decay: float = Field(1.0, gt=0, le=1)
+    weight_decay: NonNegativeFloat = 0.05
+    momentum: float = Field(0.9, ge=0, lt=1)
+    clip_norm: PositiveFloat | None = None
+    poly_power: NonNegativeFloat = 0.9
+    # Fractions of the run.
+    head_warmup: float = Field(0.06, ge=0, lt=0.5)
+    backbone_warmup: float = Field(0.12, ge=0, lt=0.5)
+    anneal: tuple[float, float] = (0.2, 0.9)
+
+
+class Trainer(Strict):
+    steps: PositiveInt | None = None  # wins over epochs
+    epochs: PositiveFloat | None = None
+    batch_size: PositiveInt = 8  # per optimiser step, over all devices
+    device_batch_size: PositiveInt | None = None  # the rest is made up by accumulation
+    accelerator: Literal["auto", "cpu", "cuda"] = "auto"
+    devices: PositiveInt | Literal["auto"] = "auto"
+    nodes: PositiveInt = 1
+    precision: Literal["auto", "32-true", "16-mixed", "bf16-mixed"] = "auto"
+    checkpoint_every: PositiveInt = 250  # steps
+    validate_every: PositiveInt = 4  # checkpoints
+    seed: NonNegativeInt = 0
+
+    @model_validator(mode="after")
+    def _has_a_length(self) -> "Trainer":
+        if self.steps is None and self.epochs is None:
+            raise ValueError("set steps or epochs")
+        return self
+
+
+class Recipe(Strict):
+    name: str = Field(pattern=r"^[^/\\]+$")
+    out: Path = Path("runs")
+    init: str | None = None  # a model file to fine-tune, or "starter"
+    model: Architecture | None = None
+    pretrained: bool = True
+    frozen_blocks: NonNegativeInt | None = None  # None: as in `init`, or else none
+    class_names: list[str] | None = None  # None: the datasets' own
+    preprocessing: Preprocessing | None = None
+    data: Data
+    loss: Loss = Loss()
+    optimiser: Optimiser = Optimiser()
+    trainer: Trainer
+    half_file: bool = False  # store the weights as float16
+    credits: list[str] = []
+
+    @model_validator(mode="after")
+    def _has_a_model(self) -> "Recipe":
+        if (self.init is None) == (self.model is None):
+            raise ValueError("set either model or init")
+        if self.init is None and self.preprocessing is None:
+            raise ValueError("set preprocessing")
+        return self
+
+
+def load_recipe(path: Path, overrides: Sequence[str] = ()) -> Recipe:
+    """Each override is `dotted.key=value`, with the value in YAML. Lists take an index."""
+    settings = {"name": path.stem, **_read(path, ())}
+    for override in overrides:
+        _apply(settings, override)
+    try:
+        return Recipe.model_validate(settings)
+    except ValidationError as error:
+        raise LqdmError(f"{path}: {explain(error)}") from error
+
+
+def _read(path: Path, children: tuple[Path, ...]) -> dict[str, Any]:
+    if path.resolve() in children:
+        raise LqdmError(f"{path} extends itself")
+    try:
+        settings = yaml.safe_load(path.read_bytes())
+    except (OSError, yaml.YAMLError) as error:
+        raise LqdmError(f"cannot read the recipe {path}: {error}") from error
+    if not isinstance(settings, dict):
+        raise LqdmError(f"{path} is not a recipe: expected keys and values")
+    if parent := settings.pop("extends", None):
+        return _merge(_read(path.parent / str(parent), (*children, path.resolve())), settings)
+    return settings
+
+
+def _merge(base: Any, top: Any) -> Any:
+    if isinstance(base, dict) and isinstance(top, dict):
+        return {**base, **{key: _merge(base.get(key), value) for key, value in top.items()}}
+    return top
+
+
+def _apply(settings: dict[str, Any], override: str) -> None:
+    key, equals, text = override.partition("=")
+    if not equals:
+        raise LqdmError(f"the override '{override}' is not of the form key=value")
+    *parents, last = key.lstrip("-").split(".")
+    node: Any = settings
+    try:
+        for part in parents:
+            node = node[int(part)] if isinstance(node, list) else node.setdefault(part, {})
+        is_text = last in ("name", "out", "root", "path", "init") and text != "null"
+        node[int(last) if isinstance(node, list) else last] = text if is_text else yaml.safe_load(text)
+    except (ValueError, IndexError, TypeError, AttributeError, yaml.YAMLError) as error:
+        raise LqdmError(f"cannot apply the override '{override}': {error}") from error

@@ -1,0 +1,57 @@
+"""Metadata lives here, not in pyproject.toml, because Humble's setuptools needs it so."""
+
+from glob import glob
+
+from setuptools import find_packages, setup
+
+NAME = "lqdm_ros"
+
+setup(
+    name=NAME,
+    version="0.1.0",
+    description="Spills and glass from a colour camera, as costmap layers for stock Nav2",
+    license="Apache-2.0",
+    python_requires=">=3.10",
+    packages=find_packages(include=["lqdm_core*", "lqdm_ros*"]),
+    package_data={"lqdm_core": ["weights/*.safetensors"]},
+    data_files=[
+        ("share/ament_index/resource_index/packages", [f"resource/{NAME}"]),
+        (f"share/{NAME}", ["package.xml"]),
+        (f"share/{NAME}/launch", glob("launch/*.launch.py")),
+        (f"share/{NAME}/config", glob("config/*.*")),
+    ],
+    # No upper bounds and no torch version, so that a robot's own builds are left alone.
+    install_requires=[
+        "huggingface_hub",
+        "numpy>=1.21",
+        "opencv-python-headless>=4.5",
+        "pillow>=9.4",
+        "pydantic>=2.5",
+        "pyyaml",
+        "rosbags>=0.10.9",
+        "rosbags-image>=0.10.3",
+        "safetensors",
+        "scipy>=1.8",
+        "timm>=1.0.20",
+        "torch",
+        "tqdm",
+    ],
+    extras_require={
+        "train": [
+            "lightning>=2.5",
+            "pycocotools>=2.0.9",
+            "tensorboard",
+            "torchmetrics",
+            "transformers>=4.55",
+        ],
+        "onnx": ["onnx", "onnxruntime", "onnxscript"],
+    },
+    entry_points={
+        "console_scripts": [
+            "lqdm = lqdm_ros.cli:main",
+            "segmentation_node = lqdm_ros.segmentation_node:main",
+            "hazard_node = lqdm_ros.hazard_node:main",
+        ]
+    },
+    zip_safe=False,
+)
