@@ -52,7 +52,9 @@ class Dataset:
         self.has_boxes = False
         self._hard = _read_names(source.hard_list) if source.hard_list else None
 
-        found, faults = self._scan([e for e in self.layout.entries if self.split in ("all", e.split)])
+        found, faults = self._scan(
+            [e for e in self.layout.entries if self.split in ("all", e.split)]
+        )
         used = {code for _, counts in found for code in counts}
         self.class_names, self._table = self._decode_codes(used)
         self.entries: list[Entry] = []
@@ -112,7 +114,9 @@ class Dataset:
         for code, count in self._pixels.items():
             shares[self._table[code]] += count
         names = dict(enumerate(self.class_names)) | {UNLABELLED: "unlabelled"}
-        listed = ", ".join(f"{names[i]} {n / shares.total():.1%}" for i, n in sorted(shares.items()))
+        listed = ", ".join(
+            f"{names[i]} {n / shares.total():.1%}" for i, n in sorted(shares.items())
+        )
         text = f"{self.source.path} [{self.split}]: {len(self)} photos, {self.layout.format} layout"
         if bare := sum(entry.labels is None for entry in self.entries):
             text += f", {bare} with no labels (all background)"
@@ -149,7 +153,9 @@ class Dataset:
                     else np.unique(codes, return_counts=True)
                 )
                 pixels = {code: 0 for code, _ in regions or ()}
-                pixels.update(zip(values[counts > 0].tolist(), counts[counts > 0].tolist(), strict=True))
+                pixels.update(
+                    zip(values[counts > 0].tolist(), counts[counts > 0].tolist(), strict=True)
+                )
                 found.append((entry, dict(list(pixels.items())[:300])))
         return found, faults
 
@@ -207,7 +213,9 @@ class Dataset:
             regions = [(shape.code, shape.raster(height, width)) for shape in shapes]
         else:
             return label_formats.read_mask_codes(self.files.read(entry.labels), where), None
-        codes = np.zeros((height, width), np.uint8 if len(self.layout.class_names or ()) < 256 else int)
+        codes = np.zeros(
+            (height, width), np.uint8 if len(self.layout.class_names or ()) < 256 else int
+        )
         for code, region in regions:
             codes[region] = code
         return codes, regions

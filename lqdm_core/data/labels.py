@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import ImageOps
 
 from lqdm_core.arrays import Array
 from lqdm_core.errors import LqdmError
@@ -61,7 +61,9 @@ def parse_yolo(text: str, name: str) -> list[Shape]:
         if not (class_id.is_integer() and 0 <= class_id < MAX_CLASSES - 1):
             raise LqdmError(f"{where}: unknown class id {line.split()[0]}")
         if len(rest) < 4 or len(rest) % 2:
-            raise LqdmError(f"{where}: expected a box (4 numbers) or a polygon (3 or more x y pairs)")
+            raise LqdmError(
+                f"{where}: expected a box (4 numbers) or a polygon (3 or more x y pairs)"
+            )
         points = np.reshape(rest, (-1, 2))
         if not ((points >= -0.1) & (points <= 1.1)).all():
             raise LqdmError(f"{where}: coordinates must run from 0 to 1, not in pixels")

@@ -1,1 +1,1 @@
-"""From a frame to labels: protocols, back ends, export and timing."""
+"""From a frame to labels: protocols, back ends and export."""

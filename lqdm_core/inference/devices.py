@@ -29,3 +29,10 @@ def cuda_problem(index: int = 0) -> str | None:
 def cpu_has_bfloat16() -> bool:
     """In hardware. Emulated, it is slower than float32."""
     return torch.cpu._is_avx512_bf16_supported()
+
+
+def unfuse_attention(network: torch.nn.Module) -> None:
+    """For bfloat16 on a CPU, where two matrix products beat torch's fused attention."""
+    for module in network.modules():
+        if hasattr(module, "fused_attn"):
+            setattr(module, "fused_attn", False)  # noqa: B010

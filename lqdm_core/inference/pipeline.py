@@ -67,7 +67,7 @@ class Pipeline:
     def finish(self, scores: Tensor, size: tuple[int, ...], boundary: bool = False) -> Segmentation:
         height, width = size
         classes = len(self.spec.class_names)
-        nearest = self.spec.architecture.name == "translab" and self.spec.preprocessing.protocol == "squeeze"
+        nearest = self.spec.preprocessing.protocol == "squeeze"
         planes = protocols.decide(scores[:classes], (height, width), nearest)
         if boundary:
             edges = protocols.enlarge(scores[classes], (height, width))

@@ -21,7 +21,7 @@ def make_plan(preprocessing: Preprocessing, stride: int, height: int, width: int
     if max(height, width) > MAX_ASPECT * min(height, width):
         raise LqdmError(f"{width} x {height} is over the limit of {MAX_ASPECT} to 1 in shape")
     rows, columns = preprocessing.size
-    if preprocessing.protocol == "squeeze":
+    if preprocessing.protocol in ("squeeze", "fixed"):
         return Plan((rows, columns), [])
     if preprocessing.protocol == "frame":
         scale = math.sqrt(rows * columns / (height * width)) / stride

@@ -30,12 +30,14 @@ class ScoreNet(nn.Module):
     mean: Tensor
     std: Tensor
 
-    def __init__(self, network: Network, preprocessing: Preprocessing, literal: bool = False) -> None:
+    def __init__(
+        self, network: Network, preprocessing: Preprocessing, literal: bool = False
+    ) -> None:
         super().__init__()
         self.network, self.literal = network, literal
         # Robot models reduce queries to classes at the logits' own size. The papers' protocols
         # first resize the logits to the network's input.
-        self.at_input_size = literal or preprocessing.protocol != "frame"
+        self.at_input_size = literal or preprocessing.protocol in ("windows", "squeeze")
         self.register_buffer("mean", 255 * torch.tensor(preprocessing.mean).view(3, 1, 1))
         self.register_buffer("std", 255 * torch.tensor(preprocessing.std).view(3, 1, 1))
 

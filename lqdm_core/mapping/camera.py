@@ -123,6 +123,8 @@ class Camera:
         return table.reshape(TABLE_SIDE, TABLE_SIDE, 2).astype(np.float32)
 
     def _pixels(self, rays: Array) -> Array:
-        project: Any = cv2.fisheye.projectPoints if self.model == "equidistant" else cv2.projectPoints
+        project: Any = (
+            cv2.fisheye.projectPoints if self.model == "equidistant" else cv2.projectPoints
+        )
         zero, distortion = np.zeros(3), np.array(self.distortion)
         return project(rays[:, None], zero, zero, self.matrix, distortion)[0].reshape(-1, 2)

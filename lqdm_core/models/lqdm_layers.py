@@ -1,5 +1,7 @@
 """The layers that LQDM adds to a ViT."""
 
+from typing import Any
+
 import torch
 from timm.layers import LayerNorm2d
 from timm.models.vision_transformer import Attention, Block
@@ -66,7 +68,7 @@ def _gated(attention: nn.Module) -> bool:
 
 def leading_outputs(block: Block, tokens: Tensor, count: int, bias: Tensor | None) -> Tensor:
     """`block(tokens)[:, :count]`, without computing the other outputs."""
-    attention = block.attn
+    attention: Any = block.attn
     query, key, value = (
         split_heads(part, attention.num_heads)
         for part in attention.qkv(block.norm1(tokens)).chunk(3, dim=-1)

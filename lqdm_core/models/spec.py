@@ -58,10 +58,11 @@ class Preprocessing(Strict):
 
     frame: one pass at the frame's own aspect, with about as many pixels as `size`.
     windows: the short side goes to `size`, and square windows slide along the long one.
-    squeeze: one pass at exactly `size`.
+    squeeze: one pass at exactly `size`; labels go back by nearest neighbour, as TransLab's do.
+    fixed: `frame`, held at exactly `size`, as in an ONNX graph.
     """
 
-    protocol: Literal["frame", "windows", "squeeze"] = "frame"
+    protocol: Literal["frame", "windows", "squeeze", "fixed"] = "frame"
     size: tuple[Side, Side]
     mean: tuple[float, float, float] = IMAGENET_MEAN
     std: tuple[float, float, float] = IMAGENET_STD

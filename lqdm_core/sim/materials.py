@@ -133,7 +133,9 @@ def spill_outline(rng: Generator, splashy: bool = True) -> Array:
         cx, cy = rng.uniform(-0.4, 0.4, 2)
         stretched = np.hypot(x - cx, (y - cy) * rng.uniform(1, 2))
         field = np.maximum(field, rng.uniform(0.25, 0.55) - stretched)
-    field += rng.uniform(0.03, 0.13) * noise(rng, side, int(rng.integers(4, 12)), rng.integers(1, 4))
+    field += rng.uniform(0.03, 0.13) * noise(
+        rng, side, int(rng.integers(4, 12)), rng.integers(1, 4)
+    )
     wet = ((field > 0) & (np.hypot(x, y) < 0.97)).astype(np.uint8)
     if rng.random() < 0.3:
         trail = side / 2 + np.cumsum(rng.normal(rng.normal(0, 3, 2), 4, (18, 2)), axis=0)

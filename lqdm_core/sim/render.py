@@ -70,7 +70,7 @@ class View:
         mirrored[shiny] = _look(scene, hits.points[shiny], bounce, spread[shiny])
         share = np.zeros_like(wet)
         share[shiny] = fresnel
-        dry = (share * gloss * (1 - wet))[:, None]
+        dry = (np.minimum(share * gloss, 1) * (1 - wet))[:, None]
         colour = colour * (1 - dry) + self._roughen(mirrored, (gloss > 0) & (wet == 0)) * dry
         colour += (mirrored - colour) * (share * wet)[:, None]
         self._glaze(colour, spread)

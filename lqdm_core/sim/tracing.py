@@ -47,7 +47,9 @@ def meet_pane(pane: Pane, origins: Array, directions: Array) -> tuple[Array, Arr
         points = origins + directions * reach[:, None]
         share = (points[:, :2] - start) @ span / (span @ span)
     hit = (reach > 0) & (share >= 0) & (share <= 1)
-    return np.where(hit & (points[:, 2] >= 0) & (points[:, 2] <= pane.height), reach, np.inf), normal
+    return np.where(
+        hit & (points[:, 2] >= 0) & (points[:, 2] <= pane.height), reach, np.inf
+    ), normal
 
 
 def solid_surface(solid: Solid, points: Array) -> tuple[Array, Array]:

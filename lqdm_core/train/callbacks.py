@@ -35,7 +35,9 @@ class Progress(lightning.Callback):
 class AtomicCheckpointIO(lightning.pytorch.plugins.TorchCheckpointIO):
     """Writes beside the checkpoint and renames, so a kill leaves the old one whole."""
 
-    def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
+    def save_checkpoint(
+        self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None
+    ) -> None:
         with atomic_path(Path(path)) as scratch:
             torch.save(checkpoint, scratch)
 

@@ -28,7 +28,7 @@ class Target(NamedTuple):
 def make_target(labels: Array, thickness: float) -> Target:
     classes = np.flatnonzero(np.bincount(labels.ravel(), minlength=256)[:UNLABELLED])
     boundaries = np.zeros((len(classes), *labels.shape), bool)
-    for row, class_id in enumerate(classes if len(classes) > 1 else ()):
+    for row, class_id in enumerate(classes.tolist() if len(classes) > 1 else []):
         boundaries[row] = segment_boundary(labels, class_id, thickness)
     return Target(*map(torch.from_numpy, (labels, classes, boundaries)))
 
@@ -46,9 +46,10 @@ def boundary_loss(kind: str, logits: Tensor, truth: Tensor) -> Tensor:
 class LqdmLoss(nn.Module):
     """L = L_m + omega L_b. L_m is Mask2Former's loss, summed over every prediction."""
 
-    def __init__(self, settings: Loss, classes: int, size: tuple[int, int]) -> None:
+    def __init__(self, settings: Loss, classes: int, queries: int, size: tuple[int, int]) -> None:
         super().__init__()
-        self.omega = 200.0 if settings.boundary_weight is None else settings.boundary_weight
+        # L_b is a mean over all queries, few of which draw anything. The paper has 200 for 100.
+        self.omega = 2.0 * queries if settings.boundary_weight is None else settings.boundary_weight
         self.kind = settings.boundary_loss or "bce"
         self.thickness = settings.boundary_thickness or 0.01 * math.hypot(*size)
         self.weights = {"loss_mask": 5.0, "loss_dice": 5.0, "loss_cross_entropy": 2.0}
@@ -75,7 +76,9 @@ class LqdmLoss(nn.Module):
             for image, (queries, matched) in enumerate(matches):
                 if len(matched):
                     bands = targets[image].boundaries[matched].float()
-                    truth[image, queries] = F.adaptive_avg_pool2d(bands, truth.shape[2:])
+                    truth[image, queries] = F.interpolate(
+                        bands[None], truth.shape[2:], mode="area"
+                    )[0]
             terms["boundary"] = self.omega * boundary_loss(self.kind, logits, truth)
         return terms
 

@@ -42,7 +42,9 @@ class SegmentationModule(lightning.LightningModule):
         self.frozen_blocks = frozen_blocks
         train_sets, self.val_sets = sets
         self.loss = (
-            LqdmLoss(recipe.loss, len(spec.class_names), spec.preprocessing.size)
+            LqdmLoss(
+                recipe.loss, len(spec.class_names), network.config.queries, spec.preprocessing.size
+            )
             if isinstance(network, Lqdm)
             else TranslabLoss(recipe.loss)
         )
@@ -76,7 +78,9 @@ class SegmentationModule(lightning.LightningModule):
     def training_step(self, batch: tuple[Tensor, list[Target]], index: int) -> Tensor:
         inputs, targets = batch
         # Dropout and point sampling then repeat exactly after a resume.
-        torch.manual_seed(hash((self.recipe.trainer.seed, self.global_step, index, self.global_rank)) % 2**32)
+        torch.manual_seed(
+            hash((self.recipe.trainer.seed, self.global_step, index, self.global_rank)) % 2**32
+        )
         self._anneal(self.global_step / self.steps)
         if self.recipe.data.cache and isinstance(self.network, Lqdm):
             rows, columns = (side // self.network.stride for side in self.spec.preprocessing.size)
@@ -84,13 +88,17 @@ class SegmentationModule(lightning.LightningModule):
             logits = output.predictions[-1].mask_logits
         else:
             output = self.network(normalise(inputs, self.spec.preprocessing))
-            logits = output.predictions[-1].mask_logits if isinstance(self.network, Lqdm) else output[0]
+            logits = (
+                output.predictions[-1].mask_logits if isinstance(self.network, Lqdm) else output[0]
+            )
         self._require_finite(logits.sum(dtype=torch.float32))  # the matcher cannot take NaN
         with torch.autocast(self.device.type, enabled=False):
             terms = self.loss(output, targets)
         total = torch.stack(list(terms.values())).sum()
         self._require_finite(total)
-        self.log_dict({"loss/total": total, **{f"loss/{k}": v for k, v in terms.items()}}, batch_size=1)
+        self.log_dict(
+            {"loss/total": total, **{f"loss/{k}": v for k, v in terms.items()}}, batch_size=1
+        )
         return total
 
     def on_train_epoch_end(self) -> None:
@@ -147,8 +155,12 @@ class SegmentationModule(lightning.LightningModule):
             if self.logger and self.trainer.is_global_zero:
                 board: Any = self.logger
                 board.log_metrics(figures, self.global_step)
-                board.experiment.add_image(name, np.hstack(shown), self.global_step, dataformats="HWC")
+                board.experiment.add_image(
+                    name, np.hstack(shown), self.global_step, dataformats="HWC"
+                )
 
 
 def _truth_over_prediction(sample: Sample, predicted: np.ndarray) -> np.ndarray:
-    return np.vstack([fit(overlay(sample.rgb, ids), 240, 180) for ids in (sample.labels, predicted)])
+    return np.vstack(
+        [fit(overlay(sample.rgb, ids), 240, 180) for ids in (sample.labels, predicted)]
+    )

@@ -5,8 +5,15 @@ from pathlib import Path
 from typing import Any, Literal
 
 import yaml
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
-from pydantic import ValidationError, model_validator
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+    model_validator,
+)
 
 from lqdm_core.data.augment import Augmentation
 from lqdm_core.data.dataset import DatasetSource
@@ -29,7 +36,7 @@ class Data(Strict):
 
 
 class Loss(Strict):
-    boundary_weight: NonNegativeFloat | None = None  # None: the paper's, 200 or 5
+    boundary_weight: NonNegativeFloat | None = None  # None: 2 per query, or TransLab's 5
     boundary_loss: Literal["dice", "bce", "focal"] | None = None  # None: the paper's
     boundary_thickness: PositiveFloat | None = None  # pixels; None: 1% of the diagonal, or 8
     points: PositiveInt = 12544
@@ -136,6 +143,8 @@ def _apply(settings: dict[str, Any], override: str) -> None:
         for part in parents:
             node = node[int(part)] if isinstance(node, list) else node.setdefault(part, {})
         is_text = last in ("name", "out", "root", "path", "init") and text != "null"
-        node[int(last) if isinstance(node, list) else last] = text if is_text else yaml.safe_load(text)
+        node[int(last) if isinstance(node, list) else last] = (
+            text if is_text else yaml.safe_load(text)
+        )
     except (ValueError, IndexError, TypeError, AttributeError, yaml.YAMLError) as error:
         raise LqdmError(f"cannot apply the override '{override}': {error}") from error

@@ -16,7 +16,7 @@ from lightning.pytorch.loggers import TensorBoardLogger
 from lightning.pytorch.strategies import DDPStrategy
 
 from lqdm_core.errors import LqdmError
-from lqdm_core.inference.devices import cpu_has_bfloat16, pick_device
+from lqdm_core.inference.devices import cpu_has_bfloat16, pick_device, unfuse_attention
 from lqdm_core.models.model_file import save_model
 from lqdm_core.models.translab import Translab
 from lqdm_core.train.assembly import dataset_classes, make_network, open_datasets
@@ -33,7 +33,9 @@ RUN_VARIABLE = "LQDM_RUN_FOLDER"
 def train(recipe: Recipe, resume: Path | None = None) -> Path:
     """Train in a new folder, or carry on in `resume`. Returns the model file."""
     logging.getLogger("lightning.pytorch").setLevel(logging.WARNING)
-    warnings.filterwarnings("ignore", ".*(does not have many workers|exists and is not empty).*")
+    warnings.filterwarnings(
+        "ignore", ".*(does not have many workers|exists and is not empty|LeafSpec).*"
+    )
     first = int(os.environ.get("RANK", os.environ.get("LOCAL_RANK", 0))) == 0
     settings = recipe.trainer
     device = pick_device(settings.accelerator)
@@ -46,6 +48,9 @@ def train(recipe: Recipe, resume: Path | None = None) -> Path:
             print(dataset.summary(), flush=True)
     torch.manual_seed(settings.seed)
     spec, network, frozen = make_network(recipe, class_names)
+    precision = _precision(settings, device)
+    if device.type == "cpu" and precision == "bf16-mixed":
+        unfuse_attention(network)
     photos = sum(map(len, train_sets))
     steps = settings.steps or math.ceil((settings.epochs or 0) * photos / settings.batch_size)
     module = SegmentationModule(recipe, spec, network, frozen, (train_sets, val_sets), steps)
@@ -56,7 +61,9 @@ def train(recipe: Recipe, resume: Path | None = None) -> Path:
     processes = devices * settings.nodes
     accumulate = _accumulation(settings, processes, 2 if isinstance(network, Translab) else 1)
     folder = resume or _new_run(recipe, first)
-    checkpoints = ModelCheckpoint(folder, "last", enable_version_counter=False, save_on_train_epoch_end=True)
+    checkpoints = ModelCheckpoint(
+        folder, "last", enable_version_counter=False, save_on_train_epoch_end=True
+    )
     trainer = lightning.Trainer(
         accelerator=device.type,
         devices=devices,
@@ -64,7 +71,7 @@ def train(recipe: Recipe, resume: Path | None = None) -> Path:
         strategy=DDPStrategy(find_unused_parameters=True) if processes > 1 else "auto",
         sync_batchnorm=processes > 1 and device.type == "cuda",
         use_distributed_sampler=False,
-        precision=_precision(settings, device),
+        precision=precision,
         max_steps=steps,
         max_epochs=-1,
         accumulate_grad_batches=accumulate,
@@ -77,10 +84,15 @@ def train(recipe: Recipe, resume: Path | None = None) -> Path:
         enable_model_summary=False,
     )
     if first:
-        print(f"{steps} steps of {settings.batch_size} on {processes} x {device.type}, in {folder}", flush=True)
+        print(
+            f"{steps} steps of {settings.batch_size} on {processes} x {device.type}, in {folder}",
+            flush=True,
+        )
     os.environ[RUN_VARIABLE] = str(folder)
     try:
-        trainer.fit(module, ckpt_path=folder / CHECKPOINT if (folder / CHECKPOINT).exists() else None)
+        trainer.fit(
+            module, ckpt_path=folder / CHECKPOINT if (folder / CHECKPOINT).exists() else None
+        )
     finally:
         del os.environ[RUN_VARIABLE]
     if trainer.is_global_zero:
@@ -113,7 +125,9 @@ def _accumulation(settings: TrainerSettings, processes: int, smallest: int) -> i
     """The fewest passes that make up the recipe's batch, whatever the number of devices."""
     share, rest = divmod(settings.batch_size, processes)
     if rest:
-        raise LqdmError(f"batch_size {settings.batch_size} does not divide among {processes} devices")
+        raise LqdmError(
+            f"batch_size {settings.batch_size} does not divide among {processes} devices"
+        )
     at_once = max(n for n in range(1, (settings.device_batch_size or share) + 1) if share % n == 0)
     if at_once < smallest:
         raise LqdmError("TransLab's batch norms need at least 2 photos per device at a time")

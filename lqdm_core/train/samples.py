@@ -101,7 +101,9 @@ class Stretch(torch.utils.data.Sampler[int]):
 
     def __iter__(self) -> Iterator[int]:
         start = self.epoch * self.length
-        return (n % self.total for n in range(start + self.rank, start + self.length, self.processes))
+        return (
+            n % self.total for n in range(start + self.rank, start + self.length, self.processes)
+        )
 
 
 def collate(samples: list[tuple[Tensor, Target]]) -> tuple[Tensor, list[Target]]:

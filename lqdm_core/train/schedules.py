@@ -20,7 +20,9 @@ def rate_factor(step: int, steps: int, start: float, warmup: float, power: float
     return max((1 - step / steps) / (1 - start - warmup), 0.0) ** power
 
 
-def masking_chances(done: float, blocks: int, span: tuple[float, float], power: float) -> list[float]:
+def masking_chances(
+    done: float, blocks: int, span: tuple[float, float], power: float
+) -> list[float]:
     """Masked attention fades out of one block after another, within `span` of the run."""
     position = (done - span[0]) / max(span[1] - span[0], 1e-9) * blocks
     return [min(max(1 - (position - block), 0.0), 1.0) ** power for block in range(blocks)]

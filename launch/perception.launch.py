@@ -1,0 +1,101 @@
+"""Starts segmentation and the hazard map, and restarts a node that dies."""
+
+from pathlib import Path
+from typing import Any
+
+from ament_index_python.packages import get_package_share_directory
+from launch import LaunchContext, LaunchDescription
+from launch.actions import DeclareLaunchArgument, OpaqueFunction
+from launch_ros.actions import Node
+from launch_ros.parameter_descriptions import ParameterValue
+
+PACKAGE = "lqdm_ros"
+ARGUMENTS = {
+    "image": ("image", "The camera's colour topic. For several: front=/topic,rear=/topic"),
+    "camera_info": ("", "Its calibration; by default, camera_info beside the image"),
+    "depth": ("", "Optional depth, aligned to the image"),
+    "liquid_model": ("", "'starter', a model file, or 'none'; by default, as in params_file"),
+    "glass_model": ("", "A model file, or 'none'; by default, as in params_file"),
+    "device": ("", "auto, cpu, cuda[:N] or tensorrt[:N]; by default, as in params_file"),
+    "params_file": ("", "In place of config/perception.yaml"),
+    "namespace": ("lqdm", "Of both nodes"),
+    "use_sim_time": ("", "true for a simulator, or a bag played with --clock"),
+    "rviz": ("false", "Open RViz"),
+}
+
+
+def by_camera(text: str) -> dict[str, str]:
+    """'front=/a,rear=/b' by name. A lone topic is the camera named ''."""
+    pairs = (item.strip().rpartition("=") for item in text.split(",") if item.strip())
+    return {name: topic for name, _, topic in pairs}
+
+
+def start(context: LaunchContext) -> list[Node]:
+    given = {name: context.launch_configurations[name] for name in ARGUMENTS}
+    config = Path(get_package_share_directory(PACKAGE), "config")
+    params_file = Path(given["params_file"] or config / "perception.yaml").expanduser()
+    if not params_file.is_file():
+        raise RuntimeError(f"no params_file at {params_file}")
+    common: list[Any] = [str(params_file)]
+    clock = (
+        {"use_sim_time": given["use_sim_time"].lower() in ("true", "1")}
+        if given["use_sim_time"]
+        else {}
+    )
+    models = {
+        name: ParameterValue(given[name], value_type=str)
+        for name in ("liquid_model", "glass_model", "device")
+        if given[name]
+    }
+
+    def node(name: str, namespace: str, parameters: dict[str, Any], remappings: list[Any]) -> Node:
+        return Node(
+            package=PACKAGE,
+            executable=name,
+            name=name,
+            namespace=namespace,
+            parameters=[*common, parameters | clock] if parameters | clock else common,
+            remappings=remappings,
+            output="screen",
+            respawn=True,
+            respawn_delay=2.0,
+        )
+
+    images, infos, depths = (by_camera(given[name]) for name in ("image", "camera_info", "depth"))
+    if (infos.keys() | depths.keys()) - images.keys() or ("" in images and len(images) > 1):
+        raise RuntimeError(
+            "with several cameras, give each topic as NAME=/topic, using image's names"
+        )
+    actions, remappings = [], []
+    for camera, image in images.items():
+        namespace = f"{given['namespace']}/{camera}".rstrip("/")
+        actions.append(node("segmentation_node", namespace, models, [("image", image)]))
+        prefix = f"{camera}/" if camera else ""
+        folder, slash, _ = image.removesuffix("/compressed").rpartition("/")
+        remappings.append(
+            (f"{prefix}camera_info", infos.get(camera, f"{folder}{slash}camera_info"))
+        )
+        if camera in depths:
+            remappings.append((f"{prefix}depth", depths[camera]))
+    cameras = {} if "" in images else {"cameras": list(images)}
+    actions.append(node("hazard_node", given["namespace"], cameras, remappings))
+    if given["rviz"].lower() in ("true", "1"):
+        layout = ["-d", str(config / "perception.rviz")]
+        actions.append(
+            Node(
+                package="rviz2",
+                executable="rviz2",
+                namespace=given["namespace"],
+                arguments=layout,
+                parameters=[clock] if clock else None,
+            )
+        )
+    return actions
+
+
+def generate_launch_description() -> LaunchDescription:
+    declared = [
+        DeclareLaunchArgument(name, default_value=default, description=description)
+        for name, (default, description) in ARGUMENTS.items()
+    ]
+    return LaunchDescription([*declared, OpaqueFunction(function=start)])

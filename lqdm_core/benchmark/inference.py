@@ -1,0 +1,109 @@
+"""Frame to labels, by stage.
+
+Each contender lives in a process of its own, so that its peak memory is its own. They take turns,
+a few frames at a time, so that a change in the machine's load falls on all alike.
+"""
+
+import multiprocessing
+import time
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
+from typing import Any
+
+import numpy as np
+import torch
+
+from lqdm_core.arrays import Array
+from lqdm_core.benchmark.measure import count_gmac, memory_mb, percentiles
+from lqdm_core.benchmark.peers import EomtSmall, literal_pipeline
+from lqdm_core.inference.devices import pick_device
+from lqdm_core.inference.segmenter import Segmenter
+from lqdm_core.inference.torch_backend import Precision, TorchBackend
+
+OURS, FLOAT32, LITERAL, PEER = "default", "float32", "literal paper path", "EoMT-S"
+STAGES = ("pre", "network", "post")
+TURN = 5
+_contender: "_Contender"
+
+
+class _Contender:
+    def __init__(self, name: str, model: str, device: str, rgb: Array) -> None:
+        self.rgb = rgb
+        self.stages: Any
+        if name in (OURS, FLOAT32):
+            precision: Precision = "auto" if name == OURS else "float32"
+            segmenter = Segmenter.load(model, device, precision)
+            self.stages, self.runs_on = segmenter.pipeline, segmenter.runs_on
+        else:
+            target = pick_device(device.replace("tensorrt", "cuda"))
+            self.stages = (
+                literal_pipeline(model, target) if name == LITERAL else EomtSmall(2, target)
+            )
+            self.runs_on = f"{target}, float32"
+        self.time(3)
+
+    @torch.no_grad()
+    def time(self, frames: int) -> list[list[float]]:
+        def clock() -> float:
+            if self.stages.device.type == "cuda":
+                torch.cuda.synchronize(self.stages.device)
+            return time.perf_counter()
+
+        rows = []
+        for _ in range(frames):
+            start = clock()
+            windows, plan = self.stages.prepare(self.rgb)
+            prepared = clock()
+            scores = self.stages.score(windows, plan)
+            scored = clock()
+            self.stages.finish(scores, self.rgb.shape[:2])
+            rows.append([prepared - start, scored - prepared, clock() - scored])
+        return rows
+
+    def costs(self) -> dict[str, Any]:
+        costs = {"runs_on": self.runs_on, "peak_mb": round(memory_mb(peak=True))}
+        if self.stages.device.type == "cuda":
+            costs["peak_gpu_mb"] = torch.cuda.max_memory_allocated(self.stages.device) >> 20
+        windows, plan = self.stages.prepare(self.rgb)
+        backend = getattr(self.stages, "backend", None)
+        if isinstance(backend, TorchBackend):  # not through a CUDA graph, which hides the work
+            gmac = count_gmac(lambda: backend.forward(windows, False))
+        else:
+            gmac = count_gmac(lambda: self.stages.score(windows, plan))
+        return {**costs, "gmac": round(gmac, 1) or None}
+
+
+def _start(*arguments: Any) -> None:
+    global _contender
+    _contender = _Contender(*arguments)
+
+
+def _call(method: str, *arguments: Any) -> Any:
+    return getattr(_contender, method)(*arguments)
+
+
+def time_inference(
+    names: list[str], model: str, device: str, rgb: Array, frames: int
+) -> dict[str, Any]:
+    rows: dict[str, list[list[float]]] = {name: [] for name in names}
+    with ExitStack() as stack:
+        context = multiprocessing.get_context("spawn")
+        pools = {name: stack.enter_context(ProcessPoolExecutor(1, context)) for name in names}
+        for name, pool in pools.items():
+            pool.submit(_start, name, model, device, rgb).result()
+        for done in range(0, frames, TURN):
+            for name, pool in pools.items():
+                time.sleep(0.05)  # the last one's threads stop spinning
+                # The first frame of a turn only warms the caches.
+                rows[name] += pool.submit(_call, "time", 1 + min(TURN, frames - done)).result()[1:]
+        return {
+            name: {
+                **{
+                    stage: percentiles(column)
+                    for stage, column in zip(STAGES, np.transpose(rows[name]).tolist(), strict=True)
+                },
+                "total": percentiles(np.sum(rows[name], axis=1)),
+                **pool.submit(_call, "costs").result(),
+            }
+            for name, pool in pools.items()
+        }

@@ -1,0 +1,105 @@
+"""Times inference beside its peers, the hazard map, and camera to costmap through the nodes."""
+
+import os
+import platform
+import re
+from argparse import ArgumentParser, Namespace
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from lqdm_core.cli import options
+from lqdm_core.tables import table
+
+PARTS = ("inference", "map", "nodes")
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    options.add_model(parser)
+    parser.add_argument("--only", choices=PARTS, nargs="+", default=PARTS)
+    parser.add_argument(
+        "--size", type=options.size, default=(640, 480), help="of a frame (640x480)"
+    )
+    parser.add_argument("--frames", type=options.ranged(int, 1), default=30, help="per contender")
+    parser.add_argument("--km", type=options.ranged(float, 0, 1000), default=0.2, help="of driving")
+    parser.add_argument(
+        "--seconds", type=options.ranged(float, 2, 1e5), default=20, help="of the nodes"
+    )
+    parser.add_argument("--json", type=Path, metavar="FILE")
+
+
+def run(
+    arguments: Namespace, time_nodes: Callable[[Namespace], dict[str, Any]] | None = None
+) -> None:
+    """`time_nodes` comes from lqdm_ros, where there is a ROS."""
+    from lqdm_core.files import refuse_overwrite, write_json
+    from lqdm_core.models.model_file import model_path
+
+    path = model_path(arguments.model)
+    if arguments.json:
+        refuse_overwrite(arguments.json, [path])
+    results: dict[str, Any] = {"machine": _machine()}
+    print(", ".join(f"{key}: {value}" for key, value in results["machine"].items()), flush=True)
+    if "inference" in arguments.only:
+        results["inference"] = _inference(arguments, is_onnx=path.suffix.lower() == ".onnx")
+    if "map" in arguments.only:
+        from lqdm_core.benchmark.mapping import time_mapping
+
+        results["map"] = time_mapping(arguments.km)
+        _print("A 640 x 480 mask to its grid, and the cloud", results["map"])
+    if "nodes" in arguments.only and time_nodes:
+        results["nodes"] = time_nodes(arguments)
+        _print("Camera stamp to costmap, through both nodes, from a 30 Hz camera", results["nodes"])
+    elif "nodes" in arguments.only:
+        print("\nThe nodes were not timed: ROS 2 is not available here.")
+    if arguments.json:
+        write_json(arguments.json, results)
+
+
+def _inference(arguments: Namespace, is_onnx: bool) -> dict[str, Any]:
+    import cv2
+
+    from lqdm_core.benchmark import inference
+    from lqdm_core.sim.drive import Drive
+
+    rgb = cv2.resize(Drive().photo(0.5), arguments.size)
+    variants = [] if is_onnx else [inference.FLOAT32, inference.LITERAL]
+    names = [inference.OURS, *variants, inference.PEER]
+    rows = inference.time_inference(names, arguments.model, arguments.device, rgb, arguments.frames)
+    for row in rows.values():
+        row["times_as_fast_as_eomt"] = round(
+            rows[inference.PEER]["total"]["p50_ms"] / row["total"]["p50_ms"], 2
+        )
+    _print("A {} x {} frame to labels".format(*arguments.size), rows)
+    return rows
+
+
+def _print(title: str, rows: dict[str, Any]) -> None:
+    def cell(value: Any) -> str:
+        return (
+            "{p50_ms:.1f} / {p99_ms:.1f}".format(**value) if isinstance(value, dict) else str(value)
+        )
+
+    print(f"\n{title} (times are p50 / p99 in ms)")
+    tabled = {name: row for name, row in rows.items() if isinstance(row, dict)}
+    columns = list(dict.fromkeys(key for row in tabled.values() for key in row))
+    lines = [
+        ["", *columns],
+        *([name, *(cell(row.get(key) or "-") for key in columns)] for name, row in tabled.items()),
+    ]
+    print(table(lines))
+    for name in rows.keys() - tabled.keys():
+        print(f"{name}: {rows[name]}", flush=True)
+
+
+def _machine() -> dict[str, Any]:
+    import torch
+
+    models = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    return {
+        "cpu": f"{models[0] if models else platform.machine()} ({torch.backends.cpu.get_cpu_capability()})",
+        "cores": len(os.sched_getaffinity(0)),
+        "threads": torch.get_num_threads(),
+        "gpu": torch.cuda.get_device_name() if torch.cuda.is_available() else None,
+        "torch": str(torch.__version__),
+    }

@@ -1,0 +1,28 @@
+"""The authors' LQDM or TransLab checkpoint, to a model file."""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("checkpoint", type=Path)
+    parser.add_argument("--out", type=Path, required=True, help="the .safetensors file to write")
+    parser.add_argument("--classes", nargs="+", metavar="NAME", help="in order, background first")
+    parser.add_argument("--backbone", help="its timm name, if the tensors do not tell")
+
+
+def run(arguments: Namespace) -> None:
+    from lqdm_core.files import refuse_overwrite
+    from lqdm_core.models.authors import import_checkpoint
+    from lqdm_core.models.class_names import LQDS_CLASSES
+    from lqdm_core.models.model_file import save_model
+
+    refuse_overwrite(arguments.out, [arguments.checkpoint])
+    spec, network = import_checkpoint(arguments.checkpoint, arguments.classes, arguments.backbone)
+    save_model(arguments.out, spec, network)
+    count = sum(parameter.numel() for parameter in network.parameters())
+    print(f"{spec.architecture.name} on {spec.architecture.backbone}, {count:,} parameters")
+    print(f"classes: {', '.join(spec.class_names)}")
+    if not arguments.classes and spec.class_names == LQDS_CLASSES:
+        print("The checkpoint names no classes: this order, of the paper's Table 1, is assumed.")
+    print(*spec.credits, f"wrote {arguments.out}", sep="\n")

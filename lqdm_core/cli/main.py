@@ -1,0 +1,44 @@
+"""The `lqdm` command. Each subcommand is a module with `add_arguments` and `run`.
+
+They import their work inside `run`, so that `--help` and a mistyped option answer at once.
+"""
+
+import argparse
+from collections.abc import Callable, Mapping, Sequence
+from types import ModuleType
+from typing import NamedTuple
+
+from lqdm_core import __version__
+from lqdm_core.cli import benchmark, evaluate, export, import_checkpoint, replay, segment, synth
+from lqdm_core.cli.guard import guarded
+
+
+class Command(NamedTuple):
+    summary: str | None
+    add_arguments: Callable[[argparse.ArgumentParser], None]
+    run: Callable[[argparse.Namespace], int | None]
+
+
+def command(module: ModuleType) -> Command:
+    return Command(module.__doc__, module.add_arguments, module.run)
+
+
+COMMANDS = {
+    "segment": command(segment),
+    "evaluate": command(evaluate),
+    "import": command(import_checkpoint),
+    "export": command(export),
+    "synth": command(synth),
+    "replay": command(replay),
+    "benchmark": command(benchmark),
+}
+
+
+def main(argv: Sequence[str] | None = None, commands: Mapping[str, Command] = COMMANDS) -> int:
+    parser = argparse.ArgumentParser("lqdm", description="Spills and glass from a colour camera.")
+    parser.add_argument("--version", action="version", version=__version__)
+    subparsers = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, (summary, add_arguments, _) in commands.items():
+        add_arguments(subparsers.add_parser(name, help=summary, description=summary))
+    arguments = parser.parse_args(argv)
+    return guarded(lambda: commands[arguments.command].run(arguments))

@@ -1,0 +1,43 @@
+"""Options that several commands share."""
+
+import argparse
+import math
+import re
+from collections.abc import Callable
+from typing import TypeVar
+
+from lqdm_core.errors import LqdmError
+from lqdm_core.limits import check_image_size
+
+Number = TypeVar("Number", int, float)
+
+
+def add_model(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--model", default="starter", help="a model file (default: starter)")
+    parser.add_argument("--device", default="auto", help="auto, cpu, cuda[:N]; tensorrt for ONNX")
+
+
+def ranged(kind: type[Number], low: float, high: float = math.inf) -> Callable[[str], Number]:
+    def number(text: str) -> Number:
+        if not low <= kind(text) <= high:
+            raise argparse.ArgumentTypeError(f"{text} is not in the range {low:g} to {high:g}")
+        return kind(text)
+
+    return number
+
+
+def size(text: str) -> tuple[int, int]:
+    """WIDTHxHEIGHT."""
+    match = re.fullmatch(r"(\d+)[xX](\d+)", text)
+    if not match:
+        raise argparse.ArgumentTypeError(f"'{text}' is not WIDTHxHEIGHT, such as 640x480")
+    try:
+        check_image_size(int(match[1]), int(match[2]))
+    except LqdmError as error:
+        raise argparse.ArgumentTypeError(str(error)) from error
+    return int(match[1]), int(match[2])
+
+
+def refuse_failures(failures: list[str]) -> None:
+    if failures:
+        raise LqdmError(f"{len(failures)} files were left out:\n  " + "\n  ".join(failures))

@@ -1,0 +1,59 @@
+"""Scores a model on a dataset, and keeps its worst cases."""
+
+import heapq
+from dataclasses import dataclass, field
+
+import numpy as np
+from tqdm import trange
+
+from lqdm_core.arrays import Array
+from lqdm_core.data.dataset import Dataset, Sample
+from lqdm_core.evaluation.metrics import Scores
+from lqdm_core.inference.segmenter import Segmenter
+from lqdm_core.limits import UNLABELLED
+from lqdm_core.media.drawing import caption, fit, overlay
+
+WORST_KEPT, TILE = 12, (320, 240)
+
+
+@dataclass
+class Evaluation:
+    groups: dict[str, Scores]  # "all", and "easy" and "hard" where the dataset has them
+    worst: list[tuple[float, int, Array]] = field(default_factory=list)
+
+    def sheet(self) -> Array:
+        """Labels beside predictions, for the photos with the most wrong pixels."""
+        tiles = [tile for _, _, tile in sorted(self.worst, reverse=True)]
+        tiles += [np.zeros_like(tiles[0])] * (len(tiles) % 2)
+        return np.vstack([np.hstack(tiles[row : row + 2]) for row in range(0, len(tiles), 2)])
+
+
+def evaluate(segmenter: Segmenter, dataset: Dataset) -> Evaluation:
+    names = segmenter.class_names
+    # Labels that only say "liquid" can score a model that tells liquids apart, as one class.
+    lone = dataset.class_names[1:] if len(dataset.class_names) == 2 else []
+    merge = len(names) > 2 and bool(lone) and not dataset.source.rename
+    merge = merge and lone[0].lower() not in map(str.lower, names)
+    names = dataset.class_names if merge else names
+    dataset.use_classes(names)
+    result = Evaluation({"all": Scores(names)})
+    for index in trange(len(dataset), unit="photo", leave=False, disable=None):
+        sample = dataset[index]
+        predicted = segmenter(sample.rgb).labels
+        predicted = np.minimum(predicted, 1) if merge else predicted
+        for group in filter(None, ("all", sample.group)):
+            if group not in result.groups:
+                result.groups[group] = Scores(names)
+            result.groups[group].update(predicted, sample.labels, sample.regions)
+        wrong = float(((predicted != sample.labels) & (sample.labels != UNLABELLED)).mean())
+        if len(result.worst) < WORST_KEPT:
+            heapq.heappush(result.worst, (wrong, index, _tile(sample, predicted, wrong)))
+        elif wrong > result.worst[0][0]:
+            heapq.heapreplace(result.worst, (wrong, index, _tile(sample, predicted, wrong)))
+    return result
+
+
+def _tile(sample: Sample, predicted: Array, wrong: float) -> Array:
+    truth, guess = (fit(overlay(sample.rgb, ids), *TILE) for ids in (sample.labels, predicted))
+    caption(truth, f"labels: {sample.name[-30:]}")
+    return np.hstack((truth, caption(guess, f"model: {wrong:.1%} of pixels wrong")))

@@ -1,0 +1,62 @@
+"""The point cloud that makes Nav2's ObstacleLayer show the hazards, and nothing else.
+
+Nav2 clears along the ray to every point, and then marks the points above the floor. So each cloud
+holds marks, and under the floor erasers, which wipe wherever marks have lately been.
+"""
+
+import numpy as np
+
+from lqdm_core.arrays import Array
+from lqdm_core.mapping import cells
+from lqdm_core.mapping.poses import invert, move_xy
+
+MARK_Z, ERASER_Z = 0.3, -1.0
+REACH_M = 45.0  # under the layer's 50 m, so that a hazard left behind can still be erased
+ERASE_FOR_S = 5.0  # longer than one update of the slowest costmap
+BLOCK_M, GROW_BLOCKS = 0.1, 3.5
+# Three by three per block puts an eraser in every 5 cm cell, at any angle.
+SPREAD = np.stack(np.meshgrid([-1, 0, 1], [-1, 0, 1]), axis=-1).reshape(-1, 2) * BLOCK_M / 3
+
+
+class _Ledger:
+    """The blocks of one frame where marks have lately been sent."""
+
+    def __init__(self) -> None:
+        self.blocks, self._sent = cells.NONE, np.empty(0)
+
+    def record(self, marks: Array, now: float) -> None:
+        fresh = cells.union(cells.containing(marks, BLOCK_M))
+        recent = self._sent > now - ERASE_FOR_S
+        blocks = np.concatenate((fresh, self.blocks[recent]))
+        self.blocks, first = np.unique(blocks, return_index=True)
+        self._sent = np.concatenate((np.full(len(fresh), now), self._sent[recent]))[first]
+
+
+class CloudBuilder:
+    def __init__(self) -> None:
+        self._in_map, self._in_global = _Ledger(), _Ledger()
+        self._clock = 0.0  # runs only while clouds go out, so an outage loses no erasers
+
+    def build(
+        self, marks: Array, map_from_floor: Array, global_from_map: Array | None, elapsed: float
+    ) -> Array:
+        """N x 3 float32 in the floor frame, from N x 2 `marks` in the map frame."""
+        self._clock += elapsed
+        marks = marks[np.hypot(*(marks - map_from_floor[:2, 3]).T) < REACH_M]
+        self._in_map.record(marks, self._clock)
+        blocks = self._in_map.blocks
+        if global_from_map is not None:
+            # After a localisation jump, the global costmap has marks where the map has none.
+            self._in_global.record(move_xy(global_from_map, marks), self._clock)
+            ghosts = move_xy(
+                invert(global_from_map), cells.centres(self._in_global.blocks, BLOCK_M)
+            )
+            blocks = cells.union(blocks, cells.containing(ghosts, BLOCK_M))
+        erasers = cells.centres(cells.grow(blocks, GROW_BLOCKS), BLOCK_M)[:, None] + SPREAD
+
+        # Heights are along the map's z, so a far mark stays a mark when the robot pitches.
+        points = np.empty((len(marks) + erasers.size // 2, 3))
+        points[: len(marks), :2], points[len(marks) :, :2] = marks, erasers.reshape(-1, 2)
+        points[: len(marks), 2], points[len(marks) :, 2] = MARK_Z, ERASER_Z
+        points[:, :2] -= map_from_floor[:2, 3]
+        return (points @ map_from_floor[:3, :3]).astype(np.float32)

@@ -1,0 +1,91 @@
+"""The floor as one frame sees it."""
+
+import numpy as np
+
+from lqdm_core.arrays import Array
+from lqdm_core.errors import LqdmError
+from lqdm_core.limits import UNLABELLED
+from lqdm_core.mapping.camera import Camera
+from lqdm_core.mapping.poses import invert
+
+# A depth reading counts as an object once it is this far above the floor. The second term allows
+# for a camera that pitches by about a degree.
+OBJECT_HEIGHT_M, OBJECT_HEIGHT_PER_M = 0.08, 0.02
+
+
+def check_mounting(floor_from_camera: Array, camera_frame: str, floor_frame: str) -> None:
+    right_up, down_up, forward_up, height = floor_from_camera[2]
+    # Read as optical, a body frame looks upward with its y axis level.
+    if forward_up > 0.05 and abs(down_up) < 0.3 and right_up < 0.5:
+        raise LqdmError(
+            f"'{camera_frame}' is not an optical frame (z forward, y down): its z points up. Set "
+            "camera_frame to the camera's optical frame, or frame_is_optical to false"
+        )
+    if height < 0.02:
+        raise LqdmError(
+            f"the camera cannot see the floor: TF puts it {height:.2f} m above '{floor_frame}'. "
+            "Mend the transform, or set floor_frame to a frame on the floor"
+        )
+
+
+class FloorView:
+    """Floor points are N x 2 offsets in the map frame from `origin`, the point under the camera.
+
+    Offsets keep float32 exact however far the robot is from the map's origin.
+    """
+
+    def __init__(self, camera: Camera, map_from_floor: Array, floor_from_camera: Array) -> None:
+        self.camera, self.height = camera, float(floor_from_camera[2, 3])
+        under = map_from_floor @ (*floor_from_camera[:2, 3], 0.0, 1.0)
+        self.origin = under[:2]
+        normal = map_from_floor[:3, 2]
+        if normal[2] < 0.5:
+            raise LqdmError("floor_frame is tilted by over 60 degrees in map_frame: z must be up")
+        camera_from_map = invert(map_from_floor @ floor_from_camera)
+        along_floor = np.vstack((np.eye(2), -normal[:2] / normal[2]))  # it may be a ramp
+        self._axes = (camera_from_map[:3, :3] @ along_floor).astype(np.float32)
+        self._under = (camera_from_map @ under)[:3, None].astype(np.float32)
+
+    def project(self, offsets: Array) -> tuple[Array, Array]:
+        """Image positions from 0 to 1, and which are in view."""
+        return self.camera.project(self._in_camera(offsets).T)
+
+    def read(self, offsets: Array, *masks: Array) -> list[Array]:
+        """Each mask's class at the floor points: UNLABELLED where they are out of view."""
+        positions, in_view = self.project(offsets)
+        return [_pick(mask, positions, in_view, UNLABELLED) for mask in masks]
+
+    def hidden(self, offsets: Array, depth: Array | None) -> Array:
+        """Where depth shows an object in front of the floor.
+
+        Missing depth hides nothing, and nor does depth beyond the floor, which is a reflection.
+        """
+        if depth is None:
+            return np.zeros(len(offsets), bool)
+        points = self._in_camera(offsets)
+        share = _pick(depth, *self.camera.project(points.T), np.nan) / np.maximum(points[2], 1e-6)
+        allowed = OBJECT_HEIGHT_M + OBJECT_HEIGHT_PER_M * share * np.hypot(*offsets.T)
+        return self.height * (1 - share) > allowed
+
+    def bearings_in_view(self, bearings: Array, max_range: float) -> Array:
+        ranges = max_range * np.linspace(0.15, 1, 12) ** 2
+        return self.project(polar(bearings, ranges))[1].reshape(len(bearings), -1).any(axis=1)
+
+    def _in_camera(self, offsets: Array) -> Array:
+        x, y = offsets.astype(np.float32, copy=False).T
+        return self._axes[:, :1] * x + self._axes[:, 1:] * y + self._under
+
+
+def polar(bearings: Array, ranges: Array) -> Array:
+    """Offsets of every range along every bearing, bearing by bearing."""
+    directions = np.stack((np.cos(bearings), np.sin(bearings))).astype(np.float32)
+    return (directions[:, :, None] * ranges.astype(np.float32)).reshape(2, -1).T
+
+
+def _pick(image: Array, positions: Array, in_view: Array, outside: float) -> Array:
+    height, width = image.shape
+    u, v = positions[:, 0][in_view], positions[:, 1][in_view]
+    values = np.full(len(positions), outside, image.dtype)
+    rows = np.minimum((v * height).astype(np.int32), height - 1)
+    values[in_view] = image[rows, np.minimum((u * width).astype(np.int32), width - 1)]
+    return values

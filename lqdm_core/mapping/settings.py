@@ -1,0 +1,67 @@
+"""The hazard map's settings. The node declares its parameters from these."""
+
+import re
+
+from pydantic import Field, field_validator, model_validator
+
+from lqdm_core.limits import MAX_GRID_SIDE
+from lqdm_core.models.spec import Strict
+
+LETHAL = 100
+
+
+class CameraSettings(Strict):
+    camera_frame: str = Field("", description="Use this frame instead of the images' own")
+    frame_is_optical: bool = Field(True, description="False for a body frame: x forward, z up")
+    rectified: bool = Field(False, description="The images are rectified: use P, not K and D")
+    optional: bool = Field(False, description="The cloud goes on while this camera is down")
+
+
+class MapSettings(Strict):
+    map_frame: str = Field("odom", min_length=1, description="Hazards are remembered in this frame")
+    floor_frame: str = Field("base_footprint", min_length=1, description="The floor is its z = 0")
+    global_frame: str = Field("map", description="The global costmap's frame, watched for jumps")
+    cameras: list[str] = Field([], description="Camera names; each is a prefix to its topics")
+    resolution: float = Field(0.05, ge=0.01, le=0.5, description="Side of a cell, m")
+    max_range: float = Field(4.0, ge=0.3, le=20, description="Farthest floor that is used, m")
+    window_size: float = Field(12.0, ge=1, le=200, description="Side of the published grids, m")
+    stale_after: float = Field(3.0, ge=0.1, le=60, description="Older input stops the cloud, s")
+    pose_wait: float = Field(1.0, ge=0, le=10, description="How long a mask waits for its TF, s")
+    clear_after: float = Field(3.0, ge=0.1, le=600, description="Clean floor clears a hazard, s")
+    expire_after: float = Field(600.0, ge=1, le=1e7, description="An unseen hazard expires, s")
+    max_cells: int = Field(100_000, ge=100, le=2_000_000, description="Cells kept per layer")
+    margin: float = Field(0.0, ge=0, le=1, description="Hazards are grown by this, m")
+    default_cost: int = Field(LETHAL, ge=1, le=LETHAL, description="Cost of a class not listed")
+    class_costs: list[str] = Field([], description="'name:cost', from 0 (ignored) to 100 (lethal)")
+    container_classes: list[str] = Field(
+        ["things"], description="Glass classes that hold liquid instead of standing on the floor"
+    )
+
+    @field_validator("cameras")
+    @classmethod
+    def _are_topic_names(cls, names: list[str]) -> list[str]:
+        if len(set(names)) < len(names) or not all(
+            re.fullmatch(r"[A-Za-z]\w*", n, re.A) for n in names
+        ):
+            raise ValueError("names must differ, and be letters, digits and underscores")
+        return names
+
+    @field_validator("class_costs")
+    @classmethod
+    def _are_costs(cls, entries: list[str]) -> list[str]:
+        for entry in entries:
+            if not re.fullmatch(r".+: *(100|[0-9]{1,2})", entry):
+                raise ValueError(f"'{entry}' is not 'name:cost' with a cost from 0 to 100")
+        return entries
+
+    @model_validator(mode="after")
+    def _grids_are_bounded(self) -> "MapSettings":
+        for name, cells in (("window_size", MAX_GRID_SIDE), ("max_range", MAX_GRID_SIDE // 4)):
+            if getattr(self, name) / self.resolution > cells:
+                raise ValueError(f"{name} / resolution is over the limit of {cells} cells")
+        return self
+
+    def cost_of(self, class_name: str) -> int:
+        entries = (entry.rpartition(":") for entry in self.class_costs)
+        costs = {name.strip().lower(): int(cost) for name, _, cost in entries}
+        return costs.get(class_name.lower(), self.default_cost)

@@ -1,0 +1,112 @@
+"""ROS image messages to arrays: the one decoder of the nodes, the doctor and bag replay.
+
+It reads `sensor_msgs/Image` and `CompressedImage` by their fields, whichever library made them.
+"""
+
+import io
+from typing import Any
+
+import cv2
+import numpy as np
+from rosbags.image.image import ImageError, convert_color, to_cvtype
+
+from lqdm_core.arrays import Array
+from lqdm_core.errors import LqdmError
+from lqdm_core.limits import check_image_size
+from lqdm_core.media.photos import open_image, read_photo
+
+# These name no colour order. Drivers that use them fill them from OpenCV, whose order is BGR.
+UNNAMED = {"8UC1": "mono8", "8UC3": "bgr8", "8UC4": "bgra8", "16UC1": "mono16"}
+DEPTH_UNITS_M = {"16UC1": 0.001, "mono16": 0.001, "32FC1": 1.0}
+DEPTH_HEADER_BYTES = 12
+PNG = b"\x89PNG"
+
+
+def decode_colour(message: Any) -> Array:
+    """H x W x 3 uint8 RGB."""
+    if _is_compressed(message):
+        if "compressedDepth" in message.format:
+            raise LqdmError("this is a compressedDepth image, and a colour image is needed")
+        # The payload decides: drivers often get `format` wrong.
+        return read_photo(io.BytesIO(bytes(message.data)), "compressed frame", upright=False)
+    encoding = UNNAMED.get(message.encoding, message.encoding)
+    pixels = _pixels(message, encoding)
+    if pixels.dtype == np.uint16:  # rounded here, because rosbags-image truncates
+        pixels = cv2.convertScaleAbs(pixels, alpha=1 / 257)
+        encoding = encoding.replace("16", "8")
+    try:
+        rgb = convert_color(pixels, encoding, "rgb8")
+    except (ImageError, cv2.error):
+        rgb = None
+    if rgb is None or encoding[0].isdigit() or rgb.shape[2:] != (3,):
+        size = f"{message.width} x {message.height}"
+        raise LqdmError(f"cannot get colour from the encoding '{message.encoding}' at {size}")
+    return rgb
+
+
+def decode_mask(message: Any) -> Array:
+    """H x W uint8."""
+    if message.encoding not in ("mono8", "8UC1"):
+        raise LqdmError(f"a mask must be mono8, not '{message.encoding}'")
+    return _pixels(message, "mono8")
+
+
+def decode_depth(message: Any) -> Array:
+    """H x W float32 metres, with NaN for no reading."""
+    if _is_compressed(message):
+        metres = _compressed_depth(message)
+    elif message.encoding in DEPTH_UNITS_M:
+        metres = _pixels(message, message.encoding) * np.float32(DEPTH_UNITS_M[message.encoding])
+    else:
+        raise LqdmError(f"depth must be 16UC1 or 32FC1, not '{message.encoding}'")
+    return np.where(np.isfinite(metres) & (metres > 0), metres, np.nan).astype(
+        np.float32, copy=False
+    )
+
+
+def _is_compressed(message: Any) -> bool:
+    return hasattr(message, "format")
+
+
+def _pixels(message: Any, encoding: str) -> Array:
+    """Without row padding, and in this machine's byte order."""
+    try:
+        _, _, element, channels = to_cvtype(encoding)
+    except ImageError:
+        raise LqdmError(f"unknown encoding '{message.encoding}'") from None
+    width, rows, step = int(message.width), int(message.height), int(message.step)
+    check_image_size(width, rows)
+    data = np.frombuffer(message.data, np.uint8)
+    # Chroma rows follow the picture's. Some drivers count them in the height, as OpenCV does.
+    if encoding in ("nv12", "nv21") and not (len(data) == rows * step and rows % 3 == 0):
+        rows += rows // 2
+    dtype = np.dtype(element).newbyteorder(">" if message.is_bigendian else "<")
+    row_bytes = width * channels * dtype.itemsize
+    if not 0 < row_bytes <= step:
+        raise LqdmError(f"step {step} is too short for {width} pixels of {message.encoding}")
+    if len(data) < rows * step:
+        raise LqdmError(f"the data is too short: {len(data)} bytes for {rows} rows of {step}")
+    packed = np.ascontiguousarray(data[: rows * step].reshape(rows, step)[:, :row_bytes])
+    pixels = packed.view(dtype).astype(element, copy=False)
+    return pixels if channels == 1 else pixels.reshape(rows, width, channels)
+
+
+def _compressed_depth(message: Any) -> Array:
+    data = bytes(message.data)
+    header = b"" if data.startswith(PNG) else data[:DEPTH_HEADER_BYTES]
+    if not data.startswith(PNG, len(header)):
+        raise LqdmError(
+            "this compressedDepth is RVL or damaged, and only PNG is read: "
+            "set the transport's format parameter to png"
+        )
+    with open_image(io.BytesIO(data[len(header) :]), "compressedDepth frame") as image:
+        if not image.mode.startswith("I"):
+            raise LqdmError("depth must be 16-bit grey")
+        values = np.asarray(image).astype(np.float32)
+    if not message.format.startswith("32FC1"):
+        return values / 1000
+    if not header:
+        raise LqdmError("this 32FC1 compressedDepth lacks its header")
+    scale, offset = np.frombuffer(header, "<f4")[1:]  # it holds inverse depth
+    with np.errstate(all="ignore"):
+        return np.where(values > 0, scale / (values - offset), np.nan)

@@ -1,0 +1,117 @@
+"""A photo, a folder of photos or a video, as a stream of frames."""
+
+import os
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import cv2
+
+from lqdm_core.arrays import Array
+from lqdm_core.errors import LqdmError
+from lqdm_core.limits import check_image_size
+from lqdm_core.media.photos import PHOTO_SUFFIXES, find_files, read_photo
+
+VIDEO_SUFFIXES = frozenset({".mp4", ".avi", ".mov", ".mkv", ".webm", ".m4v", ".mpg", ".gif"})
+# Listed so that a folder run reports them, instead of passing over them in silence.
+UNREAD_SUFFIXES = frozenset({".heic", ".heif", ".avif", ".jxl", ".dng"})
+
+
+class Picture(NamedTuple):
+    name: str  # unique within the input, with no suffix; it may hold folders
+    rgb: Array
+
+
+class Pictures:
+    """Reads one frame at a time. In a folder, bad files go to `failures` and the rest go on."""
+
+    def __init__(self, source: Path, skip: tuple[Path, ...] = ()) -> None:
+        """Files under the folders in `skip` are not input."""
+        if not source.exists():
+            raise LqdmError(f"no such photo, folder or video: {source}")
+        self.source, self.files = source, [source]
+        self.failures: list[str] = []
+        if source.is_dir():
+            found = find_files(source, PHOTO_SUFFIXES | VIDEO_SUFFIXES | UNREAD_SUFFIXES)
+            skipped = [folder.resolve() for folder in skip]
+            self.files = [p for p in found if not any(map(p.resolve().is_relative_to, skipped))]
+            if not self.files:
+                raise LqdmError(f"no photos or videos in {source}")
+
+    @property
+    def is_video(self) -> bool:
+        return self.source.is_file() and self.source.suffix.lower() in VIDEO_SUFFIXES
+
+    def __iter__(self) -> Iterator[Picture]:
+        root = self.source if self.source.is_dir() else self.source.parent
+        stems = [path.relative_to(root).with_suffix("").as_posix() for path in self.files]
+        uses, taken = Counter(stem.lower() for stem in stems), set()
+
+        def unique(name: str) -> str:
+            while name.lower() in taken:
+                name += "_"
+            taken.add(name.lower())
+            return name
+
+        names = [
+            unique(s if uses[s.lower()] == 1 else s + p.suffix)
+            for p, s in zip(self.files, stems, strict=True)
+        ]
+        for path, name in zip(self.files, names, strict=True):
+            try:
+                if path.suffix.lower() in VIDEO_SUFFIXES:
+                    for index, rgb in enumerate(read_video(path)):
+                        frame = f"{name}_{index:06d}"
+                        yield Picture(unique(frame) if frame.lower() in taken else frame, rgb)
+                else:
+                    yield Picture(name, read_photo(path))
+            except LqdmError as error:
+                if not self.source.is_dir():
+                    raise
+                self.failures.append(str(error))
+
+
+def read_video(path: Path) -> Iterator[Array]:
+    os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")  # we report the fault ourselves
+    capture = cv2.VideoCapture(str(path.absolute()))
+    try:
+        promised, count = capture.get(cv2.CAP_PROP_FRAME_COUNT), 0
+        if capture.isOpened():
+            check_image_size(
+                *(
+                    int(capture.get(p))
+                    for p in (cv2.CAP_PROP_FRAME_WIDTH, cv2.CAP_PROP_FRAME_HEIGHT)
+                )
+            )
+        while (frame := capture.read())[0]:
+            count += 1
+            yield cv2.cvtColor(frame[1], cv2.COLOR_BGR2RGB)
+    finally:
+        capture.release()
+    if not count:
+        raise LqdmError(f"{path}: not a readable video")
+    if count < 0.9 * promised - 2:  # containers only estimate their length
+        raise LqdmError(f"{path}: the video is cut short, at frame {count} of {promised:.0f}")
+
+
+class VideoWriter:
+    """An MP4 file, written a frame at a time."""
+
+    def __init__(self, path: Path, rate: float) -> None:
+        self.path, self.rate = path, rate
+        self._writer: cv2.VideoWriter | None = None
+
+    def add(self, rgb: Array) -> None:
+        if self._writer is None:
+            codec = cv2.VideoWriter.fourcc(*"mp4v")
+            self._writer = cv2.VideoWriter(
+                str(self.path.absolute()), codec, self.rate, rgb.shape[1::-1]
+            )
+            if not self._writer.isOpened():
+                raise LqdmError(f"cannot write the video {self.path}")
+        self._writer.write(cv2.cvtColor(rgb, cv2.COLOR_RGB2BGR))
+
+    def close(self) -> None:
+        if self._writer:
+            self._writer.release()

@@ -1,0 +1,24 @@
+"""The `lqdm` command: lqdm_core's subcommands, and those that need ROS."""
+
+from collections.abc import Sequence
+from functools import partial
+from importlib.util import find_spec
+from typing import Any
+
+from lqdm_core.cli import benchmark
+from lqdm_core.cli import main as core
+from lqdm_ros import doctor
+
+
+def _time_nodes(arguments: Any) -> dict[str, Any]:
+    from lqdm_ros.sim.latency import time_nodes
+
+    return time_nodes(arguments.model, arguments.device, arguments.size, arguments.seconds)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    commands = {**core.COMMANDS, "doctor": core.command(doctor)}
+    if find_spec("rclpy"):
+        run = partial(benchmark.run, time_nodes=_time_nodes)
+        commands["benchmark"] = commands["benchmark"]._replace(run=run)
+    return core.main(argv, commands)

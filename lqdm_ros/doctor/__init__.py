@@ -1,0 +1,32 @@
+"""Watches the live system for a few seconds, and says what is wrong and how to mend it."""
+
+from argparse import ArgumentParser, Namespace
+from importlib.util import find_spec
+from pathlib import Path
+
+from lqdm_core.cli import options
+from lqdm_core.errors import LqdmError
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("--namespace", default="/lqdm", help="of the nodes (default: /lqdm)")
+    parser.add_argument("--camera", default="", help="its name, on a robot with several")
+    for topic in ("image", "camera-info"):
+        parser.add_argument(f"--{topic}", metavar="TOPIC", help="default: the one the nodes use")
+    for frame in ("map-frame", "floor-frame"):
+        parser.add_argument(f"--{frame}", metavar="FRAME", help="default: the hazard node's")
+    parser.add_argument("--seconds", type=options.ranged(float, 0.5, 600), default=4)
+    parser.add_argument("--out", type=Path, default=Path("out/doctor.png"), help="the metre grid")
+
+
+def run(arguments: Namespace) -> int:
+    if not all(map(find_spec, ("rclpy", "tf2_msgs"))):
+        raise LqdmError("ROS 2 is not available here: source its setup.bash first")
+
+    from lqdm_ros.doctor.checks import FAULT, Examination
+    from lqdm_ros.doctor.watch import watch
+
+    findings = Examination(watch(arguments), arguments.out).findings()
+    for level, text in findings:
+        print(f"{level:<5}  {text}")
+    return int(any(level == FAULT for level, _ in findings))

@@ -1,0 +1,211 @@
+"""Masks in; costmaps, the cloud and markers out."""
+
+import sys
+import time
+from collections import deque
+from functools import partial
+from statistics import median
+from typing import Any
+
+from nav_msgs.msg import OccupancyGrid
+from pydantic import Field
+from sensor_msgs.msg import CameraInfo, Image, PointCloud2
+from std_srvs.srv import Trigger
+from tf2_msgs.msg import TFMessage
+from vision_msgs.msg import LabelInfo
+from visualization_msgs.msg import MarkerArray
+
+from lqdm_core.errors import LqdmError
+from lqdm_core.mapping.feed import LAYERS
+from lqdm_core.mapping.hazards import Hazard
+from lqdm_core.mapping.mapper import Mapper
+from lqdm_core.mapping.settings import CameraSettings, MapSettings
+from lqdm_ros import messages
+from lqdm_ros.keepout import KeepoutMask
+from lqdm_ros.managed import ERROR, OK, WARN, Health, ManagedNode, run_node
+from lqdm_ros.parameters import Parameters
+from lqdm_ros.subscriptions import LATCHED, LATCHED_TF, image_choices
+
+GRID_TOPICS = {"liquid": "spill_costmap", "glass": "obstacle_costmap"}
+CLOUD_PERIOD_S, MARKER_PERIOD_S, SLOW_PERIOD_S = 0.1, 0.5, 1.0
+
+
+class HazardSettings(MapSettings):
+    map_topic: str = Field("", description="A static map to size keepout_mask by; '' for no mask")
+
+
+class HazardNode(ManagedNode):
+    def __init__(self) -> None:
+        super().__init__("hazard_node")
+        fixed = ("map_frame", "floor_frame", "resolution", "cameras", "map_topic")
+        self._settings = Parameters(self, HazardSettings, fixed, lambda: self.is_configured)
+        self._cameras: dict[str, Parameters[CameraSettings]] = {}
+        self._declare_cameras()
+        self._work: deque[float] = deque(maxlen=30)
+
+    def configure(self) -> None:
+        settings = self._settings.value
+        self._mapper = Mapper(settings, self._declare_cameras())
+        self._grids = {
+            layer: self.advertise(OccupancyGrid, topic, LATCHED)
+            for layer, topic in GRID_TOPICS.items()
+        }
+        self._cloud = self.advertise(PointCloud2, "hazard_cloud", 1)
+        self._markers = self.advertise(MarkerArray, "markers", LATCHED)
+        self._keepout = None
+        if settings.map_topic:
+            self._keepout = KeepoutMask(
+                self._mapper, self.advertise(OccupancyGrid, "keepout_mask", LATCHED)
+            )
+        service = self.create_service(Trigger, "clear_hazards", self._on_clear)
+        self.on_cleanup_do.callback(self.destroy_service, service)
+        static = self.create_subscription(
+            TFMessage, "/tf_static", partial(self._on_tf, True), LATCHED_TF
+        )
+        self.on_cleanup_do.callback(self.destroy_subscription, static)
+
+    def activate(self) -> None:
+        def follow(topic: str, kind: type, callback: Any, depth: int) -> None:
+            self.follow([(self.resolve_topic_name(topic), kind)], callback, depth)
+
+        self._shown: list[Hazard] | None = None
+        self._fresh_grids: set[str] = set()
+        follow("/tf", TFMessage, partial(self._on_tf, False), 100)
+        for camera in self._mapper.feeds:
+            prefix = f"{camera}/" if camera else ""
+            follow(f"{prefix}camera_info", CameraInfo, partial(self._on_info, camera), 1)
+            self.follow(
+                image_choices(self, f"{prefix}depth", "compressedDepth"),
+                partial(self._on_depth, camera),
+                5,
+            )
+            for layer in LAYERS:
+                follow(
+                    f"{prefix}{layer}/label_info",
+                    LabelInfo,
+                    partial(self._on_labels, camera, layer),
+                    1,
+                )
+                follow(f"{prefix}{layer}/mask", Image, partial(self._on_mask, camera, layer), 5)
+        if self._keepout:
+            follow(self._settings.value.map_topic, OccupancyGrid, self._keepout.on_map, 1)
+        self.every(CLOUD_PERIOD_S, self._publish_cloud)
+        self.every(MARKER_PERIOD_S, self._publish_markers)
+        self.every(SLOW_PERIOD_S, self._publish_slow)
+
+    def _declare_cameras(self) -> dict[str, CameraSettings]:
+        names = self._settings.value.cameras or [""]
+        for name in set(names) - self._cameras.keys():
+            prefix, fixed = f"{name}." if name else "", CameraSettings.model_fields
+            self._cameras[name] = Parameters(
+                self, CameraSettings, fixed, lambda: self.is_configured, prefix
+            )
+        return {name: self._cameras[name].value for name in names}
+
+    def _on_tf(self, static: bool, message: TFMessage) -> None:
+        self._mapper.set_time(self.now())
+        self._mapper.frames.add_message(message, static)
+        self._step()
+
+    def _on_info(self, camera: str, message: CameraInfo) -> None:
+        self._mapper.feeds[camera].set_camera_info(message, self.now())
+        self._step()
+
+    def _on_labels(self, camera: str, layer: str, message: LabelInfo) -> None:
+        names = {entry.class_id: entry.class_name for entry in message.class_map}
+        self._mapper.set_class_names(camera, layer, names)
+
+    def _on_depth(self, camera: str, message: Any) -> None:
+        self._mapper.add_depth_message(camera, message, self.now())
+        self._step()
+
+    def _on_mask(self, camera: str, layer: str, message: Image) -> None:
+        self._mapper.add_mask_message(camera, layer, message, self.now())
+        self._step()
+
+    def _on_clear(self, _: Trigger.Request, response: Trigger.Response) -> Trigger.Response:
+        response.success, response.message = (
+            True,
+            f"cleared {len(self._mapper.map.hazards())} hazards",
+        )
+        self._mapper.map.clear()
+        if self.is_active:
+            for layer in LAYERS:
+                self._publish_grid(layer, self.now())
+            self._publish_markers()
+        return response
+
+    def _step(self) -> None:
+        if not self.is_active:
+            return
+        start = time.monotonic()
+        self._mapper.map.settings = self._settings.value
+        updated = self._mapper.step(self.now())
+        for layer, stamp in updated.items():
+            self._publish_grid(layer, stamp)
+            self._fresh_grids.add(layer)
+        if updated:
+            self._work.append(time.monotonic() - start)
+
+    def _publish_grid(self, layer: str, stamp: int) -> None:
+        grid = self._mapper.map.grid(layer, self._mapper.robot_xy)
+        head = messages.header(stamp, self._mapper.settings.map_frame)
+        self._grids[layer].publish(messages.occupancy_grid(grid, head))
+
+    def _publish_cloud(self) -> None:
+        self._step()
+        if cloud := self._mapper.cloud(self.now()):
+            head = messages.header(cloud[0], self._mapper.settings.floor_frame)
+            self._cloud.publish(messages.point_cloud(cloud[1], head))
+
+    def _publish_markers(self) -> None:
+        hazards = self._mapper.map.hazards()
+        if hazards != self._shown:
+            self._shown = hazards
+            head = messages.header(self.now(), self._mapper.settings.map_frame)
+            self._markers.publish(messages.markers(hazards, head))
+
+    def _publish_slow(self) -> None:
+        """A grid that no mask has refreshed still follows the robot, and shows any reset."""
+        try:
+            self._mapper.robot_xy = self._mapper.pose(self.now())[1][:2, 3]
+        except LqdmError:
+            pass  # the window stays where it was; the diagnostics say why
+        for layer in set(LAYERS) - self._fresh_grids:
+            self._publish_grid(layer, self.now())
+        self._fresh_grids.clear()
+        if self._keepout:
+            self._keepout.publish(self.now())
+
+    def health(self) -> Health:
+        now, mapper = self.now(), self._mapper
+        feeds = mapper.feeds.values()
+        values = {
+            "hazards": len(self._shown or ()),
+            "cells": sum(len(memory.keys) for memory in mapper.map.layers.values()),
+            "update_ms": round(1000 * median(self._work or [0]), 1),
+            "dropped": sum(stream.dropped for feed in feeds for stream in feed.streams.values()),
+        }
+        if now == 0:
+            return Health(ERROR, "use_sim_time is set, and nothing publishes /clock", values)
+        if reasons := mapper.stop_reasons(now):
+            return Health(ERROR, f"the cloud is stopped: {'; '.join(reasons)}", values)
+        warnings = [
+            f"optional camera {name}: {fault}" for name, fault in mapper.camera_faults(now).items()
+        ]
+        problems = [
+            *(feed.depth_problem for feed in feeds),
+            self._keepout and self._keepout.problem,
+        ]
+        warnings += [problem for problem in problems if isinstance(problem, str)]
+        return (
+            Health(WARN, "; ".join(warnings), values) if warnings else Health(OK, "mapping", values)
+        )
+
+
+def main() -> int:
+    return run_node(HazardNode)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

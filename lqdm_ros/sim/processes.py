@@ -1,0 +1,68 @@
+"""The real nodes as child processes, where no real robot can hear them."""
+
+import ctypes
+import json
+import os
+import random
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from typing import Any
+
+PR_SET_PDEATHSIG = 1
+
+
+def isolate() -> None:
+    """Keep this process and its children on loopback, in a domain of their own."""
+    taken = {"0", os.environ.get("ROS_DOMAIN_ID")}
+    os.environ["ROS_DOMAIN_ID"] = random.SystemRandom().choice(
+        [str(n) for n in range(30, 101) if str(n) not in taken]
+    )
+    if os.environ.get("ROS_DISTRO") == "humble":
+        os.environ["ROS_LOCALHOST_ONLY"] = "1"
+    os.environ["ROS_AUTOMATIC_DISCOVERY_RANGE"] = "LOCALHOST"
+    profiles = ("FASTRTPS_DEFAULT_PROFILES_FILE", "FASTDDS_DEFAULT_PROFILES_FILE", "CYCLONEDDS_URI")
+    for name in ("ROS_STATIC_PEERS", "ROS_DISCOVERY_SERVER", *profiles):
+        os.environ.pop(name, None)
+
+
+class Process:
+    """Stops when its `with` block ends, or when this process dies."""
+
+    def __init__(self, command: Sequence[str]) -> None:
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115
+        prctl = ctypes.CDLL(None).prctl
+        self.popen = subprocess.Popen(
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=self._log,
+            stderr=subprocess.STDOUT,
+            preexec_fn=lambda: prctl(PR_SET_PDEATHSIG, signal.SIGTERM),
+        )
+
+    def __enter__(self) -> "Process":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.popen.send_signal(signal.SIGINT)
+        try:
+            self.popen.wait(15)
+        except subprocess.TimeoutExpired:
+            self.popen.kill()
+            self.popen.wait()
+        self._log.close()
+
+    def output(self) -> str:
+        return os.pread(self._log.fileno(), 1 << 20, 0).decode(errors="replace")
+
+
+def start_node(name: str, namespace: str, remaps: Sequence[str] = (), **parameters: Any) -> Process:
+    """`name` is segmentation_node or hazard_node."""
+    arguments = ["--ros-args"]
+    for rule in (f"__ns:={namespace}", *remaps):
+        arguments += ["-r", rule]
+    for key, value in parameters.items():
+        arguments += ["-p", f"{key}:={json.dumps(value, ensure_ascii=False)}"]
+    return Process([sys.executable, "-m", f"lqdm_ros.{name}", *arguments])

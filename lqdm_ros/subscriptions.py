@@ -1,0 +1,97 @@
+"""Subscriptions that take on the QoS and the transport of whoever publishes."""
+
+from collections.abc import Callable
+from typing import Any
+
+from rcl_interfaces.msg import ParameterDescriptor
+from rclpy.node import Node
+from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
+from sensor_msgs.msg import CompressedImage, Image
+
+from lqdm_core.errors import LqdmError
+
+LATCHED = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
+LATCHED_TF = QoSProfile(depth=100, durability=DurabilityPolicy.TRANSIENT_LOCAL)
+Choice = tuple[str, type]  # a resolved topic and its message type
+
+
+def type_name(kind: type) -> str:
+    return f"{kind.__module__.split('.')[0]}/msg/{kind.__name__}"
+
+
+def image_choices(node: Node, topic: str, transport: str = "compressed") -> list[Choice]:
+    """Raw if it is there, and else compressed: under the topic's own name, or one level down."""
+    raw, below = node.resolve_topic_name(topic), f"{topic}/{transport}"
+    remapped = node.resolve_topic_name(below)
+    if remapped == node.resolve_topic_name(below, only_expand=True):
+        remapped = f"{raw}/{transport}"
+    return [(raw, Image), (raw, CompressedImage), (remapped, CompressedImage)]
+
+
+class MatchedSubscription:
+    """Reliable when every publisher is, and else best effort; latched likewise.
+
+    Best effort alone would connect to any camera, but it loses large frames, where one lost
+    fragment drops the whole. Call `refresh` now and then to follow publishers as they come.
+    """
+
+    def __init__(
+        self, node: Node, choices: list[Choice], callback: Callable[[Any], None], depth: int
+    ) -> None:
+        self._node, self._choices, self._callback, self._depth = node, choices, callback, depth
+        self._forced = {
+            "reliability": _override(node, choices[0][0], "reliability", ReliabilityPolicy),
+            "durability": _override(node, choices[0][0], "durability", DurabilityPolicy),
+        }
+        self._current: tuple[Choice, dict[str, Any]] | None = None
+        self._subscription: Any = None
+        self.publishers = 0
+        self.refresh()
+
+    @property
+    def topic(self) -> str:
+        return (self._current[0] if self._current else self._choices[0])[0]
+
+    def refresh(self) -> None:
+        for choice in self._choices:
+            found = self._node.get_publishers_info_by_topic(choice[0])
+            offers = [info.qos_profile for info in found if info.topic_type == type_name(choice[1])]
+            if offers:
+                break
+        self.publishers = len(offers)
+        if not offers and self._current:
+            return
+        reliable = offers and all(q.reliability == ReliabilityPolicy.RELIABLE for q in offers)
+        latched = reliable and all(q.durability == DurabilityPolicy.TRANSIENT_LOCAL for q in offers)
+        policies = {
+            "reliability": ReliabilityPolicy.RELIABLE
+            if reliable
+            else ReliabilityPolicy.BEST_EFFORT,
+            "durability": DurabilityPolicy.TRANSIENT_LOCAL
+            if latched
+            else DurabilityPolicy.VOLATILE,
+        }
+        policies |= {name: forced for name, forced in self._forced.items() if forced is not None}
+        topic, kind = choice if offers else self._choices[0]
+        if self._current != ((topic, kind), policies):
+            self.destroy()
+            qos = QoSProfile(depth=self._depth, **policies)
+            self._subscription = self._node.create_subscription(kind, topic, self._callback, qos)
+            self._current = (topic, kind), policies
+
+    def destroy(self) -> None:
+        if self._subscription:
+            self._node.destroy_subscription(self._subscription)
+        self._subscription = self._current = None
+
+
+def _override(node: Node, topic: str, policy: str, kind: Any) -> Any:
+    """From the parameter that ROS's own QoS overrides use."""
+    name = f"qos_overrides.{topic}.subscription.{policy}"
+    if not node.has_parameter(name):
+        descriptor = ParameterDescriptor(description="auto follows the publishers", read_only=True)
+        node.declare_parameter(name, "auto", descriptor)
+    value = node.get_parameter(name).value
+    if value != "auto" and value.upper() not in kind.__members__:
+        raise LqdmError(f"bad parameter {name}: unknown {policy} '{value}'")
+    return None if value == "auto" else kind[value.upper()]

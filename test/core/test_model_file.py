@@ -1,0 +1,83 @@
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from PIL import Image
+from safetensors import safe_open
+from safetensors.torch import load_file, save_file
+from tiny import ROOT, put, square
+
+from lqdm_core import LqdmError, Segmenter
+from lqdm_core.models.model_file import STARTER
+
+
+def test_a_version_1_file_still_opens_and_gives_the_same_labels():
+    """These two files are never to be made again: they stand for what users have stored."""
+    released = ROOT / "test" / "released"
+    labels = Segmenter.load(released / "model_v1.safetensors", "cpu", "float32")(square()[0]).labels
+    expected = np.asarray(Image.open(released / "model_v1_labels.png"))
+    assert 0.05 < expected.mean() < 0.95 and (labels == expected).mean() > 0.995
+
+
+@pytest.mark.parametrize(
+    ("damage", "words"),
+    [
+        (lambda data: data[: len(data) // 2], "damaged"),
+        (lambda data: b"", "damaged"),
+        (lambda data: data[:-9] + bytes([data[-9] ^ 1]) + data[-8:], "checksum"),
+        (lambda data: data.replace(b'"format_version":"1"', b'"format_version":"9"'), "upgrade"),
+        (lambda data: data.replace(b"lqdm_ros.model", b"someone.else.s"), "not an lqdm_ros model"),
+    ],
+)
+def test_a_damaged_file_gets_one_clear_message(tiny_model, lqdm, tmp_path, damage, words):
+    (tmp_path / "bad.safetensors").write_bytes(damage(tiny_model.read_bytes()))
+    put(tmp_path / "a.png", square()[0])
+    status, text = lqdm("segment", "a.png", "--out", "o", "--model", "bad.safetensors")
+    assert status == 1 and len(text.splitlines()) == 1
+    assert "bad.safetensors" in text and words in text
+
+
+def test_a_missing_file_is_named():
+    with pytest.raises(LqdmError, match=r"no model file at 'nowhere\.safetensors'"):
+        Segmenter.load("nowhere.safetensors")
+
+
+def test_a_file_cannot_send_the_loader_to_another_source(tiny_model, tmp_path):
+    with safe_open(tiny_model, "pt") as file:
+        metadata = file.metadata()
+    metadata["spec"] = metadata["spec"].replace("test_vit", f"local-dir:{tmp_path}")
+    save_file(load_file(tiny_model), tmp_path / "a.safetensors", metadata)
+    with pytest.raises(LqdmError, match="no backbone named"):
+        Segmenter.load(tmp_path / "a.safetensors")
+
+
+def test_the_starter_is_small_and_describes_itself(starter):
+    assert STARTER.stat().st_size <= 15e6
+    assert starter.class_names == ["background", "liquid"]
+    assert starter.spec.credits and starter.spec.scores and starter.spec.hub_blocks
+
+
+def test_with_no_network_the_starter_says_what_to_do_and_its_export_works(
+    lqdm, tmp_path, spill_photo
+):
+    put(tmp_path / "a.png", spill_photo)
+    assert (
+        lqdm("export", "--pictures", "a.png", "--out", "whole.safetensors", "--device", "cpu")[0]
+        == 0
+    )
+    script = (
+        "from lqdm_core.cli.main import main\n"
+        "for model in 'starter', 'whole.safetensors':\n"
+        "    print('status', main(['segment', 'a.png', '--out', 'o', '--model', model]))"
+    )
+    offline = {**os.environ, "HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path / "empty")}
+    done = subprocess.run(
+        [sys.executable, "-c", script], env=offline, capture_output=True, text=True
+    )
+    assert "lqdm export" in done.stderr and "Traceback" not in done.stderr
+    assert [line for line in done.stdout.splitlines() if "status" in line] == [
+        "status 1",
+        "status 0",
+    ]

@@ -1,0 +1,96 @@
+"""Models and datasets that are small enough for tests."""
+
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+ROOT = Path(__file__).parents[1]
+LQDM = {"name": "lqdm", "backbone": "test_vit", "depth": 4, "dual_blocks": 2, "queries": 6}
+TRANSLAB = {"name": "translab", "backbone": "test_resnet", "width": 16}
+
+
+def tiny_spec(architecture=LQDM, names=("background", "liquid"), protocol="frame"):
+    from lqdm_core.models.spec import ModelSpec
+
+    preprocessing = {"protocol": protocol, "size": (64, 64)}
+    return ModelSpec(
+        architecture=architecture, class_names=list(names), preprocessing=preprocessing
+    )
+
+
+def tiny_network(spec):
+    """Random, with weights large enough that every part shows in the output."""
+    import torch
+
+    from lqdm_core.models.model_file import build_network
+
+    torch.manual_seed(3)
+    network = build_network(spec)
+    for name, value in network.state_dict().items():
+        if value.ndim > 1 and "queries" not in name:
+            value.normal_(0, 1.2 * value[0].numel() ** -0.5)
+        elif name.endswith(("running_var", "gamma")) or (value.ndim == 1 and "weight" in name):
+            value.uniform_(0.6, 1.4)
+        elif name.endswith("running_mean"):
+            value.normal_(0, 0.1)
+    return network.eval()
+
+
+def save_tiny(path, *arguments):
+    from lqdm_core.models.model_file import save_model
+
+    spec = tiny_spec(*arguments)
+    save_model(path, spec, tiny_network(spec))
+    return path
+
+
+def put(path, content, **options):
+    """Write an array or a Pillow image as a picture, and text as text."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if isinstance(content, str):
+        path.write_bytes(content.encode())
+    else:
+        (Image.fromarray(content) if isinstance(content, np.ndarray) else content).save(
+            path, **options
+        )
+    return path
+
+
+def square(seed=0, class_id=1, size=(48, 64)):
+    """A photo with a red square on grey noise, and its mask."""
+    rng = np.random.default_rng(seed)
+    photo, mask = rng.integers(90, 130, (*size, 3), np.uint8), np.zeros(size, np.uint8)
+    y, x = rng.integers(0, np.array(size) - 24)
+    photo[y : y + 24, x : x + 24], mask[y : y + 24, x : x + 24] = (230, 30, 30), class_id
+    return photo, mask
+
+
+def squares(root, count=6, masks="masks", splits=("train", "val"), class_id=1):
+    for offset, split in enumerate(splits):
+        for index in range(count):
+            photo, mask = square(100 * offset + index, class_id)
+            put(root / "images" / split / f"{index}.jpg", photo, quality=95)
+            put(root / masks / split / f"{index}.png", mask)
+    return root
+
+
+def lqds(root):
+    return squares(root / "Liquid", 4, "annotations", ("training", "validation"), 6).parent
+
+
+def ade20k(root):
+    folder = squares(
+        root / "ADEChallengeData2016", 4, "annotations", ("training", "validation"), 150
+    )
+    return folder.parent
+
+
+def trans10k(root):
+    colours = np.array([[0, 0, 0, 255], [255, 0, 0, 255], [255, 255, 255, 255]], np.uint8)
+    for split in ("train", "validation/easy", "validation/hard", "test/easy", "test/hard"):
+        for index in range(4 if split == "train" else 2):
+            photo, mask = square(index, 1 + index % 2)
+            put(root / split / "images" / f"{index}.jpg", photo)
+            put(root / split / "masks" / f"{index}_mask.png", colours[mask])
+    return root

@@ -1,0 +1,154 @@
+import math
+
+import numpy as np
+import pytest
+import torch
+from tiny import LQDM, ROOT, put, square, tiny_network, tiny_spec
+
+from lqdm_core import LqdmError
+from lqdm_core.data.augment import Augmentation, Augmenter
+from lqdm_core.data.boundaries import segment_boundary
+from lqdm_core.data.dataset import Sample
+from lqdm_core.models.lqdm import LqdmOutput, Prediction
+from lqdm_core.models.translab import TranslabOutput
+from lqdm_core.train import losses, schedules
+from lqdm_core.train.recipe import Loss, Optimiser, load_recipe
+from lqdm_core.train.samples import Stretch, mix
+
+CONFIGS = ROOT / "training" / "configs"
+
+
+@pytest.mark.parametrize("path", sorted(CONFIGS.glob("*.yaml")), ids=lambda path: path.stem)
+def test_every_recipe_loads_also_as_windows_saves_it(path, tmp_path):
+    for recipe in CONFIGS.glob("*.yaml"):
+        put(tmp_path / recipe.name, "\ufeff" + recipe.read_text().replace("\n", "\r\n"))
+    assert load_recipe(tmp_path / path.name) == load_recipe(path)
+
+
+def test_overrides_reach_nested_keys_and_lists():
+    recipe = load_recipe(
+        CONFIGS / "starter.yaml", ["optimiser.lr=3e-4", "data.train.1.path=2024", "name=007"]
+    )
+    assert (recipe.optimiser.lr, str(recipe.data.train[1].path), recipe.name) == (
+        3e-4,
+        "2024",
+        "007",
+    )
+
+
+@pytest.mark.parametrize(
+    ("override", "words"),
+    [
+        ("model.querys=3", "unknown key 'model.querys'"),
+        ("trainer.steps=-1", "trainer.steps"),
+        ("data.train.9.path=x", "cannot apply"),
+        ("steps", "key=value"),
+    ],
+)
+def test_a_bad_override_is_named(override, words):
+    with pytest.raises(LqdmError, match=words):
+        load_recipe(CONFIGS / "starter.yaml", [override])
+
+
+def test_a_boundary_has_its_thickness_and_ignores_the_frame_and_unlabelled_pixels():
+    labels = np.zeros((20, 60), np.uint8)
+    labels[:, 20:40], labels[:, 40:] = 1, 255
+    assert np.flatnonzero(segment_boundary(labels, 1, 8).any(axis=0)).tolist() == list(
+        range(16, 24)
+    )
+
+
+@pytest.mark.parametrize("geometry", ["crop", "scale_jitter", "squeeze"])
+def test_augmentation_keeps_the_mask_on_the_photo_and_repeats_by_seed(geometry):
+    augmenter = Augmenter(Augmentation(geometry=geometry, scale=(0.5, 1.0)), (64, 96))
+    sample = Sample("a", *square())
+    for seed in range(8):
+        image, labels = augmenter(sample, seed)
+        assert image.shape == (3, 64, 96) and torch.equal(image, augmenter(sample, seed)[0])
+        assert ((image[0].int() - image[2] > 25) == (labels == 1)).float().mean() > 0.95
+
+
+def test_sets_are_mixed_by_weight_and_processes_share_them_without_overlap():
+    order = mix([10, 1000], [3, 1], 4000, seed=0)
+    assert (order[:, 0] == 0).mean() == pytest.approx(0.75, abs=0.02)
+    assert np.ptp(np.bincount(order[order[:, 0] == 0, 1])) <= 1
+    shares = [Stretch(8, 100, rank, 2) for rank in (0, 1)]
+    for share in shares:
+        share.set_epoch(3)
+    assert sorted([*shares[0], *shares[1]]) == list(range(24, 32))
+
+
+def test_the_boundary_losses_on_a_case_worked_out():
+    logits, truth = torch.zeros(1, 4), torch.tensor([[1.0, 0, 0, 0]])
+    assert losses.boundary_loss("bce", logits, truth) == pytest.approx(math.log(2))
+    assert losses.boundary_loss("dice", logits, truth) == pytest.approx(1 - (1 + 1) / (2 + 1))
+    assert losses.boundary_loss("focal", logits, truth) == pytest.approx(
+        math.log(2) / 4 * (0.25 + 3 * 0.75) / 4
+    )
+
+
+def test_translab_adds_five_times_its_boundary_loss_to_cross_entropy():
+    target = losses.make_target(square()[1], 8)
+    output = TranslabOutput(torch.zeros(1, 3, 12, 16), torch.zeros(1, 1, 12, 16))
+    terms = losses.TranslabLoss(Loss(boundary_loss="bce"))(output, [target])
+    assert (terms["mask"], terms["boundary"]) == pytest.approx((math.log(3), 5 * math.log(2)))
+
+
+def test_an_lqdm_query_is_asked_for_the_boundary_of_the_segment_it_matched():
+    labels = np.zeros((32, 32), np.uint8)
+    labels[4:12, 4:12], labels[18:30, 18:30] = 1, 2
+    target, order = losses.make_target(labels, 2), [2, 0, 1]
+
+    def logits(maps):
+        return torch.cat((maps[order] * 40.0 - 20, torch.full((1, 32, 32), -20.0)))[None]
+
+    masks = logits(target.labels == target.classes[:, None, None])
+    prediction = Prediction(20 * torch.eye(4)[[*order, 3]][None], masks)
+    loss = losses.LqdmLoss(Loss(points=500, boundary_weight=200), 3, 4, (32, 32))
+    right = loss(LqdmOutput([prediction], logits(target.boundaries)), [target])
+    assert right["boundary"] < 1e-3 and right["mask"] < 1.5
+    assert (
+        loss(LqdmOutput([prediction], logits(target.boundaries.roll(1, 0))), [target])["boundary"]
+        > 50
+    )
+    blank = loss(LqdmOutput([prediction], 0 * masks), [target])
+    assert blank["boundary"] == pytest.approx(200 * math.log(2))
+
+
+def test_a_crop_with_no_labels_in_it_gives_a_finite_loss():
+    target = losses.make_target(np.full((64, 64), 255, np.uint8), 2)
+    output = tiny_network(tiny_spec())(torch.zeros(1, 3, 64, 64))
+    assert sum(
+        losses.LqdmLoss(Loss(points=50), 2, 6, (64, 64))(output, [target]).values()
+    ).isfinite()
+
+
+def test_heads_warm_up_before_the_backbone_and_rates_decay_by_layer():
+    network = tiny_network(tiny_spec(LQDM))
+    settings = Optimiser(
+        lr=1.0, layer_decay=0.5, head_warmup=0.1, backbone_warmup=0.2, poly_power=1
+    )
+    optimiser, schedule = schedules.make_optimiser(network, settings, 100)
+    watched = (
+        network.class_head.weight,
+        *(network.backbone.blocks[i].norm1.weight for i in (3, 1)),
+    )
+    rates = []
+    for _ in range(100):
+        rates.append(
+            [
+                g["lr"]
+                for w in watched
+                for g in optimiser.param_groups
+                if any(w is p for p in g["params"])
+            ]
+        )
+        optimiser.step()
+        schedule.step()
+    assert rates[4] == pytest.approx([0.5, 0, 0])
+    assert rates[19][1:] == pytest.approx([0.5, 0.125]) and rates[55][0] == pytest.approx(0.5)
+
+
+def test_masking_anneals_block_by_block():
+    chances = [schedules.masking_chances(done, 4, (0.2, 1.0), 1) for done in (0.1, 0.5, 1.0)]
+    np.testing.assert_allclose(chances, [[1, 1, 1, 1], [0, 0.5, 1, 1], [0, 0, 0, 0]], atol=1e-9)
