@@ -34,6 +34,10 @@ def tiny_network(spec):
             value.uniform_(0.6, 1.4)
         elif name.endswith("running_mean"):
             value.normal_(0, 0.1)
+    if spec.architecture.name == "translab":  # so that no one class wins everywhere
+        with torch.no_grad():
+            noise = torch.randn(2, 3, 64, 64) * 0.5
+            network.classify[2].bias -= network.eval()(noise).logits.mean((0, 2, 3))
     return network.eval()
 
 

@@ -1,6 +1,7 @@
 """Runs a network with torch, as fast as the device allows."""
 
 from collections import OrderedDict
+from itertools import pairwise
 from typing import Literal
 
 import torch
@@ -41,15 +42,16 @@ def simplify(network: Network) -> Network:
 
 def fold_batch_norms(module: nn.Module) -> None:
     """Each batch norm goes into the convolution before it."""
-    children = list(module.named_children())
-    for (conv_name, conv), (norm_name, norm) in zip(children, children[1:], strict=False):
+    for (name, conv), (norm_name, norm) in pairwise(list(module.named_children())):
         # Order of definition is order of use in a Sequential, and in timm's convN and bnN pairs.
-        paired = isinstance(module, nn.Sequential) or (conv_name[:4], norm_name[:2]) == (
-            "conv",
-            "bn",
-        )
+        paired = isinstance(module, nn.Sequential) or (name[:4], norm_name[:2]) == ("conv", "bn")
+        owner = module
+        if isinstance(conv, nn.Sequential) and len(
+            conv
+        ):  # a deep stem, which ends in its convolution
+            owner, (name, conv) = conv, list(conv.named_children())[-1]
         if paired and isinstance(conv, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d):
-            setattr(module, conv_name, fuse_conv_bn_eval(conv, norm))
+            setattr(owner, name, fuse_conv_bn_eval(conv, norm))
             setattr(module, norm_name, getattr(norm, "act", nn.Identity()))  # timm's norms may act
     for child in module.children():
         fold_batch_norms(child)

@@ -17,7 +17,7 @@ class Progress(lightning.Callback):
     def on_train_start(self, trainer: lightning.Trainer, module: Any) -> None:
         self.bar = tqdm(
             desc="training",
-            total=trainer.max_steps,
+            total=module.steps,
             initial=trainer.global_step,
             unit="step",
             mininterval=1,

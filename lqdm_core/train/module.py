@@ -75,6 +75,10 @@ class SegmentationModule(lightning.LightningModule):
             generator=torch.Generator(),  # leaves the global random stream to the model
         )
 
+    def on_train_batch_start(self, batch: Any, index: int) -> int | None:
+        # Not Lightning's max_steps, with which a resumed run repeats part of its last epoch.
+        return -1 if self.global_step >= self.steps else None
+
     def training_step(self, batch: tuple[Tensor, list[Target]], index: int) -> Tensor:
         inputs, targets = batch
         # Dropout and point sampling then repeat exactly after a resume.
@@ -104,6 +108,7 @@ class SegmentationModule(lightning.LightningModule):
     def on_train_epoch_end(self) -> None:
         finished = self.global_step >= self.steps
         if finished:
+            self.trainer.should_stop = True
             self._anneal(1.0)
         # Checked here too, since the last step before a checkpoint can be the one that diverges.
         self._require_finite(torch.stack([p.detach().sum() for p in self.parameters()]).sum())

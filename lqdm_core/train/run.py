@@ -72,7 +72,6 @@ def train(recipe: Recipe, resume: Path | None = None) -> Path:
         sync_batchnorm=processes > 1 and device.type == "cuda",
         use_distributed_sampler=False,
         precision=precision,
-        max_steps=steps,
         max_epochs=-1,
         accumulate_grad_batches=accumulate,
         gradient_clip_val=recipe.optimiser.clip_norm,

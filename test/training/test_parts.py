@@ -65,7 +65,7 @@ def test_augmentation_keeps_the_mask_on_the_photo_and_repeats_by_seed(geometry):
     for seed in range(8):
         image, labels = augmenter(sample, seed)
         assert image.shape == (3, 64, 96) and torch.equal(image, augmenter(sample, seed)[0])
-        assert ((image[0].int() - image[2] > 25) == (labels == 1)).float().mean() > 0.95
+        assert ((image[0].int() - image[2] > 55) == (labels == 1)).float().mean() > 0.95
 
 
 def test_sets_are_mixed_by_weight_and_processes_share_them_without_overlap():
@@ -106,7 +106,9 @@ def test_an_lqdm_query_is_asked_for_the_boundary_of_the_segment_it_matched():
     prediction = Prediction(20 * torch.eye(4)[[*order, 3]][None], masks)
     loss = losses.LqdmLoss(Loss(points=500, boundary_weight=200), 3, 4, (32, 32))
     right = loss(LqdmOutput([prediction], logits(target.boundaries)), [target])
-    assert right["boundary"] < 1e-3 and right["mask"] < 1.5
+    swapped = Prediction(prediction.class_logits.roll(1, 1), masks)
+    assert right["boundary"] < 1e-3
+    assert right["mask"] < loss(LqdmOutput([swapped], None), [target])["mask"] / 3
     assert (
         loss(LqdmOutput([prediction], logits(target.boundaries.roll(1, 0))), [target])["boundary"]
         > 50

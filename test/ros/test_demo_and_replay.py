@@ -1,0 +1,99 @@
+import json
+import re
+import subprocess
+import sys
+
+import numpy as np
+from live import Live
+from PIL import Image
+from rclpy.serialization import deserialize_message
+from rosbags.rosbag2 import Reader
+from scipy.spatial import KDTree
+from sensor_msgs.msg import CameraInfo
+from sensor_msgs.msg import Image as ImageMessage
+from tf2_msgs.msg import TFMessage
+from tiny import put
+from visualization_msgs.msg import MarkerArray
+
+from lqdm_core.bags.writer import write_bag
+from lqdm_core.mapping.camera import Camera
+from lqdm_core.mapping.frame_tree import nanoseconds
+from lqdm_core.sim.drive import Drive
+from lqdm_ros.subscriptions import LATCHED
+
+
+def demo(*arguments):
+    command = [sys.executable, "-m", "lqdm_ros.demo", *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=600)
+
+
+def test_the_demo_places_its_spill_within_ten_centimetres(tmp_path):
+    done = demo("--frames", 8, "--out", tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert float(re.search(r"placing error: ([\d.]+) cm", done.stdout)[1]) <= 10
+    assert "frame rate" in done.stdout and Image.open(tmp_path / "demo.gif").n_frames == 8
+
+
+def test_the_demo_on_a_folder_maps_each_picture_alone_and_lists_bad_files(tmp_path, spill_photo):
+    put(tmp_path / "in/a wet.png", spill_photo)
+    put(tmp_path / "in/b.jpg", "junk")
+    put(tmp_path / "in/c dry.png", np.full((300, 200, 3), 120, np.uint8))
+    done = demo("--input", tmp_path / "in", "--out", tmp_path / "out", "--height", 0.7)
+    assert done.returncode == 1 and "b.jpg: not a readable picture" in done.stderr
+    assert re.search(r"a wet: 0\.\d+ m2 of spill, 1\.[456]\d m ahead", done.stdout)
+    assert "c dry: no spill" in done.stdout and "0.7 m high" in done.stdout
+
+
+def test_replay_gives_the_live_nodes_hazards_to_within_one_cell(lqdm, tmp_path):
+    write_bag(tmp_path / "bag", Drive(camera=Camera.from_field_of_view(320, 240, 70)), 6)
+    assert lqdm("replay", "bag", "--out", "o")[0] == 0
+    (replayed,) = json.loads((tmp_path / "o/hazards.json").read_text())["hazards"]
+
+    kinds = {"/tf": TFMessage, "/camera/camera_info": CameraInfo, "/camera/image_raw": ImageMessage}
+    with Reader(tmp_path / "bag") as bag:
+        recorded = [
+            (c.topic, stamp, deserialize_message(raw, kinds[c.topic]))
+            for c, stamp, raw in bag.messages()
+            if c.topic in kinds
+        ]
+    with Live(
+        "tf", "camera_info", "image", camera=Drive().camera, mount=Drive().floor_from_camera
+    ) as robot:
+        robot.simulated = recorded[0][1] - 900 * 10**9  # a dry floor first, until all is connected
+        mapped = set()
+        robot.listen_to_costmap(lambda grid: mapped.add(nanoseconds(grid.header.stamp)))
+        robot.listen("markers", MarkerArray, LATCHED)
+        robot.start("segmentation_node")
+        robot.start("hazard_node", use_sim_time=True, stale_after=60)
+        robot.play(5, "hazard_cloud")
+        robot.sends.clear()
+        for topic, stamp, message in recorded:
+            robot.simulated = stamp - 100_000_000 + 1  # never the stamp itself, which marks a mask
+            robot.tick()
+            robot.spin(0.05)
+            robot.publish(
+                {"/camera/camera_info": "camera_info", "/camera/image_raw": "image"}.get(
+                    topic, topic
+                ),
+                message,
+            )
+            if topic.endswith("image_raw"):
+                robot.until(lambda stamp=stamp: stamp in mapped)
+        robot.spin(0.6)
+        robot.until(lambda: len(robot.last["markers"].markers) == 3)
+        live = np.array([(point.x, point.y) for point in robot.last["markers"].markers[1].points])
+        area = len(robot.marks()) * 0.05**2
+    assert abs(area - replayed["area"]) <= 0.01
+    assert KDTree(replayed["outline"]).query(live)[0].max() <= 0.0501
+
+
+def test_the_benchmark_measures_every_part(lqdm, tmp_path, tiny_model, monkeypatch):
+    monkeypatch.setenv("ROS_DOMAIN_ID", "29")  # the benchmark picks another, which this undoes
+    arguments = ("--frames", 1, "--km", 0, "--seconds", 2, "--size", "160x120", "--json", "b.json")
+    status, text = lqdm("benchmark", "--model", tiny_model, *arguments)
+    assert status == 0, text
+    result = json.loads((tmp_path / "b.json").read_text())
+    gmac = {name: row["gmac"] for name, row in result["inference"].items()}
+    assert 20 < gmac["EoMT-S"] < 30 and "literal paper path" in gmac
+    assert result["map"]["last tenth"]["cells"] > 100
+    assert result["nodes"]["last third"]["latency"]["p99_ms"] > 0

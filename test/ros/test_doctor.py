@@ -1,0 +1,117 @@
+"""Each test plants faults in a live system, and the doctor must name them."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import torch
+import world
+from live import Live
+from PIL import Image
+from rclpy.qos import qos_profile_sensor_data
+
+from lqdm_core.mapping.frame_tree import SECOND
+from lqdm_core.mapping.poses import BODY_FROM_OPTICAL, camera_mount
+from lqdm_ros import messages
+
+
+@pytest.fixture
+def robot():
+    with Live("tf", "camera_info", "image") as live:
+        yield live
+
+
+@pytest.fixture
+def doctor(robot, lqdm):
+    def examine(*arguments):
+        with ThreadPoolExecutor() as pool:
+            future = pool.submit(
+                lqdm, "doctor", "--namespace", robot.namespace, "--seconds", 1.5, *arguments
+            )
+            robot.wait(future.done)
+        status, text = future.result()
+        faults = "\n".join(line for line in text.splitlines() if line.startswith("FAULT"))
+        assert status == bool(faults), text
+        return faults, text
+
+    return examine
+
+
+def test_a_healthy_system_passes_and_its_grid_lies_on_the_floor(
+    robot, doctor, tiny_model, tmp_path
+):
+    robot.start_perception(liquid_model=str(tiny_model), threads=1)
+    robot.says("hazard_node", "mapping")
+    robot.says("segmentation_node", "segmenting")
+    faults, text = doctor()
+    assert not faults and ("no CUDA" in text) != torch.cuda.is_available()
+    picture = np.asarray(Image.open(tmp_path / "out/doctor.png")).astype(int)
+    drawn = picture[:, 100, 0] - picture[:, 100, 2] > 120
+    for metres in (1, 2):  # the rows where the renderer has the floor that far ahead
+        rays = robot.camera.pixel_rays.reshape(240, 320, 3)[:, 100] @ world.MOUNT[:3, :3].T
+        row = np.abs(
+            rays[:, 0]
+            * robot.view.depth[:, 100]
+            / robot.camera.pixel_rays.reshape(240, 320, 3)[:, 100, 2]
+            - metres
+        ).argmin()
+        assert drawn[row - 1 : row + 2].any()
+    assert drawn.mean() < 0.15
+
+
+def test_no_images_no_calibration_no_nodes_and_no_subscriber(robot, doctor):
+    robot.sends = {"tf"}
+    for subscription in list(robot.node.subscriptions):
+        robot.node.destroy_subscription(subscription)
+    faults, _ = doctor()
+    for words in (
+        "no images: nothing publishes",
+        "no calibration",
+        "hazard_node is not running",
+        "no subscriber",
+    ):
+        assert words in faults
+
+
+def test_mismatched_qos_and_a_node_on_the_wrong_clock(robot, doctor, tiny_model):
+    robot.qos["image"] = qos_profile_sensor_data
+    forced = {f"qos_overrides.{robot.namespace}/image.subscription.reliability": "reliable"}
+    robot.start("segmentation_node", liquid_model=str(tiny_model), use_sim_time=True, **forced)
+    robot.says("segmentation_node", "no images")
+    faults, _ = doctor()
+    assert "mismatched QoS" in faults and "use_sim_time:=false" in faults
+
+
+def test_simulated_images_against_a_node_on_wall_time(robot, doctor):
+    robot.simulated = 50 * SECOND
+    robot.start("hazard_node", floor_frame="base_link")
+    robot.says("hazard_node", "stopped")
+    faults, _ = doctor()
+    assert "use_sim_time:=true" in faults and "the frame 'base_link' is not in TF" in faults
+
+
+def test_an_unknown_encoding_a_zero_calibration_and_a_missing_frame(robot, doctor):
+    def send(stamp):
+        head = messages.header(stamp, "lens")
+        info = messages.camera_info(robot.camera, head)
+        info.k = np.zeros(9)
+        robot.publish("camera_info", info)
+        robot.publish("image", messages.image(robot.photo(), "h264", head))
+
+    robot.sends, robot.extras = {"tf"}, [send]
+    faults, _ = doctor()
+    for words in ("unknown encoding 'h264'", "uncalibrated", "the frame 'lens' is not in TF"):
+        assert words in faults
+
+
+@pytest.mark.parametrize(
+    ("mount", "words"),
+    [
+        (world.MOUNT @ BODY_FROM_OPTICAL.T, "not an optical frame"),
+        (camera_mount(0.8, -35), "cannot see the floor"),
+    ],
+    ids=["body frame", "looking up"],
+)
+def test_a_wrong_mounting(robot, doctor, mount, words):
+    robot.mount(mount)
+    assert words in doctor()[0]

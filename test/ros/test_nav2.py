@@ -1,0 +1,210 @@
+"""Stock Nav2, with the shipped parameter files. These tests skip where it is absent."""
+
+import os
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import world
+from geometry_msgs.msg import PoseStamped, Twist
+from lifecycle_msgs.msg import Transition
+from lifecycle_msgs.srv import ChangeState, GetState
+from live import Live
+from nav_msgs.msg import OccupancyGrid
+from sensor_msgs.msg import LaserScan
+from tiny import ROOT
+
+from lqdm_core.mapping.grids import Grid
+from lqdm_core.mapping.poses import invert, move_xy, planar_pose
+from lqdm_ros import messages
+from lqdm_ros.sim.processes import Process
+from lqdm_ros.subscriptions import LATCHED
+
+actions = pytest.importorskip("nav2_msgs.action", reason="needs Nav2")
+IS_HUMBLE = os.environ.get("ROS_DISTRO") == "humble"
+GLOBAL, LOCAL = "/global_costmap/costmap", "/local_costmap/costmap"
+SPILL = world.spill(1.8)
+
+
+class Nav2(Live):
+    """The robot starts at the map's origin, facing along x. Its lidar sees only the far walls."""
+
+    def __init__(self, *sends, graded=False):
+        super().__init__("tf", "camera_info", *sends, namespace="/lqdm")
+        self.map_from_odom, self.speed = invert(world.START), 0.0
+        self.extras.append(self._sense)
+        walls = np.pad(np.zeros((118, 158), np.int8), 1, constant_values=100)
+        static = messages.occupancy_grid(Grid(walls, (-2.0, -3.0), 0.05), messages.header(0, "map"))
+        self.publish("/map", static, LATCHED)
+        for topic in (GLOBAL, LOCAL):
+            self.listen(topic, OccupancyGrid, LATCHED)
+        self.listen("/cmd_vel", Twist)
+        shipped = ["nav2.yaml", *["nav2_humble.yaml"] * IS_HUMBLE, *["nav2_graded.yaml"] * graded]
+        self.files = [
+            Path(__file__).with_name("nav2_base.yaml"),
+            *(ROOT / "config" / n for n in shipped),
+        ]
+
+    def bring_up(self):
+        from ament_index_python import get_package_prefix
+        from rclpy.action import ActionClient
+
+        programs = {
+            "/planner_server": ("nav2_planner", "planner_server"),
+            "/local_costmap/local_costmap": ("nav2_costmap_2d", "nav2_costmap_2d"),
+            "/collision_monitor": ("nav2_collision_monitor", "collision_monitor"),
+        }
+        if "graded" in self.files[-1].name:
+            programs["/lqdm_filter_info_server"] = ("nav2_map_server", "costmap_filter_info_server")
+        for node, (package, program) in programs.items():
+            command = [f"{get_package_prefix(package)}/lib/{package}/{program}", "--ros-args"]
+            if program not in node:
+                space, _, name = node.rpartition("/")
+                command += ["-r", f"__node:={name}", "-r", f"__ns:={space or '/'}"]
+            if IS_HUMBLE:
+                command += ["-p", "GridBased.plugin:=nav2_navfn_planner/NavfnPlanner"]
+            command += [word for file in self.files for word in ("--params-file", str(file))]
+            self.processes[node] = self.enter_context(Process(command))
+        for node in programs:
+            self._transition(node, Transition.TRANSITION_CONFIGURE, "inactive")
+            self._transition(node, Transition.TRANSITION_ACTIVATE, "active")
+        self._planner = ActionClient(self.node, actions.ComputePathToPose, "/compute_path_to_pose")
+        self.callback(self._planner.destroy)
+        self.wait(
+            lambda: self._planner.server_is_ready() and GLOBAL in self.last and LOCAL in self.last
+        )
+
+    def _transition(self, node, transition, state):
+        client = self.node.create_client(ChangeState, f"{node}/change_state")
+        self.wait(client.service_is_ready, node)
+        future = client.call_async(ChangeState.Request(transition=Transition(id=transition)))
+        start = self.now()
+        self.wait(lambda: future.done() or self.now() - start > 20e9)  # its reply may be lost
+        assert self.call(f"{node}/get_state", GetState).current_state.label == state
+
+    def _sense(self, stamp):
+        self.publish("/tf", messages.transforms(stamp, {("map", "odom"): self.map_from_odom}))
+        head = messages.header(stamp, "base_footprint")
+        scan = LaserScan(
+            header=head, angle_min=-0.3, angle_max=0.3, angle_increment=0.005, range_max=10.0
+        )
+        scan.ranges = [5.9] * 121
+        self.publish("/scan", scan)
+        command = Twist()
+        command.linear.x = self.speed
+        self.publish("/cmd_vel_smoothed", command)
+
+    def path(self):
+        """To 4.5 m ahead, as N x 2; empty if the planner refuses."""
+        goal = PoseStamped(header=messages.header(0, "map"))
+        goal.pose.position.x = 4.5
+        sent = self._planner.send_goal_async(
+            actions.ComputePathToPose.Goal(goal=goal, planner_id="GridBased")
+        )
+        self.wait(sent.done, "the planner")
+        result = sent.result().get_result_async()
+        self.wait(result.done, "a plan")
+        return np.array(
+            [(p.pose.position.x, p.pose.position.y) for p in result.result().result.path.poses]
+        ).reshape(-1, 2)
+
+    def wait_for_path(self, good):
+        for _ in range(40):
+            if len(path := self.path()) and good(path):
+                return path
+            self.play(1, GLOBAL)
+        pytest.fail(
+            f"the last path strayed {np.abs(path[:, 1]).max(initial=0):.2f} m over {len(path)} poses"
+        )
+
+    def cost(self, topic, point):
+        grid = messages.read_grid(self.last[topic])
+        x, y = ((np.array(point) - grid.origin) / grid.resolution).astype(int)
+        return grid.costs[y - 1 : y + 2, x - 1 : x + 2].max()
+
+    def allowed_speed(self):
+        return self.last["/cmd_vel"].linear.x if "/cmd_vel" in self.last else None
+
+
+def straight(path):
+    return np.abs(path[:, 1]).max() < 0.12
+
+
+def test_the_path_bends_round_the_starters_spill_and_the_robot_stops_when_the_camera_dies():
+    with Nav2("image") as robot:
+        robot.start_perception(threads=1)
+        robot.play(3, "hazard_cloud")
+        robot.bring_up()
+        robot.wait_for_path(straight)
+
+        robot.look(world.scene(SPILL))
+        robot.wait_for_path(lambda path: np.hypot(*(path - (1.8, 0)).T).min() > 0.45)
+        robot.wait(lambda: robot.cost(LOCAL, SPILL.centre) == 100)
+
+        robot.look(world.scene())
+        robot.wait_for_path(straight)
+        robot.wait(lambda: robot.cost(LOCAL, SPILL.centre) == robot.cost(GLOBAL, (1.8, 0)) == 0)
+
+        robot.speed = 0.3
+        robot.wait(lambda: robot.allowed_speed() == 0.3)
+        robot.sends.remove("image")
+        robot.says("hazard_node", "no fresh mask")
+        if not IS_HUMBLE:  # Humble's monitor ignores a silent source, and its planner only waits
+            robot.wait(lambda: robot.allowed_speed() == 0)
+            robot.play(8, GLOBAL)
+            assert not len(robot.path())
+        robot.sends.add("image")
+        robot.wait(lambda: robot.allowed_speed() == 0.3)
+
+
+def test_a_pane_that_the_lidar_sees_through_is_avoided_and_slows_the_robot():
+    glass = world.pane()
+    with Nav2("liquid", "glass") as robot:
+        robot.look(world.scene(glass))
+        robot.start("hazard_node")
+        robot.play(3, "hazard_cloud")
+        robot.bring_up()
+        path = robot.wait_for_path(lambda path: not straight(path))
+        assert world.distance_to_pane(glass, move_xy(world.START, path)).min() > 0.2
+        robot.play(6, GLOBAL)
+        assert robot.cost(GLOBAL, (2.5, 0)) == robot.cost(LOCAL, world.ahead(2.5)) == 100
+
+        robot.speed = 0.5
+        robot.wait(lambda: robot.allowed_speed() == 0.5)
+        robot.look(world.scene(glass), world.pose(2.2))
+        robot.wait(lambda: robot.allowed_speed() < 0.15)
+        assert robot.status["hazard_node"].message == "mapping"
+
+
+def test_a_localisation_jump_leaves_no_ghost():
+    with Nav2("liquid") as robot:
+        robot.look(world.scene(SPILL))
+        robot.start("hazard_node")
+        robot.play(3, "hazard_cloud")
+        robot.bring_up()
+        robot.wait(lambda: robot.cost(GLOBAL, (1.8, 0)) == 100)
+        robot.map_from_odom = planar_pose(0, 1.5) @ robot.map_from_odom
+        robot.wait(
+            lambda: robot.cost(GLOBAL, (1.8, 1.5)) == 100 and robot.cost(GLOBAL, (1.8, 0)) == 0
+        )
+        inside = messages.read_grid(robot.last[GLOBAL]).costs[2:-2, 2:-12]
+        assert (inside == 100).sum() < 1.3 * len(robot.marks())
+
+
+@pytest.mark.skipif(IS_HUMBLE, reason="older KeepoutFilters ignore updates")
+def test_graded_cost_reaches_both_costmaps_keeps_the_walls_and_clears():
+    with Nav2("liquid", graded=True) as robot:
+        robot.look(world.scene(SPILL))
+        command = ["-m", "lqdm_ros.hazard_node", "--ros-args", "-r", "__ns:=/lqdm", "--params-file"]
+        robot.enter_context(Process([sys.executable, *command, str(robot.files[-1])]))
+        robot.play(3, "hazard_cloud")
+        robot.bring_up()
+
+        def costs():
+            return robot.cost(GLOBAL, (1.8, 0)), robot.cost(LOCAL, SPILL.centre)
+
+        robot.wait(lambda: all(58 <= cost <= 61 for cost in costs()))
+        assert robot.cost(GLOBAL, (0, -2.94)) == 100
+        robot.look(world.scene())
+        robot.wait(lambda: costs() == (0, 0))
