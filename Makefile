@@ -1,6 +1,8 @@
 # `make demo` and `make test` set up .venv by themselves. They need no ROS and no GPU.
 PYTHON ?= python3
 VENV ?= .venv
+# More than two cores have, as the tests over DDS mostly wait.
+JOBS ?= 3
 BIN := $(VENV)/bin
 # A sourced ROS would leak into the venv, which has its own.
 RUN := env -u PYTHONPATH -u LD_LIBRARY_PATH -u AMENT_PREFIX_PATH -u CMAKE_PREFIX_PATH \
@@ -18,7 +20,7 @@ demo: setup
 		$${HEIGHT:+--height="$$HEIGHT"} $${TILT:+--tilt="$$TILT"} $${FOV:+--fov="$$FOV"}
 
 test: setup
-	$(RUN) $(BIN)/python -m pytest $(ARGS)
+	$(RUN) OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses $(JOBS) --dist worksteal $(ARGS)
 
 lint: setup
 	$(RUN) $(BIN)/ruff check .

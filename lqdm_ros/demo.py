@@ -106,7 +106,8 @@ class Demo:
             marked = _marked_cells(grid)
             note = "no spill in the costmap"
             if len(marked):
-                note = f"{len(marked) * grid.resolution**2:.2f} m2 of spill, {marked[:, 0].mean():.2f} m ahead"
+                area = len(marked) * grid.resolution**2
+                note = f"{area:.2f} m2 of spill, {marked[:, 0].mean():.2f} m ahead"
             print(f"{name}: {note}", flush=True)
             yield triptych(
                 rgb, mask, draw_map({"liquid": grid}, (1.8, 0), 4.4, robot=np.eye(4)), note

@@ -3,6 +3,7 @@
 import sys
 import time
 from collections import deque
+from contextlib import suppress
 from functools import partial
 from statistics import median
 from typing import Any
@@ -167,10 +168,8 @@ class HazardNode(ManagedNode):
 
     def _publish_slow(self) -> None:
         """A grid that no mask has refreshed still follows the robot, and shows any reset."""
-        try:
+        with suppress(LqdmError):  # the window stays where it was; the diagnostics say why
             self._mapper.robot_xy = self._mapper.pose(self.now())[1][:2, 3]
-        except LqdmError:
-            pass  # the window stays where it was; the diagnostics say why
         for layer in set(LAYERS) - self._fresh_grids:
             self._publish_grid(layer, self.now())
         self._fresh_grids.clear()

@@ -31,7 +31,8 @@ PACKAGES = {
 }
 MANIFEST = """<package format="3">
   <name>{name}</name><version>0.0.0</version><description>Generated messages</description>
-  <maintainer email="maintainers@lqdm-ros.example">lqdm_ros</maintainer><license>Apache-2.0</license>
+  <maintainer email="maintainers@lqdm-ros.example">lqdm_ros</maintainer>
+  <license>Apache-2.0</license>
   <member_of_group>rosidl_interface_packages</member_of_group>
 </package>
 """

@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from os.path import commonprefix
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
 from rosbags.highlevel import AnyReader
@@ -40,7 +39,8 @@ class Bag:
         colour = [t for t in colour if t.removesuffix("/compressed") not in set(colour) - {t}]
         image = self._one("--image", image, images, colour)
         infos = [t for t, kind in self._types.items() if kind == "sensor_msgs/msg/CameraInfo"]
-        shared = {topic: len(commonprefix([topic.split("/"), image.split("/")])) for topic in infos}
+        around = set(PurePosixPath(image).parents)
+        shared = {topic: len(around.intersection(PurePosixPath(topic).parents)) for topic in infos}
         nearest = [topic for topic in infos if shared[topic] == max(shared.values())]
         camera_info = self._one("--camera-info", camera_info, infos, nearest)
         return Topics(image, camera_info, depth and self._one("--depth", depth, images, []))

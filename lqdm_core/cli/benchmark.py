@@ -96,8 +96,9 @@ def _machine() -> dict[str, Any]:
     import torch
 
     models = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    cpu = models[0] if models else platform.machine()
     return {
-        "cpu": f"{models[0] if models else platform.machine()} ({torch.backends.cpu.get_cpu_capability()})",
+        "cpu": f"{cpu} ({torch.backends.cpu.get_cpu_capability()})",
         "cores": len(os.sched_getaffinity(0)),
         "threads": torch.get_num_threads(),
         "gpu": torch.cuda.get_device_name() if torch.cuda.is_available() else None,

@@ -131,7 +131,7 @@ class Dataset:
         if split not in present:
             has = ", ".join(sorted(name for name in present if name)) or "none"
             raise LqdmError(
-                f"{self.source.path} has no '{split}' split (it has: {has}; 'all' takes every photo)"
+                f"{self.source.path} has no '{split}' split (it has: {has}; 'all' takes all)"
             )
         return split
 

@@ -46,9 +46,7 @@ def fold_batch_norms(module: nn.Module) -> None:
         # Order of definition is order of use in a Sequential, and in timm's convN and bnN pairs.
         paired = isinstance(module, nn.Sequential) or (name[:4], norm_name[:2]) == ("conv", "bn")
         owner = module
-        if isinstance(conv, nn.Sequential) and len(
-            conv
-        ):  # a deep stem, which ends in its convolution
+        if isinstance(conv, nn.Sequential) and len(conv):  # a deep stem ends in its convolution
             owner, (name, conv) = conv, list(conv.named_children())[-1]
         if paired and isinstance(conv, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d):
             setattr(owner, name, fuse_conv_bn_eval(conv, norm))

@@ -39,10 +39,8 @@ class _Link:
         if not (self.static or self.stamps[0] <= stamp <= self.stamps[-1]):
             late = stamp > self.stamps[-1]
             gap = (stamp - self.stamps[-1] if late else self.stamps[0] - stamp) / SECOND
-            raise NoTransformError(
-                f"TF from '{self.parent}' to '{self.child}' "
-                f"{'ends' if late else 'starts'} {gap:.2f} s {'before' if late else 'after'} the stamp"
-            )
+            how = f"ends {gap:.2f} s before" if late else f"starts {gap:.2f} s after"
+            raise NoTransformError(f"TF from '{self.parent}' to '{self.child}' {how} the stamp")
         index = 0 if self.static else bisect_left(self.stamps, stamp)
         after = np.array(self.poses[index])
         if self.static or self.stamps[index] == stamp:

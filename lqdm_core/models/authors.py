@@ -4,6 +4,7 @@ import pickle
 import re
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import torch
 from pydantic import ValidationError
@@ -130,9 +131,10 @@ def _rename(name: str, rules: list[tuple[str, str]]) -> str:
 def _lqdm_spec(tensors: dict[str, Tensor], backbone: str | None) -> ModelSpec:
     """Takes out of `tensors` those that are not the network's."""
     tensors.pop("criterion.empty_weight", None)
-    mean, std = (
-        tensors.pop(f"network.encoder.pixel_{name}").flatten().tolist() for name in ("mean", "std")
-    )
+    colour: dict[str, Any] = {
+        name: tensors.pop(f"network.encoder.pixel_{name}").flatten().tolist()
+        for name in ("mean", "std")
+    }
     vit = "network.encoder.backbone."
     width, _, patch, _ = tensors[vit + "patch_embed.proj.weight"].shape
     side = round(tensors[vit + "pos_embed"].shape[1] ** 0.5) * patch
@@ -164,7 +166,7 @@ def _lqdm_spec(tensors: dict[str, Tensor], backbone: str | None) -> ModelSpec:
     return ModelSpec(
         architecture=architecture,
         class_names=_names(len(tensors["network.class_head.weight"]) - 1),
-        preprocessing=Preprocessing(protocol="windows", size=(side, side), mean=mean, std=std),
+        preprocessing=Preprocessing(protocol="windows", size=(side, side), **colour),
         credits=[LQDM_CREDIT],
     )
 

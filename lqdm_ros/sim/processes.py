@@ -5,27 +5,41 @@ import json
 import os
 import random
 import signal
+import socket
 import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
+from lqdm_core.errors import LqdmError
+
 PR_SET_PDEATHSIG = 1
+_CLAIMS: list[socket.socket] = []  # held until this process ends
 
 
 def isolate() -> None:
     """Keep this process and its children on loopback, in a domain of their own."""
-    taken = {"0", os.environ.get("ROS_DOMAIN_ID")}
-    os.environ["ROS_DOMAIN_ID"] = random.SystemRandom().choice(
-        [str(n) for n in range(30, 101) if str(n) not in taken]
-    )
+    os.environ["ROS_DOMAIN_ID"] = _claim_domain(avoid=os.environ.get("ROS_DOMAIN_ID"))
     if os.environ.get("ROS_DISTRO") == "humble":
         os.environ["ROS_LOCALHOST_ONLY"] = "1"
     os.environ["ROS_AUTOMATIC_DISCOVERY_RANGE"] = "LOCALHOST"
     profiles = ("FASTRTPS_DEFAULT_PROFILES_FILE", "FASTDDS_DEFAULT_PROFILES_FILE", "CYCLONEDDS_URI")
     for name in ("ROS_STATIC_PEERS", "ROS_DISCOVERY_SERVER", *profiles):
         os.environ.pop(name, None)
+
+
+def _claim_domain(avoid: str | None) -> str:
+    """One that no other demo or test on this machine holds. A bound name is the claim."""
+    domains = [str(number) for number in range(30, 101) if str(number) != avoid]
+    random.SystemRandom().shuffle(domains)
+    _CLAIMS.append(socket.socket(socket.AF_UNIX))
+    for domain in domains:
+        with suppress(OSError):
+            _CLAIMS[-1].bind(f"\0lqdm_ros.domain.{domain}")
+            return domain
+    raise LqdmError("too many demos are running: no private ROS domain is free")
 
 
 class Process:

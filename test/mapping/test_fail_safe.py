@@ -195,5 +195,5 @@ def test_settings_out_of_range_are_refused(bad):
 
 
 def test_the_map_imports_neither_torch_nor_ros():
-    script = "import sys, lqdm_core.mapping.mapper; sys.exit('torch' in sys.modules or 'rclpy' in sys.modules)"
+    script = "import sys, lqdm_core.mapping.mapper; assert not {'torch', 'rclpy'} & {*sys.modules}"
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0

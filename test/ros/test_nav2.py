@@ -114,9 +114,7 @@ class Nav2(Live):
             if len(path := self.path()) and good(path):
                 return path
             self.play(1, GLOBAL)
-        pytest.fail(
-            f"the last path strayed {np.abs(path[:, 1]).max(initial=0):.2f} m over {len(path)} poses"
-        )
+        pytest.fail(f"the last path was {path.round(2).tolist()}")
 
     def cost(self, topic, point):
         grid = messages.read_grid(self.last[topic])

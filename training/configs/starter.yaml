@@ -2,27 +2,27 @@
 model:
   name: lqdm
   backbone: vit_small_patch14_reg4_dinov2.lvd142m
-  depth: 10
+  depth: 11
   dual_blocks: 2
   queries: 8
   upscale_width: 64
   masked_attention: false
   cross_attention_dropout: 0.1
-frozen_blocks: 8
+frozen_blocks: 9
 class_names: [background, liquid]
-preprocessing: {protocol: frame, size: [252, 336]}
+preprocessing: {protocol: frame, size: [224, 294]}
 data:
   root: data
   cache: runs/cache
   train:
-    - {path: puddles, weight: 0.3, views: 4}
-    - {path: dry_warehouses, format: dry, weight: 0.15, views: 3}
-    - {path: scenes, weight: 0.55, views: 1}
+    - {path: puddles, weight: 0.35, views: 3}
+    - {path: dry_warehouses, format: dry, weight: 0.12, views: 2}
+    - {path: scenes, weight: 0.53, views: 1}
   val: [{path: puddles}, {path: dry_warehouses, format: dry}, {path: scenes}]
   augment: {scale: [0.45, 1.0], brightness: 0.3, contrast: 0.3, saturation: 0.4, hue: 0.03}
 loss: {boundary_weight: 20, points: 2048}
 optimiser: {lr: 1.0e-3, backbone_lr: 2.0e-4, clip_norm: 1.0, head_warmup: 0.02, backbone_warmup: 0.04}
-trainer: {steps: 2000, batch_size: 8, checkpoint_every: 100, validate_every: 10}
+trainer: {steps: 1500, batch_size: 6, checkpoint_every: 100, validate_every: 8}
 half_file: true
 credits:
   - "Backbone: DINOv2 ViT-S/14 with registers, Meta AI, Apache-2.0."
