@@ -24,7 +24,8 @@ from lqdm_core.mapping.frame_tree import FrameTree, nanoseconds
 from lqdm_core.mapping.settings import CameraSettings, MapSettings
 from lqdm_ros.subscriptions import LATCHED_TF, MatchedSubscription, image_choices, type_name
 
-DISCOVERY_S = 2.0
+# Topics show at once. A node's name may wait for a DDS heartbeat, which is 3 s apart.
+TOPICS_S, NODES_S = 1.5, 6.5
 IMAGES = (type_name(Image), type_name(CompressedImage))
 
 
@@ -36,9 +37,8 @@ class Evidence:
     sim_time: dict[str, bool] = field(default_factory=dict)  # each running node's use_sim_time
     statuses: dict[str, Any] = field(default_factory=dict)
     topics: dict[str, str] = field(default_factory=dict)  # image, camera_info and cloud
-    endpoints: dict[str, tuple[list[Any], list[Any]]] = field(
-        default_factory=dict
-    )  # publishers, subscribers
+    # By topic: its publishers and its subscribers.
+    endpoints: dict[str, tuple[list[Any], list[Any]]] = field(default_factory=dict)
     image_topics: list[str] = field(default_factory=list)  # all that are published
     image: Any = None
     image_count: int = 0
@@ -80,11 +80,9 @@ class _Watcher:
         node, seen, arguments = self.node, self.seen, self.arguments
         node.create_subscription(DiagnosticArray, "/diagnostics", self._on_diagnostics, 20)
         node.create_subscription(Clock, "/clock", self._on_clock, qos_profile_sensor_data)
-        self._spin(DISCOVERY_S)
-        running = {
-            f"{space.rstrip('/')}/{name}" for name, space in node.get_node_names_and_namespaces()
-        }
-        seen.nodes = {name: name in running for name in (self._segmentation, self._hazard)}
+        self._spin(TOPICS_S)
+        self._spin(NODES_S, lambda: all(self._running().values()))
+        seen.nodes = self._running()
         self._read_parameters()
 
         published = [
@@ -140,6 +138,11 @@ class _Watcher:
             ]
             seen.endpoints[topic] = node.get_publishers_info_by_topic(topic), listeners
         return seen
+
+    def _running(self) -> dict[str, bool]:
+        nodes = self.node.get_node_names_and_namespaces()
+        names = {f"{space.rstrip('/')}/{name}" for name, space in nodes}
+        return {name: name in names for name in (self._segmentation, self._hazard)}
 
     def _spin(self, seconds: float, done: Callable[[], bool] = lambda: False) -> None:
         end = time.monotonic() + seconds
