@@ -1,5 +1,6 @@
 """Models and datasets that are small enough for tests."""
 
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -98,3 +99,12 @@ def trans10k(root):
             put(root / split / "images" / f"{index}.jpg", photo)
             put(root / split / "masks" / f"{index}_mask.png", colours[mask])
     return root
+
+
+def copy_project(to):
+    """What a build needs, so that building leaves nothing in the checkout."""
+    for name in ("lqdm_core", "lqdm_ros", "launch", "config", "resource"):
+        shutil.copytree(ROOT / name, to / name, ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("setup.py", "setup.cfg", "pyproject.toml", "package.xml", "LICENSE"):
+        shutil.copy(ROOT / name, to)
+    return to

@@ -12,7 +12,7 @@ import pytest
 import world
 from live import Live
 from sensor_msgs.msg import Image
-from tiny import ROOT, put
+from tiny import copy_project, put
 
 from lqdm_ros.managed import OK
 from lqdm_ros.sim.processes import Process
@@ -26,15 +26,7 @@ pytestmark = pytest.mark.skipif(
 @pytest.fixture(scope="module")
 def launch(tmp_path_factory):
     workspace = tmp_path_factory.mktemp("workspace")
-    unwanted = shutil.ignore_patterns(".*", "runs", "out", "build", "*.egg-info", "test")
-    shutil.copytree(
-        ROOT,
-        workspace / "src/lqdm_ros",
-        ignore=lambda folder, names: [
-            *unwanted(folder, names),
-            *(["data"] if Path(folder) == ROOT else []),
-        ],
-    )
+    copy_project(workspace / "src/lqdm_ros")
     subprocess.run([sys.executable, "-m", "colcon", "build"], cwd=workspace, check=True)
     script = 'cd "$0" && . install/local_setup.bash && '
     script += 'exec ros2 launch lqdm_ros perception.launch.py "$@"'

@@ -1,4 +1,5 @@
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -225,10 +226,20 @@ def test_a_killed_run_resumes_to_the_weights_of_an_unbroken_one(recipe, tmp_path
     finally:
         torch.set_num_threads(threads)
     torch.testing.assert_close(*(load_model(path)[1].state_dict() for path in (resumed, unbroken)))
-    again = train(
-        load_recipe(folder / "recipe.yaml"), folder
-    )  # a finished run has nothing left to do
+    again = train(load_recipe(folder / "recipe.yaml"), folder)  # with nothing left to do
     torch.testing.assert_close(*(load_model(path)[1].state_dict() for path in (again, unbroken)))
+
+
+@pytest.mark.filterwarnings("ignore:The dirpath has changed")
+def test_a_released_checkpoint_resumes_with_its_optimiser(recipe, tmp_path):
+    folder = shutil.copytree(tiny.ROOT / "test/released/run_v1", tmp_path / "moved")
+    train(load_recipe(folder / "recipe.yaml", ["trainer.steps=4"]), folder)
+    states = checkpoint(folder)["optimizer_states"][0]["state"].values()
+    assert {int(state["step"]) for state in states} == {4}
+    (steps,) = {
+        event.step for event in EventAccumulator(str(folder)).Reload().Scalars("loss/total")
+    }
+    assert steps == 3  # a fresh start would have logged step 1 too
 
 
 def test_two_processes_train_and_score_as_one_does(recipe, tmp_path):

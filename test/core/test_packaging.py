@@ -1,0 +1,21 @@
+import subprocess
+import sys
+import zipfile
+
+from tiny import copy_project
+
+
+def test_the_wheel_holds_the_starter_and_leaves_a_robots_own_torch_alone(tmp_path):
+    source = copy_project(tmp_path / "source")
+    subprocess.run(
+        [sys.executable, "-m", "pip", "wheel", "--no-deps", "--no-build-isolation", source],
+        cwd=tmp_path,
+        check=True,
+    )
+    (wheel,) = tmp_path.glob("*.whl")
+    with zipfile.ZipFile(wheel) as archive:
+        sizes = {info.filename: info.file_size for info in archive.infolist()}
+        (metadata,) = (archive.read(name) for name in sizes if name.endswith("METADATA"))
+    assert 1e6 < sizes["lqdm_core/weights/starter.safetensors"] <= 15e6
+    assert any(name.endswith("launch/perception.launch.py") for name in sizes)
+    assert b"Requires-Dist: torch" in metadata.splitlines()  # with no version
