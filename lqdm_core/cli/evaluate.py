@@ -50,8 +50,8 @@ def run(arguments: Namespace) -> None:
         **{name: getattr(arguments, name) for name in shared},
     )
     dataset = Dataset(source, "val")
-    print(dataset.summary(), end="\n\n", flush=True)
     evaluation = evaluate(segmenter, dataset)
+    print(dataset.summary(), end="\n\n")
     groups = report.as_dict(evaluation)
     print(report.as_text(groups, dataset.has_boxes))
     if arguments.json:

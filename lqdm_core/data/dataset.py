@@ -50,6 +50,7 @@ class Dataset:
         self.split = self._choose_split(source.split, default_split)
         self.left_out = [why for split, why in self.layout.unpaired if self.split in ("all", split)]
         self.has_boxes = False
+        self._merged = False
         self._hard = _read_names(source.hard_list) if source.hard_list else None
 
         found, faults = self._scan(
@@ -101,6 +102,9 @@ class Dataset:
                 mapping[index] = ids[target.lower()]
             elif by_id and target == name and index < len(names):
                 mapping[index] = index
+            elif nameless and target == name and len(names) == 2 and self.layout.format == "yolo":
+                mapping[index] = 1  # unnamed kinds of the one thing that the model finds
+                self._merged = True
             else:
                 raise LqdmError(
                     f"{self.source.path} has the class '{target}', and the model has only "
@@ -121,6 +125,8 @@ class Dataset:
         if bare := sum(entry.labels is None for entry in self.entries):
             text += f", {bare} with no labels (all background)"
         text += f"\n  pixels: {listed}"
+        if self._merged:
+            text += f"\n  its classes have no names, so all count as {self.class_names[1]}"
         return text + (f"\n  left out:{_bullets(self.left_out)}" if self.left_out else "")
 
     def _choose_split(self, asked: str | None, default: str) -> str:

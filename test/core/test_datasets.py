@@ -220,6 +220,14 @@ def test_classes_go_to_a_models_by_name_and_strangers_are_not_guessed(tmp_path):
     assert dataset[0].labels.max() == 1
 
 
+def test_unnamed_yolo_classes_all_count_as_a_models_only_one_and_the_summary_says_so(tmp_path):
+    put(tmp_path / "images/a.png", PHOTO)
+    put(tmp_path / "labels/a.txt", f"4{POLYGON[1:]}")
+    dataset = load(tmp_path)
+    dataset.use_classes(["background", "liquid"])
+    assert np.array_equal(dataset[0].labels, MASK) and "all count as liquid" in dataset.summary()
+
+
 @given(
     st.tuples(*[st.integers(0, 20)] * 2, *[st.integers(1, 20)] * 2),
     st.sampled_from([" ", "\t", "  "]),
