@@ -17,4 +17,4 @@ def segment_boundary(labels: Array, class_id: int, thickness: float) -> Array:
     inside = labels == class_id
     outside = ~inside & (labels != UNLABELLED)
     near_inside, near_outside = (cv2.dilate(a.view(np.uint8), disc) for a in (inside, outside))
-    return (near_inside & near_outside).astype(bool)
+    return np.logical_and(near_inside, near_outside)

@@ -69,7 +69,8 @@ class FloorView:
 
     def bearings_in_view(self, bearings: Array, max_range: float) -> Array:
         ranges = max_range * np.linspace(0.15, 1, 12) ** 2
-        return self.project(polar(bearings, ranges))[1].reshape(len(bearings), -1).any(axis=1)
+        in_view = self.project(polar(bearings, ranges))[1]
+        return np.asarray(in_view.reshape(len(bearings), -1).any(axis=1))
 
     def _in_camera(self, offsets: Array) -> Array:
         x, y = offsets.astype(np.float32, copy=False).T

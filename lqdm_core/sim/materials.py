@@ -38,7 +38,7 @@ class Texture:
 
     def __init__(self, linear_rgb: Array) -> None:
         top = cv2.resize(linear_rgb, (TEXTURE_SIDE,) * 2, interpolation=cv2.INTER_AREA)
-        self.levels = [top.astype(np.float32)]
+        self.levels: list[Array] = [top.astype(np.float32)]
         while len(self.levels[-1]) > 4:
             half = (len(self.levels[-1]) // 2,) * 2
             self.levels.append(cv2.resize(self.levels[-1], half, interpolation=cv2.INTER_AREA))
@@ -134,7 +134,7 @@ def spill_outline(rng: Generator, splashy: bool = True) -> Array:
         stretched = np.hypot(x - cx, (y - cy) * rng.uniform(1, 2))
         field = np.maximum(field, rng.uniform(0.25, 0.55) - stretched)
     field += rng.uniform(0.03, 0.13) * noise(
-        rng, side, int(rng.integers(4, 12)), rng.integers(1, 4)
+        rng, side, int(rng.integers(4, 12)), int(rng.integers(1, 4))
     )
     wet = ((field > 0) & (np.hypot(x, y) < 0.97)).astype(np.uint8)
     if rng.random() < 0.3:

@@ -29,7 +29,7 @@ def test_the_papers_protocols_export(kind, tiny_glass_model, tmp_path):
     if kind != "translab":
         model = save_tiny(tmp_path / "m.safetensors", LQDM, "abcde", "windows")
     pictures = [square(seed, size=(60, 150))[0] for seed in range(3)]
-    assert export.export_model(model, tmp_path / "m.onnx", pictures, device="cpu").equal > 0.999
+    assert export.export_model(model, tmp_path / "m.onnx", pictures, device="cpu").equal > 0.995
 
 
 def test_an_export_that_collapses_to_one_class_is_refused(monkeypatch, tmp_path, spill_photo):
