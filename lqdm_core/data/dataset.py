@@ -210,7 +210,7 @@ class Dataset:
             stated = (entry.coco.get("height", height), entry.coco.get("width", width))
             if stated not in ((height, width), (width, height)):
                 raise LqdmError(f"{where}: gives {entry.photo.name} the wrong size, {stated[::-1]}")
-            height, width = map(int, stated)
+            height, width = stated
             annotations, table = entry.coco["annotations"], entry.coco["codes"]
             regions = label_formats.coco_regions(annotations, table, height, width, where)
         elif self.layout.format == "yolo":

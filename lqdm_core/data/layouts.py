@@ -34,7 +34,7 @@ class Entry:
     photo: Name
     labels: Name | None  # a mask, a YOLO file, or the COCO file
     split: str | None
-    coco: dict[str, Any] | None = None  # the image's record, plus "annotations" and "codes"
+    coco: dict[str, Any] | None = None  # width, height, annotations and codes
 
 
 @dataclass
@@ -220,7 +220,7 @@ def _coco(files: DatasetFiles, photos: list[Name]) -> Layout | None:
     for name, text in documents:
         try:
             _add_coco_file(layout, names, name, json.loads(text), by_name)
-        except (KeyError, TypeError, ValueError, AttributeError) as error:
+        except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
             raise LqdmError(f"{files.label(name)}: not valid COCO JSON ({error!r})") from error
     return layout
 
@@ -235,7 +235,7 @@ def _add_coco_file(
     parents = {category.get("supercategory") for category in coco["categories"]}
     codes = {}
     for category in sorted(coco["categories"], key=lambda category: category["id"]):
-        title = str(category["name"])
+        title = " ".join(str(category["name"] or f"class_{category['id']}").split())
         if category["id"] in used or title not in parents:  # Roboflow adds an empty parent class
             names += [] if title in names else [title]
             codes[category["id"]] = names.index(title)
@@ -248,7 +248,8 @@ def _add_coco_file(
             found = [p for p in found if p.parts[-len(wanted.parts) :] == wanted.parts] or found
             found = [p for p in found if split_of(p) == split] or found
         if len(found) == 1:
-            record = {**image, "annotations": annotations[image["id"]], "codes": codes}
+            size = {side: int(image[side]) for side in ("width", "height") if side in image}
+            record = {**size, "annotations": annotations[image["id"]], "codes": codes}
             layout.entries.append(Entry(found[0], name, split or split_of(found[0]), record))
         else:
             layout.unpaired.append((split, f"{wanted}: {len(found)} photos match it in {name}"))

@@ -14,6 +14,7 @@ import yaml
 from lightning.pytorch.callbacks import LearningRateMonitor, ModelCheckpoint
 from lightning.pytorch.loggers import TensorBoardLogger
 from lightning.pytorch.strategies import DDPStrategy
+from lightning.pytorch.utilities.exceptions import SIGTERMException
 
 from lqdm_core.errors import LqdmError
 from lqdm_core.inference.devices import cpu_has_bfloat16, pick_device, unfuse_attention
@@ -92,6 +93,8 @@ def train(recipe: Recipe, resume: Path | None = None) -> Path:
         trainer.fit(
             module, ckpt_path=folder / CHECKPOINT if (folder / CHECKPOINT).exists() else None
         )
+    except SIGTERMException:  # which would exit with status 0
+        raise LqdmError(f"stopped by SIGTERM: carry on with --resume {folder}") from None
     finally:
         del os.environ[RUN_VARIABLE]
     if trainer.is_global_zero:

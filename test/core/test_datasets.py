@@ -161,6 +161,15 @@ def test_coco(tmp_path, segmentation):
     assert dataset.class_names == ["background", "oil"] and np.array_equal(dataset[0].labels, MASK)
 
 
+def test_coco_with_sizes_as_text_and_spaces_round_a_name(tmp_path):
+    content = json.loads(coco_file([[16, 12, 48, 12, 48, 36, 16, 36]]))
+    content["images"][0] |= {"width": "64", "height": "48"}
+    put(tmp_path / "train/a.jpg", PHOTO)
+    put(tmp_path / "train/labels.json", json.dumps(content).replace('"oil"', '" oil\\n"'))
+    dataset = load(tmp_path)
+    assert dataset.class_names == ["background", "oil"] and np.array_equal(dataset[0].labels, MASK)
+
+
 @pytest.mark.parametrize(
     ("name", "content", "words"),
     [

@@ -1,5 +1,7 @@
+import gc
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import time
@@ -141,6 +143,7 @@ def test_the_papers_recipes_and_ablations_take_steps(name, make, overrides, clas
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["lqdm_lqds", "lqdm_ade20k", "translab_trans10k"])
 def test_the_papers_recipes_take_steps_at_full_size(name, tmp_path):
+    gc.collect()  # the last case's 7 GB of weights and optimiser state
     root = getattr(tiny, name.split("_")[1])(tmp_path / "set")
     batch = 2 if "translab" in name else 1
     sizes = ["trainer.steps=2", f"trainer.batch_size={batch}", "pretrained=false", "data.val=[]"]
@@ -184,6 +187,19 @@ def test_nan_stops_the_run_and_keeps_the_last_good_checkpoint(recipe, tmp_path, 
         value.isfinite().all() for value in kept["state_dict"].values()
     )
     assert not (tmp_path / "runs/tiny/001/model.safetensors").exists()
+
+
+def test_sigterm_is_no_success_and_says_how_to_carry_on(recipe, monkeypatch):
+    forward = losses.LqdmLoss.forward
+    monkeypatch.setattr(
+        losses.LqdmLoss, "forward", lambda *a: signal.raise_signal(signal.SIGTERM) or forward(*a)
+    )
+    handler = signal.getsignal(signal.SIGTERM)
+    try:
+        with pytest.raises(LqdmError, match="--resume runs/tiny/001"):
+            run(recipe)
+    finally:
+        signal.signal(signal.SIGTERM, handler)
 
 
 def test_bad_data_stops_a_run_before_it_starts(recipe, tmp_path):
