@@ -8,7 +8,7 @@ from tqdm import trange
 
 from lqdm_core.arrays import Array
 from lqdm_core.data.dataset import Dataset, Sample
-from lqdm_core.evaluation.metrics import Scores
+from lqdm_core.evaluation.metrics import HIT_SHARE, Scores
 from lqdm_core.inference.segmenter import Segmenter
 from lqdm_core.limits import UNLABELLED
 from lqdm_core.media.drawing import caption, fit, overlay
@@ -45,12 +45,21 @@ def evaluate(segmenter: Segmenter, dataset: Dataset) -> Evaluation:
             if group not in result.groups:
                 result.groups[group] = Scores(names)
             result.groups[group].update(predicted, sample.labels, sample.regions)
-        wrong = float(((predicted != sample.labels) & (sample.labels != UNLABELLED)).mean())
+        wrong = wrong_share(sample, predicted, dataset.has_boxes)
         if len(result.worst) < WORST_KEPT:
             heapq.heappush(result.worst, (wrong, index, _tile(sample, predicted, wrong)))
         elif wrong > result.worst[0][0]:
             heapq.heapreplace(result.worst, (wrong, index, _tile(sample, predicted, wrong)))
     return result
+
+
+def wrong_share(sample: Sample, predicted: Array, boxes: bool) -> float:
+    """A box holds dry floor too, so it counts only when it is missed, and then whole."""
+    wrong = (predicted != sample.labels) & (sample.labels != UNLABELLED)
+    for box in (sample.regions or ()) if boxes else ():
+        if box.any():
+            wrong[box] = (predicted[box] > 0).mean() < HIT_SHARE
+    return float(wrong.mean())
 
 
 def _tile(sample: Sample, predicted: Array, wrong: float) -> Array:

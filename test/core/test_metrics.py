@@ -5,6 +5,8 @@ import pytest
 import tiny
 from PIL import Image
 
+from lqdm_core.data.dataset import Sample
+from lqdm_core.evaluation.evaluate import wrong_share
 from lqdm_core.evaluation.metrics import Scores
 
 
@@ -89,3 +91,15 @@ def test_synth_writes_a_repeatable_dataset_that_evaluate_reads(lqdm, tmp_path):
     )
     assert lqdm("evaluate", "a", "--split", "all", "--json", "r.json")[0] == 0
     assert json.loads((tmp_path / "r.json").read_text())["all"]["spills"] >= 2
+
+
+def test_with_boxes_a_missed_spill_is_a_worse_case_than_a_large_one_that_was_found():
+    large, small = np.zeros((2, 10, 10), np.uint8)
+    large[:8], small[0] = 1, 1
+    found = np.zeros_like(large)
+    found[:2] = 1
+    shares = [
+        wrong_share(Sample("a", None, box, [box > 0]), predicted, boxes=True)
+        for box, predicted in ((large, found), (small, np.zeros_like(small)))
+    ]
+    assert shares == [0, 0.1]
