@@ -14,6 +14,9 @@ from lqdm_core.files import atomic_path
 class Progress(lightning.Callback):
     """One bar for the whole run."""
 
+    def __init__(self) -> None:
+        self.bar = tqdm(disable=True)
+
     def on_train_start(self, trainer: lightning.Trainer, module: Any) -> None:
         self.bar = tqdm(
             desc="training",
@@ -30,6 +33,9 @@ class Progress(lightning.Callback):
 
     def on_train_end(self, trainer: lightning.Trainer, module: Any) -> None:
         self.bar.close()
+
+    def on_exception(self, trainer: lightning.Trainer, *_: Any, **__: Any) -> None:
+        self.bar.close()  # so that the error is the last line
 
 
 class AtomicCheckpointIO(lightning.pytorch.plugins.TorchCheckpointIO):
