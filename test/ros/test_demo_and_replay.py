@@ -80,7 +80,7 @@ def test_replay_gives_the_live_nodes_hazards_to_within_one_cell(lqdm, tmp_path):
             if topic.endswith("image_raw"):
                 robot.until(lambda stamp=stamp: stamp in mapped)
         robot.spin(0.6)
-        robot.until(lambda: len(robot.last["markers"].markers) == 3)
+        robot.until(lambda: robot.counts["markers"] and len(robot.last["markers"].markers) == 3)
         live = np.array([(point.x, point.y) for point in robot.last["markers"].markers[1].points])
         area = len(robot.marks()) * 0.05**2
     assert abs(area - replayed["area"]) <= 0.01

@@ -58,7 +58,9 @@ def test_a_spill_appears_leaves_the_view_and_is_mopped(robot):
         robot.last["hazard_cloud"].header.frame_id,
     ) == ("odom", "base_footprint")
     np.testing.assert_allclose(robot.cloud_marks().mean(axis=0), (2, 0, 0.3), atol=0.06)
-    robot.wait(lambda: len(robot.last["markers"].markers) == 3, "markers")
+    robot.wait(
+        lambda: robot.counts["markers"] and len(robot.last["markers"].markers) == 3, "markers"
+    )
     _, outline, label = robot.last["markers"].markers
     assert (
         outline.id == label.id
