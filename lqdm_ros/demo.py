@@ -79,7 +79,7 @@ class Demo:
                 {"liquid": grid}, (1.8, 0), 4.4, robot=drive.pose(done), lines=[outline]
             )
             yield triptych(rgb, mask, picture, "line: the true spill")
-        marked = _marked_cells(grid)
+        marked = grid.marked()
         if not len(marked):
             raise LqdmError("the model did not find the spill: the costmap is empty")
         error = np.hypot(*(marked.mean(axis=0) - centre))
@@ -103,7 +103,7 @@ class Demo:
             self.robot.call("clear_hazards", Trigger)
             for _ in range(2):  # one frame alone marks nothing
                 mask, grid = self.show(rgb, camera, np.eye(4))
-            marked = _marked_cells(grid)
+            marked = grid.marked()
             note = "no spill in the costmap"
             if len(marked):
                 area = len(marked) * grid.resolution**2
@@ -112,10 +112,6 @@ class Demo:
             yield triptych(
                 rgb, mask, draw_map({"liquid": grid}, (1.8, 0), 4.4, robot=np.eye(4)), note
             )
-
-
-def _marked_cells(grid: Grid) -> Array:
-    return (np.argwhere(grid.costs > 0)[:, ::-1] + 0.5) * grid.resolution + grid.origin
 
 
 def main() -> None:

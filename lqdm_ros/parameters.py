@@ -1,7 +1,7 @@
 """Node parameters, declared from a settings class that holds their descriptions and ranges."""
 
 from collections.abc import Callable, Collection
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
 from pydantic import BaseModel, ValidationError
 from rcl_interfaces.msg import ParameterDescriptor, SetParametersResult
@@ -9,6 +9,7 @@ from rclpy.node import Node
 from rclpy.parameter import Parameter
 
 from lqdm_core.errors import LqdmError
+from lqdm_core.mapping.parameter_file import plain
 from lqdm_core.models.spec import explain
 
 Settings = TypeVar("Settings", bound=BaseModel)
@@ -46,7 +47,7 @@ class Parameters(Generic[Settings]):
                 dynamic_typing=True,
             )
             default = [""] if field.default == [] else field.default
-            given[name] = _plain(node.declare_parameter(full_name, default, descriptor).value)
+            given[name] = plain(node.declare_parameter(full_name, default, descriptor).value)
         try:
             self.value: Settings = kind.model_validate(given)
         except ValidationError as error:
@@ -54,9 +55,7 @@ class Parameters(Generic[Settings]):
         node.add_on_set_parameters_callback(self._on_set)
 
     def _on_set(self, parameters: list[Parameter]) -> SetParametersResult:
-        changes = {
-            self._names[p.name]: _plain(p.value) for p in parameters if p.name in self._names
-        }
+        changes = {self._names[p.name]: plain(p.value) for p in parameters if p.name in self._names}
         if self._is_configured() and (fixed := [name for name in changes if name in self._fixed]):
             reason = f"{fixed[0]} can change only while the node is unconfigured"
             return SetParametersResult(successful=False, reason=reason)
@@ -65,7 +64,3 @@ class Parameters(Generic[Settings]):
         except ValidationError as error:
             return SetParametersResult(successful=False, reason=explain(error))
         return SetParametersResult(successful=True)
-
-
-def _plain(value: Any) -> Any:
-    return [item for item in value if item != ""] if isinstance(value, list) else value

@@ -13,7 +13,7 @@ from vision_msgs.msg import LabelInfo
 
 from lqdm_core.errors import LqdmError
 from lqdm_core.media.drawing import overlay
-from lqdm_core.media.frames import decode_colour
+from lqdm_core.media.frames import OUTPUT_IMAGES, decode_colour
 from lqdm_core.models.spec import Strict
 from lqdm_ros import messages
 from lqdm_ros.managed import ERROR, OK, WARN, Health, ManagedNode, run_node
@@ -24,7 +24,6 @@ from lqdm_ros.subscriptions import LATCHED, image_choices
 if TYPE_CHECKING:
     from lqdm_core import Segmenter
 
-OUTPUTS = ("mask", "confidence", "overlay", "boundary")
 SILENCE_S, STUCK_S = 3.0, 10.0
 
 
@@ -72,7 +71,7 @@ class SegmentationNode(ManagedNode):
                 self._outputs[f"{layer}/label_info"] = self.advertise(
                     LabelInfo, f"{layer}/label_info", LATCHED
                 )
-                for topic in (f"{layer}/{name}" for name in OUTPUTS):
+                for topic in (f"{layer}/{name}" for name in OUTPUT_IMAGES):
                     self._outputs[topic] = self.advertise(Image, topic, 2)
         if not self._models:
             raise LqdmError("no model: set liquid_model or glass_model")

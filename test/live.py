@@ -97,8 +97,7 @@ class Live(Robot):
     def marks(self, topic="spill_costmap"):
         if topic not in self.last:
             return np.empty((0, 2))
-        grid = messages.read_grid(self.last[topic])
-        return (np.argwhere(grid.costs > 0)[:, ::-1] + 0.5) * grid.resolution + grid.origin
+        return messages.read_grid(self.last[topic]).marked()
 
     def marked_at(self, point, topic="spill_costmap", within=0.06):
         marks = self.marks(topic)

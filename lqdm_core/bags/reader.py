@@ -9,8 +9,7 @@ from rosbags.highlevel import AnyReader
 from rosbags.typesys import Stores, get_typestore
 
 from lqdm_core.errors import LqdmError
-
-IMAGE_TYPES = ("sensor_msgs/msg/Image", "sensor_msgs/msg/CompressedImage")
+from lqdm_core.media.frames import IMAGE_TYPES, OUTPUT_IMAGES
 
 
 class Topics(NamedTuple):
@@ -34,8 +33,7 @@ class Bag:
     def topics(self, image: str | None, camera_info: str | None, depth: str | None) -> Topics:
         """Those that are not given are found, where there is no doubt. Depth is never guessed."""
         images = [topic for topic, kind in self._types.items() if kind in IMAGE_TYPES]
-        ours = ("mask", "confidence", "overlay", "boundary")
-        colour = [t for t in images if "depth" not in t.lower() and not t.endswith(ours)]
+        colour = [t for t in images if "depth" not in t.lower() and not t.endswith(OUTPUT_IMAGES)]
         colour = [t for t in colour if t.removesuffix("/compressed") not in set(colour) - {t}]
         image = self._one("--image", image, images, colour)
         infos = [t for t, kind in self._types.items() if kind == "sensor_msgs/msg/CameraInfo"]

@@ -24,6 +24,10 @@ class Grid(NamedTuple):
     origin: tuple[float, float]  # of the corner of cell [0, 0]
     resolution: float
 
+    def marked(self) -> Array:
+        """N x 2: the centres of the cells that have a cost."""
+        return (np.argwhere(self.costs > 0)[:, ::-1] + 0.5) * self.resolution + self.origin
+
 
 def with_margin(keys: Array, values: Array, margin_cells: float) -> Costs:
     levels = np.flatnonzero(np.bincount(values, minlength=1)[1:]) + 1

@@ -13,6 +13,11 @@ from lqdm_core.models.spec import explain
 NODE_ONLY = ("use_sim_time", "autostart", "map_topic", "qos_overrides")
 
 
+def plain(value: Any) -> Any:
+    """ROS has no empty list, so [""] stands for it."""
+    return [item for item in value if item != ""] if isinstance(value, list) else value
+
+
 def read_settings(path: Path | None, overrides: list[str]) -> tuple[MapSettings, CameraSettings]:
     """Each override is `name=value`, with the value in YAML."""
     values: dict[str, Any] = {}
@@ -22,9 +27,7 @@ def read_settings(path: Path | None, overrides: list[str]) -> tuple[MapSettings,
         for name, _, text in (override.partition("=") for override in overrides):
             values[name.rstrip(":")] = yaml.safe_load(text)
         values = {
-            name: [item for item in value if item != ""] if isinstance(value, list) else value
-            for name, value in values.items()
-            if not name.startswith(NODE_ONLY)
+            name: plain(value) for name, value in values.items() if not name.startswith(NODE_ONLY)
         }
         camera = {name: values.pop(name) for name in CameraSettings.model_fields if name in values}
         return MapSettings.model_validate(values), CameraSettings.model_validate(camera)

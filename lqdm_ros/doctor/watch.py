@@ -16,17 +16,17 @@ from rclpy.parameter import parameter_value_to_python
 from rclpy.qos import qos_profile_sensor_data
 from rclpy.signals import SignalHandlerOptions
 from rosgraph_msgs.msg import Clock
-from sensor_msgs.msg import CameraInfo, CompressedImage, Image
+from sensor_msgs.msg import CameraInfo
 from tf2_msgs.msg import TFMessage
 
 from lqdm_core.errors import LqdmError
 from lqdm_core.mapping.frame_tree import FrameTree, nanoseconds
 from lqdm_core.mapping.settings import CameraSettings, MapSettings
+from lqdm_core.media.frames import IMAGE_TYPES, OUTPUT_IMAGES
 from lqdm_ros.subscriptions import LATCHED_TF, MatchedSubscription, image_choices, type_name
 
 # Topics show at once. A node's name may wait for a DDS heartbeat, which is 3 s apart.
 TOPICS_S, NODES_S = 1.5, 6.5
-IMAGES = (type_name(Image), type_name(CompressedImage))
 
 
 @dataclass
@@ -91,13 +91,12 @@ class _Watcher:
         seen.image_topics = [
             t
             for t, kinds in published
-            if set(kinds) & set(IMAGES)
-            and not t.endswith(("/mask", "/confidence", "/overlay", "/boundary"))
+            if set(kinds) & set(IMAGE_TYPES) and t.rpartition("/")[2] not in OUTPUT_IMAGES
         ]
         colour = [topic for topic in seen.image_topics if "depth" not in topic.lower()]
         image = (
             arguments.image
-            or self._input(self._segmentation, IMAGES)
+            or self._input(self._segmentation, IMAGE_TYPES)
             or next(iter(colour), f"{self._camera_root}/image")
         )
         sibling = image.removesuffix("/compressed").rpartition("/")[0] + "/camera_info"
