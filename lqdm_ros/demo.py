@@ -17,14 +17,14 @@ from tqdm import tqdm
 
 from lqdm_core.arrays import Array
 from lqdm_core.cli import options
-from lqdm_core.cli.guard import guarded
 from lqdm_core.errors import LqdmError
+from lqdm_core.exit_status import guarded
 from lqdm_core.files import atomic_path, refuse_overwrite
-from lqdm_core.mapping.camera import Camera
-from lqdm_core.mapping.frame_tree import nanoseconds
+from lqdm_core.geometry.camera import Camera
+from lqdm_core.geometry.frame_tree import nanoseconds
+from lqdm_core.geometry.poses import camera_mount
 from lqdm_core.mapping.grids import Grid
 from lqdm_core.mapping.pictures import draw_map, triptych
-from lqdm_core.mapping.poses import camera_mount
 from lqdm_core.media.frames import decode_mask
 from lqdm_core.media.inputs import Pictures
 from lqdm_core.sim.drive import Drive, true_outline

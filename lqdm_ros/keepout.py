@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from nav_msgs.msg import OccupancyGrid
 
+from lqdm_core.geometry.poses import planar_pose
 from lqdm_core.limits import MAX_MAP_CELLS
 from lqdm_core.mapping import grids
 from lqdm_core.mapping.feed import LAYERS
 from lqdm_core.mapping.mapper import Mapper
-from lqdm_core.mapping.poses import planar_pose
 from lqdm_ros import messages
 
 

@@ -13,8 +13,8 @@ from rclpy.exceptions import InvalidTopicNameException, ParameterException
 from rclpy.executors import ExternalShutdownException, SingleThreadedExecutor
 from rclpy.lifecycle import LifecycleNode, LifecycleState, TransitionCallbackReturn
 
-from lqdm_core.cli.guard import guarded
 from lqdm_core.errors import LqdmError
+from lqdm_core.exit_status import guarded
 from lqdm_ros import messages
 from lqdm_ros.subscriptions import Choice, MatchedSubscription
 

@@ -13,12 +13,12 @@ from vision_msgs.msg import LabelInfo, VisionClass
 from visualization_msgs.msg import Marker, MarkerArray
 
 from lqdm_core.arrays import Array
-from lqdm_core.mapping.camera import Camera
-from lqdm_core.mapping.frame_tree import SECOND
+from lqdm_core.geometry.camera import Camera
+from lqdm_core.geometry.frame_tree import SECOND
+from lqdm_core.geometry.poses import translation_and_quaternion
 from lqdm_core.mapping.grids import Grid
 from lqdm_core.mapping.hazards import Hazard
 from lqdm_core.mapping.pictures import LAYER_COLOURS
-from lqdm_core.mapping.poses import translation_and_quaternion
 
 
 def header(stamp: int, frame: str) -> Header:

@@ -10,7 +10,7 @@ from rclpy.parameter import Parameter
 
 from lqdm_core.errors import LqdmError
 from lqdm_core.mapping.parameter_file import plain
-from lqdm_core.models.spec import explain
+from lqdm_core.validation import explain
 
 Settings = TypeVar("Settings", bound=BaseModel)
 

@@ -14,7 +14,7 @@ from vision_msgs.msg import LabelInfo
 from lqdm_core.errors import LqdmError
 from lqdm_core.media.drawing import overlay
 from lqdm_core.media.frames import OUTPUT_IMAGES, decode_colour
-from lqdm_core.models.spec import Strict
+from lqdm_core.validation import Strict
 from lqdm_ros import messages
 from lqdm_ros.managed import ERROR, OK, WARN, Health, ManagedNode, run_node
 from lqdm_ros.newest import NewestWorker

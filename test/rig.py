@@ -3,11 +3,11 @@
 import numpy as np
 import world
 
+from lqdm_core.geometry.frame_tree import SECOND
+from lqdm_core.geometry.poses import translation_and_quaternion
 from lqdm_core.mapping import cells
 from lqdm_core.mapping.feed import Frame
-from lqdm_core.mapping.frame_tree import SECOND
 from lqdm_core.mapping.mapper import Mapper
-from lqdm_core.mapping.poses import translation_and_quaternion
 from lqdm_core.mapping.settings import MapSettings
 from lqdm_core.sim.render import GLASS_CLASSES, LIQUID_CLASSES, View
 

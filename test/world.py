@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from lqdm_core.mapping.camera import Camera
-from lqdm_core.mapping.poses import camera_mount, move_xy, planar_pose
+from lqdm_core.geometry.camera import Camera
+from lqdm_core.geometry.poses import camera_mount, move_xy, planar_pose
 from lqdm_core.sim.drive import aisle
 from lqdm_core.sim.materials import spill_outline
 from lqdm_core.sim.scene import Pane, Scene, Solid, Spill

@@ -4,7 +4,7 @@ import argparse
 import sys
 from pathlib import Path
 
-from lqdm_core.cli.guard import guarded
+from lqdm_core.exit_status import guarded
 
 
 def main() -> None:

@@ -14,10 +14,10 @@ from lqdm_core.arrays import Array
 from lqdm_core.bags.reader import Bag, Topics
 from lqdm_core.errors import LqdmError
 from lqdm_core.files import write_json
+from lqdm_core.geometry.frame_tree import SECOND, nanoseconds
 from lqdm_core.inference.segmenter import Segmenter
 from lqdm_core.mapping import cells, grids
 from lqdm_core.mapping.feed import LAYERS, Frame
-from lqdm_core.mapping.frame_tree import SECOND, nanoseconds
 from lqdm_core.mapping.mapper import Mapper
 from lqdm_core.mapping.pictures import draw_map, triptych
 from lqdm_core.media.drawing import save_mask

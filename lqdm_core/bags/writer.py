@@ -10,9 +10,9 @@ from tqdm import trange
 
 from lqdm_core.arrays import Array
 from lqdm_core.errors import LqdmError
-from lqdm_core.mapping.camera import Camera
-from lqdm_core.mapping.frame_tree import SECOND
-from lqdm_core.mapping.poses import translation_and_quaternion
+from lqdm_core.geometry.camera import Camera
+from lqdm_core.geometry.frame_tree import SECOND
+from lqdm_core.geometry.poses import translation_and_quaternion
 from lqdm_core.sim.drive import Drive
 
 STORE = get_typestore(Stores.ROS2_JAZZY)

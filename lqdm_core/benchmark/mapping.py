@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from lqdm_core.benchmark.measure import memory_mb, percentiles
+from lqdm_core.geometry.frame_tree import SECOND
+from lqdm_core.geometry.poses import planar_pose, translation_and_quaternion
 from lqdm_core.mapping.feed import LAYERS, Frame
-from lqdm_core.mapping.frame_tree import SECOND
 from lqdm_core.mapping.mapper import Mapper
-from lqdm_core.mapping.poses import planar_pose, translation_and_quaternion
 from lqdm_core.mapping.settings import MapSettings
 from lqdm_core.sim.drive import Drive
 from lqdm_core.sim.render import View

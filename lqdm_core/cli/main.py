@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from lqdm_core import __version__
 from lqdm_core.cli import benchmark, evaluate, export, import_checkpoint, replay, segment, synth
-from lqdm_core.cli.guard import guarded
+from lqdm_core.exit_status import guarded
 
 
 class Command(NamedTuple):

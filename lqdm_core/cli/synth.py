@@ -35,7 +35,7 @@ def run(arguments: Namespace) -> None:
     assets = Assets.read(arguments.panoramas, arguments.textures)
     if arguments.bag:
         from lqdm_core.bags.writer import write_bag
-        from lqdm_core.mapping.camera import Camera
+        from lqdm_core.geometry.camera import Camera
         from lqdm_core.sim.drive import Drive, aisle
 
         scene, rng = aisle(arguments.seed), np.random.default_rng(arguments.seed)

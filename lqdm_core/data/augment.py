@@ -10,7 +10,7 @@ from torchvision.transforms import v2
 
 from lqdm_core.data.dataset import Sample
 from lqdm_core.limits import UNLABELLED
-from lqdm_core.models.spec import Strict
+from lqdm_core.validation import Strict
 
 
 class Augmentation(Strict):

@@ -17,7 +17,7 @@ from lqdm_core.limits import MAX_CLASSES, UNLABELLED
 from lqdm_core.media.drawing import PALETTE
 from lqdm_core.media.photos import read_photo
 from lqdm_core.models.class_names import numbered_classes
-from lqdm_core.models.spec import Strict
+from lqdm_core.validation import Strict
 
 
 class DatasetSource(Strict):

@@ -1,7 +1,7 @@
 """Frame to labels, around any back end."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
@@ -28,6 +28,17 @@ class Segmentation:
     labels: Array  # class ids; 0 is background
     confidence: Array  # the winning class's share of all scores, from 0 to 255
     boundary: Array | None = None  # the chance of a boundary, if asked for and the model has one
+    heads: dict[str, "Segmentation"] = field(default_factory=dict)  # the model's further masks
+
+    @property
+    def glass(self) -> Array | None:
+        """Class ids, or None if the model has no glass head."""
+        return self.heads["glass"].labels if "glass" in self.heads else None
+
+    @property
+    def floor(self) -> Array | None:
+        """Class ids, or None if the model has no floor head."""
+        return self.heads["floor"].labels if "floor" in self.heads else None
 
 
 class Pipeline:

@@ -48,6 +48,10 @@ class Segmenter:
     def class_names(self) -> list[str]:
         return list(self.spec.class_names)
 
+    def classes_of(self, layer: str) -> list[str]:
+        """Those of the head named `layer`, or else the model's own."""
+        return list(self.spec.head_classes.get(layer, self.spec.class_names))
+
     def __call__(self, rgb: Array, boundary: bool = False) -> Segmentation:
         """`rgb` is H x W x 3 uint8, of any size. `boundary` adds the model's boundary map."""
         return self.pipeline(rgb, boundary)

@@ -7,8 +7,8 @@ holds marks, and under the floor erasers, which wipe wherever marks have lately 
 import numpy as np
 
 from lqdm_core.arrays import Array
+from lqdm_core.geometry.poses import invert, move_xy
 from lqdm_core.mapping import cells
-from lqdm_core.mapping.poses import invert, move_xy
 
 MARK_Z, ERASER_Z = 0.3, -1.0
 REACH_M = 45.0  # under the layer's 50 m, so that a hazard left behind can still be erased

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 from lqdm_core.arrays import Array
 from lqdm_core.errors import LqdmError
-from lqdm_core.mapping.camera import Camera
-from lqdm_core.mapping.frame_tree import SECOND
+from lqdm_core.geometry.camera import Camera
+from lqdm_core.geometry.frame_tree import SECOND
 from lqdm_core.mapping.parallax import ParallaxFilter
 from lqdm_core.mapping.settings import CameraSettings
 

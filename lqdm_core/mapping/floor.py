@@ -4,9 +4,9 @@ import numpy as np
 
 from lqdm_core.arrays import Array
 from lqdm_core.errors import LqdmError
+from lqdm_core.geometry.camera import Camera
+from lqdm_core.geometry.poses import invert
 from lqdm_core.limits import UNLABELLED
-from lqdm_core.mapping.camera import Camera
-from lqdm_core.mapping.poses import invert
 
 # A depth reading counts as an object once it is this far above the floor. The second term allows
 # for a camera that pitches by about a degree.

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from lqdm_core.arrays import Array
+from lqdm_core.geometry.poses import move_xy
 from lqdm_core.mapping import cells
-from lqdm_core.mapping.poses import move_xy
 
 NO_HAZARD = -1
 

@@ -5,9 +5,9 @@ import itertools
 import numpy as np
 
 from lqdm_core.arrays import Array
+from lqdm_core.geometry.frame_tree import SECOND
 from lqdm_core.mapping import cells, grids, hazards
 from lqdm_core.mapping.feed import LAYERS
-from lqdm_core.mapping.frame_tree import SECOND
 from lqdm_core.mapping.memory import Memory, Observation
 from lqdm_core.mapping.settings import LETHAL, MapSettings
 

@@ -10,15 +10,15 @@ import numpy as np
 
 from lqdm_core.arrays import Array
 from lqdm_core.errors import LqdmError
+from lqdm_core.geometry.frame_tree import SECOND, FrameTree, NoTransformError, nanoseconds
+from lqdm_core.geometry.poses import BODY_FROM_OPTICAL
 from lqdm_core.limits import UNLABELLED
 from lqdm_core.mapping import cells
 from lqdm_core.mapping.cloud import CloudBuilder
 from lqdm_core.mapping.feed import LAYERS, Feed, Frame, Stream
 from lqdm_core.mapping.floor import FloorView, check_mounting
-from lqdm_core.mapping.frame_tree import SECOND, FrameTree, NoTransformError, nanoseconds
 from lqdm_core.mapping.glass import observe_glass
 from lqdm_core.mapping.hazard_map import HazardMap
-from lqdm_core.mapping.poses import BODY_FROM_OPTICAL
 from lqdm_core.mapping.settings import CameraSettings, MapSettings
 from lqdm_core.mapping.spills import observe_spills
 from lqdm_core.media.frames import decode_depth, decode_mask

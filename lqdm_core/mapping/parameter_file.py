@@ -8,7 +8,7 @@ from pydantic import ValidationError
 
 from lqdm_core.errors import LqdmError
 from lqdm_core.mapping.settings import CameraSettings, MapSettings
-from lqdm_core.models.spec import explain
+from lqdm_core.validation import explain
 
 NODE_ONLY = ("use_sim_time", "autostart", "map_topic", "qos_overrides")
 

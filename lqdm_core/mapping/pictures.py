@@ -6,9 +6,9 @@ import cv2
 import numpy as np
 
 from lqdm_core.arrays import Array
+from lqdm_core.geometry.poses import move_xy
 from lqdm_core.mapping.floor import FloorView
 from lqdm_core.mapping.grids import Grid
-from lqdm_core.mapping.poses import move_xy
 from lqdm_core.media.drawing import caption, fit, overlay
 
 LAYER_COLOURS = {"liquid": (25, 150, 255), "glass": (255, 120, 20)}

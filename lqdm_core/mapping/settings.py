@@ -5,7 +5,7 @@ import re
 from pydantic import Field, field_validator, model_validator
 
 from lqdm_core.limits import MAX_GRID_SIDE
-from lqdm_core.models.spec import Strict
+from lqdm_core.validation import Strict
 
 LETHAL = 100
 

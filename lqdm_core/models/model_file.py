@@ -15,8 +15,9 @@ from torch import Tensor
 from lqdm_core.errors import LqdmError
 from lqdm_core.files import atomic_path
 from lqdm_core.models.lqdm import Lqdm
-from lqdm_core.models.spec import LqdmArchitecture, ModelSpec, explain
+from lqdm_core.models.spec import LqdmArchitecture, ModelSpec
 from lqdm_core.models.translab import Translab
+from lqdm_core.validation import explain
 
 FORMAT = "lqdm_ros.model"
 FORMAT_VERSION = 1

@@ -2,17 +2,14 @@
 
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError, model_validator
+from pydantic import Field, PositiveInt, model_validator
 
 from lqdm_core.limits import MAX_CLASSES
+from lqdm_core.validation import Strict
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
 Side = Annotated[int, Field(ge=16, le=4096)]
-
-
-class Strict(BaseModel):
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
 
 class LqdmArchitecture(Strict):
@@ -77,19 +74,8 @@ class Preprocessing(Strict):
 class ModelSpec(Strict):
     architecture: Architecture
     class_names: list[str] = Field(min_length=2, max_length=MAX_CLASSES)
+    head_classes: dict[str, list[str]] = {}  # of the further masks
     preprocessing: Preprocessing
     hub_blocks: int = Field(0, ge=0)  # the embedding and this many blocks come from the hub
     credits: list[str] = []
     scores: dict[str, float] = {}
-
-
-def explain(error: ValidationError) -> str:
-    """One line that names each offending key."""
-    problems = []
-    for problem in error.errors():
-        key = ".".join(str(part) for part in problem["loc"] if part not in ("lqdm", "translab"))
-        if problem["type"] == "extra_forbidden":
-            problems.append(f"unknown key '{key}'")
-        else:
-            problems.append(f"{key}: {problem['msg']}" if key else problem["msg"])
-    return "; ".join(problems)

@@ -6,8 +6,8 @@ import cv2
 import numpy as np
 
 from lqdm_core.arrays import Array
-from lqdm_core.mapping.camera import Camera
-from lqdm_core.mapping.poses import camera_mount, planar_pose
+from lqdm_core.geometry.camera import Camera
+from lqdm_core.geometry.poses import camera_mount, planar_pose
 from lqdm_core.sim import materials
 from lqdm_core.sim.render import View
 from lqdm_core.sim.scene import Decal, Scene, Solid, Spill

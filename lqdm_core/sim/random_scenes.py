@@ -9,8 +9,8 @@ from numpy.random import Generator
 
 from lqdm_core.arrays import Array
 from lqdm_core.errors import LqdmError
-from lqdm_core.mapping.camera import Camera
-from lqdm_core.mapping.poses import camera_mount
+from lqdm_core.geometry.camera import Camera
+from lqdm_core.geometry.poses import camera_mount
 from lqdm_core.media.photos import PHOTO_SUFFIXES, find_files
 from lqdm_core.sim import materials
 from lqdm_core.sim.materials import Panorama, Texture, random_colour

@@ -7,13 +7,14 @@ import numpy as np
 from numpy.random import Generator
 
 from lqdm_core.arrays import Array, sample_bilinear, unit
-from lqdm_core.mapping.camera import Camera
+from lqdm_core.geometry.camera import Camera
 from lqdm_core.sim import tracing
 from lqdm_core.sim.materials import noise
 from lqdm_core.sim.scene import Scene, Solid, turned
 
 LIQUID_CLASSES = ["background", "liquid"]
 GLASS_CLASSES = ["background", "things", "stuff"]
+FLOOR_CLASSES = ["background", "floor"]
 STUFF = GLASS_CLASSES.index("stuff")
 UNEVENNESS = np.dstack([noise(np.random.default_rng(seed), 128, 12, 3) for seed in range(3)])
 
@@ -47,6 +48,12 @@ class View:
         for pane in self.scene.panes:
             mask[tracing.meet_pane(pane, self._eye, self._rays)[0] < self._hits.distance] = STUFF
         return mask.reshape(self._shape)
+
+    @cached_property
+    def floor(self) -> Array:
+        """What a robot could drive on, wet or dry, and not seen through glass."""
+        on_floor = (self._hits.what == tracing.FLOOR).reshape(self._shape)
+        return (on_floor & (self.glass == 0)).astype(np.uint8)
 
     @cached_property
     def radiance(self) -> Array:

@@ -18,7 +18,8 @@ from pydantic import (
 from lqdm_core.data.augment import Augmentation
 from lqdm_core.data.dataset import DatasetSource
 from lqdm_core.errors import LqdmError
-from lqdm_core.models.spec import Architecture, Preprocessing, Strict, explain
+from lqdm_core.models.spec import Architecture, Preprocessing
+from lqdm_core.validation import Strict, explain
 
 
 class TrainSource(DatasetSource):

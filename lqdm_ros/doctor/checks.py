@@ -11,8 +11,8 @@ from rclpy.qos import DurabilityPolicy, ReliabilityPolicy
 from lqdm_core.arrays import Array
 from lqdm_core.errors import LqdmError
 from lqdm_core.files import atomic_path
+from lqdm_core.geometry.frame_tree import SECOND, NoTransformError, nanoseconds
 from lqdm_core.mapping.floor import FloorView
-from lqdm_core.mapping.frame_tree import SECOND, NoTransformError, nanoseconds
 from lqdm_core.mapping.mapper import Mapper
 from lqdm_core.mapping.pictures import draw_floor_grid
 from lqdm_core.media.frames import decode_colour

@@ -20,7 +20,7 @@ from sensor_msgs.msg import CameraInfo
 from tf2_msgs.msg import TFMessage
 
 from lqdm_core.errors import LqdmError
-from lqdm_core.mapping.frame_tree import FrameTree, nanoseconds
+from lqdm_core.geometry.frame_tree import FrameTree, nanoseconds
 from lqdm_core.mapping.settings import CameraSettings, MapSettings
 from lqdm_core.media.frames import IMAGE_TYPES, OUTPUT_IMAGES
 from lqdm_ros.subscriptions import LATCHED_TF, MatchedSubscription, image_choices, type_name

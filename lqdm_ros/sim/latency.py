@@ -5,8 +5,8 @@ from statistics import median
 from typing import Any
 
 from lqdm_core.benchmark.measure import memory_mb, percentiles
-from lqdm_core.mapping.camera import Camera
-from lqdm_core.mapping.frame_tree import SECOND, nanoseconds
+from lqdm_core.geometry.camera import Camera
+from lqdm_core.geometry.frame_tree import SECOND, nanoseconds
 from lqdm_core.sim.drive import Drive
 from lqdm_ros.sim.processes import isolate
 from lqdm_ros.sim.robot import Robot

@@ -15,8 +15,8 @@ from rclpy.signals import SignalHandlerOptions
 
 from lqdm_core.arrays import Array
 from lqdm_core.errors import LqdmError
-from lqdm_core.mapping.camera import Camera
-from lqdm_core.mapping.frame_tree import nanoseconds
+from lqdm_core.geometry.camera import Camera
+from lqdm_core.geometry.frame_tree import nanoseconds
 from lqdm_ros import messages
 from lqdm_ros.sim.processes import Process, start_node
 from lqdm_ros.subscriptions import LATCHED

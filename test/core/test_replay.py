@@ -7,7 +7,7 @@ from tiny import put
 
 from lqdm_core.bags.writer import write_bag
 from lqdm_core.data.dataset import Dataset, DatasetSource
-from lqdm_core.mapping.camera import Camera
+from lqdm_core.geometry.camera import Camera
 from lqdm_core.media.inputs import read_video
 from lqdm_core.sim.drive import Drive, true_outline
 

@@ -8,9 +8,9 @@ from pydantic import ValidationError
 from rig import Rig
 from scipy.spatial import KDTree
 
+from lqdm_core.geometry.frame_tree import SECOND
+from lqdm_core.geometry.poses import BODY_FROM_OPTICAL, camera_mount, move_xy, planar_pose
 from lqdm_core.mapping.feed import Frame
-from lqdm_core.mapping.frame_tree import SECOND
-from lqdm_core.mapping.poses import BODY_FROM_OPTICAL, camera_mount, move_xy, planar_pose
 from lqdm_core.mapping.settings import CameraSettings, MapSettings
 
 WET, DRY = world.scene(world.spill()), world.scene()

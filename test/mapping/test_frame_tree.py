@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
 
-from lqdm_core.mapping.frame_tree import SECOND, FrameTree, NoTransformError, nanoseconds
-from lqdm_core.mapping.poses import planar_pose, rigid
+from lqdm_core.geometry.frame_tree import SECOND, FrameTree, NoTransformError, nanoseconds
+from lqdm_core.geometry.poses import planar_pose, rigid
 
 
 def turned(x, yaw):

@@ -10,9 +10,9 @@ from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
 
 from lqdm_core import LqdmError
+from lqdm_core.geometry.camera import Camera
+from lqdm_core.geometry.poses import camera_mount, rigid
 from lqdm_core.mapping import cells
-from lqdm_core.mapping.camera import Camera
-from lqdm_core.mapping.poses import camera_mount, rigid
 
 LENSES = {
     "plumb_bob": world.PLUMB_BOB,

@@ -3,8 +3,8 @@ import pytest
 import world
 from rig import Rig
 
+from lqdm_core.geometry.poses import camera_mount
 from lqdm_core.mapping import cells
-from lqdm_core.mapping.poses import camera_mount
 from lqdm_core.mapping.settings import CameraSettings
 
 WET, DRY = world.scene(world.spill()), world.scene()

@@ -16,8 +16,8 @@ from tiny import put
 from visualization_msgs.msg import MarkerArray
 
 from lqdm_core.bags.writer import write_bag
-from lqdm_core.mapping.camera import Camera
-from lqdm_core.mapping.frame_tree import nanoseconds
+from lqdm_core.geometry.camera import Camera
+from lqdm_core.geometry.frame_tree import nanoseconds
 from lqdm_core.sim.drive import Drive
 from lqdm_ros.subscriptions import LATCHED
 

@@ -10,8 +10,8 @@ from live import Live
 from PIL import Image
 from rclpy.qos import qos_profile_sensor_data
 
-from lqdm_core.mapping.frame_tree import SECOND
-from lqdm_core.mapping.poses import BODY_FROM_OPTICAL, camera_mount
+from lqdm_core.geometry.frame_tree import SECOND
+from lqdm_core.geometry.poses import BODY_FROM_OPTICAL, camera_mount
 from lqdm_ros import messages
 
 

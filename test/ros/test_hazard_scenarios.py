@@ -13,8 +13,8 @@ from rclpy.qos import qos_profile_sensor_data
 from std_srvs.srv import Trigger
 from visualization_msgs.msg import MarkerArray
 
-from lqdm_core.mapping.frame_tree import SECOND, nanoseconds
-from lqdm_core.mapping.poses import BODY_FROM_OPTICAL, move_xy, planar_pose
+from lqdm_core.geometry.frame_tree import SECOND, nanoseconds
+from lqdm_core.geometry.poses import BODY_FROM_OPTICAL, move_xy, planar_pose
 from lqdm_ros import messages
 from lqdm_ros.managed import ERROR, OK, WARN
 from lqdm_ros.subscriptions import LATCHED

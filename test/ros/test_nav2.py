@@ -15,8 +15,8 @@ from nav_msgs.msg import OccupancyGrid
 from sensor_msgs.msg import LaserScan
 from tiny import ROOT
 
+from lqdm_core.geometry.poses import invert, move_xy, planar_pose
 from lqdm_core.mapping.grids import Grid
-from lqdm_core.mapping.poses import invert, move_xy, planar_pose
 from lqdm_ros import messages
 from lqdm_ros.sim.processes import Process
 from lqdm_ros.subscriptions import LATCHED

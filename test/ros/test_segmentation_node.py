@@ -13,8 +13,8 @@ from tiny import tiny_network, tiny_spec
 from vision_msgs.msg import LabelInfo
 
 from lqdm_core import Segmenter
-from lqdm_core.mapping.camera import Camera
-from lqdm_core.mapping.frame_tree import nanoseconds
+from lqdm_core.geometry.camera import Camera
+from lqdm_core.geometry.frame_tree import nanoseconds
 from lqdm_core.media.frames import decode_mask
 from lqdm_core.models.model_file import save_model
 from lqdm_ros import messages

@@ -10,7 +10,7 @@ from scipy.spatial.transform import Rotation
 
 from lqdm_core.arrays import Array
 from lqdm_core.errors import LqdmError
-from lqdm_core.mapping.poses import invert, rigid
+from lqdm_core.geometry.poses import invert, rigid
 
 SECOND = 10**9
 HISTORY = 10 * SECOND

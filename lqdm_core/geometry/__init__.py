@@ -1,0 +1,1 @@
+"""Cameras, rigid transforms and the TF tree."""
