@@ -90,12 +90,13 @@ class Solid:
 
 @dataclass
 class Pane:
-    """Upright glass, standing on the floor from `start` to `end`."""
+    """Upright glass from `start` to `end`, between the heights `bottom` and `height`."""
 
     start: Point
     end: Point
     height: float = 2.2
     tint: Colour = (0.8, 0.88, 0.86)
+    bottom: float = 0.0  # above 0 it stands on a sill or a rail
 
 
 @dataclass

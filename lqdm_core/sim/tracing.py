@@ -48,7 +48,7 @@ def meet_pane(pane: Pane, origins: Array, directions: Array) -> tuple[Array, Arr
         share = (points[:, :2] - start) @ span / (span @ span)
     hit = (reach > 0) & (share >= 0) & (share <= 1)
     return np.where(
-        hit & (points[:, 2] >= 0) & (points[:, 2] <= pane.height), reach, np.inf
+        hit & (points[:, 2] >= pane.bottom) & (points[:, 2] <= pane.height), reach, np.inf
     ), normal
 
 
