@@ -2,19 +2,21 @@
 
 import json
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from lqdm_core.errors import LqdmError
 
+Write = Callable[[str, bytes], None]  # takes a file's name within some folder, and its content
+
 
 @contextmanager
-def atomic_path(path: Path) -> Iterator[Path]:
+def atomic_path(path: Path, scratch: Path | None = None) -> Iterator[Path]:
     """Yield a scratch path that replaces `path` only if the block completes."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f".{path.stem}.{os.getpid()}.partial{path.suffix}")
+    scratch = scratch or path.with_name(f".{path.stem}.{os.getpid()}.partial{path.suffix}")
     try:
         yield scratch
         with scratch.open("rb") as written:
@@ -24,9 +26,20 @@ def atomic_path(path: Path) -> Iterator[Path]:
         scratch.unlink(missing_ok=True)
 
 
+def writer_into(folder: Path) -> Write:
+    """Each file appears whole or not at all. A kill leaves nothing that looks like a picture."""
+
+    def write(name: str, content: bytes) -> None:
+        with atomic_path(folder / name, (folder / name).with_name(".partial")) as scratch:
+            scratch.write_bytes(content)
+
+    return write
+
+
 def write_json(path: Path, value: Any) -> None:
+    text = json.dumps(value, indent=2, ensure_ascii=False) + "\n"
     with atomic_path(path) as scratch:
-        scratch.write_text(json.dumps(value, indent=2, ensure_ascii=False) + "\n", "utf-8")
+        scratch.write_text(text, "utf-8", "backslashreplace")  # a file's name may not be UTF-8
 
 
 def refuse_overwrite(output: Path, inputs: Iterable[Path | str]) -> None:

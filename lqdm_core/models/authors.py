@@ -13,13 +13,8 @@ from torch import Tensor
 from lqdm_core.errors import LqdmError
 from lqdm_core.models import class_names as known
 from lqdm_core.models.model_file import Network, build_network, check_tensors
-from lqdm_core.models.spec import (
-    LqdmArchitecture,
-    ModelSpec,
-    Preprocessing,
-    TranslabArchitecture,
-    explain,
-)
+from lqdm_core.models.spec import LqdmArchitecture, ModelSpec, Preprocessing, TranslabArchitecture
+from lqdm_core.validation import explain
 
 LQDM_CREDIT = 'Weights: the authors of "Learning to Segment Liquids in Real-world Images".'
 TRANSLAB_CREDIT = (

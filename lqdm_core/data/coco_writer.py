@@ -1,0 +1,96 @@
+"""Masks to COCO polygons: the one form that both CVAT and Label Studio import."""
+
+import json
+import zlib
+from collections.abc import Iterator
+from typing import Any
+
+import cv2
+import numpy as np
+
+from lqdm_core.arrays import Array
+
+SMALLEST_AREA = 4  # pixels; a speck or pinhole under this cannot be picked up in an editor
+TOLERANCE = 0.75  # pixels; it takes the steps out of an outline, and leaves few points to drag
+
+
+class CocoWriter:
+    """One layer's COCO document. Category ids are the class ids."""
+
+    def __init__(self, class_names: list[str]) -> None:
+        self._categories = dict(list(enumerate(class_names))[1:])
+        self._images: list[dict[str, Any]] = []
+        self._annotations: list[dict[str, Any]] = []
+
+    def add(self, file_name: str, labels: Array) -> None:
+        image_id, (height, width) = len(self._images) + 1, labels.shape
+        self._images.append(
+            {"id": image_id, "file_name": file_name, "width": width, "height": height}
+        )
+        for class_id in sorted(self._categories.keys() & set(np.unique(labels).tolist())):
+            for points in outlines(labels == class_id):
+                low, high = points.min(axis=0), points.max(axis=0)
+                self._annotations.append(
+                    {
+                        "id": len(self._annotations) + 1,
+                        "image_id": image_id,
+                        "category_id": class_id,
+                        "segmentation": [points.ravel().tolist()],
+                        "bbox": [*low.tolist(), *(high - low).tolist()],
+                        "area": cv2.contourArea(points),
+                        "iscrowd": 0,
+                    }
+                )
+
+    def text(self) -> str:
+        document = {
+            "info": {"description": "model-labelled by lqdm_ros: no person has checked it"},
+            "licenses": [],
+            "categories": [
+                {"id": class_id, "name": name, "supercategory": ""}
+                for class_id, name in self._categories.items()
+            ],
+            "images": self._images,
+            "annotations": self._annotations,
+        }
+        return json.dumps(document | {"lqdm_checksum": _checksum(document)}) + "\n"
+
+
+def is_uncorrected(document: dict[str, Any]) -> bool:
+    """Whether it is ours and untouched, and so says no more than the masks beside it."""
+    return "lqdm_checksum" in document and document["lqdm_checksum"] == _checksum(document)
+
+
+def _checksum(document: dict[str, Any]) -> int:
+    labels = [document.get(key) for key in ("categories", "images", "annotations")]
+    return zlib.crc32(json.dumps(labels, sort_keys=True).encode())
+
+
+def outlines(mask: Array) -> Iterator[Array]:
+    """N x 2 points round each region, along the pixels' edges."""
+    # A pixel's corner belongs to the region if any of the four pixels round it does.
+    padded = np.pad(mask, 1)
+    corners = padded[1:, 1:] | padded[1:, :-1] | padded[:-1, 1:] | padded[:-1, :-1]
+    contours, tree = cv2.findContours(
+        corners.astype(np.uint8), cv2.RETR_CCOMP, cv2.CHAIN_APPROX_SIMPLE
+    )
+    regions: dict[int, list[Array]] = {}
+    for index in sorted(range(len(contours)), key=lambda index: tree[0, index, 3]):
+        parent = int(tree[0, index, 3])
+        points = cv2.approxPolyDP(contours[index], TOLERANCE, closed=True)[:, 0]
+        if cv2.contourArea(points) < SMALLEST_AREA:
+            continue
+        if parent < 0:
+            regions[index] = [points]
+        elif parent in regions:
+            regions[parent].append(points)
+    for outline, *holes in regions.values():
+        for hole in holes:
+            outline = _cut_to(outline, hole)
+        yield outline
+
+
+def _cut_to(outline: Array, hole: Array) -> Array:
+    """A COCO polygon has no holes, so the outline goes in along a slit of no width and back."""
+    at = int(np.linalg.norm(outline - hole[0], axis=1).argmin())
+    return np.vstack((outline[: at + 1], hole, hole[:1], outline[at:]))
