@@ -10,7 +10,8 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("dataset", type=Path, help="a folder or a zip archive")
     options.add_model(parser)
     parser.add_argument("--split", help="train, val, test or all (default: val, if it has splits)")
-    formats = ("auto", "lqds", "ade20k", "trans10k", "masks", "yolo", "coco", "dry")
+    formats: tuple[str, ...] = ("auto", "masks", "yolo", "coco", "labelme", "cvat", "voc", "dry")
+    formats += ("lqds", "ade20k", "trans10k")
     parser.add_argument("--format", choices=formats, default="auto")
     parser.add_argument("--mask-folder", help="the masks' folder, if it is not masks/")
     parser.add_argument(

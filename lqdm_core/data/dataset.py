@@ -2,6 +2,7 @@
 
 import io
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,15 +10,21 @@ import numpy as np
 from tqdm import tqdm
 
 from lqdm_core.arrays import Array
-from lqdm_core.data import labels as label_formats
+from lqdm_core.data import classes
+from lqdm_core.data import labels as masks
 from lqdm_core.data.files import DatasetFiles, clean_name
-from lqdm_core.data.layouts import SPLITS, Entry, Format, find_layout
-from lqdm_core.errors import LqdmError
-from lqdm_core.limits import MAX_CLASSES, UNLABELLED
-from lqdm_core.media.drawing import PALETTE
+from lqdm_core.data.formats.masks import decode
+from lqdm_core.data.layout import SPLITS, Entry, Format
+from lqdm_core.data.layouts import find_layout
+from lqdm_core.data.shapes import without_outlined_boxes
+from lqdm_core.errors import LqdmError, printable
+from lqdm_core.limits import UNLABELLED, check_image_size
 from lqdm_core.media.photos import read_photo
 from lqdm_core.models.class_names import numbered_classes
 from lqdm_core.validation import Strict
+
+PAPERS = ("lqds", "ade20k", "trans10k")
+Regions = list[tuple[int, Array]]  # each shape's code and boolean mask, from the bottom up
 
 
 class DatasetSource(Strict):
@@ -46,23 +53,26 @@ class Dataset:
     def __init__(self, source: DatasetSource, default_split: str) -> None:
         self.source = source
         self.files = DatasetFiles(source.path.expanduser())
-        self.layout = find_layout(self.files, source.format, source.mask_folder)
+        self.layout = layout = find_layout(self.files, source.format, source.mask_folder)
         self.split = self._choose_split(source.split, default_split)
-        self.left_out = [why for split, why in self.layout.unpaired if self.split in ("all", split)]
-        self.has_boxes = False
+        self.left_out = [why for split, why in layout.left_out if self._concerns(split)]
+        if self.split != "all":
+            strays = (entry.photo for entry in layout.entries if entry.split is None)
+            self.left_out += [f"{photo}: is in no split" for photo in strays]
         self._merged = False
         self._hard = _read_names(source.hard_list) if source.hard_list else None
+        self._colours = [code for code in layout.codes or () if code >= masks.COLOUR]
+        for entry in layout.entries:
+            entry.shapes = entry.shapes and without_outlined_boxes(entry.shapes)
 
-        found, faults = self._scan(
-            [e for e in self.layout.entries if self.split in ("all", e.split)]
-        )
-        used = {code for _, counts in found for code in counts}
-        self.class_names, self._table = self._decode_codes(used)
+        faults = [why for split, why in layout.faults if self._concerns(split)]
+        found = self._scan([e for e in layout.entries if self.split in ("all", e.split)], faults)
+        self.class_names, self._table = self._decode_codes([set(counts) for _, counts in found])
         self.entries: list[Entry] = []
         self._pixels: Counter[int] = Counter()
         for entry, counts in found:
             if unknown := sorted(counts.keys() - self._table.keys()):
-                listed = ", ".join(map(label_formats.describe_code, unknown[:4]))
+                listed = ", ".join(map(masks.describe_code, unknown[:4]))
                 faults.append(f"{self._where(entry)}: unknown {listed}")
             else:
                 self.entries.append(entry)
@@ -75,6 +85,11 @@ class Dataset:
         self.left_out += faults
         if not self.entries:
             raise LqdmError(f"no usable photos in {source.path}{_bullets(self.left_out)}")
+        self.boxed = [e.photo for e in self.entries if any(s.is_box for s in e.shapes or ())]
+
+    @property
+    def has_boxes(self) -> bool:
+        return bool(self.boxed)
 
     def __len__(self) -> int:
         return len(self.entries)
@@ -82,34 +97,28 @@ class Dataset:
     def __getitem__(self, index: int) -> Sample:
         entry = self.entries[index]
         rgb, codes, regions = self._read(entry)
-        labels = label_formats.recode(codes, self._table)
-        kept = None if regions is None else [m for code, m in regions if self._table[code]]
+        kept = None
+        if regions is not None:
+            # A class that is background to this model, as floor is to liquid, hides no other.
+            regions = [(code, mask) for code, mask in regions if self._table[code] or not code]
+            codes = _paint(regions, rgb.shape[:2])
+            kept = [mask for code, mask in regions if self._table[code] not in (0, UNLABELLED)]
+        labels = masks.recode(codes, self._table)
         return Sample(str(entry.photo), rgb, labels, kept, self._group(entry))
 
     def use_classes(self, names: list[str]) -> None:
         """From now on, give labels as ids into a model's `names`."""
-        rename = self.source.rename
-        if strangers := rename.keys() - {"*", *self.class_names}:
-            raise LqdmError(f"rename: {self.source.path} has no class {sorted(strangers)}")
-        ids = {name.lower(): index for index, name in enumerate(names)}
-        # With one class on each side, or no names to go by, ids are all that can be meant.
-        nameless = self.layout.class_names is None or self.layout.format == "ade20k"
-        by_id = len(self.class_names) == len(names) == 2 or nameless
-        mapping = {0: 0, UNLABELLED: UNLABELLED}
-        for index, name in list(enumerate(self.class_names))[1:]:
-            target = rename.get(name, name if name.lower() in ids else rename.get("*", name))
-            if target.lower() in ids:
-                mapping[index] = ids[target.lower()]
-            elif by_id and target == name and index < len(names):
-                mapping[index] = index
-            elif nameless and target == name and len(names) == 2 and self.layout.format == "yolo":
-                mapping[index] = 1  # unnamed kinds of the one thing that the model finds
-                self._merged = True
-            else:
-                raise LqdmError(
-                    f"{self.source.path} has the class '{target}', and the model has only "
-                    f"{', '.join(names)}. Say what it is with rename ('*' stands for the rest)"
-                )
+        rename, named = self.source.rename, self.layout.class_names is not None
+        if not named and self.layout.format == "yolo" and len(names) == 2:
+            # Unnamed kinds of the one thing that the model finds.
+            self._merged = len(self.class_names) > 2 and "*" not in rename
+            rename = {"*": names[1], **rename}
+        used = {self._table[code] for code in self._pixels}
+        named = named and self.layout.format != "ade20k"
+        try:
+            mapping = classes.to_model(self.class_names, names, rename, used, named)
+        except LqdmError as error:
+            raise LqdmError(f"{self.source.path}: {error}") from error
         self._table = {code: mapping[class_id] for code, class_id in self._table.items()}
         self.class_names = names
 
@@ -125,26 +134,38 @@ class Dataset:
         if bare := sum(entry.labels is None for entry in self.entries):
             text += f", {bare} with no labels (all background)"
         text += f"\n  pixels: {listed}"
+        if self.boxed:
+            text += f"\n  {len(self.boxed)} photos have boxes, such as {self.boxed[0]}"
         if self._merged:
             text += f"\n  its classes have no names, so all count as {self.class_names[1]}"
-        return text + (f"\n  left out:{_bullets(self.left_out)}" if self.left_out else "")
+        return printable(
+            text + (f"\n  left out:{_bullets(self.left_out)}" if self.left_out else "")
+        )
+
+    def _concerns(self, split: str | None) -> bool:
+        return split is None or self.split in ("all", split)
 
     def _choose_split(self, asked: str | None, default: str) -> str:
         present = {entry.split for entry in self.layout.entries}
-        if asked == "all" or (asked is None and present <= {None}):
+        if asked == "all" or not present or (asked is None and present == {None}):
             return "all"
         split = SPLITS.get(asked or default, asked or default)
         if split not in present:
             has = ", ".join(sorted(name for name in present if name)) or "none"
+            reasons = [
+                why for own, why in self.layout.left_out + self.layout.faults if own == split
+            ]
             raise LqdmError(
                 f"{self.source.path} has no '{split}' split (it has: {has}; 'all' takes all)"
+                + _bullets(reasons)
             )
         return split
 
-    def _scan(self, entries: list[Entry]) -> tuple[list[tuple[Entry, dict[int, int]]], list[str]]:
-        """Each readable entry's pixels per code, and the faults of those with bad labels."""
-        found, faults = [], []
-        for entry in tqdm(entries, f"checking {self.source.path.name}", leave=False, disable=None):
+    def _scan(self, entries: list[Entry], faults: list[str]) -> list[tuple[Entry, dict[int, int]]]:
+        """Each readable entry's pixels per code. Those with bad labels go to `faults`."""
+        found = []
+        title = printable(f"checking {self.source.path.name}")
+        for entry in tqdm(entries, title, leave=False, disable=None):
             try:
                 _, codes, regions = self._read(entry)
             except BadLabelsError as error:
@@ -152,79 +173,78 @@ class Dataset:
             except LqdmError as error:
                 self.left_out.append(str(error))
             else:
-                small = codes.max() < 256
-                values, counts = (
-                    (np.arange(256), np.bincount(codes.ravel(), minlength=256))
-                    if small
-                    else np.unique(codes, return_counts=True)
-                )
-                pixels = {code: 0 for code, _ in regions or ()}
-                pixels.update(
-                    zip(values[counts > 0].tolist(), counts[counts > 0].tolist(), strict=True)
-                )
-                found.append((entry, dict(list(pixels.items())[:300])))
-        return found, faults
+                hidden = {code: 0 for code, _ in regions or ()}
+                found.append((entry, hidden | masks.count_codes(codes)))
+                if empty := sum(not mask.any() for _, mask in regions or ()):
+                    self.left_out.append(f"{entry.photo}: {empty} of its shapes cover no pixel")
+        return found
 
-    def _decode_codes(self, used: set[int]) -> tuple[list[str], dict[int, int]]:
+    def _decode_codes(self, used: list[set[int]]) -> tuple[list[str], dict[int, int]]:
         """The class names, and the class id of each code."""
-        names = self.layout.class_names
-        if names and self.layout.codes:
-            return names, self.layout.codes
-        marks = used - {0}
-        is_masks = self.layout.format == "masks"
-        if is_masks and len(marks) == 1 and len(names or "..") == 2 and max(marks) >= 128:
-            return names or numbered_classes(2), {0: 0, max(marks): 1}  # white or a colour on black
-        colours = {label_formats.colour_code(*rgb): i for i, rgb in enumerate(PALETTE.tolist())}
-        ids = {colours.get(code, code) if code >= 256 else code for code in used}
-        # With no list to check against, a gap in the ids is a sign of stray values.
-        count = len(names) if names else _count_before_gap(ids, 0 if is_masks else MAX_CLASSES)
-        table = {index: index for index in (*range(count), UNLABELLED)}
-        table |= {code: i for code, i in colours.items() if code >= 256 and i < count}
-        return names or numbered_classes(count), table
+        layout, names = self.layout, self.layout.class_names
+        if names and layout.codes:
+            return names, layout.codes
+        if any(entry.shapes is not None for entry in layout.entries):
+            codes = [shape.code for entry in layout.entries for shape in entry.shapes or ()]
+            names = names or numbered_classes(max([1, *codes]) + 1)
+            return names, {code: code for code in (*range(len(names)), UNLABELLED)}
+        if names and not classes.is_background(self.source.rename.get(names[0], names[0])):
+            raise LqdmError(
+                f"{self.source.path}: its first class is '{names[0]}', and id 0 is background. "
+                "Put background first in its list or, if that is what it is, rename it so"
+            )
+        if set().union(*used) - {0, masks.VOID} == {255}:
+            # That is white on black, unless another split shows that it means unlabelled.
+            for entry in layout.entries:
+                if self.split not in ("all", entry.split):
+                    with suppress(LqdmError):  # whoever reads that split is told
+                        used.append(set(masks.count_codes(self._read_mask(entry))) & {1, 255})
+        try:
+            return decode(names, used)
+        except LqdmError as error:
+            raise LqdmError(f"{self.source.path}: {error}") from error
 
-    def _read(self, entry: Entry) -> tuple[Array, Array, list[tuple[int, Array]] | None]:
+    def _read(self, entry: Entry) -> tuple[Array, Array, Regions | None]:
+        """The photo, its codes and, unless they come from a mask, its regions."""
         data, name = self.files.read(entry.photo), self.files.label(entry.photo)
         # The papers' loaders ignore EXIF rotation, so their masks fit the photo as stored.
-        upright = self.layout.format not in ("lqds", "ade20k", "trans10k")
+        upright = self.layout.format not in PAPERS
         rgb = read_photo(io.BytesIO(data), name, upright)
         try:
-            codes, regions = self._read_labels(entry, *rgb.shape[:2])
+            mask = self._read_mask(entry) if entry.shapes is None else None
         except LqdmError as error:
             raise BadLabelsError(str(error)) from error
-        if codes.shape == rgb.shape[1::-1] != rgb.shape[:2]:
+        if entry.fault:
+            raise BadLabelsError(f"{self._where(entry)}, {entry.fault}")
+        size = entry.size or rgb.shape[:2] if mask is None else mask.shape
+        if not masks.same_shape(size, rgb.shape[:2]) and masks.same_shape(size, rgb.shape[1::-1]):
             rgb = read_photo(io.BytesIO(data), name, not upright)
-        if codes.shape != rgb.shape[:2]:
+        height, width = full = rgb.shape[:2]
+        if mask is not None and self.layout.format == "lqds":
+            return rgb, masks.resized(mask, full, offset=0), None  # as its authors' loader does
+        if not masks.same_shape(size, full):
             raise BadLabelsError(
-                f"{self._where(entry)}: labels are {codes.shape[1]} x {codes.shape[0]}, "
-                f"and the photo {entry.photo.name} is {rgb.shape[1]} x {rgb.shape[0]}"
+                f"{self._where(entry)}: labels are {size[1]} x {size[0]}, "
+                f"and the photo {entry.photo.name} is {width} x {height}"
             )
-        return rgb, codes, regions
+        if mask is not None:
+            return rgb, masks.resized(mask, full), None
+        try:
+            check_image_size(size[1], size[0])
+            regions = [(s.code, masks.resized(s.raster(*size), full)) for s in entry.shapes or ()]
+        except (LqdmError, ValueError) as error:
+            raise BadLabelsError(f"{self._where(entry)}, {entry.photo.name}: {error}") from error
+        if self.layout.format == "coco":  # it has no order, so small shapes go on top
+            regions.sort(key=lambda region: -np.count_nonzero(region[1]))
+        return rgb, _paint(regions, full), regions
 
-    def _read_labels(
-        self, entry: Entry, height: int, width: int
-    ) -> tuple[Array, list[tuple[int, Array]] | None]:
-        where = self._where(entry)
-        if entry.labels is None:
-            regions = []
-        elif entry.coco is not None:
-            stated = (entry.coco.get("height", height), entry.coco.get("width", width))
-            if stated not in ((height, width), (width, height)):
-                raise LqdmError(f"{where}: gives {entry.photo.name} the wrong size, {stated[::-1]}")
-            height, width = stated
-            annotations, table = entry.coco["annotations"], entry.coco["codes"]
-            regions = label_formats.coco_regions(annotations, table, height, width, where)
-        elif self.layout.format == "yolo":
-            shapes = label_formats.parse_yolo(self.files.text(entry.labels), where)
-            self.has_boxes |= any(shape.is_box for shape in shapes)
-            regions = [(shape.code, shape.raster(height, width)) for shape in shapes]
-        else:
-            return label_formats.read_mask_codes(self.files.read(entry.labels), where), None
-        codes = np.zeros(
-            (height, width), np.uint8 if len(self.layout.class_names or ()) < 256 else int
+    def _read_mask(self, entry: Entry) -> Array:
+        data, where = self.files.read(entry.labels or entry.photo), self._where(entry)
+        if self.layout.format == "lqds":
+            return masks.read_first_channel(data, where)
+        return masks.read_mask_codes(
+            data, where, self._colours if self.layout.format == "voc" else ()
         )
-        for code, region in regions:
-            codes[region] = code
-        return codes, regions
 
     def _where(self, entry: Entry) -> str:
         return self.files.label(entry.labels or entry.photo)
@@ -235,12 +255,11 @@ class Dataset:
         return next((part for part in entry.photo.parts if part in ("easy", "hard")), None)
 
 
-def _count_before_gap(ids: set[int], gap: int) -> int:
-    count = 1
-    for class_id in sorted(ids):
-        if count <= class_id <= min(count + max(gap, 16), MAX_CLASSES - 1):
-            count = class_id + 1
-    return max(count, 2)
+def _paint(regions: Regions, size: tuple[int, ...]) -> Array:
+    codes = np.zeros(size, np.uint8)
+    for code, mask in regions:
+        codes[mask] = code
+    return codes
 
 
 def _read_names(path: Path) -> set[str]:

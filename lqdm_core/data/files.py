@@ -1,12 +1,17 @@
 """A dataset's files, in a folder or a zip archive."""
 
+import base64
+import json
 import os
+import re
 import unicodedata
 import zipfile
 import zlib
 from collections.abc import Iterator
 from functools import lru_cache
 from pathlib import Path, PurePosixPath
+from typing import Any
+from xml.etree import ElementTree
 
 from lqdm_core.errors import LqdmError
 from lqdm_core.limits import MAX_ARCHIVE_EXPANSION, MAX_ARCHIVE_MEMBER_BYTES
@@ -21,6 +26,7 @@ class DatasetFiles:
     def __init__(self, root: Path) -> None:
         self.root = root
         self._places: dict[Name, tuple[Path, str | None]] = {}
+        self._embedded: dict[Name, tuple[Name, str]] = {}
         if root.is_dir():
             for archive in sorted(root.glob("[!.]*.[zZ][iI][pP]")):
                 if not archive.with_suffix("").is_dir():
@@ -40,7 +46,21 @@ class DatasetFiles:
         """How messages refer to the file."""
         return str(self.root / name)
 
+    def with_suffix(self, *suffixes: str) -> list[Name]:
+        return [name for name in self.names if name.suffix.lower() in suffixes]
+
+    def embed(self, name: Name, key: str) -> Name:
+        """A name to read by, for what this JSON file holds as base64 under `key`."""
+        self._embedded[name.with_suffix(f".{key}")] = (name, key)
+        return name.with_suffix(f".{key}")
+
     def read(self, name: Name) -> bytes:
+        if name in self._embedded:
+            holder, key = self._embedded[name]
+            try:
+                return base64.b64decode(self.json(holder)[key])
+            except (TypeError, ValueError) as error:
+                raise LqdmError(f"{self.label(holder)}: its {key} is damaged") from error
         path, member = self._places[name]
         try:
             return path.read_bytes() if member is None else _open(path).read(member)
@@ -52,6 +72,31 @@ class DatasetFiles:
             return self.read(name).decode("utf-8-sig")
         except UnicodeDecodeError as error:
             raise LqdmError(f"{self.label(name)}: not UTF-8 text; save it as UTF-8") from error
+
+    def lines(self, name: Name) -> list[str]:
+        """Those that are not blank."""
+        return [line.strip() for line in self.text(name).splitlines() if line.strip()]
+
+    def json(self, name: Name, *keys: str) -> Any:
+        """None unless it has all these keys."""
+        data = self.read(name)
+        if not all(re.search(rf'"{key}"\s*:'.encode(), data) for key in keys):
+            return None
+        try:
+            return json.loads(data)
+        except (ValueError, RecursionError) as error:
+            raise LqdmError(f"{self.label(name)}: not valid JSON ({error})") from error
+
+    def xml(self, name: Name, tag: str) -> ElementTree.Element | None:
+        """None unless its root has this tag."""
+        data = self.read(name)
+        if not re.search(rf"<{tag}[\s>]".encode(), data):
+            return None
+        try:
+            root = ElementTree.fromstring(data.lstrip())
+        except (ElementTree.ParseError, LookupError, ValueError) as error:
+            raise LqdmError(f"{self.label(name)}: not valid XML ({error})") from error
+        return root if root.tag == tag else None
 
     def _add(self, name: str, path: Path, member: str | None) -> None:
         if not is_litter(clean_name(name)):
@@ -74,8 +119,9 @@ class DatasetFiles:
 
 
 def clean_name(name: str) -> Name:
-    """The same name whether Windows, macOS or Linux wrote it."""
-    return Name(unicodedata.normalize("NFC", name.replace("\\", "/")))
+    """The same name whether Windows, macOS or Linux wrote it. Bytes that are not UTF-8 escape."""
+    text = name.replace("\\", "/").encode(errors="backslashreplace").decode()
+    return Name(unicodedata.normalize("NFC", text))
 
 
 def _walk(root: Path) -> Iterator[Path]:

@@ -13,7 +13,8 @@ from tiny import put, square
 
 from lqdm_core import LqdmError
 from lqdm_core.data.dataset import Dataset, DatasetSource
-from lqdm_core.data.labels import coco_regions, parse_yolo
+from lqdm_core.data.formats.coco import parse_annotation
+from lqdm_core.data.formats.yolo import parse_line
 from lqdm_core.media.drawing import PALETTE
 
 PHOTO = square()[0]
@@ -192,7 +193,7 @@ def test_photos_that_cannot_be_used_are_left_out_with_the_reason(tmp_path):
     put(tmp_path / "images/train/1.png", PHOTO)
     (tmp_path / "masks/train/2.png").unlink()
     summary = load(tmp_path).summary()
-    for words in ("3 photos", "0.jpg: not a readable", "both would take", "2.jpg: has no PNG mask"):
+    for words in ("3 photos", "0.jpg: not a readable", "would both take", "2.jpg: has no PNG mask"):
         assert words in summary
 
 
@@ -209,20 +210,12 @@ def test_a_missing_split_a_truncated_archive_and_a_zip_bomb_are_named(tmp_path):
         load(tmp_path / "bomb.zip")
 
 
-def test_labels_in_an_unknown_layout_are_not_taken_for_dry_photos(tmp_path):
-    put(tmp_path / "a.jpg", PHOTO)
-    assert load(tmp_path).layout.format == "dry"
-    put(tmp_path / "a.xml", "<annotation/>")
-    with pytest.raises(LqdmError, match="seems to hold labels"):
-        load(tmp_path)
-
-
 def test_classes_go_to_a_models_by_name_and_strangers_are_not_guessed(tmp_path):
     put(tiny.squares(tmp_path, class_id=2) / "classes.txt", "background\nperson\noil\n")
     dataset = load(tmp_path)
     dataset.use_classes(["background", "Oil", "person"])
     assert dataset[0].labels.max() == 1
-    with pytest.raises(LqdmError, match="has the class 'person'"):
+    with pytest.raises(LqdmError, match="has the class 'oil'"):
         load(tmp_path).use_classes(["background", "liquid"])
     dataset = load(tmp_path, rename={"oil": "liquid", "*": "background"})
     dataset.use_classes(["background", "liquid"])
@@ -244,9 +237,9 @@ def test_unnamed_yolo_classes_all_count_as_a_models_only_one_and_the_summary_say
 def test_a_yolo_box_covers_exactly_its_pixels(box, gap):
     x, y, w, h = box
     line = gap.join(map(str, [3, (x + w / 2) / 64, (y + h / 2) / 48, w / 64, h / 48]))
-    (shape,) = parse_yolo(line, "a.txt")
+    shape = parse_line(line)
     assert (
-        shape.code == 4
+        shape.code == 3
         and shape.raster(48, 64).sum() == shape.raster(48, 64)[y : y + h, x : x + w].sum() == w * h
     )
 
@@ -257,11 +250,12 @@ def test_a_yolo_box_covers_exactly_its_pixels(box, gap):
         max_size=12,
     )
 )
-def test_any_yolo_text_is_read_or_refused_by_line(words):
+def test_any_yolo_text_is_read_or_refused_by_line(tmp_path_factory, words):
+    root = tmp_path_factory.mktemp("set")
+    put(root / "images/a.png", PHOTO)
+    put(root / "labels/a.txt", " ".join(words))
     try:
-        assert all(
-            shape.raster(8, 8).shape == (8, 8) for shape in parse_yolo(" ".join(words), "a.txt")
-        )
+        assert load(root)[0].labels.shape == MASK.shape
     except LqdmError as error:
         assert "a.txt, line" in str(error)
 
@@ -277,11 +271,21 @@ NUMBERS = st.lists(st.one_of(st.integers(-5, 20), st.floats()), max_size=10)
         st.fixed_dictionaries({"size": st.just([8, 8]), "counts": NUMBERS}),
     )
 )
-def test_any_coco_segmentation_is_read_or_refused_by_annotation(segmentation):
+def test_any_coco_segmentation_is_read_or_refused_by_name(tmp_path_factory, segmentation):
+    root = tmp_path_factory.mktemp("set")
+    put(root / "a.jpg", PHOTO)
+    put(root / "a.json", coco_file(segmentation))
     try:
-        regions = coco_regions(
-            [{"id": 5, "category_id": 1, "segmentation": segmentation}], {1: 1}, 8, 8, "a.json"
-        )
-        assert regions[0][1].shape == (8, 8)
+        assert load(root)[0].labels.shape == MASK.shape
     except LqdmError as error:
-        assert "a.json, annotation 5" in str(error)
+        assert "a.json, annotation 5" in str(error) or "a.json, a.jpg" in str(error)
+
+
+@given(st.integers(0, 1000), st.integers(1, 12))
+def test_an_rle_decodes_as_pycocotools_does_and_is_refused_when_cut(seed, cut):
+    mask = np.kron(np.random.default_rng(seed).random((6, 8)) < 0.3, np.ones((40, 5), np.uint8))
+    counts = coco.encode(np.asfortranarray(mask))["counts"].decode()
+    whole = parse_annotation({"segmentation": {"size": mask.shape, "counts": counts}}, 1)
+    assert np.array_equal(whole.raster(*mask.shape), mask)
+    with pytest.raises(ValueError, match="cut short"):
+        parse_annotation({"segmentation": {"size": mask.shape, "counts": counts[:-cut]}}, 1)

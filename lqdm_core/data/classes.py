@@ -1,0 +1,78 @@
+"""A dataset's class names, and what they mean to a model."""
+
+from collections.abc import Iterable, Mapping
+
+from lqdm_core.data.writer import LAYER_FOLDERS
+from lqdm_core.errors import LqdmError
+from lqdm_core.limits import MAX_CLASSES, UNLABELLED
+
+IGNORED = ("__ignore__", "ignored")  # LabelMe's and CVAT's names for what is left unlabelled
+
+
+def tidy(name: object) -> str:
+    """On one line, and fit for a terminal."""
+    title = " ".join(str(name).split())
+    if not title or not title.isprintable():
+        raise LqdmError(f"the class name {title!r} is empty or holds a control character")
+    return title
+
+
+def is_background(name: str) -> bool:
+    return name.strip("_").lower() in ("background", "bg")
+
+
+class ClassList:
+    """Gives each name an id as it is met."""
+
+    def __init__(self) -> None:
+        self.names = ["background"]
+        self._ids = dict.fromkeys(IGNORED, UNLABELLED)
+
+    def id_of(self, name: object) -> int:
+        title = tidy(name)
+        if is_background(title):
+            return 0
+        if title.lower() not in self._ids:
+            if len(self.names) == MAX_CLASSES:
+                raise LqdmError(f"'{title}' is over the limit of {MAX_CLASSES} classes")
+            self._ids[title.lower()] = len(self.names)
+            self.names.append(title)
+        return self._ids[title.lower()]
+
+
+def agreed(lists: Mapping[str, list[str]]) -> list[str] | None:
+    """The class names that these files all give."""
+    first = next(iter(lists), None)
+    for where, names in lists.items():
+        if first and names != lists[first]:
+            raise LqdmError(f"{first} and {where} list different classes: mend or remove one")
+    return lists[first] if first else None
+
+
+def to_model(
+    theirs: list[str], ours: list[str], rename: Mapping[str, str], used: Iterable[int], named: bool
+) -> dict[int, int]:
+    """Each of a dataset's class ids as one of a model's. `used` are those that label anything."""
+    if strangers := rename.keys() - {"*", *theirs}:
+        raise LqdmError(f"rename: it has no class {sorted(strangers)}")
+    ids = {name.lower(): index for index, name in enumerate(ours)}
+    targets = {
+        index: rename.get(name, name if name.lower() in ids else rename.get("*", name))
+        for index, name in list(enumerate(theirs))[1:]
+    }
+    mapping = {index: ids[name.lower()] for index, name in targets.items() if name.lower() in ids}
+    for index in set(used) & targets.keys() - mapping.keys():
+        target, own = targets[index], targets[index] == theirs[index]
+        other_layer = target.lower() in LAYER_FOLDERS and ours[-1].lower() in LAYER_FOLDERS
+        if own and other_layer and any(mapping.values()):
+            mapping[index] = 0  # one set may label liquid, glass and floor together
+        elif own and not other_layer and len(theirs) == len(ours) == 2:
+            mapping[index] = 1  # with one class on each side, nothing else can be meant
+        elif own and not named and index < len(ours):
+            mapping[index] = index
+        else:
+            raise LqdmError(
+                f"it has the class '{target}', and the model has only {', '.join(ours)}. "
+                "Say what it is with rename ('*' stands for the rest)"
+            )
+    return dict.fromkeys(range(len(theirs)), 0) | mapping | {UNLABELLED: UNLABELLED}

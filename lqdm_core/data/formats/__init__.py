@@ -1,0 +1,1 @@
+"""A module for each family of label formats. Its `find` gives a Layout, or None."""

@@ -1,0 +1,161 @@
+"""COCO JSON, as CVAT, Label Studio, Roboflow and people's own scripts write it."""
+
+import re
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+
+from lqdm_core.data.classes import ClassList
+from lqdm_core.data.coco_writer import is_uncorrected
+from lqdm_core.data.files import DatasetFiles, Name
+from lqdm_core.data.layout import Entry, Layout, PhotoFinder, add_drawn, split_named, split_of
+from lqdm_core.data.shapes import MALFORMED, Polygons, Runs, Shape, box
+from lqdm_core.errors import LqdmError
+
+Document = dict[str, Any]
+
+
+def find(files: DatasetFiles, photos: list[Name], corrected_only: bool = False) -> Layout | None:
+    """`corrected_only` passes over our own files until someone changes them."""
+    documents = {
+        name: document
+        for name in files.with_suffix(".json")
+        if "keypoints" not in name.stem
+        and isinstance(document := files.json(name, "categories", "annotations"), dict)
+    }
+    layout, classes, finder = (
+        Layout("coco", sources=set(documents)),
+        ClassList(),
+        PhotoFinder(photos),
+    )
+    titles: dict[Name, set[str]] = {}
+    for name, document in sorted(documents.items(), key=lambda pair: is_uncorrected(pair[1])):
+        try:
+            own = {str(category["name"]).lower() for category in document["categories"]}
+            if is_uncorrected(document) and (corrected_only or _corrects(titles, documents, own)):
+                continue
+            titles[name] = own
+            _add_file(layout, classes, finder, name, document)
+        except (LqdmError, *MALFORMED) as error:
+            cause = f"{error} is missing" if isinstance(error, KeyError) else error
+            raise LqdmError(f"{files.label(name)}: not valid COCO JSON ({cause})") from error
+    if not titles:
+        return None
+    layout.leave_out_unlabelled(photos)
+    _join_layers(layout, titles)
+    layout.class_names = classes.names
+    return layout
+
+
+def parse_annotation(annotation: Document, code: int) -> Shape:
+    segmentation = annotation.get("segmentation")
+    if isinstance(segmentation, dict):
+        counts = segmentation["counts"]
+        counts = _unpack_runs(counts) if isinstance(counts, str) else counts
+        height, width = map(int, segmentation["size"])
+        return Runs(code, np.array([int(count) for count in counts], np.int64), (height, width))
+    if segmentation in (None, [], [[]]):
+        if not annotation.get("bbox"):
+            raise ValueError("it has neither a segmentation nor a box")
+        corner, sides = np.array(annotation["bbox"], float).reshape(2, 2)
+        shape = box(code, corner, corner + sides)
+    else:
+        # One polygon may come with no list round it, flat or as pairs.
+        lone = all(np.ndim(part) == 0 or np.shape(part) == (2,) for part in segmentation)
+        parts = [segmentation] if lone else segmentation
+        parts = [np.array(part, float).reshape(-1, 2) for part in parts]
+        shape = Polygons(code, [part for part in parts if len(part) >= 3])
+        if not shape.parts:
+            raise ValueError("a polygon needs three points")
+    relative = bool(max(part.max() for part in shape.parts) <= 1.1)
+    return Polygons(code, shape.parts, relative, shape.is_box)
+
+
+def _add_file(
+    layout: Layout, classes: ClassList, finder: PhotoFinder, name: Name, document: Document
+) -> None:
+    words = re.findall("[a-z]+", name.stem.lower())
+    split = next(filter(None, map(split_named, words)), None) or split_of(name)
+    annotations = defaultdict(list)
+    for annotation in document["annotations"]:
+        annotations[_id(annotation["image_id"])].append(annotation)
+    used = {_id(annotation.get("category_id")) for annotation in document["annotations"]}
+    parents = {category.get("supercategory") for category in document["categories"]}
+    categories = {_id(category["id"]): category["name"] for category in document["categories"]}
+    images = {_id(image["id"]): image for image in document["images"]}
+    if len(images) < len(document["images"]) or len(categories) < len(document["categories"]):
+        raise ValueError("two images or two categories have the same id")
+    codes = {
+        number: classes.id_of(categories[number] or f"class_{number}")
+        for number in sorted(categories, key=lambda number: (len(number), number))
+        if number in used or categories[number] not in parents  # Roboflow adds an empty parent
+    }
+    for number in sorted(annotations.keys() - images.keys()):
+        layout.faults.append((split, f"{name}: annotations are of the unknown image id {number}"))
+    for number, image in images.items():
+        written = image["file_name"]
+        if entry := add_drawn(layout, finder.named(written, name, split), written, name, split):
+            _read_image(entry, image, annotations[number], codes)
+
+
+def _read_image(
+    entry: Entry, image: Document, annotations: list[Document], codes: dict[str, int]
+) -> None:
+    entry.shapes = []
+    with entry.parsing(f"the size of {entry.photo.name}"):
+        entry.set_size(image.get("height"), image.get("width"))
+    for annotation in annotations:
+        with entry.parsing(f"annotation {annotation.get('id')}"):
+            category = _id(annotation["category_id"])
+            if category not in codes:
+                raise ValueError(f"unknown category id {category}")
+            entry.shapes.append(parse_annotation(annotation, codes[category]))
+
+
+def _corrects(titles: dict[Name, set[str]], documents: dict[Name, Any], classes: set[str]) -> bool:
+    """Whether a corrected file has these classes."""
+    return any(classes & own and not is_uncorrected(documents[n]) for n, own in titles.items())
+
+
+def _join_layers(layout: Layout, titles: dict[Name, set[str]]) -> None:
+    """Files with no class in common may label the same photos, if each labels them all."""
+    by_photo = defaultdict(list)
+    for entry in layout.entries:
+        by_photo[entry.photo].append(entry)
+    joint = {entry.labels for entries in by_photo.values() if entries[1:] for entry in entries}
+    classes = [title for name in titles if name in joint for title in titles[name]]
+    if len(set(classes)) < len(classes) or len(joint) < 2:
+        return
+    layout.entries = []
+    for photo, (first, *others) in by_photo.items():
+        missing = joint - {entry.labels for entry in (first, *others)}
+        if missing and missing != joint:
+            layout.leave_out(photo, f"{min(map(str, missing))} does not mention it", first.split)
+            continue
+        for other in others:
+            first.shapes = [*(first.shapes or ()), *(other.shapes or ())]
+            first.fault = first.fault or (other.fault and f"with {other.labels}, {other.fault}")
+        layout.entries.append(first)
+
+
+def _id(value: object) -> str:
+    """The same for 1, 1.0 and "1"."""
+    return str(value).strip().removesuffix(".0")
+
+
+def _unpack_runs(text: str) -> list[int]:
+    """pycocotools' own decoder fills what a cut RLE leaves with whatever lay in memory.
+
+    A character holds five bits, lowest first, and a sixth that says more follow. Numbers are
+    signed, and from the fourth on each is the difference from the last but one.
+    """
+    if not re.fullmatch("([P-o]{0,7}[0-O])*", text):
+        raise ValueError("its RLE is cut short or damaged")
+    runs: list[int] = []
+    for word in re.findall("[P-o]*[0-O]", text):
+        groups = [(ord(letter) - ord("0")) % 32 for letter in word]
+        groups[-1] -= 32 * (groups[-1] >= 16)
+        number = sum(group * 32**place for place, group in enumerate(groups))
+        runs.append(number + (runs[-2] if len(runs) > 2 else 0))
+    return runs

@@ -1,0 +1,125 @@
+"""A mask picture for each photo: our own layout, Roboflow's, and the papers' datasets."""
+
+import csv
+
+from lqdm_core.data.classes import agreed, is_background, tidy
+from lqdm_core.data.files import DatasetFiles, Name
+from lqdm_core.data.labels import VOID, colour_code, is_lossless
+from lqdm_core.data.layout import Entry, Format, Layout, beside, key, pair
+from lqdm_core.errors import LqdmError
+from lqdm_core.limits import MAX_CLASSES, UNLABELLED
+from lqdm_core.media.drawing import PALETTE
+from lqdm_core.models import class_names as known
+
+MASK_FOLDERS = ("masks", "annotations", "labels")
+LISTINGS = ("classes.txt", "_classes.csv")
+ID_GAP = 16  # with no list to check against, an id this far past the others is a stray value
+
+
+def find(
+    files: DatasetFiles, photos: list[Name], format: Format, mask_folder: str | None
+) -> Layout | None:
+    folders = (mask_folder,) if mask_folder else MASK_FOLDERS
+
+    def in_folder(name: Name) -> bool:
+        return any(f"/{folder.lower().strip('/')}/" in f"/{key(name)}" for folder in folders)
+
+    def twins(photo: Name) -> list[str]:
+        stems = filter(None, (beside(photo, folder.strip("/")) for folder in folders))
+        return [stem + end for stem in stems for end in ("", "_mask")] + [f"{key(photo)}_mask"]
+
+    # A folder on the way to images/ may have a mask folder's name too.
+    inputs = {photo for photo in photos if beside(photo, "images")}
+    outside = [name for name in photos if name not in inputs and in_folder(name)]
+    among = [] if mask_folder else [name for name in photos if key(name).endswith("_mask")]
+    masks = sorted(filter(is_lossless, {*outside, *among}))
+    homes = {mask.parent for mask in among if not in_folder(mask)}
+    inputs = (inputs | {photo for photo in photos if photo.parent in homes}) - set(masks)
+    layout = Layout("masks")
+    for photo in pair(layout, sorted(inputs), masks, twins):
+        layout.leave_out(photo, "has no PNG mask")
+    if not layout.entries:
+        return None
+
+    listings = {_listing(files, entry.labels or Name()) for entry in layout.entries} - {None}
+    if format == "auto":
+        format = "masks" if listings else _published_set(files, layout.entries)
+    layout.format = format
+    if format == "lqds":
+        layout.class_names = known.LQDS_CLASSES
+        count = len(known.LQDS_CLASSES)  # its authors ignore higher ids
+        layout.codes = {code: code if code < count else UNLABELLED for code in range(256)}
+    elif format == "ade20k":
+        layout.class_names = _ade20k_names(files)
+        layout.codes = {0: UNLABELLED} | {code: code - 1 for code in range(1, 151)}
+    elif format == "trans10k":
+        layout.class_names = known.TRANS10K_CLASSES
+        layout.codes = {0: 0, 85: 1, colour_code(255, 0, 0): 1, 255: 2}
+    else:
+        lists = {files.label(n): read_listing(files, n) for n in sorted(filter(None, listings))}
+        layout.class_names = agreed(lists)
+    return layout
+
+
+def decode(names: list[str] | None, masks: list[set[int]]) -> tuple[list[str], dict[int, int]]:
+    """The class names and each code's class id, given the codes that each mask holds."""
+    used = set().union(*masks)
+    marks = used - {0, VOID}
+    if len(marks) == 1 and max(marks) >= 128 and (names is None or len(names) == 2):
+        table = {0: 0, max(marks): 1, VOID: UNLABELLED}  # white or a colour on black
+        return names or known.numbered_classes(2), table
+    if marks == {1, 255} and names is None and not any(marks <= codes for codes in masks):
+        raise LqdmError(
+            "some masks mark with 1 and others with 255. Make them alike or, if 255 means "
+            "unlabelled, add a classes.txt"
+        )
+    colours = {colour_code(*rgb): index for index, rgb in enumerate(PALETTE[:-1].tolist())}
+    count = len(names) if names else 2
+    for class_id in sorted(colours.get(code, code) for code in used) if names is None else ():
+        if count <= class_id <= min(count + ID_GAP, MAX_CLASSES - 1):
+            count = class_id + 1
+    table = {index: index for index in range(count)} | dict.fromkeys((255, VOID), UNLABELLED)
+    table |= {code: index for code, index in colours.items() if index < count}
+    return names or known.numbered_classes(count), table
+
+
+def read_listing(files: DatasetFiles, name: Name) -> list[str]:
+    """Class names by pixel value."""
+    lines = files.lines(name)
+    try:
+        if name.suffix == ".csv":  # Roboflow's: a header, then "value, name"
+            rows = {int(row[0]): ",".join(row[1:]) for row in csv.reader(lines[1:]) if any(row)}
+            lines = [rows[value] for value in range(len(rows))]
+        names = [tidy(line) for line in lines]
+    except (LqdmError, ValueError, KeyError, csv.Error) as error:
+        raise LqdmError(f"{files.label(name)}: cannot read its classes ({error})") from error
+    if len(names) == 1 and not is_background(names[0]):
+        return ["background", *names]
+    if not 0 < len(names) <= MAX_CLASSES:
+        raise LqdmError(f"{files.label(name)}: must list from 1 to {MAX_CLASSES} classes")
+    return names
+
+
+def _listing(files: DatasetFiles, mask: Name) -> Name | None:
+    nearest_first = (folder / name for folder in mask.parents for name in LISTINGS)
+    return next((name for name in nearest_first if name in files), None)
+
+
+def _published_set(files: DatasetFiles, entries: list[Entry]) -> Format:
+    mask = entries[0].labels or Name()
+    parts = {files.root.stem, *mask.parts}
+    if "ADEChallengeData2016" in parts:
+        return "ade20k"
+    if "Liquid" in parts and "annotations" in parts:
+        return "lqds"
+    graded = any({"easy", "hard"} & set(entry.photo.parts) for entry in entries)
+    return "trans10k" if graded and mask.stem.endswith("_mask") else "masks"
+
+
+def _ade20k_names(files: DatasetFiles) -> list[str]:
+    for name in files.names:
+        if name.name == "objectInfo150.txt":
+            names = [tidy(row.split("\t")[-1]) for row in files.lines(name)[1:]]
+            if len(set(names)) == len(known.ADE20K_CLASSES):
+                return names
+    return known.ADE20K_CLASSES

@@ -1,0 +1,129 @@
+"""Pascal VOC: masks in SegmentationClass/, as CVAT and LabelMe export them, or XML per photo."""
+
+from xml.etree.ElementTree import Element
+
+from lqdm_core.data.classes import ClassList
+from lqdm_core.data.files import DatasetFiles, Name, clean_name
+from lqdm_core.data.formats.masks import read_listing
+from lqdm_core.data.labels import VOID, colour_code, is_lossless
+from lqdm_core.data.layout import (
+    Layout,
+    PhotoFinder,
+    add_drawn,
+    beside,
+    key,
+    pair,
+    split_named,
+    split_of,
+)
+from lqdm_core.data.shapes import Shape, box, polygon
+from lqdm_core.errors import LqdmError
+from lqdm_core.limits import UNLABELLED
+
+PHOTOS, MASKS = "jpegimages", "segmentationclass"
+VOID_COLOUR = colour_code(224, 224, 192)
+
+
+def find(files: DatasetFiles, photos: list[Name]) -> Layout | None:
+    masks = [name for name in photos if beside(name, MASKS, MASKS) and is_lossless(name)]
+    layout = _from_masks(files, photos, masks) if masks else _from_xml(files, photos)
+    if layout:
+        _split_by_lists(files, layout, "segmentation" if masks else "main")
+    return layout
+
+
+def _from_masks(files: DatasetFiles, photos: list[Name], masks: list[Name]) -> Layout:
+    inputs = [photo for photo in photos if beside(photo, PHOTOS, PHOTOS)]
+    if not inputs:
+        raise LqdmError(
+            f"{files.root} has masks in SegmentationClass/ and no photos in JPEGImages/: "
+            "put them there, or export with 'Save images'"
+        )
+    layout = Layout("voc")
+    for photo in pair(layout, inputs, masks, lambda photo: [beside(photo, MASKS, PHOTOS) or ""]):
+        layout.leave_out(photo, "has no PNG mask")
+    names = ("labelmap.txt", "class_names.txt", "classes.txt")
+    lists = [name for name in files.names if name.name in names]
+    if len({files.read(name) for name in lists if name.name == lists[0].name}) > 1:
+        raise LqdmError(f"{files.root} holds exports whose classes differ: give each on its own")
+    labelmap = next((name for name in lists if name.name == names[0]), None)
+    if labelmap:
+        _read_labelmap(files, labelmap, layout)
+    elif lists:
+        layout.class_names = read_listing(files, lists[0])
+    return layout
+
+
+def _read_labelmap(files: DatasetFiles, name: Name, layout: Layout) -> None:
+    """Its lines are name:red,green,blue:parts:actions."""
+    classes, ids = ClassList(), []
+    colours: dict[int, int] = {}
+    for line in (line for line in files.lines(name) if not line.startswith("#")):
+        try:
+            title, colour, *_ = line.rsplit(":", 3) if line.count(":") else (line, "")
+            ids.append(classes.id_of(title))
+            if colour:
+                code = colour_code(*map(int, colour.split(",")))
+                if colours.setdefault(code, ids[-1]) != ids[-1]:
+                    raise ValueError("another class has that colour")
+        except (LqdmError, TypeError, ValueError) as error:
+            raise LqdmError(f"{files.label(name)}: cannot use {line!r} ({error})") from error
+    if 0 in ids:  # index 0 is background, wherever it is listed
+        ids.remove(0)
+    layout.class_names = classes.names
+    layout.codes = dict.fromkeys((255, VOID, VOID_COLOUR), UNLABELLED)
+    layout.codes |= dict(enumerate([0, *ids])) | colours
+
+
+def _from_xml(files: DatasetFiles, photos: list[Name]) -> Layout | None:
+    layout, classes, finder = Layout("voc"), ClassList(), PhotoFinder(photos)
+    for name in files.with_suffix(".xml"):
+        try:
+            root = files.xml(name, "annotation")
+        except LqdmError as error:
+            layout.faults.append((split_of(name), str(error)))
+            layout.sources.add(name)
+            continue
+        if root is None or not len(root):
+            continue
+        written = root.findtext("filename") or name.name
+        found = finder.twins(name)
+        if len(found) != 1:
+            twin = beside(name, PHOTOS, "annotations")
+            found = finder.twins(Name(f"{twin}.xml")) or finder.named(written, name, split_of(name))
+        if entry := add_drawn(layout, found, written, name, split_of(name)):
+            entry.shapes = []
+            with entry.parsing("its size"):
+                entry.set_size(root.findtext("size/height"), root.findtext("size/width"))
+            for number, element in enumerate(root.iterfind("object"), 1):
+                with entry.parsing(f"object {number}"):
+                    if element.findtext("deleted") != "1":
+                        code = classes.id_of(element.findtext("name", ""))
+                        entry.shapes.append(_shape(element, code))
+    if not (layout.entries or layout.sources):
+        return None
+    layout.leave_out_unlabelled(photos)
+    layout.class_names = classes.names
+    return layout
+
+
+def _shape(element: Element, code: int) -> Shape:
+    outline, bounds = element.find("polygon"), element.find("bndbox")
+    if outline is not None:  # Roboflow's x1, y1, x2; or LabelMe's pt, each with x and y
+        return polygon(code, [part.text for part in outline.iter() if part.tag[0] in "xy"])
+    if bounds is None:
+        raise ValueError("it has neither a polygon nor a box")
+    sides = {side.tag: side.text for side in bounds}
+    return box(code, (sides["xmin"], sides["ymin"]), (sides["xmax"], sides["ymax"]))
+
+
+def _split_by_lists(files: DatasetFiles, layout: Layout, task: str) -> None:
+    """ImageSets/TASK/SPLIT.txt lists the photos of each split."""
+    splits = {
+        f"{name.parents[2] / PHOTOS / clean_name(line)}".lower(): split
+        for name in files.with_suffix(".txt")
+        if (split := split_named(name.stem)) and f"/{key(name)}".count(f"/imagesets/{task}/")
+        for line in files.lines(name)
+    }
+    for entry in layout.entries:
+        entry.split = splits.get(key(entry.photo), entry.split)

@@ -1,0 +1,168 @@
+"""What every format is read into, and the ways in which labels find their photos."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Literal
+from urllib.parse import unquote
+
+from lqdm_core.data.files import Name, clean_name
+from lqdm_core.data.shapes import MALFORMED, Shape
+from lqdm_core.errors import LqdmError
+
+Format = Literal[
+    "auto", "masks", "yolo", "coco", "labelme", "cvat", "voc", "dry", "lqds", "ade20k", "trans10k"
+]
+SPLITS = {
+    "train": "train",
+    "training": "train",
+    "val": "val",
+    "valid": "val",
+    "validation": "val",
+    "test": "test",
+    "testing": "test",
+}
+
+
+@dataclass
+class Entry:
+    photo: Name
+    labels: Name | None  # the file that holds them
+    split: str | None
+    shapes: list[Shape] | None = None  # None where `labels` is a mask
+    size: tuple[int, int] | None = None  # the height and width that the shapes were drawn on
+    fault: str | None = None  # why its labels cannot be used
+
+    @contextmanager
+    def parsing(self, part: str) -> Iterator[None]:
+        """What is wrong with this part of its labels becomes its fault."""
+        try:
+            yield
+        except (LqdmError, *MALFORMED) as error:
+            cause = f"{error} is missing" if isinstance(error, KeyError) else error
+            self.fault = self.fault or f"{part}: {cause}"
+
+    def set_size(self, height: str | float | None, width: str | float | None) -> None:
+        size = int(float(height or 0)), int(float(width or 0))
+        self.size = size if min(size) > 0 else None  # tools write 0 or null when they do not know
+
+
+@dataclass
+class Layout:
+    format: Format
+    entries: list[Entry] = field(default_factory=list)
+    class_names: list[str] | None = None  # None: as many as the labels use
+    codes: dict[int, int] | None = None  # label code to class id, where the format fixes it
+    sources: set[Name] = field(default_factory=set)  # files read, beside the entries' own
+    # Each of these is a split (None for all of them) and a reason.
+    left_out: list[tuple[str | None, str]] = field(default_factory=list)
+    faults: list[tuple[str | None, str]] = field(default_factory=list)
+
+    def leave_out(self, name: Name, reason: str, split: str | None = None) -> None:
+        self.left_out.append((split or split_of(name), f"{name}: {reason}"))
+        self.sources.add(name)
+
+    def leave_out_unlabelled(self, photos: Iterable[Name]) -> None:
+        """No one may have looked at these, so they do not count as dry."""
+        for photo in sorted(set(photos) - {entry.photo for entry in self.entries}):
+            self.leave_out(photo, "no labels mention it")
+
+
+def split_named(word: str) -> str | None:
+    return SPLITS.get(re.sub(r"\d+$", "", word.lower()))
+
+
+def split_of(name: Name) -> str | None:
+    return next(filter(None, map(split_named, reversed(name.parent.parts))), None)
+
+
+def key(name: Name) -> str:
+    return str(name.with_suffix("")).lower()
+
+
+def beside(photo: Name, folder: str, instead_of: str = "images") -> str | None:
+    """The key of the photo's twin: the last `images` in its path becomes `folder`."""
+    parts = key(photo).split("/")
+    if instead_of not in parts[:-1]:
+        return None
+    parts[len(parts) - 2 - parts[-2::-1].index(instead_of)] = folder.lower()
+    return "/".join(parts)
+
+
+def pair(
+    layout: Layout, photos: list[Name], labels: list[Name], twins: Callable[[Name], list[str]]
+) -> list[Name]:
+    """Gives each photo the first label file that has one of its `twins` for a key.
+
+    Label files that are left over are named. Returns the photos that have none.
+    """
+    by_key = {key(name): name for name in labels}
+    claims: dict[Name | None, list[Name]] = defaultdict(list)
+    for photo in photos:
+        claims[next((by_key[twin] for twin in twins(photo) if twin in by_key), None)].append(photo)
+    for label in labels:
+        owners = claims[label]
+        if len(owners) == 1:
+            layout.entries.append(Entry(owners[0], label, split_of(owners[0])))
+        elif owners:
+            layout.leave_out(label, f"{' and '.join(map(str, owners))} would both take it")
+        else:
+            layout.leave_out(label, "no photo goes with these labels")
+    return claims[None]
+
+
+class PhotoFinder:
+    """Label files name photos by paths that held on the machine where they were made."""
+
+    def __init__(self, photos: list[Name]) -> None:
+        self._by_name, self._by_key = defaultdict(list), defaultdict(list)
+        for photo in photos:
+            self._by_name[photo.name.lower()].append(photo)
+            self._by_key[key(photo)].append(photo)
+
+    def twins(self, labels: Name) -> list[Name]:
+        """Those that differ from it in suffix alone."""
+        return self._by_key.get(key(labels), [])
+
+    def named(self, written: str, labels: Name, split: str | None) -> list[Name]:
+        """Those that fit best. Only a single one is an answer."""
+        # Label Studio gives an address, or puts a hash before the name.
+        address = unquote(written.rpartition("?d=")[2])
+        for wanted in (clean_name(written), clean_name(address)):
+            name = wanted.name.lower()
+            found = self._by_name.get(name) or self._by_name.get(
+                re.sub(r"^[0-9a-f]{8}(-|__)", "", name), []
+            )
+            if found:
+                break
+        fits = {
+            photo: (
+                _shared(photo.parts[::-1], wanted.parts[::-1]),
+                split_of(photo) == split,
+                _shared(photo.parts, labels.parts),
+                "images" in photo.parts,
+            )
+            for photo in found
+            if split is None or split_of(photo) in (None, split)
+        }
+        return [photo for photo, fit in fits.items() if fit == max(fits.values())]
+
+
+def add_drawn(
+    layout: Layout, found: list[Name], written: str, labels: Name, split: str | None
+) -> Entry | None:
+    """A new entry with no shapes yet, if just one photo was `found` for these labels."""
+    if len(found) != 1:
+        count = "several photos fit" if found else "no photo goes with"
+        layout.leave_out(labels, f"{count} its labels of {written}", split)
+        return None
+    layout.entries.append(Entry(found[0], labels, split or split_of(found[0]), shapes=[]))
+    return layout.entries[-1]
+
+
+def _shared(one: tuple[str, ...], other: tuple[str, ...]) -> int:
+    """How many parts they begin with in common."""
+    same = [a == b for a, b in zip(one, other, strict=False)]
+    return [*same, False].index(False)
