@@ -29,7 +29,7 @@ def read_mask_codes(data: bytes, name: str, colours: Collection[int] = ()) -> Ar
             indices = np.asarray(image).astype(np.int32).clip(0, COLOUR - 1)
             if (image.getpalette() or [])[765:] == PALETTE[UNLABELLED].tolist():
                 indices[indices == UNLABELLED] = VOID
-            if not (colours and image.mode == "P"):
+            if not (colours and image.mode in ("P", "L", "1")):
                 return indices
         red, green, blue, alpha = np.asarray(image.convert("RGBA")).transpose(2, 0, 1)
     shown = COLOUR | red.astype(np.int32) << 16 | green.astype(np.int32) << 8 | blue

@@ -153,6 +153,14 @@ def test_doubtful_labels_stop_the_run_and_say_why(tmp_path, export, file, old, n
         load(tmp_path)
 
 
+def test_a_labelmap_with_no_colours_means_vocs_own(tmp_path):
+    put(tmp_path / "JPEGImages/a.jpg", PHOTO)
+    put(tmp_path / "labelmap.txt", "background:::\nwater:::\noil:::")
+    colours = np.array([[0, 0, 0], [128, 0, 0], [0, 128, 0]], np.uint8)
+    put(tmp_path / "SegmentationClass/a.png", colours[mask_of("a")])
+    assert np.array_equal(load(tmp_path)[0].labels, mask_of("a"))
+
+
 def test_two_formats_in_one_folder_are_a_question(tmp_path):
     exports.masks(tmp_path)
     exports.cvat_xml(tmp_path)

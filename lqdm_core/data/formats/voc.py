@@ -72,7 +72,17 @@ def _read_labelmap(files: DatasetFiles, name: Name, layout: Layout) -> None:
         ids.remove(0)
     layout.class_names = classes.names
     layout.codes = dict.fromkeys((255, VOID, VOID_COLOUR), UNLABELLED)
-    layout.codes |= dict(enumerate([0, *ids])) | colours
+    indices = dict(enumerate([0, *ids]))
+    layout.codes |= indices | (colours or {_usual_colour(i): indices[i] for i in indices})
+
+
+def _usual_colour(index: int) -> int:
+    """VOC deals an index's bits out to red, green and blue, from their highest bits down."""
+    red, green, blue = (
+        sum((index >> 3 * turn + channel & 1) << 7 - turn for turn in range(3))
+        for channel in range(3)
+    )
+    return colour_code(red, green, blue)
 
 
 def _from_xml(files: DatasetFiles, photos: list[Name]) -> Layout | None:
