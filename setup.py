@@ -22,13 +22,15 @@ setup(
     ],
     # No upper bounds and no torch version, so that a robot's own builds are left alone.
     install_requires=[
+        "backports.zstd; python_version < '3.14'",
         "huggingface_hub",
+        "lz4",
         "numpy>=1.21",
         "opencv-python-headless>=4.5",
         "pillow>=9.4",
         "pydantic>=2.5",
         "pyyaml",
-        "rosbags>=0.10.9",
+        "rosbags>=0.11",
         "rosbags-image>=0.10.3",
         "safetensors",
         "scipy>=1.8",

@@ -1,15 +1,18 @@
 """Finds a camera's topics in a bag, and reads its messages in order."""
 
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from dataclasses import fields
 from pathlib import Path, PurePosixPath
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
-from rosbags.highlevel import AnyReader
-from rosbags.typesys import Stores, get_typestore
-
-from lqdm_core.errors import LqdmError
+from lqdm_core.bags.parts import Part, open_parts
+from lqdm_core.errors import LqdmError, printable
 from lqdm_core.media.frames import IMAGE_TYPES, OUTPUT_IMAGES
+
+CAMERA_INFO = "sensor_msgs/msg/CameraInfo"
 
 
 class Topics(NamedTuple):
@@ -19,16 +22,16 @@ class Topics(NamedTuple):
 
 
 class Bag:
-    def __init__(self, path: Path, reader: AnyReader) -> None:
-        self.path, self._reader = path, reader
-        self._types = {c.topic: c.msgtype for c in reader.connections if c.msgcount}
+    def __init__(self, path: Path, parts: list[Part], losses: list[str]) -> None:
+        self.path, self._parts, self.losses = path, parts, losses
+        self._types = {topic: kind for part in parts for topic, kind in part.types.items()}
 
     def count(self, topic: str) -> int:
-        return sum(c.msgcount for c in self._reader.connections if c.topic == topic)
+        return sum(part.counts[topic] for part in self._parts)
 
     @property
     def duration(self) -> int:
-        return self._reader.duration
+        return sum(part.duration for part in self._parts)
 
     def topics(self, image: str | None, camera_info: str | None, depth: str | None) -> Topics:
         """Those that are not given are found, where there is no doubt. Depth is never guessed."""
@@ -36,7 +39,7 @@ class Bag:
         colour = [t for t in images if "depth" not in t.lower() and not t.endswith(OUTPUT_IMAGES)]
         colour = [t for t in colour if t.removesuffix("/compressed") not in set(colour) - {t}]
         image = self._one("--image", image, images, colour)
-        infos = [t for t, kind in self._types.items() if kind == "sensor_msgs/msg/CameraInfo"]
+        infos = [t for t, kind in self._types.items() if kind == CAMERA_INFO]
         around = set(PurePosixPath(image).parents)
         shared = {topic: len(around.intersection(PurePosixPath(topic).parents)) for topic in infos}
         nearest = [topic for topic in infos if shared[topic] == max(shared.values())]
@@ -50,12 +53,17 @@ class Bag:
 
     def messages(self, topics: list[str]) -> Iterator[tuple[str, int, Any]]:
         """Topic, time of recording, and message."""
-        connections = [c for c in self._reader.connections if c.topic in topics]
-        try:
-            for connection, time, raw in self._reader.messages(connections) if connections else ():
-                yield connection.topic, time, self._reader.deserialize(raw, connection.msgtype)
-        except Exception as error:  # each storage and codec has errors of its own
-            raise LqdmError(f"{self.path} is damaged: {error}") from error
+        for part in self._parts:
+            try:
+                for topic, time, data in part.raw(topics):
+                    try:
+                        message = _in_ros2_terms(part.types[topic], part.decode(topic, data))
+                    except Exception:  # each storage and codec has errors of its own
+                        self.losses.append(f"damaged messages of {topic} were passed over")
+                    else:
+                        yield topic, time, message
+            except Exception as error:  # as above
+                self.losses.append(f"{self.path} is damaged partway ({error}): the rest is lost")
 
     def _one(self, option: str, given: str | None, allowed: list[str], likely: list[str]) -> str:
         choices = (
@@ -69,19 +77,27 @@ class Bag:
         return choices[0]
 
 
+def _in_ros2_terms(kind: str, message: Any) -> Any:
+    """ROS 1 spells a calibration's matrices in capitals, and bags converted from it still may."""
+    if kind == CAMERA_INFO and hasattr(message, "K"):
+        return SimpleNamespace(
+            **{f.name.lower(): getattr(message, f.name) for f in fields(message)}
+        )
+    return message
+
+
 @contextmanager
 def open_bag(path: Path) -> Iterator[Bag]:
-    """A bag's folder, or a lone .mcap or .db3 file."""
+    """A ROS 2 bag's folder, one of its files, or a ROS 1 bag. At the end it says what was lost."""
     if not path.exists():
         raise LqdmError(f"no bag at {path}")
-    try:
-        reader = AnyReader([path], default_typestore=get_typestore(Stores.ROS2_HUMBLE))
-        reader.open()
-    except Exception as error:  # as above
-        raise LqdmError(f"{path} is damaged or is not a ROS 2 bag: {error}") from error
-    try:
-        if not reader.is2:
-            raise LqdmError(f"{path} is a ROS 1 bag: convert it with rosbags-convert")
-        yield Bag(path, reader)
-    finally:
-        reader.close()
+    losses: list[str] = []
+    with ExitStack() as stack:
+        parts = open_parts(path, stack, losses)
+        if not any(part.types for part in parts):
+            raise LqdmError("; ".join([f"{path} holds no message that can be read", *losses]))
+        try:
+            yield Bag(path, parts, losses)
+        finally:
+            for loss in dict.fromkeys(losses):
+                print(printable(f"warning: {loss}"), file=sys.stderr)

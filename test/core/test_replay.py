@@ -37,7 +37,7 @@ def test_a_rendered_bag_replays_to_a_video_a_map_hazards_and_a_dataset(lqdm, tmp
 def test_what_stops_a_replay_is_named(lqdm, tmp_path, tiny_model):
     write_bag(tmp_path / "bag", Drive(camera=Camera.from_field_of_view(64, 48, 70)), 3)
     whole = (tmp_path / "bag/bag.mcap").read_bytes()
-    (tmp_path / "cut.mcap").write_bytes(whole[: len(whole) // 2])
+    (tmp_path / "cut.mcap").write_bytes(whole[:100])
     put(
         tmp_path / "p.yaml",
         "\ufeff/**/hazard_node:\r\n  ros__parameters:\r\n    floor_frame: base_link\r\n",

@@ -1,0 +1,128 @@
+"""The parts of a recording: whole bags through rosbags, and damaged files through salvage."""
+
+import re
+import sqlite3
+from collections import Counter
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from rosbags.highlevel import AnyReader
+from rosbags.typesys import Stores, get_typestore
+
+from lqdm_core.bags import salvage
+from lqdm_core.errors import LqdmError
+
+STORAGE = re.compile(r"(?!\.).*\.(mcap|db3)(\.zstd)?")
+Raw = Iterator[tuple[str, int, bytes]]  # topic, time of recording, and the message as stored
+
+
+class WholePart:
+    def __init__(self, path: Path, stack: ExitStack) -> None:
+        self._reader = reader = stack.enter_context(
+            AnyReader([path], default_typestore=get_typestore(Stores.ROS2_HUMBLE))
+        )
+        self.types = {_rooted(c.topic): c.msgtype for c in reader.connections if c.msgcount}
+        self.counts: Counter[str] = Counter()
+        for connection in reader.connections:
+            self.counts[_rooted(connection.topic)] += connection.msgcount
+        self.duration = max(reader.duration, 0)
+
+    def raw(self, topics: Collection[str]) -> Raw:
+        connections = [c for c in self._reader.connections if _rooted(c.topic) in topics]
+        for connection, time, data in self._reader.messages(connections) if connections else ():
+            yield _rooted(connection.topic), time, data
+
+    def decode(self, topic: str, data: bytes) -> Any:
+        return self._reader.deserialize(salvage.plain(data), self.types[topic])
+
+
+class SalvagedPart:
+    """Its messages are taken to be ROS's standard ones, which are all that we read."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._store = path, get_typestore(Stores.ROS2_HUMBLE)
+        self.types: dict[str, str] = {}
+        self.counts: Counter[str] = Counter()
+        self.duration, self.damage, start = 0, "", None
+        try:
+            for topic, kind, time, _ in salvage.records(path):
+                start = time if start is None else start
+                self.types[topic], self.duration = kind, max(self.duration, time - start)
+                self.counts[topic] += 1
+        except Exception as error:  # each storage and codec has errors of its own
+            self.damage = str(error)
+
+    def raw(self, topics: Collection[str]) -> Raw:
+        intact = zip(range(self.counts.total()), salvage.records(self._path), strict=False)
+        return ((topic, time, data) for _, (topic, _, time, data) in intact if topic in topics)
+
+    def decode(self, topic: str, data: bytes) -> Any:
+        return self._store.deserialize_cdr(salvage.plain(data), self.types[topic])
+
+
+Part = WholePart | SalvagedPart
+
+
+def open_parts(path: Path, stack: ExitStack, losses: list[str]) -> list[Part]:
+    """In the order of recording. What is missing is added to `losses`."""
+    if path.suffixes[-2:] == [".bag", ".active"] or (path.suffix == ".bag" and path.is_file()):
+        try:
+            return [WholePart(path, stack)]
+        except Exception as error:  # as above
+            raise LqdmError(
+                f"{path} cannot be read as a ROS 1 bag ({error}). If its recording was cut short, "
+                "mend it with ROS 1's rosbag reindex, and give it a name that ends in .bag"
+            ) from error
+    files = [path] if path.is_file() else sorted(path.iterdir(), key=_by_number)
+    files = [file for file in files if STORAGE.fullmatch(file.name) and file.is_file()]
+    # A recorder that dies while it compresses a file leaves both.
+    files = [file for file in files if file.with_suffix("") not in files]
+    if not files:
+        raise LqdmError(f"{path} is not a bag: give its folder, or an .mcap, .db3 or .bag file")
+    if path.is_dir():
+        with suppress(Exception):  # then its files are tried one by one
+            if not any(map(_has_log, files)):
+                return [WholePart(path, stack)]
+        losses.append(f"{path} was not closed properly, or has lost a file: its end may be missing")
+    return [_open_file(file, stack, losses) for file in files]
+
+
+def _open_file(file: Path, stack: ExitStack, losses: list[str]) -> Part:
+    plain = file
+    if file.suffix == ".zstd":
+        plain = Path(stack.enter_context(TemporaryDirectory()), file.stem)
+        salvage.unpack(file, plain)
+    elif _has_log(file):
+        with suppress(sqlite3.DatabaseError):  # then the file itself is damaged, and says so below
+            plain = salvage.with_its_log(file, Path(stack.enter_context(TemporaryDirectory())))
+    with suppress(Exception):  # then it is salvaged
+        return WholePart(plain, stack)
+    part = SalvagedPart(plain)
+    if part.damage:
+        losses.append(
+            f"{file} is damaged ({part.damage}): {part.counts.total()} messages, "
+            f"{part.duration / 1e9:.1f} s, are intact, and all after them is lost"
+        )
+    else:
+        losses.append(
+            f"{file} has no usable index, but its {part.counts.total()} messages are intact"
+        )
+    return part
+
+
+def _rooted(topic: str) -> str:
+    """ROS 1 records a topic as it was typed."""
+    return "/" + topic.lstrip("/")
+
+
+def _has_log(file: Path) -> bool:
+    log = Path(f"{file}-wal")
+    return log.is_file() and log.stat().st_size > 0
+
+
+def _by_number(file: Path) -> list[str]:
+    """So that bag_10 follows bag_9."""
+    return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", file.name)]
