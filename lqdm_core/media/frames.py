@@ -21,6 +21,8 @@ OUTPUT_IMAGES = ("mask", "confidence", "overlay", "boundary")  # ours, per layer
 UNNAMED = {"8UC1": "mono8", "8UC3": "bgr8", "8UC4": "bgra8", "16UC1": "mono16"}
 DEPTH_UNITS_M = {"16UC1": 0.001, "mono16": 0.001, "32FC1": 1.0}
 DEPTH_HEADER_BYTES = 12
+# YUV to RGB at video levels, as OpenCV has it for the other YUV encodings.
+BT601 = np.array([[1.164, 0, 1.596], [1.164, -0.391, -0.813], [1.164, 2.018, 0]])
 PNG = b"\x89PNG"
 
 
@@ -31,6 +33,8 @@ def decode_colour(message: Any) -> Array:
             raise LqdmError("this is a compressedDepth image, and a colour image is needed")
         # The payload decides: drivers often get `format` wrong.
         return read_photo(io.BytesIO(bytes(message.data)), "compressed frame", upright=False)
+    if message.encoding == "nv24":
+        return _nv24(message)
     encoding = UNNAMED.get(message.encoding, message.encoding)
     pixels = _pixels(message, encoding)
     if pixels.dtype == np.uint16:  # rounded here, because rosbags-image truncates
@@ -91,6 +95,20 @@ def _pixels(message: Any, encoding: str) -> Array:
     packed = np.ascontiguousarray(data[: rows * step].reshape(rows, step)[:, :row_bytes])
     pixels = packed.view(dtype).astype(element, copy=False)
     return pixels if channels == 1 else pixels.reshape(rows, width, channels)
+
+
+def _nv24(message: Any) -> Array:
+    """A plane of Y, then one of U and V by turns whose rows are twice as long."""
+    width, rows, step = int(message.width), int(message.height), int(message.step)
+    check_image_size(width, rows)
+    data = np.frombuffer(message.data, np.uint8)
+    if len(data) == rows * step and step >= 3 * width:  # some drivers count both planes in it
+        step //= 3
+    if step < width or len(data) < 3 * rows * step:
+        raise LqdmError(f"the step or the data is too short for {width} x {rows} pixels of nv24")
+    luma, chroma = np.split(data[: 3 * rows * step], [rows * step])
+    yuv = np.dstack((luma.reshape(rows, step), chroma.reshape(rows, step, 2)))[:, :width]
+    return cv2.transform(yuv, np.column_stack((BT601, BT601 @ (-16, -128, -128))))
 
 
 def _compressed_depth(message: Any) -> Array:

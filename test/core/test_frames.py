@@ -94,6 +94,19 @@ def test_grey_frames_and_nv12_that_counts_its_chroma_rows():
     assert np.abs(decode_colour(raw(encode(RGB, "nv12"), "nv12")).astype(int) - RGB).max() <= 5
 
 
+@pytest.mark.parametrize(("padding", "planes_in_step"), [(0, 1), (5, 1), (0, 3)])
+def test_nv24_gives_the_rgb8_picture(padding, planes_in_step):
+    packed = encode(RGB.repeat(2, axis=1), "yuyv")  # doubled, so that each pixel has its U and V
+    luma, chroma = packed[:, ::2, 0], packed[..., 1]
+    frame = raw(luma, "nv24", padding)
+    frame.data = bytes(frame.data) + bytes(raw(chroma, "nv24", 2 * padding).data)
+    frame.step *= planes_in_step
+    assert np.abs(decode_colour(frame).astype(int) - RGB).max() <= 2
+    frame.data = frame.data[:-1]
+    with pytest.raises(LqdmError, match="too short"):
+        decode_colour(frame)
+
+
 def test_three_pixels_in_a_step_of_twelve():
     assert np.array_equal(decode_colour(raw(RGB[:, :3], "rgb8", padding=3)), RGB[:, :3])
 
