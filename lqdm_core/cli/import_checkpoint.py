@@ -12,17 +12,22 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
+    from lqdm_core.errors import printable
     from lqdm_core.files import refuse_overwrite
     from lqdm_core.models.authors import import_checkpoint
     from lqdm_core.models.class_names import LQDS_CLASSES
     from lqdm_core.models.model_file import save_model
 
     refuse_overwrite(arguments.out, [arguments.checkpoint])
-    spec, network = import_checkpoint(arguments.checkpoint, arguments.classes, arguments.backbone)
+    spec, network, outside = import_checkpoint(
+        arguments.checkpoint, arguments.classes, arguments.backbone
+    )
     save_model(arguments.out, spec, network)
     count = sum(parameter.numel() for parameter in network.parameters())
     print(f"{spec.architecture.name} on {spec.architecture.backbone}, {count:,} parameters")
     print(f"classes: {', '.join(spec.class_names)}")
+    if outside:
+        print(printable(f"skipped, as they lie outside the network: {', '.join(outside)}"))
     if not arguments.classes and spec.class_names == LQDS_CLASSES:
         print("The checkpoint names no classes: this order, of the paper's Table 1, is assumed.")
     print(*spec.credits, f"wrote {arguments.out}", sep="\n")

@@ -70,8 +70,8 @@ TRANSLAB_NAMES = [
 
 def import_checkpoint(
     path: Path, class_names: list[str] | None = None, backbone: str | None = None
-) -> tuple[ModelSpec, Network]:
-    """The model keeps its authors' inference protocol."""
+) -> tuple[ModelSpec, Network, list[str]]:
+    """The model, with its authors' inference protocol, and the names of tensors outside it."""
     tensors = _read_tensors(path)
     try:
         if any(name.startswith("network.encoder.backbone.") for name in tensors):
@@ -94,9 +94,13 @@ def import_checkpoint(
     network = build_network(spec)
     ours = network.state_dict()
     theirs = {name: _rename(name, rules) for name in ours}
+    # Their loaders pass over what they do not know, so a file may hold a loss's state too.
+    modules = {name.split(".")[0] for name in theirs.values()}
+    outside = [name for name in tensors if name.split(".")[0] not in modules]
+    tensors = {name: value for name, value in tensors.items() if name not in outside}
     check_tensors(tensors, {theirs[name]: value for name, value in ours.items()}, path)
     network.load_state_dict({name: tensors[theirs[name]] for name in ours})
-    return spec, network.eval()
+    return spec, network.eval(), outside
 
 
 def _read_tensors(path: Path) -> dict[str, Tensor]:
@@ -124,8 +128,7 @@ def _rename(name: str, rules: list[tuple[str, str]]) -> str:
 
 
 def _lqdm_spec(tensors: dict[str, Tensor], backbone: str | None) -> ModelSpec:
-    """Takes out of `tensors` those that are not the network's."""
-    tensors.pop("criterion.empty_weight", None)
+    """Takes the colour statistics out of `tensors`."""
     colour: dict[str, Any] = {
         name: tensors.pop(f"network.encoder.pixel_{name}").flatten().tolist()
         for name in ("mean", "std")

@@ -121,6 +121,14 @@ def test_missing_and_unexpected_tensors_are_refused_by_name(lqdm, tmp_path):
     assert "unexpected tensors: network.stranger" in text
 
 
+def test_tensors_outside_the_network_are_skipped_and_listed(lqdm):
+    _, tensors = authors_tensors("lqdm_tiny")
+    extra = {"criterion.boundary_weight": torch.ones(1), "metrics.0.confmat": torch.ones(2, 2)}
+    torch.save({"state_dict": tensors | extra}, "a.ckpt")
+    status, text = lqdm("import", "a.ckpt", "--out", "a.safetensors")
+    assert status == 0 and f"outside the network: {', '.join(extra)}" in text
+
+
 def test_a_checkpoint_without_the_boundary_branch_imports_as_eomt(tmp_path):
     _, tensors = authors_tensors("lqdm_tiny")
     torch.save(
