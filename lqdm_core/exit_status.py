@@ -1,22 +1,29 @@
 """One clear message and a non-zero exit for bad input, in every program."""
 
+import io
+import re
 import sys
 from collections.abc import Callable
 
-from lqdm_core.errors import LqdmError
+from lqdm_core.errors import LqdmError, printable
 
 EXTRAS = {
     "train": {"lightning", "transformers", "tensorboard", "torchmetrics", "pycocotools"},
     "onnx": {"onnx", "onnxscript", "onnxruntime"},
 }
+# safetensors, SQLite and torch each report a failed write with an error of their own.
+DISK_FULL = re.compile(
+    "No space left|Disk quota exceeded|File too large|disk is full|disk I/O error"
+    "|PytorchStreamWriter failed writing|inline_container.*unexpected pos"
+)
 
 
 def guarded(program: Callable[[], int | None]) -> int:
     """Run `program`, and return the exit status."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a file's name may not be UTF-8
     try:
         return program() or 0
-    except (LqdmError, OSError) as error:
-        message = str(error)
     except ModuleNotFoundError as error:
         extra = next((name for name, modules in EXTRAS.items() if error.name in modules), None)
         if extra is None:
@@ -24,5 +31,18 @@ def guarded(program: Callable[[], int | None]) -> int:
         message = f"this needs {error.name}: in the project's folder, run pip install '.[{extra}]'"
     except KeyboardInterrupt:
         return 130
-    print(f"error: {message}", file=sys.stderr)
+    except Exception as error:
+        cause = None if isinstance(error, LqdmError) else _failed_write(error)
+        if not (cause or isinstance(error, LqdmError | OSError)):
+            raise
+        message = f"the disk is full, or takes no more: {cause}" if cause else str(error)
+    print(printable(f"error: {message}"), file=sys.stderr)
     return 1
+
+
+def _failed_write(error: BaseException | None) -> str | None:
+    """The first of them, as clearing up after one tends to fail too."""
+    if error is None:
+        return None
+    own = str(error).strip().splitlines()[-1] if DISK_FULL.search(str(error)) else None
+    return _failed_write(error.__cause__ or error.__context__) or own

@@ -3,7 +3,9 @@
 import os
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 import cv2
@@ -72,9 +74,19 @@ class Pictures:
                 self.failures.append(str(error))
 
 
+@contextmanager
+def _plainly_named(path: Path) -> Iterator[str]:
+    """A link to it. OpenCV crashes on a name that is not UTF-8, and reads %d as a pattern."""
+    with TemporaryDirectory() as folder:
+        link = Path(folder, f"video{path.suffix}")
+        link.symlink_to(path.absolute())
+        yield str(link)
+
+
 def read_video(path: Path) -> Iterator[Array]:
     os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")  # we report the fault ourselves
-    capture = cv2.VideoCapture(str(path.absolute()))
+    with _plainly_named(path) as name:
+        capture = cv2.VideoCapture(name)
     try:
         promised, count = capture.get(cv2.CAP_PROP_FRAME_COUNT), 0
         if capture.isOpened():
@@ -105,9 +117,8 @@ class VideoWriter:
     def add(self, rgb: Array) -> None:
         if self._writer is None:
             codec = cv2.VideoWriter.fourcc(*"mp4v")
-            self._writer = cv2.VideoWriter(
-                str(self.path.absolute()), codec, self.rate, rgb.shape[1::-1]
-            )
+            with _plainly_named(self.path) as name:
+                self._writer = cv2.VideoWriter(name, codec, self.rate, rgb.shape[1::-1])
             if not self._writer.isOpened():
                 raise LqdmError(f"cannot write the video {self.path}")
         self._writer.write(cv2.cvtColor(rgb, cv2.COLOR_RGB2BGR))
@@ -115,3 +126,7 @@ class VideoWriter:
     def close(self) -> None:
         if self._writer:
             self._writer.release()
+            try:
+                next(read_video(self.path))  # OpenCV reports no failed write
+            except LqdmError as error:
+                raise LqdmError(f"cannot write the video {self.path}: is the disk full?") from error
