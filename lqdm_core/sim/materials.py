@@ -1,6 +1,8 @@
 """Textures, panoramas and outlines: read from files, or made up. Colours are linear RGB."""
 
 import colorsys
+from collections.abc import Mapping
+from functools import cache
 from pathlib import Path
 
 import cv2
@@ -14,6 +16,7 @@ from lqdm_core.media.photos import read_photo
 TEXTURE_SIDE = 512
 PANORAMA_SIZE = (1024, 512)
 OUTLINE_SIDE = 256
+LINEAR = (np.arange(256, dtype=np.float32) / 255) ** 2.2
 
 
 def noise(rng: Generator, side: int, cells: int, octaves: int = 1) -> Array:
@@ -28,6 +31,41 @@ def noise(rng: Generator, side: int, cells: int, octaves: int = 1) -> Array:
     return (total - total.mean()) / total.std()
 
 
+@cache
+def _stock_noise(cells: int, octaves: int, variant: int) -> Array:
+    return noise(np.random.default_rng([cells, octaves, variant]), TEXTURE_SIDE, cells, octaves)
+
+
+def cloud(rng: Generator, cells: int, octaves: int = 1) -> Array:
+    """Like `noise` of a texture's size, but a shifted copy of a few that are kept: far faster."""
+    stock = _stock_noise(cells, octaves, int(rng.integers(4)))[:: rng.choice([-1, 1])]
+    return np.roll(stock, tuple(rng.integers(TEXTURE_SIDE, size=2)), (0, 1))
+
+
+def pick(rng: Generator, weights: Mapping[str, float]) -> str:
+    shares = np.array([*weights.values()], float)
+    return [*weights][rng.choice(len(shares), p=shares / shares.sum())]
+
+
+def log_uniform(rng: Generator, low: float, high: float) -> float:
+    return float(np.exp(rng.uniform(np.log(low), np.log(high))))
+
+
+def coloured(shade: Array, colour: Array) -> Array:
+    """An H x W shade times one colour."""
+    return cv2.merge([shade.astype(np.float32, copy=False) * float(part) for part in colour])
+
+
+def shaded(picture: Array, shade: Array) -> Array:
+    """An H x W x 3 picture times an H x W shade."""
+    return picture * cv2.merge([shade.astype(np.float32, copy=False)] * 3)
+
+
+def painted(picture: Array, cover: Array, colour: Array) -> Array:
+    """The picture with one colour laid over it, as thickly as the H x W `cover` says."""
+    return shaded(picture, 1 - cover) + coloured(cover, colour)
+
+
 def random_colour(rng: Generator, saturation: float = 0.8, darkest: float = 0.1) -> Array:
     hsv = rng.random(), saturation * rng.random() ** 2, rng.uniform(darkest, 0.95)
     return np.array(colorsys.hsv_to_rgb(*hsv), np.float32) ** 2.2
@@ -36,72 +74,59 @@ def random_colour(rng: Generator, saturation: float = 0.8, darkest: float = 0.1)
 class Texture:
     """A repeating colour map, with smaller copies so that a far floor does not shimmer."""
 
-    def __init__(self, linear_rgb: Array) -> None:
-        top = cv2.resize(linear_rgb, (TEXTURE_SIDE,) * 2, interpolation=cv2.INTER_AREA)
-        self.levels: list[Array] = [top.astype(np.float32)]
-        while len(self.levels[-1]) > 4:
-            half = (len(self.levels[-1]) // 2,) * 2
-            self.levels.append(cv2.resize(self.levels[-1], half, interpolation=cv2.INTER_AREA))
+    def __init__(self, linear_rgb: Array, side: int = TEXTURE_SIDE) -> None:
+        self._sides = side >> np.arange(side.bit_length() - 2)
+        self._tops = np.cumsum(self._sides + 2) - self._sides - 2
+        # The copies lie one below another, each in a border that wraps, for a single look-up.
+        self._atlas = np.zeros((self._tops[-1] + self._sides[-1] + 2, side + 2, 3), np.float32)
+        level: Array = linear_rgb.astype(np.float32, copy=False)
+        for top, size in zip(self._tops, self._sides, strict=True):
+            shrinks = len(level) > size
+            method = cv2.INTER_AREA if shrinks else cv2.INTER_LINEAR
+            level = cv2.resize(level, (size, size), interpolation=method)
+            bordered = cv2.copyMakeBorder(level, 1, 1, 1, 1, cv2.BORDER_WRAP)
+            self._atlas[top : top + size + 2, : size + 2] = bordered
 
     def sample(self, uv: Array, footprint: Array) -> Array:
         """`uv` (N x 2) and each pixel's `footprint` (N) are in repeats of the map."""
-        level = np.log2(np.maximum(footprint * TEXTURE_SIDE, 1)).round()
-        level = np.minimum(level, len(self.levels) - 1)
-        colours = np.empty((len(uv), 3), np.float32)
-        for index, image in enumerate(self.levels):
-            chosen = np.flatnonzero(level == index)
-            part = uv[chosen]
-            x, y = (part - np.floor(part)).T * len(image) - 0.5
-            colours[chosen] = sample_bilinear(image, x, y, cv2.BORDER_WRAP)
-        return colours
+        level = (np.log2(np.maximum(footprint * int(self._sides[0]), 1)) + 0.5).astype(np.intp)
+        side = self._sides.astype(np.float32).take(level, mode="clip")
+        top = self._tops.astype(np.float32).take(level, mode="clip")
+        u, v = (uv - np.floor(uv)).T
+        return sample_bilinear(self._atlas, u * side + 0.5, v * side + 0.5 + top)
 
 
 class Panorama:
     """An equirectangular room, scaled so that it lights a white floor to 1."""
 
-    def __init__(self, linear_rgb: Array) -> None:
+    def __init__(self, linear_rgb: Array, unlabelled: bool = False) -> None:
+        self.unlabelled = unlabelled  # a real room, which may hold glass and floor
         image = cv2.resize(linear_rgb, PANORAMA_SIZE, interpolation=cv2.INTER_AREA)
         image = np.clip(image, 0, 300 * max(float(np.median(image)), 1e-4))
         zenith = (np.arange(len(image) // 2) + 0.5) / len(image) * np.pi
         rows = image[: len(zenith)].mean(axis=1)
         light = np.average(rows, axis=0, weights=np.sin(2 * zenith)) + 1e-6
         self.image = (image / np.sqrt(light * light.mean())).astype(np.float32)
+        small = cv2.resize(np.minimum(self.image, 8), (64, 32), interpolation=cv2.INTER_AREA)
+        self._soft = cv2.GaussianBlur(small, (0, 0), 1.0)
 
-    def sample(self, directions: Array, yaw: float) -> Array:
+    def sample(self, directions: Array, yaw: float, soft: bool = False) -> Array:
+        """`soft` is the room as paint or brushed metal mirrors it."""
         x, y, z = directions.T
-        height, width = self.image.shape[:2]
-        turns = (yaw - np.arctan2(y, x)) / (2 * np.pi)
+        image = self._soft if soft else self.image
+        height, width = image.shape[:2]
+        turns = (float(yaw) - np.arctan2(y, x)) / (2 * np.pi)
         row = np.clip(np.arctan2(np.hypot(x, y), z) / np.pi * height - 0.5, 0, height - 1)
-        return sample_bilinear(self.image, (turns - np.floor(turns)) * width, row, cv2.BORDER_WRAP)
+        return sample_bilinear(image, (turns - np.floor(turns)) * width, row, cv2.BORDER_WRAP)
 
 
 def read_linear(path: Path) -> Array:
     if path.suffix.lower() != ".hdr":
-        return (read_photo(path).astype(np.float32) / 255) ** 2.2
+        return cv2.LUT(read_photo(path), LINEAR)
     image = cv2.imread(str(path), cv2.IMREAD_UNCHANGED)
     if image is None:
         raise LqdmError(f"{path} is not a readable Radiance HDR file")
     return np.ascontiguousarray(image[..., ::-1])
-
-
-def made_up_texture(rng: Generator) -> Texture:
-    """Concrete, resin, tiles or planks."""
-    side = TEXTURE_SIDE
-    shade = 1 + rng.uniform(0.01, 0.1) * noise(rng, side, 4, 5)
-    shade += rng.uniform(0, 0.15) * noise(rng, side, int(rng.choice([128, 256])))
-    colour = random_colour(rng, rng.choice([0.15, 0.5], p=[0.7, 0.3]), 0.4)
-    kind = rng.choice(["plain", "tiles", "planks"], p=[0.4, 0.4, 0.2])
-    if kind != "plain":
-        rows, columns = (int(rng.choice([1, 2, 4])),) * 2 if kind == "tiles" else (8, 1)
-        pieces = 1 + rng.uniform(0, 0.12) * rng.standard_normal((rows, columns), np.float32)
-        shade *= cv2.resize(pieces, (side, side), interpolation=cv2.INTER_NEAREST)
-        joint, at = rng.integers(1, 5), np.arange(side)
-        grout = (at % (side // rows) < joint)[:, None] | (at % (side // columns) < joint)
-        shade[grout] *= rng.choice([0.3, 0.6, 1.4])
-    if kind == "planks":
-        shade *= 1 + 0.12 * cv2.resize(noise(rng, side, 128)[:, :24], (side, side))
-        colour = np.array([0.45, 0.25, 0.11], np.float32) * rng.uniform(0.25, 1.3)
-    return Texture(np.clip(shade[..., None] * colour, 0.005, 0.95))
 
 
 def made_up_panorama(rng: Generator) -> Panorama:

@@ -1,199 +1,224 @@
-"""Random scenes for training: spills among things that only look like them."""
+"""Random scenes for training: spills, glass and floors among things that only look like them."""
 
-from dataclasses import dataclass, field
-from pathlib import Path
+import math
+from dataclasses import replace
 
-import cv2
 import numpy as np
 from numpy.random import Generator
 
-from lqdm_core.arrays import Array
-from lqdm_core.errors import LqdmError
 from lqdm_core.geometry.camera import Camera
-from lqdm_core.geometry.poses import camera_mount
-from lqdm_core.media.photos import PHOTO_SUFFIXES, find_files
-from lqdm_core.sim import materials
-from lqdm_core.sim.materials import Panorama, Texture, random_colour
-from lqdm_core.sim.scene import Decal, Pane, Point, Scene, Solid, Spill
-from lqdm_core.sim.tracing import PANORAMA_HEIGHT
+from lqdm_core.geometry.poses import camera_mount, invert
+from lqdm_core.sim import floorings, glazing, marks, props, rugs, walls
+from lqdm_core.sim.assets import Assets
+from lqdm_core.sim.building import Site, around, faced
+from lqdm_core.sim.materials import Texture, log_uniform, pick
+from lqdm_core.sim.scene import Lamp, Point, Scene
+from lqdm_core.sim.shot import Shot
+from lqdm_core.sim.spills import random_spill
 
-# Share, tint and body colour: water, tea, oil, coffee, wine, milk, milky coffee.
-LIQUIDS = [
-    (0.32, (0.72, 0.72, 0.72), None),
-    (0.18, (0.72, 0.42, 0.14), None),
-    (0.14, (0.85, 0.70, 0.22), None),
-    (0.12, (0.20, 0.08, 0.03), None),
-    (0.06, (0.45, 0.05, 0.08), None),
-    (0.08, (0.8, 0.8, 0.8), (0.85, 0.83, 0.75)),
-    (0.10, (0.7, 0.5, 0.3), (0.42, 0.24, 0.10)),
-]
-
-
-@dataclass
-class Assets:
-    """Panoramas and floor textures. What is missing is made up."""
-
-    panoramas: list[Panorama] = field(default_factory=list)
-    textures: list[Texture] = field(default_factory=list)
-
-    @classmethod
-    def read(cls, panoramas: Path | None, textures: Path | None) -> "Assets":
-        return cls([*map(Panorama, _pictures(panoramas))], [*map(Texture, _pictures(textures))])
-
-    def panorama(self, rng: Generator) -> Panorama:
-        if self.panoramas and rng.random() < 0.88:
-            return self.panoramas[rng.integers(len(self.panoramas))]
-        return materials.made_up_panorama(rng)
-
-    def texture(self, rng: Generator) -> Texture:
-        if self.textures and rng.random() < 0.6:
-            return self.textures[rng.integers(len(self.textures))]
-        return materials.made_up_texture(rng)
-
-
-def _pictures(folder: Path | None) -> list[Array]:
-    files = find_files(folder, PHOTO_SUFFIXES | {".hdr"}) if folder else []
-    if folder and not files:
-        raise LqdmError(f"no pictures in {folder}")
-    return [materials.read_linear(path) for path in files]
-
-
-@dataclass
-class Shot:
-    scene: Scene
-    camera: Camera
-    world_from_camera: Array
-
-    def floor_point(self, rng: Generator, farthest: float) -> Point:
-        """Somewhere on the visible floor."""
-        pixels = rng.uniform(0.05, 0.95, (32, 2)) * (self.camera.width, self.camera.height)
-        rays = self.camera.rays(pixels) @ self.world_from_camera[:3, :3].T
-        xy = rays[:, :2] * (self.world_from_camera[2, 3] / np.maximum(-rays[:, 2:], 1e-3))
-        near = xy[np.hypot(*xy.T) < farthest]
-        return tuple(near[0]) if len(near) else (farthest, 0.0)
+# The kinds of shot that hold no glass, and their weights.
+DRY_KINDS = {"close": 48, "room": 17, "hall": 7, "doorway": 18, "table": 4, "wall": 6}
+WET_KINDS = {"close": 44, "room": 20, "hall": 7, "doorway": 3, "table": 12, "low": 14}
 
 
 def random_shot(
-    rng: Generator, assets: Assets, size: tuple[int, int], wet: float, glass: float
+    rng: Generator, assets: Assets, size: tuple[int, int], wet: bool, glass: bool
 ) -> Shot:
-    """`size` is (width, height). `wet` and `glass` are the chances of spills and of a pane."""
-    is_wet = rng.random() < wet
-    camera = Camera.from_field_of_view(*size, rng.uniform(52, 92))
-    scene = Scene(assets.panorama(rng), None, panorama_yaw=rng.uniform(0, 2 * np.pi))
-    if scene.panorama in assets.panoramas and rng.random() < (0.2 if is_wet else 0.45):
-        # From its own viewpoint a panorama is a real photo of a real room.
-        tilt = rng.uniform(28, 55) if is_wet else rng.uniform(-10, 35)
-        shot = Shot(scene, camera, camera_mount(PANORAMA_HEIGHT, tilt, rng.normal(0, 3)))
-        scene.gloss, farthest = 0.0, 2.2
+    """`size` is (width, height). `wet` asks for spills, and `glass` for a glazed wall."""
+    kind = pick(rng, WET_KINDS if wet else DRY_KINDS)
+    if glass:
+        kind = "shopfront" if not wet and rng.random() < 0.45 else "glazing"
+    scene = _bare_scene(rng, assets, soft=not wet and rng.random() < 0.17, glossy=kind == "low")
+    shot = _aim(rng, scene, size, kind, wet)
+    if kind in ("glazing", "shopfront"):
+        _build_glazing(rng, assets, shot, kind == "shopfront")
+    elif kind == "doorway":
+        _build_doorway(rng, assets, shot)
+    elif kind == "wall":
+        _build_bare_wall(rng, assets, shot)
+    elif kind == "hall" or (kind in ("table", "low") and rng.random() < 0.5):
+        scene.radius = rng.uniform(4, 9)
     else:
-        height = float(np.exp(rng.uniform(np.log(0.15), np.log(1.6))))
-        tilt = rng.uniform(4 + 8 * height, 32 + 18 * height) if is_wet else rng.uniform(0, 45)
-        shot = Shot(scene, camera, camera_mount(height, tilt, rng.normal(0, 2.5)))
-        scene.radius = rng.uniform(3 + height, 9)
-        farthest = min(scene.radius - 1, 1 + 5 * height)
-        _lay_floor(rng, assets, shot, farthest)
-    for _ in range(rng.choice([0, 1, 2, 3, 5]) if scene.floor else rng.choice([0, 0, 0, 1])):
-        scene.solids += _furniture(rng, assets, shot.floor_point(rng, scene.radius - 0.5))
-    for _ in range(rng.choice([1, 1, 1, 2, 3]) if is_wet else 0):
-        centre = shot.floor_point(rng, farthest)
-        reach = float(np.hypot(np.hypot(*centre), shot.world_from_camera[2, 3]))
-        scene.spills.append(_spill(rng, centre, min(reach * rng.uniform(0.25, 1.0), 2.5)))
-    if rng.random() < glass:
-        _add_pane(rng, scene, shot.floor_point(rng, farthest))
+        _build_room(rng, assets, shot, kind)
+    if kind == "table":
+        _build_table(rng, assets, shot)
+    else:
+        _scatter(rng, assets, shot, kind, wet)
+    for _ in range(rng.choice([1, 1, 1, 1, 2, 2, 3]) if wet else 0):
+        _spill(rng, shot)
+    _light(rng, shot)
     return shot
 
 
-def _lay_floor(rng: Generator, assets: Assets, shot: Shot, farthest: float) -> None:
-    scene = shot.scene
-    scene.floor = assets.texture(rng)
-    scene.floor_repeat, scene.floor_yaw = rng.uniform(0.7, 2.5), rng.uniform(0, np.pi)
-    scene.floor_tint = np.exp(rng.normal(0.1, 0.25) + rng.normal(0, 0.08, 3))
-    scene.gloss = rng.choice([0.03, rng.uniform(0.1, 0.6), rng.uniform(0.6, 1.3)])
-    scene.roughness = float(np.exp(rng.uniform(np.log(0.003), np.log(0.06))))
-    scene.waviness = rng.choice([0, rng.uniform(0, 0.015)])
-    for _ in range(rng.integers(0, 5)):
-        scene.decals.append(_decal(rng, assets, shot.floor_point(rng, farthest)))
+def _bare_scene(rng: Generator, assets: Assets, soft: bool, glossy: bool) -> Scene:
+    floor = Texture(rugs.carpet(rng) if soft else floorings.flooring(rng, assets))
+    scene = Scene(assets.panorama(rng), floor, radius=16, panorama_yaw=rng.uniform(0, 2 * np.pi))
+    scene.floor_repeat = rng.uniform(0.7, 1.9)
+    scene.floor_yaw = rng.choice([rng.uniform(0, np.pi), rng.normal(0, 0.15), np.pi / 2])
+    scene.floor_tint = np.exp(rng.normal(0.05, 0.2) + rng.normal(0, 0.03, 3))
+    finish = 2 if glossy else rng.choice(3, p=[0.25, 0.35, 0.4])
+    scene.gloss = 0.0 if soft else [0.0, rng.uniform(0.1, 0.6), rng.uniform(0.6, 1.3)][finish]
+    scene.roughness = log_uniform(rng, 0.004 if finish == 2 else 0.012, 0.06)
+    scene.waviness = rng.choice([0, rng.uniform(0, 0.012)])
+    scene.dapple, scene.scuff = rng.uniform(0.05, 0.3), rng.uniform(0, 0.6)
+    return scene
 
 
-def _spill(rng: Generator, centre: Point, size: float) -> Spill:
-    _, tint, body = LIQUIDS[rng.choice(len(LIQUIDS), p=[liquid[0] for liquid in LIQUIDS])]
-    if rng.random() < 0.08:  # juice, detergent or coolant
-        tint, body = tuple(rng.uniform(0.1, 0.9, 3)), None
-    outline = materials.spill_outline(rng, splashy=rng.random() < 0.85)
-    spill = Spill(outline, centre, size, rng.uniform(0, 2 * np.pi))
-    spill.tint = np.array(tint) ** rng.uniform(0.45, 1.7)
-    spill.rim, spill.ripple = rng.uniform(0.003, 0.012), rng.choice([0, rng.uniform(0, 0.02)])
-    if body:
-        spill.body, spill.opacity = np.array(body) * rng.uniform(0.6, 1.1), rng.uniform(0.5, 1.4)
-    return spill
+def _aim(rng: Generator, scene: Scene, size: tuple[int, int], kind: str, wet: bool) -> Shot:
+    camera = Camera.from_field_of_view(*size, rng.uniform(52, 90))
+    height, level = log_uniform(rng, 0.25, 1.6), 0.0
+    tilt = rng.uniform(4 + 8 * height, 22 + 14 * height) if wet else rng.uniform(0, 28)
+    if kind == "close":
+        camera = Camera.from_field_of_view(*size, rng.uniform(45, 72))
+        height, tilt = rng.uniform(0.45, 1.5), rng.uniform(35, rng.choice([60, 85]))
+        if rng.random() < 0.3:  # an upright photo, squeezed to this size as a network squeezes it
+            stretch = size[0] / size[1]
+            camera = replace(camera, fx=camera.fx * stretch, fy=camera.fy / stretch)
+    elif kind == "low":
+        height, tilt = rng.uniform(0.12, 0.45), rng.uniform(3, 22)
+    elif kind == "table":
+        level = rng.uniform(0.7, 0.78)
+        height, tilt = level + rng.uniform(0.15, 0.5), rng.uniform(6, 28)
+    elif kind == "shopfront":
+        height, tilt = rng.uniform(0.9, 1.7), rng.uniform(-8, 12)
+    elif kind == "wall" or (kind == "doorway" and not wet and rng.random() < 0.5):
+        height, tilt = rng.uniform(0.7, 1.6), rng.uniform(-8, 10)
+    return Shot(scene, camera, camera_mount(height, tilt, rng.normal(0, 2.5)), level)
 
 
-def _decal(rng: Generator, assets: Assets, centre: Point) -> Decal:
-    picture = np.zeros((256, 256), np.float32)
-    decal = Decal(picture, centre, rng.uniform(0.5, 2.5), rng.uniform(0, np.pi), random_colour(rng))
-    kind = rng.choice(["line", "mat", "litter", "shadow", "sunlight", "dirt"])
-    blur = 0.6
-    if kind == "line":
-        picture[127 : 127 + rng.integers(2, 5)], decal.size, blur = 1, 8.0, 0.3
-        decal.colour = [(0.8, 0.55, 0.02), (0.8, 0.8, 0.8), decal.colour][rng.integers(3)]
-    elif kind == "mat":
-        if rng.random() < 0.25:
-            cv2.circle(picture, (128, 128), 90, (1,), -1)
-        else:
-            picture[8:-8, 8 : rng.integers(100, 248)] = 1
-        decal.texture = assets.texture(rng) if rng.random() < 0.6 else None
-    elif kind == "litter":  # paper, a drain cover, a cable
-        x, y, w, h = rng.integers((60, 60, 10, 10), (160, 160, 50, 50))
-        picture[y : y + h, x : x + w] = 1
-        cable = np.cumsum(np.cumsum(rng.normal(0, 1.5, (30, 2)), axis=0), axis=0) + 128
-        cv2.polylines(picture, [np.clip(cable, 4, 252).astype(np.int32)], False, (1,), 1)
-    elif kind == "shadow":
-        for start, end in rng.integers(50, 206, (rng.integers(1, 6), 2, 2)).tolist():
-            cv2.line(picture, start, end, (1,), int(rng.integers(4, 60)))
-        decal.colour, decal.is_light, blur = np.full(3, rng.uniform(0.3, 0.75)), True, 7.0
-    elif kind == "sunlight":
-        picture[30:-30, 70:-70] = 1
-        picture[:: rng.integers(30, 100)] = picture[:, 126:130] = 0
-        decal.colour, decal.is_light = np.array([1.1, 1, 0.85]) * rng.uniform(1.6, 5), True
-        blur = 2.0
+def _ahead(rng: Generator, shot: Shot, nearest: float, farthest: float, skew: float) -> Site:
+    """The place for a wall across the view."""
+    distance = log_uniform(rng, nearest, farthest)
+    site = Site(shot.scene, (distance, rng.normal(0, 0.12) * distance), rng.uniform(-skew, skew))
+    if rng.random() < 0.7:
+        shot.scene.floor_yaw = site.yaw
+    return site
+
+
+def _build_room(rng: Generator, assets: Assets, shot: Shot, kind: str) -> None:
+    if kind == "close" and rng.random() < 0.5:
+        return
+    near = 1.0 + shot.eye[2] if kind != "table" else 2.4
+    site = _ahead(rng, shot, near, near + (1.5 if kind == "close" else 5), 0.7)
+    site = Site(shot.scene, (0, 0), site.yaw).moved(0, site.origin[0])
+    along = (-log_uniform(rng, 0.9, 4), log_uniform(rng, 0.9, 4))
+    length = math.hypot(*site.origin)
+    walls.add_room(
+        site, rng, assets, along, length, int(rng.integers(0, 3 if kind == "close" else 7))
+    )
+
+
+def _build_bare_wall(rng: Generator, assets: Assets, shot: Shot) -> None:
+    site = _ahead(rng, shot, 0.35, 1.3, 0.5)
+    walls.Decor.random(rng, assets).add_wall(site, (-6, 6))
+    if rng.random() < 0.5:
+        front = props.panelled(rng, int(rng.integers(2, 6)), int(rng.integers(1, 5)))
+        site.box(front, around(rng.normal(0, 0.4), 2.2), (0, 2.2), (-0.08, 0))
+
+
+def _build_doorway(rng: Generator, assets: Assets, shot: Shot) -> None:
+    site, decor = _ahead(rng, shot, 1.2, 4, 0.6), walls.Decor.random(rng, assets)
+    along, height = around(0, log_uniform(rng, 0.75, 1.7)), rng.uniform(2.0, 2.3)
+    glazing.add_opening(site, decor, along, height, 7)
+    if rng.random() < 0.3:  # the frame of a glass wall, with nothing in it
+        style = replace(glazing.Glazing.random(rng, assets), height=height - 0.04)
+        style.add_frame(site, [*along])
     else:
-        fade = np.outer(np.hanning(256), np.hanning(256))
-        picture[:] = np.clip(materials.noise(rng, 256, 6, 6) * 0.5, 0, 1) * fade
-        decal.colour, decal.is_light = np.full(3, rng.uniform(0.4, 0.8)), True
-    decal.picture = cv2.GaussianBlur(picture, (0, 0), blur * rng.uniform(0.3, 1.5))
-    return decal
+        glazing.add_door_frame(site, rng, decor, along, height)
+    walls.add_beyond(site, rng, assets, along, log_uniform(rng, 0.1, 3), photo=0.15)
+    for side in (-1, 1):
+        if rng.random() < 0.55:
+            walls.dress(site.moved(side * (along[1] + rng.uniform(1.1, 1.6))), rng, assets, decor)
 
 
-def _furniture(rng: Generator, assets: Assets, at: Point) -> list[Solid]:
-    kind = rng.choice(["crate", "cabinet", "table", "lump", "small"])
-    lowest, highest = {
-        "crate": ((0.2, 0.2, 0.1), (0.7, 0.7, 0.7)),
-        "cabinet": ((0.1, 0.7, 0.7), (0.6, 3.0, 2.4)),
-        "table": ((0.4, 0.4, 0.4), (0.9, 1.4, 0.8)),
-        "lump": ((0.15, 0.15, 0.08), (0.6, 0.6, 0.5)),
-        "small": ((0.05, 0.05, 0.03), (0.25, 0.25, 0.25)),
-    }[kind]
-    depth, width, height = rng.uniform(lowest, highest)
-    push = 1 + (np.hypot(depth, width) / 2 + 0.2) / max(np.hypot(*at), 0.05)  # clear of the camera
-    x, y, yaw = at[0] * push, at[1] * push, rng.uniform(-0.9, 0.9)
-    colour, gloss = random_colour(rng), rng.choice([0, rng.uniform(0, 1.5)])
-    texture = assets.texture(rng) if rng.random() < 0.4 else None
-    if kind != "table":
-        is_round = kind == "lump" or (kind == "small" and rng.random() < 0.5)
-        size = (depth, width, height)
-        return [Solid((x, y, height / 2), size, yaw, colour, texture, gloss, is_round)]
-    parts = [Solid((x, y, height), (depth, width, 0.04), yaw, colour, texture, gloss)]
-    for dx, dy in 0.45 * np.array([[1, 1], [1, -1], [-1, 1], [-1, -1]]) * (depth, width):
-        foot = complex(x, y) + complex(dx, dy) * np.exp(1j * yaw)
-        parts.append(Solid((foot.real, foot.imag, height / 2), (0.04, 0.04, height), yaw, colour))
-    return parts
+def _build_glazing(rng: Generator, assets: Assets, shot: Shot, is_close: bool) -> None:
+    near = 0.7 + 0.8 * shot.eye[2]
+    site = _ahead(rng, shot, 1.2, 3.2, 0.6) if is_close else _ahead(rng, shot, near, 4.5, 0.85)
+    style, count = glazing.Glazing.random(rng, assets), int(rng.integers(2, 6))
+    widths = rng.choice([rng.uniform(0.8, 1.1), rng.uniform(0.8, 1.9)], count)
+    edges = (np.cumsum([0, *widths]) - widths.sum() / 2).tolist()
+    open_bays = [False] * count
+    if rng.random() < (0.2 if is_close else 0.45):
+        bay = (count - int(rng.integers(2))) // 2
+        open_bays[bay] = True
+        if rng.random() < 0.3:
+            style.add_bay(glazing.swung(site, rng, edges[bay : bay + 2]), rng, (0, 0.85), True)
+    glazing.add_bays(site, rng, style, edges, open_bays)
+    along = (edges[0], edges[-1])
+    glazing.add_opening(site, walls.Decor.random(rng, assets), along, style.height, 6)
+    light = log_uniform(rng, 0.12, 1.5) if is_close else log_uniform(rng, 0.3, 2.2)
+    # With no frame to show that it is behind glass, a photo would teach that any room is glass.
+    photo = 0.55 if style.bar and not any(open_bays) else 0.2
+    walls.add_beyond(site, rng, assets, along, light, photo)
 
 
-def _add_pane(rng: Generator, scene: Scene, at: Point) -> None:
-    yaw, height = rng.uniform(-0.9, 0.9), rng.uniform(1.0, 2.6)
-    half = rng.uniform(0.4, 1.5) * np.array([-np.sin(yaw), np.cos(yaw)])
-    start, end = tuple(at - half), tuple(at + half)
-    scene.panes.append(Pane(start, end, height, np.array([0.85, 0.92, 0.9]) ** rng.uniform(0.3, 2)))
-    colour = random_colour(rng, 0.2)
-    for x, y in (start, end) if rng.random() < 0.7 else ():
-        scene.solids.append(Solid((x, y, height / 2), (0.05, 0.05, height), yaw, colour))
+def _build_table(rng: Generator, assets: Assets, shot: Shot) -> None:
+    sheet = floorings.wood(rng) if rng.random() < 0.65 else floorings.concrete(rng)
+    sheet = (sheet + sheet.mean(axis=(0, 1))) / 2
+    top = replace(faced(sheet, repeat=1.0, side=512), polish=rng.uniform(0.2, 1))
+    depth, width = rng.uniform(0.7, 1.5), rng.uniform(0.8, 1.6)
+    site = Site(shot.scene, (depth / 2 + rng.uniform(0, 0.25), 0), rng.normal(0, 0.3))
+    props.add_table(site, rng, top, (depth, width, shot.level))
+    for _ in range(rng.integers(2, 8)):
+        along, back = rng.uniform((-0.42, -0.05), 0.42) * (width, depth)
+        props.add_trinket(site.moved(along, back, rng.uniform(0, 3)), rng, shot.level)
+    if rng.random() < 0.4:
+        props.add_person(site.moved(rng.normal(0, 0.5), depth / 2 + 0.3), rng)
+
+
+def _scatter(rng: Generator, assets: Assets, shot: Shot, kind: str, wet: bool) -> None:
+    """Rugs, marks and obstacles on the floor in view."""
+    scene = shot.scene
+    if rng.random() < (0.05 if wet else 0.22) and (at := shot.spot(rng)):
+        size = min(shot.reach(at) * log_uniform(rng, 0.35, 1.8), 2.6)
+        scene.decals.append(marks.random_rug(rng, assets, at, size))
+    for _ in range(rng.choice([0, 0, 1, 1, 2])):
+        if at := shot.spot(rng):
+            scene.decals.append(marks.random_mark(rng, at, shot.reach(at)))
+    counts = [0, 0, 0, 0, 1] if kind in ("close", "shopfront", "wall") else [0, 0, 1, 1, 2, 3]
+    for _ in range(rng.choice(counts)):
+        if at := shot.spot(rng):
+            away = Site(scene, at, math.atan2(at[1], at[0]))
+            back = max(0.3, 1.0 - math.hypot(*at))  # clear of the camera
+            props.add_obstacle(away.moved(0, back, rng.uniform(-1.5, 1.5)), rng)
+
+
+def _spill(rng: Generator, shot: Shot) -> None:
+    if at := shot.spot(rng):
+        spread = log_uniform(rng, 0.16, 1.0) if rng.random() < 0.75 else rng.uniform(0.9, 2.4)
+        size = min(shot.reach(at) * spread, 0.55 if shot.level else 4)
+        spill = random_spill(rng, at, size, porous=shot.scene.gloss < 0.3 and not shot.level)
+        spill.z = shot.level
+        shot.scene.spills.append(spill)
+
+
+def _light(rng: Generator, shot: Shot) -> None:
+    """Lamps and windows, put where the floor or a spill will mirror them."""
+    scene = shot.scene
+    if rng.random() < 0.06:  # a flash
+        scene.lamps.append(Lamp((0, 0.02, shot.eye[2]), np.full(3, shot.eye[2] ** 2), 0.08))
+    for _ in range(rng.choice([0, 0, 1, 1, 2])):
+        if at := shot.spot(rng):
+            colour = np.array([1, 0.95, rng.uniform(0.7, 1.1)]) * log_uniform(rng, 0.4, 2.5)
+            scene.lamps.append(Lamp(_mirrored(shot, at), colour, log_uniform(rng, 0.025, 0.2)))
+    at = scene.spills[0].centre if scene.spills else shot.spot(rng)
+    if at and rng.random() < 0.5:
+        x, y, z = _mirrored(shot, at) + rng.normal(0, 0.2, 3)
+        width, height = rng.uniform(0.4, 2.2), rng.uniform(0.4, 1.5)
+        lowest = invert(shot.world_from_camera) @ (x, y, z - height / 2, 1)
+        if lowest[1] * shot.camera.fy > -shot.camera.cy * lowest[2]:
+            return  # it would hang in plain view
+        picture = np.tile(np.array([rng.uniform(0.7, 1), 0.95, 1], np.float32), (64, 64, 1))
+        picture[:: rng.choice([4, 21, 32])] = picture[:, :: rng.choice([16, 21, 32])] = 0.03
+        window = replace(faced(picture, side=64), glow=log_uniform(rng, 3, 22), unlabelled=True)
+        site = Site(scene, (x, y), math.atan2(y, x) + rng.normal(0, 0.3))
+        if z - shot.level > math.dist(at, (x, y)):  # a light in the ceiling
+            site.box(window, around(0, width), around(z, 0.02), around(0, height))
+        else:
+            site.box(window, around(0, width), around(z, height), around(0, 0.02))
+
+
+def _mirrored(shot: Shot, at: Point) -> tuple[float, float, float]:
+    """A place that the camera sees mirrored at a point of the surface."""
+    scale = 2.2 / shot.reach(at)
+    return at[0] * (1 + scale), at[1] * (1 + scale), shot.level + (shot.eye[2] - shot.level) * scale

@@ -8,15 +8,14 @@ from numpy.random import Generator
 
 from lqdm_core.arrays import Array, sample_bilinear, unit
 from lqdm_core.geometry.camera import Camera
-from lqdm_core.sim import tracing
-from lqdm_core.sim.materials import noise
-from lqdm_core.sim.scene import Scene, Solid, turned
+from lqdm_core.sim import shading, tracing
+from lqdm_core.sim.scene import Pane, Scene
 
 LIQUID_CLASSES = ["background", "liquid"]
 GLASS_CLASSES = ["background", "things", "stuff"]
 FLOOR_CLASSES = ["background", "floor"]
 STUFF = GLASS_CLASSES.index("stuff")
-UNEVENNESS = np.dstack([noise(np.random.default_rng(seed), 128, 12, 3) for seed in range(3)])
+SHADE_STEP = 3  # pixels between samples of the soft shade on the floor
 
 
 class View:
@@ -45,8 +44,8 @@ class View:
     @cached_property
     def glass(self) -> Array:
         mask = np.zeros(len(self._rays), np.uint8)
-        for pane in self.scene.panes:
-            mask[tracing.meet_pane(pane, self._eye, self._rays)[0] < self._hits.distance] = STUFF
+        for _, at, _, _ in self._panes:
+            mask[at] = STUFF
         return mask.reshape(self._shape)
 
     @cached_property
@@ -56,32 +55,24 @@ class View:
         return (on_floor & (self.glass == 0)).astype(np.uint8)
 
     @cached_property
+    def unlabelled(self) -> Array:
+        """Where a real photo shows directly. Its own glass and floor are not in the masks."""
+        real = [self.scene.panorama.unlabelled, False, *(s.unlabelled for s in self.scene.solids)]
+        shown = np.array(real)[self._hits.what - tracing.ROOM]
+        return shown.reshape(self._shape) & (self.glass == 0)
+
+    @cached_property
     def radiance(self) -> Array:
         """H x W x 3, linear."""
-        scene, hits, rays = self.scene, self._hits, self._rays
-        spread = hits.distance / self.camera.fx
-        colour = _matte(scene, hits, rays, spread)
-        floor = np.flatnonzero(hits.what == tracing.FLOOR)
-        gloss, wet = np.zeros((2, len(rays)), np.float32)
-        slope = np.zeros((len(rays), 2), np.float32)
-        footprint = spread / np.sqrt(np.abs(rays[:, 2]) + 0.02)
-        colour[floor], gloss[floor] = _floor(scene, hits.points[floor], footprint[floor])
-        slope[floor] = scene.waviness * _uneven(hits.points[floor], 1.5)[:, :2]
-        self._pour(colour, wet, slope, footprint)
-
-        shiny = np.flatnonzero((gloss > 0) | (wet > 0))
-        normals = unit(np.column_stack((-slope[shiny], np.ones(len(shiny), np.float32))))
-        bounce, fresnel = _reflect(rays[shiny], normals)
-        bounce[:, 2] = np.abs(bounce[:, 2])
-        mirrored = np.zeros_like(colour)
-        mirrored[shiny] = _look(scene, hits.points[shiny], bounce, spread[shiny])
-        share = np.zeros_like(wet)
-        share[shiny] = fresnel
-        dry = (np.minimum(share * gloss, 1) * (1 - wet))[:, None]
-        colour = colour * (1 - dry) + self._roughen(mirrored, (gloss > 0) & (wet == 0)) * dry
-        colour += (mirrored - colour) * (share * wet)[:, None]
-        self._glaze(colour, spread)
+        colour = self._surfaces[0].copy()
+        for pane, at, reach, normal in self._panes:
+            self._glaze(colour, pane, at, reach, normal)
         return colour.reshape(*self._shape, 3)
+
+    @property
+    def dry_radiance(self) -> Array:
+        """What `radiance` would be with no spills, wherever no glass is in the way."""
+        return self._surfaces[1].reshape(*self._shape, 3)
 
     def photo(self, rng: Generator, wear: float = 1.0) -> Array:
         """The 8-bit picture of a cheap camera. `wear` scales its faults: 0 has none."""
@@ -99,106 +90,120 @@ class View:
             return np.flatnonzero(self._hits.what == tracing.FLOOR)
         return np.flatnonzero((self._hits.what >= 0) & (np.abs(self._hits.points[:, 2] - z) < 1e-3))
 
-    def _pour(self, colour: Array, wet: Array, slope: Array, footprint: Array) -> None:
+    @cached_property
+    def _panes(self) -> list[tuple[Pane, Array, Array, Array]]:
+        """Each pane in view, farthest first, with its pixels, their distances and its normal."""
+        seen = []
+        for pane in self.scene.panes:
+            reach, normal = tracing.meet_pane(pane, self._eye, self._rays)
+            at = np.flatnonzero(reach < self._hits.distance)
+            if len(at):
+                seen.append((pane, at, reach[at], normal))
+        return sorted(seen, key=lambda entry: -entry[2].mean())
+
+    @cached_property
+    def _surfaces(self) -> tuple[Array, Array]:
+        """N x 3 colours of everything but the glass: with the spills, and without."""
+        scene, hits, rays = self.scene, self._hits, self._rays
+        spread = hits.distance / float(max(self.camera.fx, self.camera.fy))
+        footprint = spread / np.sqrt(np.abs(rays[:, 2]) + 0.02)
+        colour, gloss = shading.matte(scene, hits, rays, spread, footprint)
+        colour *= np.where(hits.what == tracing.FLOOR, self._floor_shade(), 1)[:, None]
+        slope = np.zeros((len(rays), 2), np.float32)
+        if scene.waviness:
+            slope += float(scene.waviness) * shading.uneven(hits.points[:, :2], 1.5)[:, :2]
+        soaked, wet = self._pour(colour, slope, footprint)
+
+        shiny = np.flatnonzero((gloss > 0) | (wet > 0))
+        points, tilt = hits.points.take(shiny, axis=0), slope.take(shiny, axis=0)
+        normals = unit(np.column_stack((-tilt, np.ones(len(shiny), np.float32))))
+        bounce, fresnel = shading.reflect(rays.take(shiny, axis=0), normals)
+        bounce[:, 2] = np.abs(bounce[:, 2])
+        mirrored, share = np.zeros_like(colour), np.zeros_like(wet)
+        mirrored[shiny], share[shiny] = shading.look(scene, points, bounce, spread[shiny]), fresnel
+        level = np.abs(slope[:, 0]) + np.abs(slope[:, 1]) < 0.06  # a meniscus must not smear
+        rough = self._roughen(mirrored, (gloss > 0) & (level | (wet == 0)))
+        for lamp in scene.lamps:
+            toward = np.array(lamp.position, np.float32) - points
+            off = np.maximum(2 - 2 * np.einsum("ij,ij->i", unit(toward), bounce), 0)
+            for picture, width in ((rough, float(lamp.spread)), (mirrored, 0.03)):
+                glare = np.zeros_like(wet)
+                glare[shiny] = 1.5 / width / (1 + off / width**2) ** 1.5
+                picture += glare[:, None] * np.asarray(lamp.colour, np.float32)
+        sheen = np.minimum(share * gloss, 1)[:, None]
+        dry = colour + (rough - colour) * sheen
+        if not scene.spills:
+            return dry, dry
+        sheen *= (1 - wet)[:, None]
+        soaked += (rough - soaked) * sheen
+        return soaked + (mirrored - soaked) * (share * wet)[:, None], dry
+
+    def _floor_shade(self) -> Array:
+        height, width = self._shape
+        coarse = (max(width // SHADE_STEP, 1), max(height // SHADE_STEP, 1))
+        rays = cv2.resize(self._rays.reshape(height, width, 3), coarse).reshape(-1, 3)
+        eye = self._eye[0]
+        xy = eye[:2] + rays[:, :2] * (eye[2] / np.maximum(-rays[:, 2:], 1e-3))
+        shade = shading.floor_shade(self.scene, xy).reshape(coarse[::-1])
+        return cv2.resize(shade, (width, height)).ravel()
+
+    def _pour(self, dry: Array, slope: Array, footprint: Array) -> tuple[Array, Array]:
+        """The matte colours under the spills, and how much each pixel mirrors. Bends `slope`."""
+        colour, wet = dry.copy(), np.zeros_like(footprint)
+        sun = np.array([np.cos(self.scene.panorama_yaw), np.sin(self.scene.panorama_yaw)], "f")
         for spill in self.scene.spills:
             level = self._level_with(spill.z)
-            on, surface = spill.sample(spill.surface, self._hits.points[level, :2])
-            at, inside = level[on], surface[:, 0]
-            cover = np.clip(inside / footprint[at] + 0.5, 0, 1)[:, None]
-            uneven = _uneven(self._hits.points[at], 0.9)
+            on, surface = spill.sample(spill.surface, self._hits.points.take(level, axis=0)[:, :2])
+            edge = footprint[level[on]] + float(spill.feather)
+            cover = np.clip(surface[:, 0] / edge + 0.5, 0, 1)
+            at, surface, cover = level[on[cover > 0]], surface[cover > 0], cover[cover > 0, None]
+            xy, inside, meniscus = self._hits.points[at, :2], surface[:, 0], surface[:, 1:]
+            uneven = shading.uneven(xy, 0.9)
             depth = (1 - 0.6 * np.exp(-np.maximum(inside, 0) / 0.02)) * (1 + 0.12 * uneven[:, 2])
             under = colour[at] * np.asarray(spill.tint, np.float32) ** depth[:, None]
             under += (spill.body - under) * np.minimum(spill.opacity * depth, 1)[:, None]
             # The meniscus bends light away, which draws a dark line round a clear liquid.
-            under *= 1 - np.minimum(np.hypot(*surface[:, 1:].T), 0.4)[:, None]
+            bent = spill.caustic * (meniscus @ sun) - np.minimum(np.hypot(*meniscus.T), 0.4)
+            under *= np.maximum(1 + bent, 0.2)[:, None]
             colour[at] += (under - colour[at]) * cover
-            slope[at] += (surface[:, 1:] + spill.ripple * uneven[:, :2] - slope[at]) * cover
-            wet[at] = np.maximum(wet[at], cover[:, 0])
+            ripples = spill.ripple * uneven[:, :2]
+            if spill.grain:
+                ripples += spill.grain * shading.uneven(xy, 0.17)[:, :2]
+            slope[at] += (meniscus + ripples - slope[at]) * cover
+            wet[at] = np.maximum(wet[at], cover[:, 0] * spill.shine)
+        return colour, wet
 
     def _roughen(self, mirrored: Array, valid: Array) -> Array:
         """A rough floor smears its reflection, mostly along the line of sight."""
-        stack = np.column_stack((mirrored * valid[:, None], valid)).reshape(*self._shape, 4)
+        weight: Array = valid.astype(np.float32).reshape(self._shape)
+        light = mirrored.reshape(*self._shape, 3) * cv2.merge([weight] * 3)
         side = max(round(self.scene.roughness * self.camera.width), 1)
         for _ in range(2):
-            stack = cv2.blur(stack, (side, 2 * side + 1))
-        flat = stack.reshape(-1, 4)
-        return np.maximum(flat[:, :3], 0) / np.maximum(flat[:, 3:], 1e-3)
+            light, weight = (cv2.blur(part, (side, 2 * side + 1)) for part in (light, weight))
+        return (np.maximum(light, 0) / cv2.merge([np.maximum(weight, 1e-3)] * 3)).reshape(-1, 3)
 
-    def _glaze(self, colour: Array, spread: Array) -> None:
-        for pane in self.scene.panes:
-            reach, normal = tracing.meet_pane(pane, self._eye, self._rays)
-            at = np.flatnonzero(reach < self._hits.distance)
-            points = (self._eye[at] + self._rays[at] * reach[at, None]).astype(np.float32)
-            bounce, fresnel = _reflect(self._rays[at], np.broadcast_to(normal, points.shape))
-            share = np.minimum(0.06 + fresnel, 1)[:, None]  # a pane has two faces
-            mirrored = _look(self.scene, points, bounce, spread[at])
-            colour[at] = colour[at] * pane.tint * (1 - share) + mirrored * share
-
-
-def _reflect(rays: Array, normals: Array) -> tuple[Array, Array]:
-    """The mirrored rays, and Schlick's share of the light that takes them."""
-    facing = np.einsum("ij,ij->i", rays, normals)
-    return rays - 2 * facing[:, None] * normals, 0.03 + 0.97 * (1 - np.abs(facing)) ** 5
-
-
-def _uneven(points: Array, repeat: float) -> Array:
-    turns = points[:, :2] / repeat
-    x, y = (turns - np.floor(turns)).T * len(UNEVENNESS)
-    return sample_bilinear(UNEVENNESS, x, y, cv2.BORDER_WRAP)
-
-
-def _look(scene: Scene, origins: Array, rays: Array, spread: Array) -> Array:
-    """What reflected rays see, with no further bounce."""
-    hits = tracing.trace(scene, origins, rays)
-    colour = _matte(scene, hits, rays, spread)
-    floor = np.flatnonzero(hits.what == tracing.FLOOR)
-    colour[floor] = _floor(scene, hits.points[floor], 3 * spread[floor])[0]
-    return colour
-
-
-def _matte(scene: Scene, hits: tracing.Hits, rays: Array, spread: Array) -> Array:
-    """The room and the solids. The floor's pixels are left for `_floor`."""
-    colour = np.zeros_like(rays)
-    room = np.flatnonzero(hits.what == tracing.ROOM)
-    outward = hits.points[room] - tracing.room_centre(scene)
-    colour[room] = scene.panorama.sample(outward, scene.panorama_yaw)
-    for index, solid in enumerate(scene.solids):
-        at = np.flatnonzero(hits.what == index)
-        colour[at] = _solid(scene, solid, hits.points[at], rays[at], spread[at])
-    return colour
-
-
-def _solid(scene: Scene, solid: Solid, points: Array, rays: Array, spread: Array) -> Array:
-    normals, uv = tracing.solid_surface(solid, points)
-    albedo = solid.texture.sample(uv, spread) if solid.texture else np.asarray(solid.colour)
-    sun = np.array([0.2 * np.cos(scene.panorama_yaw), 0.2 * np.sin(scene.panorama_yaw), 0.35])
-    light = (0.6 + normals @ sun) * np.minimum(0.75 + points[:, 2], 1)
-    bounce, fresnel = _reflect(rays, normals)
-    shine = scene.panorama.sample(bounce, scene.panorama_yaw) * (solid.gloss * fresnel)[:, None]
-    return albedo * light[:, None] + shine
-
-
-def _floor(scene: Scene, points: Array, footprint: Array) -> tuple[Array, Array]:
-    """The dry floor's matte colour, and its gloss."""
-    xy = points[:, :2]
-    gloss = np.full(len(xy), scene.gloss, np.float32)
-    if scene.floor is None:
-        colour = scene.panorama.sample(points - tracing.room_centre(scene), scene.panorama_yaw)
-    else:
-        uv = turned(xy, scene.floor_yaw) / scene.floor_repeat
-        colour = scene.floor.sample(uv, footprint / scene.floor_repeat)
-        colour *= np.asarray(scene.floor_tint, np.float32)
-        colour *= 1 + 0.05 * _uneven(points, 14.0)[:, :1]
-    for decal in sorted(scene.decals, key=lambda decal: decal.is_light):
-        on, cover = decal.sample(decal.picture, xy)
-        paint = decal.texture.sample(xy[on], footprint[on]) if decal.texture else decal.colour
-        target = colour[on] * paint if decal.is_light else paint
-        colour[on] += (target - colour[on]) * cover[:, None]
-        if not decal.is_light:
-            gloss[on] *= 1 - 0.8 * cover
-    for solid in scene.solids:  # soft shade under and beside each one
-        gap = np.abs(turned(xy - np.array(solid.centre[:2], np.float32), solid.yaw))
-        x, y = np.maximum(gap - np.array(solid.size[:2], np.float32) / 2, 0).T
-        reach = 0.02 + 0.25 * min(*solid.size[:2], solid.centre[2] * 2)
-        colour *= (1 - 0.5 / (1 + (x * x + y * y) / reach**2))[:, None]
-    return colour, gloss
+    def _glaze(self, colour: Array, pane: Pane, at: Array, reach: Array, normal: Array) -> None:
+        rays = self._rays.take(at, axis=0)
+        points = self._eye[0] + rays * reach[:, None]
+        span = np.subtract(pane.end, pane.start).astype(np.float32)
+        along = (points[:, :2] - np.array(pane.start, np.float32)) @ span / (span @ span)
+        down = (float(pane.height) - points[:, 2]) / float(pane.height - pane.bottom)
+        normals = np.broadcast_to(normal, points.shape)
+        if pane.bow:
+            place = np.column_stack((along + float(sum(pane.start)) * 7, down))
+            normals = unit(normals + float(pane.bow) * shading.uneven(place, 11.0))
+        bounce, fresnel = shading.reflect(rays, normals)
+        spread = reach / float(self.camera.fx)
+        if pane.mirrored:
+            sideways = (bounce[:, :2] @ span) / float(np.hypot(*span))
+            uv = 0.5 - 0.6 * np.column_stack((sideways, bounce[:, 2]))
+            mirrored = 2 * pane.mirrored.sample(np.clip(uv, 0.01, 0.99), 0 * spread)
+        else:
+            mirrored = shading.look(self.scene, points, bounce, spread)
+        through = colour.take(at, axis=0) * np.asarray(pane.tint, np.float32)
+        if pane.film is not None:
+            rows, columns = pane.film.shape[:2]
+            film = sample_bilinear(pane.film, along * columns - 0.5, down * rows - 0.5)
+            through += (film[:, :3] - through) * film[:, 3:]
+        share = np.minimum(float(pane.reflectance) + fresnel, 1)[:, None]
+        colour[at] = through + (mirrored - through) * share

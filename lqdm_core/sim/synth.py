@@ -1,16 +1,38 @@
 """Writes random scenes as a dataset."""
 
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
+import cv2
 import numpy as np
+from numpy.random import Generator
 from PIL import Image
 from tqdm import trange
 
+from lqdm_core.arrays import Array
 from lqdm_core.files import new_folder, write_json
 from lqdm_core.media.drawing import save_mask
-from lqdm_core.sim.random_scenes import Assets, random_shot
-from lqdm_core.sim.render import GLASS_CLASSES, LIQUID_CLASSES, View
+from lqdm_core.sim.assets import Assets
+from lqdm_core.sim.film import Film, blinded, worn
+from lqdm_core.sim.random_scenes import random_shot
+from lqdm_core.sim.render import FLOOR_CLASSES, GLASS_CLASSES, LIQUID_CLASSES, View
+from lqdm_core.sim.shot import Shot
+
+FOLDERS = {"masks": LIQUID_CLASSES, "glass_masks": GLASS_CLASSES, "floor_masks": FLOOR_CLASSES}
+UNLABELLED = 255
+ATTEMPTS = 5
+LEAST_SHARE = 0.003  # of a picture, for the spills or the glass that were asked for
+# A pool shows if it changes a tenth of its pixels by this many of the 255 levels, over and above
+# the dry floor's own pattern.
+LEAST_CONTRAST = 8
+
+
+@dataclass
+class Example:
+    shot: Shot
+    picture: Array
+    depth: Array
+    masks: dict[str, Array]  # by folder
 
 
 def write_scenes(
@@ -21,36 +43,66 @@ def write_scenes(
     seed: int = 0,
     wet: float = 0.55,
     glass: float = 0.1,
+    blind: float = 0.04,
 ) -> None:
     """Every tenth scene goes to `val`. `size` is (width, height)."""
     new_folder(out)
-    for folder, names in (("masks", LIQUID_CLASSES), ("glass_masks", GLASS_CLASSES)):
+    for folder, names in FOLDERS.items():
         (out / folder).mkdir()
         (out / folder / "classes.txt").write_text("\n".join(names) + "\n", "utf-8")
     for index in trange(count, unit="scene", disable=None):
-        _write_scene(out, index, np.random.default_rng([seed, index]), assets, size, wet, glass)
+        rng = np.random.default_rng([seed, index])
+        is_wet, has_glass, is_blind = (rng.random(3) < (wet, glass, blind)).tolist()
+        example = random_example(rng, assets, size, is_wet, has_glass)
+        if is_blind:
+            example.picture = blinded(rng, example.picture)
+            example.masks = {folder: 0 * mask for folder, mask in example.masks.items()}
+        _write(out, index, example, quality=int(rng.integers(60, 96)))
 
 
-def _write_scene(
-    out: Path,
-    index: int,
-    rng: np.random.Generator,
-    assets: Assets,
-    size: tuple[int, int],
-    wet: float,
-    glass: float,
-) -> None:
+def random_example(
+    rng: Generator, assets: Assets, size: tuple[int, int], wet: bool, glass: bool
+) -> Example:
+    """Draws again, a few times, while the spills or the glass that were asked for do not show."""
+    for attempts_left in reversed(range(ATTEMPTS)):
+        shot = random_shot(rng, assets, size, wet, glass)
+        view = View(shot.scene, shot.camera, shot.world_from_camera)
+        asked = [mask for mask, want in ((view.liquid, wet), (view.glass, glass)) if want]
+        if attempts_left and any((mask > 0).mean() < LEAST_SHARE for mask in asked):
+            continue
+        film = Film.random(rng, view.radiance)
+        masks = training_masks(view, film)
+        if not wet or (masks["masks"] == 1).mean() >= LEAST_SHARE:
+            break
+    return Example(shot, worn(rng, film.expose(view.radiance)), view.depth, masks)
+
+
+def training_masks(view: View, film: Film) -> dict[str, Array]:
+    """The view's exact masks, but unlabelled wherever they would teach something false."""
+    liquid = view.liquid.copy()
+    if liquid.any():
+        dry = film.expose(view.dry_radiance)
+        change = cv2.blur(cv2.absdiff(film.expose(view.radiance), dry), (2, 2))
+        pattern = cv2.blur(cv2.absdiff(dry, cv2.blur(dry, (15, 15))), (15, 15))
+        shows = cv2.subtract(change, pattern).max(axis=2) >= LEAST_CONTRAST
+        pools: Array = cv2.connectedComponents(liquid)[1]
+        faint = np.bincount(pools.ravel(), shows.ravel()) < 0.1 * np.bincount(pools.ravel())
+        liquid[(liquid > 0) & (faint[pools] | (view.glass > 0))] = UNLABELLED
+    glass, floor = (np.where(view.unlabelled, UNLABELLED, m) for m in (view.glass, view.floor))
+    return dict(zip(FOLDERS, (liquid, glass, floor), strict=True))
+
+
+def _write(out: Path, index: int, example: Example, quality: int) -> None:
     def path(kind: str, suffix: str) -> Path:
         folder = out / kind / ("val" if index % 10 == 9 else "train")
         folder.mkdir(parents=True, exist_ok=True)
         return folder / f"{index:06d}{suffix}"
 
-    shot = random_shot(rng, assets, size, wet, glass)
-    view = View(shot.scene, shot.camera, shot.world_from_camera)
-    Image.fromarray(view.photo(rng)).save(path("images", ".jpg"), quality=int(rng.integers(55, 96)))
-    save_mask(path("masks", ".png"), view.liquid)
-    save_mask(path("glass_masks", ".png"), view.glass)
-    millimetres = (view.depth * 1000).round().astype(np.uint16)
+    Image.fromarray(example.picture).save(path("images", ".jpg"), quality=quality)
+    for folder, mask in example.masks.items():
+        save_mask(path(folder, ".png"), mask)
+    millimetres = (example.depth * 1000).round().astype(np.uint16)
     Image.fromarray(millimetres).save(path("depth", ".png"), compress_level=1)
+    shot = example.shot
     pose = {"camera": asdict(shot.camera), "world_from_camera": shot.world_from_camera.tolist()}
     write_json(path("poses", ".json"), pose)

@@ -1,5 +1,6 @@
 """Where rays meet a scene. Origins and directions are N x 3."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -24,68 +25,90 @@ def room_centre(scene: Scene) -> Array:
 
 def trace(scene: Scene, origins: Array, directions: Array) -> Hits:
     """The nearest opaque surface."""
-    offset = origins - room_centre(scene)
-    along = _dot(offset, directions)
-    distance = -along + np.sqrt(np.maximum(along**2 - _dot(offset, offset) + scene.radius**2, 0))
-    to_floor = origins[:, 2] / np.maximum(-directions[:, 2], 1e-9)
-    on_floor = (to_floor < distance) & (directions[:, 2] < 0)
-    what = np.where(on_floor, FLOOR, ROOM)
+    # One row for each axis: NumPy is several times faster on those than on N x 3.
+    start, step = np.ascontiguousarray(origins.T), np.ascontiguousarray(directions.T)
+    offset = start - room_centre(scene)[:, None]
+    along = (offset * step).sum(axis=0)
+    inside = along**2 - (offset * offset).sum(axis=0) + float(scene.radius) ** 2
+    distance = np.sqrt(np.maximum(inside, 0)) - along
+    to_floor = start[2] / np.maximum(-step[2], 1e-9)
+    on_floor = (to_floor < distance) & (step[2] < 0)
+    what = np.where(on_floor, np.int16(FLOOR), np.int16(ROOM))
     distance = np.where(on_floor, to_floor, distance)
-    for index, solid in enumerate(scene.solids):
-        near, reach = _meet_solid(solid, origins, directions)
-        closer = reach < distance[near]
-        distance[near[closer]], what[near[closer]] = reach[closer], index
-    return Hits(distance, origins + directions * distance[:, None], what)
+    # Seen from above each ray is a line, and only those that pass near a solid can hit it.
+    flat = np.maximum(np.sqrt(step[0] ** 2 + step[1] ** 2), 1e-9)
+    left, right = -step[1] / flat, step[0] / flat
+    aside = left * start[0] + right * start[1]
+    with np.errstate(divide="ignore", invalid="ignore"):
+        for index, solid in enumerate(scene.solids):
+            miss = left * float(solid.centre[0]) + right * float(solid.centre[1]) - aside
+            near = np.flatnonzero(np.abs(miss) < math.hypot(*solid.size[:2]) / 2 + EPSILON)
+            if len(near) > len(miss) / 2:  # picking them out would cost more than it saves
+                reach = _meet_solid(solid, start, step)
+                np.copyto(what, index, where=reach < distance)
+                np.minimum(distance, reach, out=distance)
+            elif len(near):
+                reach = _meet_solid(solid, start.take(near, axis=1), step.take(near, axis=1))
+                closer = reach < distance[near]
+                distance[near[closer]], what[near[closer]] = reach[closer], index
+    return Hits(distance, np.column_stack(tuple(start + step * distance)), what)
 
 
 def meet_pane(pane: Pane, origins: Array, directions: Array) -> tuple[Array, Array]:
     """The distance to the pane along each ray (inf for a miss), and the pane's normal."""
-    start, span = np.array(pane.start), np.subtract(pane.end, pane.start)
-    normal = unit(np.array([-span[1], span[0], 0], np.float32))
+    (x, y), (dx, dy) = map(float, pane.start), np.subtract(pane.end, pane.start).tolist()
+    ox, oy, (rx, ry, rz) = origins[:, 0] - x, origins[:, 1] - y, directions.T
     with np.errstate(divide="ignore", invalid="ignore"):
-        reach = ((start - origins[:, :2]) @ normal[:2]) / (directions @ normal)
-        points = origins + directions * reach[:, None]
-        share = (points[:, :2] - start) @ span / (span @ span)
-    hit = (reach > 0) & (share >= 0) & (share <= 1)
-    return np.where(
-        hit & (points[:, 2] >= pane.bottom) & (points[:, 2] <= pane.height), reach, np.inf
-    ), normal
+        reach = (ox * dy - oy * dx) / (ry * dx - rx * dy)
+        share = ((ox + rx * reach) * dx + (oy + ry * reach) * dy) / (dx * dx + dy * dy)
+        z = origins[:, 2] + rz * reach
+    hit = (reach > 0) & (share >= 0) & (share <= 1) & (z >= pane.bottom) & (z <= pane.height)
+    return np.where(hit, reach, np.inf), unit(np.array([-dy, dx, 0], np.float32))
 
 
 def solid_surface(solid: Solid, points: Array) -> tuple[Array, Array]:
-    """Normals and texture coordinates at points on the solid."""
-    half = np.array(solid.size, np.float32) / 2
-    local = _into(solid, points - np.array(solid.centre, np.float32))
+    """Normals, and texture coordinates in repeats, at points on the solid."""
+    x, y, z = _into(solid, points.T - np.array(solid.centre, np.float32)[:, None])
+    top = np.abs(z) > np.maximum(np.abs(x), np.abs(y))
+    front = ~top & (np.abs(x) > np.abs(y))
+    depth, width, height = map(float, solid.size)
     if solid.round:
-        normals = unit(local / half)
+        normals = unit(np.column_stack((x / depth, y / width, z / height)))
+    elif solid.barrel:
+        top = z * z > x * x + y * y
+        normals = unit(np.column_stack((x / depth * ~top, y / width * ~top, z * top)))
     else:
-        normals = np.eye(3, dtype=np.float32)[np.abs(local).argmax(axis=1)] * np.sign(local)
+        faces = (np.sign(x) * front, np.sign(y) * ~(front | top), np.sign(z) * top)
+        normals = np.column_stack(faces)
     normals[:, :2] = turned(normals[:, :2], -solid.yaw)
-    x, y, z = (local * half).T
-    return normals, np.column_stack((x + y, z + y * (np.abs(normals[:, 2]) > 0.7)))
+    if solid.repeat is None:
+        stretched = np.column_stack((np.where(front | top, y, x), np.where(top, x, z)))
+        return normals, 0.5 - 0.495 * stretched
+    x, y = turned(points[:, :2], solid.yaw).T  # so that the pieces of one wall match up
+    uv = np.column_stack((y + x * ~top, np.where(top, x, -points[:, 2])))
+    return normals, uv / float(solid.repeat)
 
 
-def _meet_solid(solid: Solid, origins: Array, directions: Array) -> tuple[Array, Array]:
-    """The rays that pass near the solid, and how far each goes before it hits (or inf)."""
-    offset = origins - np.array(solid.centre, np.float32)
-    miss = _dot(offset, offset) - _dot(offset, directions) ** 2
-    near = np.flatnonzero(miss < np.square(solid.size).sum() / 4)
-    start, step = _into(solid, offset[near]), _into(solid, directions[near])
-    with np.errstate(divide="ignore", invalid="ignore"):
-        if solid.round:
-            a, b = _dot(step, step), _dot(start, step)
-            enter = leave = (-b - np.sqrt(b * b - a * (_dot(start, start) - 1))) / a
-        else:
-            middle, spread = (-start / step).T, np.abs(1 / step).T
-            enter, leave = np.maximum.reduce(middle - spread), np.minimum.reduce(middle + spread)
-    return near, np.where((enter <= leave) & (enter > EPSILON), enter, np.inf)
+def _meet_solid(solid: Solid, origins: Array, directions: Array) -> Array:
+    """How far each ray goes before it hits the solid, or inf. The rays are 3 x N."""
+    start = _into(solid, origins - np.array(solid.centre, np.float32)[:, None])
+    step = _into(solid, directions)
+    curved = 3 if solid.round else 2 if solid.barrel else 0
+    enter, leave = np.full_like(step[0], -np.inf), np.full_like(step[0], np.inf)
+    if curved:
+        o, d = start[:curved], step[:curved]
+        a, b = (d * d).sum(axis=0), (o * d).sum(axis=0)
+        root = np.sqrt(b * b - a * ((o * o).sum(axis=0) - 1))
+        enter, leave = (-b - root) / a, (root - b) / a
+    for axis in range(curved, 3):
+        inverse = 1 / step[axis]
+        middle, spread = -start[axis] * inverse, np.abs(inverse)
+        enter, leave = np.maximum(enter, middle - spread), np.minimum(leave, middle + spread)
+    return np.where((enter <= leave) & (enter > EPSILON), enter, np.inf)
 
 
 def _into(solid: Solid, vectors: Array) -> Array:
-    """World vectors in the frame where the solid spans -1 to 1."""
-    local = np.column_stack((turned(vectors[:, :2], solid.yaw), vectors[:, 2]))
-    return local * (2 / np.array(solid.size, np.float32))
-
-
-def _dot(a: Array, b: Array) -> Array:
-    return np.einsum("ij,ij->i", a, b)
+    """3 x N world vectors in the frame where the solid spans -1 to 1."""
+    cos, sin = math.cos(solid.yaw), math.sin(solid.yaw)
+    matrix = np.array([[cos, sin, 0], [-sin, cos, 0], [0, 0, 1]]) * 2 / np.c_[solid.size].T
+    return matrix.astype(np.float32) @ vectors
