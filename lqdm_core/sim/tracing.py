@@ -93,6 +93,7 @@ def _meet_solid(solid: Solid, origins: Array, directions: Array) -> Array:
     """How far each ray goes before it hits the solid, or inf. The rays are 3 x N."""
     start = _into(solid, origins - np.array(solid.centre, np.float32)[:, None])
     step = _into(solid, directions)
+    step[step == 0] = 1e-9  # or a ray that runs along an axis would miss
     curved = 3 if solid.round else 2 if solid.barrel else 0
     enter, leave = np.full_like(step[0], -np.inf), np.full_like(step[0], np.inf)
     if curved:

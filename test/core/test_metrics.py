@@ -86,7 +86,7 @@ def test_synth_writes_a_repeatable_dataset_that_evaluate_reads(lqdm, tmp_path):
             == 0
         )
     files = [path.relative_to(tmp_path / "a") for path in (tmp_path / "a").rglob("0*")]
-    assert len(files) == 15 and all(
+    assert len(files) == 18 and all(
         (tmp_path / "a" / f).read_bytes() == (tmp_path / "b" / f).read_bytes() for f in files
     )
     assert lqdm("evaluate", "a", "--split", "all", "--json", "r.json")[0] == 0
