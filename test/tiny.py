@@ -8,6 +8,15 @@ from PIL import Image
 
 ROOT = Path(__file__).parents[1]
 LQDM = {"name": "lqdm", "backbone": "test_vit", "depth": 4, "dual_blocks": 2, "queries": 6}
+LQDM_HEADS = {
+    "name": "trio",
+    "backbone": "test_vit",
+    "taps": [1, 3],
+    "width": 32,
+    "dual_blocks": 2,
+    "queries": 6,
+    "masked_attention": False,
+}
 TRANSLAB = {"name": "translab", "backbone": "test_resnet", "width": 16}
 
 
@@ -29,6 +38,8 @@ def tiny_network(spec):
     torch.manual_seed(3)
     network = build_network(spec)
     for name, value in network.state_dict().items():
+        if name in ("ranges", "moments"):
+            continue
         if value.ndim > 1 and "queries" not in name:
             value.normal_(0, 1.2 * value[0].numel() ** -0.5)
         elif name.endswith(("running_var", "gamma")) or (value.ndim == 1 and "weight" in name):
@@ -39,6 +50,15 @@ def tiny_network(spec):
         with torch.no_grad():
             noise = torch.randn(2, 3, 64, 64) * 0.5
             network.classify[2].bias -= network.eval()(noise).logits.mean((0, 2, 3))
+    if spec.architecture.name == "trio":
+        with torch.no_grad():
+            noise = torch.randn(2, 3, 64, 64) * 0.5
+            network.eval().calibrate(
+                torch.cat((noise, 3 * noise.mean((2, 3), True).sign() + noise))
+            )
+            for head in spec.head_classes:
+                logits = network.decode(head, network.encode(noise), (4, 4))
+                network.heads[head].class_head.bias -= logits.mean((0, 2, 3))
     return network.eval()
 
 

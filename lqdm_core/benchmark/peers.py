@@ -17,14 +17,12 @@ def literal_pipeline(model: str | Path, device: torch.device) -> Pipeline:
     An LQDM goes through square windows, whose side is the short one of its input size.
     """
     spec, network = load_model(model)
-    if spec.architecture.name == "lqdm":
+    if spec.architecture.name != "translab":
         side = min(spec.preprocessing.size)
         spec.preprocessing = spec.preprocessing.model_copy(
             update={"protocol": "windows", "size": (side, side)}
         )
-    net = (
-        ScoreNet(network, spec.preprocessing, literal=True).eval().requires_grad_(False).to(device)
-    )
+    net = ScoreNet(network, spec, literal=True).eval().requires_grad_(False).to(device)
     return Pipeline(spec, net, network.stride, device, boundary=False)
 
 

@@ -9,6 +9,11 @@ from lqdm_core.cli import options
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("dataset", type=Path, help="a folder or a zip archive")
     options.add_model(parser)
+    parser.add_argument(
+        "--layer",
+        choices=("liquid", "glass", "floor"),
+        help="the mask to score (default: the one that the labels name, or else liquid)",
+    )
     parser.add_argument("--split", help="train, val, test or all (default: val, if it has splits)")
     formats: tuple[str, ...] = ("auto", "masks", "yolo", "coco", "labelme", "cvat", "voc", "dry")
     formats += ("lqds", "ade20k", "trans10k")
@@ -32,7 +37,9 @@ def run(arguments: Namespace) -> None:
     from PIL import Image
 
     from lqdm_core import Segmenter
-    from lqdm_core.data.dataset import Dataset, DatasetSource
+    from lqdm_core.data.dataset import DatasetSource
+    from lqdm_core.data.layers import head_named_by, open_layer
+    from lqdm_core.errors import LqdmError
     from lqdm_core.evaluation import report
     from lqdm_core.evaluation.evaluate import evaluate
     from lqdm_core.files import atomic_path, refuse_overwrite, write_json
@@ -50,14 +57,20 @@ def run(arguments: Namespace) -> None:
         rename=dict(pair.partition("=")[::2] for pair in arguments.rename),
         **{name: getattr(arguments, name) for name in shared},
     )
-    dataset = Dataset(source, "val")
-    evaluation = evaluate(segmenter, dataset)
+    dataset = open_layer(source, "val", arguments.layer or "liquid")
+    named = head_named_by(dataset)
+    layer = arguments.layer or (named if named in segmenter.spec.head_classes else "liquid")
+    if layer not in ("liquid", *segmenter.spec.head_classes) and "liquid" in segmenter.class_names:
+        raise LqdmError(f"{arguments.model} has no {layer} mask: it finds liquid alone")
+    evaluation = evaluate(segmenter, dataset, layer)
     print(dataset.summary(), end="\n\n")
     groups = report.as_dict(evaluation)
-    print(report.as_text(groups, dataset.has_boxes))
+    print(report.as_text(groups, dataset.has_boxes, layer))
     if arguments.json:
         about = {"model": arguments.model, "dataset": str(source.path), "split": dataset.split}
-        write_json(arguments.json, {**about, "left_out": dataset.left_out, **groups})
+        write_json(
+            arguments.json, {**about, "layer": layer, "left_out": dataset.left_out, **groups}
+        )
     with atomic_path(sheet) as scratch:
         Image.fromarray(evaluation.sheet()).save(
             scratch, "PNG" if sheet.suffix.lower() == ".png" else "JPEG"

@@ -1,6 +1,6 @@
 """Training views of a photo."""
 
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from pydantic import Field, PositiveFloat
@@ -51,11 +51,23 @@ class Augmenter:
         # Padding must stay black, so colour comes first where there is any. Last is cheaper.
         padded = settings.geometry == "scale_jitter"
         self._transform = v2.Compose(jitters + steps if padded else steps + jitters)
+        self._geometry = None if padded else v2.Compose(steps)
 
     def __call__(self, sample: Sample, seed: int) -> tuple[Tensor, Tensor]:
-        """A 3 x H x W uint8 image and H x W labels. The same seed gives the same view."""
+        """A 3 x H x W uint8 image, and its labels. The same seed gives the same view."""
         image = tv_tensors.Image(torch.from_numpy(sample.rgb).permute(2, 0, 1))
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(seed)
-            image, labels = self._transform(image, tv_tensors.Mask(sample.labels))
+        image, labels = _seeded(self._transform, seed, image, tv_tensors.Mask(sample.labels))
         return image.as_subclass(Tensor).contiguous(), labels.as_subclass(Tensor).contiguous()
+
+    def labels(self, sample: Sample, seed: int) -> Tensor:
+        """The labels of the same view, for less work."""
+        if self._geometry is None:
+            return self(sample, seed)[1]
+        labels = _seeded(self._geometry, seed, tv_tensors.Mask(sample.labels))
+        return labels.as_subclass(Tensor).contiguous()
+
+
+def _seeded(transform: v2.Compose, seed: int, *inputs: Tensor) -> Any:
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        return transform(*inputs)

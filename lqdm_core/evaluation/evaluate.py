@@ -8,6 +8,7 @@ from tqdm import trange
 
 from lqdm_core.arrays import Array
 from lqdm_core.data.dataset import Dataset, Sample
+from lqdm_core.data.layers import use_head_classes
 from lqdm_core.evaluation.metrics import HIT_SHARE, Scores
 from lqdm_core.inference.segmenter import Segmenter
 from lqdm_core.limits import UNLABELLED
@@ -28,22 +29,25 @@ class Evaluation:
         return np.vstack([np.hstack(tiles[row : row + 2]) for row in range(0, len(tiles), 2)])
 
 
-def evaluate(segmenter: Segmenter, dataset: Dataset) -> Evaluation:
-    names = segmenter.class_names
+def evaluate(segmenter: Segmenter, dataset: Dataset, layer: str = "liquid") -> Evaluation:
+    names = segmenter.classes_of(layer)
     # Labels that only say "liquid" can score a model that tells liquids apart, as one class.
     lone = dataset.class_names[1:] if len(dataset.class_names) == 2 else []
     merge = len(names) > 2 and bool(lone) and not dataset.source.rename
     merge = merge and lone[0].lower() not in map(str.lower, names)
     names = dataset.class_names if merge else names
-    dataset.use_classes(names)
-    result = Evaluation({"all": Scores(names)})
+    if layer in segmenter.spec.head_classes:
+        use_head_classes(dataset, names)
+    else:
+        dataset.use_classes(names)
+    result = Evaluation({"all": Scores(names, layer)})
     for index in trange(len(dataset), unit="photo", leave=False, disable=None):
         sample = dataset[index]
-        predicted = segmenter(sample.rgb).labels
+        predicted = segmenter(sample.rgb).of(layer).labels
         predicted = np.minimum(predicted, 1) if merge else predicted
         for group in filter(None, ("all", sample.group)):
             if group not in result.groups:
-                result.groups[group] = Scores(names)
+                result.groups[group] = Scores(names, layer)
             result.groups[group].update(predicted, sample.labels, sample.regions)
         wrong = wrong_share(sample, predicted, dataset.has_boxes)
         if len(result.worst) < WORST_KEPT:

@@ -12,7 +12,11 @@ from lqdm_core.limits import UNLABELLED
 HIT_SHARE = 0.15
 FALSE_ALARM_SHARE = 0.002
 SMALLEST_SPILL_SHARE = 0.001  # of the photo: in a mask, smaller specks are not spills of their own
-COUNTS = ("photos", "mae", "spills", "hits", "wet_photos", "stray", "dry_photos", "false_alarms")
+PHANTOM_SHARE = 0.01  # of the lower half of a photo with no glass
+COUNTS = (
+    *("photos", "mae", "spills", "hits", "wet_photos", "stray"),
+    *("dry_photos", "false_alarms", "phantoms", "marked"),
+)
 
 
 class Scores(Metric):
@@ -23,9 +27,9 @@ class Scores(Metric):
     ber: Tensor  # per class: the sum of each photo's balance error rate, and the photos counted
     counts: Tensor
 
-    def __init__(self, class_names: list[str]) -> None:
+    def __init__(self, class_names: list[str], layer: str = "liquid") -> None:
         super().__init__()
-        self.class_names = class_names
+        self.class_names, self.layer = class_names, layer
         n = len(class_names)
         for name, shape in (("confusion", (n, n)), ("ber", (2, n)), ("counts", (len(COUNTS),))):
             self.add_state(name, torch.zeros(shape, dtype=torch.float64), dist_reduce_fx="sum")
@@ -53,6 +57,8 @@ class Scores(Metric):
             counts.update(wet_photos=1, stray=wrongly_marked, spills=len(shares), hits=hits)
         else:
             counts.update(dry_photos=1, false_alarms=wrongly_marked > FALSE_ALARM_SHARE)
+            lower = ((predicted > 0) & known)[len(truth) // 2 :].mean()
+            counts.update(phantoms=lower > PHANTOM_SHARE, marked=wrongly_marked)
 
         self.confusion += self.confusion.new_tensor(confusion)
         self.ber += self.ber.new_tensor(np.stack((ber * (actual > 0), actual > 0)))
@@ -70,7 +76,14 @@ class Scores(Metric):
             "ber": self.ber[0] / self.ber[1],
         }
         first = int(self.class_names[0] == "background")  # ADE20K's class 0 is an ordinary one
+        missed = self.confusion[1:, 0].sum() / actual[1:].sum()
+        balanced = {"balanced_error": (missed + 1 - right[0] / actual[0]) / 2}
+        of_layer = {
+            "glass": {**balanced, "phantom_glass": count["phantoms"] / count["dry_photos"]},
+            "floor": {**balanced, "floor_share": count["marked"] / count["dry_photos"]},
+        }
         return {
+            **of_layer.get(self.layer, {}),
             **{f"class_{name}": values for name, values in per_class.items()},
             **{f"mean_{name}": values[first:].nanmean() for name, values in per_class.items()},
             "pixel_accuracy": right[first:].sum() / actual[first:].sum(),

@@ -17,9 +17,19 @@ PER_GROUP = {
     "mean_ber": "mBER",
 }
 ROBOT = {
-    "hit_rate": "hit rate (of {spills} spills)",
-    "stray_area": "stray area",
-    "false_alarms": "false alarms (of {dry_photos} dry photos)",
+    "liquid": {
+        "hit_rate": "hit rate (of {spills} spills)",
+        "stray_area": "stray area",
+        "false_alarms": "false alarms (of {dry_photos} dry photos)",
+    },
+    "glass": {
+        "balanced_error": "balanced error",
+        "phantom_glass": "phantom glass (of {dry_photos} photos with no glass)",
+    },
+    "floor": {
+        "balanced_error": "balanced error",
+        "floor_share": "share called floor (in {dry_photos} photos with no floor labels)",
+    },
 }
 
 
@@ -46,7 +56,7 @@ def _number(value: float) -> float | None:
     return None if math.isnan(value) else value
 
 
-def as_text(groups: dict[str, Any], boxes: bool = False) -> str:
+def as_text(groups: dict[str, Any], boxes: bool = False, layer: str = "liquid") -> str:
     everything, parts = groups["all"], []
     if everything["spills"] and not boxes:
         for group, figures in groups.items():
@@ -69,7 +79,7 @@ def as_text(groups: dict[str, Any], boxes: bool = False) -> str:
         parts.append("The labels are boxes, so only the robot metrics mean anything.")
     robot = [
         [title.format(**everything), f"{_percent(everything[key])} %"]
-        for key, title in ROBOT.items()
+        for key, title in ROBOT[layer].items()
         if everything[key] is not None
     ]
     return "\n\n".join([*parts, table(robot)])

@@ -17,10 +17,11 @@ from lqdm_core.inference.protocols import make_plan
 from lqdm_core.inference.scoring import ScoreNet
 from lqdm_core.inference.segmenter import Segmenter
 from lqdm_core.inference.torch_backend import simplify
-from lqdm_core.models.model_file import Network, describe, load_model, save_model
+from lqdm_core.models.model_file import describe, load_model, save_model
+from lqdm_core.models.network import Network
 from lqdm_core.models.spec import ModelSpec
 
-LEAST_EQUAL, LEAST_IOU = 0.99, 0.97
+LEAST_EQUAL, LEAST_IOU, LEAST_JUDGED = 0.99, 0.97, 0.0005
 
 
 class Agreement(NamedTuple):
@@ -44,7 +45,7 @@ def export_model(
     if half and suffix == ".onnx":
         raise LqdmError("--half is for .safetensors files")
     spec, network = load_model(model)
-    spec = spec.model_copy(update={"hub_blocks": 0})
+    spec = spec.model_copy(update={"hub_blocks": 0, "hub_pin": None})
     with atomic_path(out) as scratch:
         if suffix == ".onnx":
             _write_onnx(scratch, spec, network, frame_size)
@@ -60,19 +61,24 @@ def export_model(
 
 
 def require_agreement(source: Segmenter, copy: Segmenter, pictures: Iterable[Array]) -> Agreement:
-    count, totals = 0, np.zeros(4)
+    """Each mask must agree. The result is that of the one that agrees least."""
+    count, totals = 0, np.zeros((len(source.spec.masks), 4))
     for picture in pictures:
-        expected, got = source(picture).labels, copy(picture).labels
-        same, marked = expected == got, (expected | got) > 0
-        totals += same.sum(), same.size, (same & marked).sum(), marked.sum()
+        results = source(picture), copy(picture)
+        for row, mask in zip(totals, source.spec.masks, strict=True):
+            expected, got = (result.of(mask).labels for result in results)
+            same, marked = expected == got, (expected | got) > 0
+            row += same.sum(), same.size, (same & marked).sum(), marked.sum()
         count += 1
-    equal, pixels, both, either = totals
-    if not either:
+    equal, pixels, both, either = totals.T
+    if not either.any():
         raise LqdmError(
             f"the model finds nothing in these {count} pictures, so they cannot show that the "
             "export works: give pictures of what it should find"
         )
-    agreement = Agreement(count, equal / pixels, both / either)
+    # A few stray pixels have no IoU to speak of, unless they are all that there is.
+    judged = either >= min(LEAST_JUDGED * pixels[0], either.max())
+    agreement = Agreement(count, min(equal / pixels), min(both[judged] / either[judged]))
     if agreement.equal < LEAST_EQUAL or agreement.iou < LEAST_IOU:
         raise LqdmError(
             f"export refused: {agreement.equal:.2%} equal labels and IoU {agreement.iou:.3f} with "
@@ -85,7 +91,7 @@ def require_agreement(source: Segmenter, copy: Segmenter, pictures: Iterable[Arr
 def _write_onnx(path: Path, spec: ModelSpec, network: Network, frame_size: tuple[int, int]) -> None:
     import onnx
 
-    net = ScoreNet(simplify(network), spec.preprocessing).eval()
+    net = ScoreNet(simplify(network), spec).eval()
     if spec.preprocessing.protocol == "frame":
         size = make_plan(spec.preprocessing, network.stride, *frame_size[::-1]).size
         fixed = spec.preprocessing.model_copy(update={"protocol": "fixed", "size": size})

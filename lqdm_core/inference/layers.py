@@ -47,10 +47,7 @@ class LayerModels:
         """Each layer's result. Those named in `boundaries` get a boundary map, if they have one."""
         wanted = [model for layer, model in self.segmenters.items() if layer in boundaries]
         results = {model: model(rgb, model in wanted) for model in set(self.segmenters.values())}
-        return {
-            layer: results[model].heads.get(layer, results[model])
-            for layer, model in self.segmenters.items()
-        }
+        return {layer: results[model].of(layer) for layer, model in self.segmenters.items()}
 
     def warm_up(self) -> None:
         for model in set(self.segmenters.values()):

@@ -1,5 +1,6 @@
 """Runs an exported ONNX file with ONNX Runtime."""
 
+import hashlib
 import re
 from pathlib import Path
 from typing import Any
@@ -9,17 +10,18 @@ import torch
 from torch import Tensor
 
 from lqdm_core.errors import LqdmError
+from lqdm_core.inference.devices import cuda_problem
 from lqdm_core.models.model_file import read_description
 
 CPU, CUDA, TENSORRT = (f"{name}ExecutionProvider" for name in ("CPU", "CUDA", "Tensorrt"))
 ENGINE_CACHE = Path("~/.cache/lqdm_ros/tensorrt")
 
 
-def choose_providers(device: str) -> list[tuple[str, dict[str, Any]]]:
+def choose_providers(device: str, path: Path) -> list[tuple[str, dict[str, Any]]]:
     """Best first. The later ones take the operators that the first lacks."""
     available = onnxruntime.get_available_providers()
     if device == "auto":
-        device = "cuda" if CUDA in available and torch.cuda.is_available() else "cpu"
+        device = "cuda" if CUDA in available and not cuda_problem() else "cpu"
     if device == "cpu":
         return [(CPU, {})]
     match = re.fullmatch(r"(cuda|tensorrt)(?::(\d{1,2}))?", device)
@@ -28,10 +30,9 @@ def choose_providers(device: str) -> list[tuple[str, dict[str, Any]]]:
     gpu = {"device_id": int(match[2] or 0)}
     providers: list[tuple[str, dict[str, Any]]] = [(CUDA, gpu), (CPU, {})]
     if match[1] == "tensorrt":
-        cache = {
-            "trt_engine_cache_enable": True,
-            "trt_engine_cache_path": str(ENGINE_CACHE.expanduser()),
-        }
+        # ONNX Runtime names an engine after its file, and would run an older model of that name.
+        folder = ENGINE_CACHE.expanduser() / hashlib.sha256(path.read_bytes()).hexdigest()[:32]
+        cache = {"trt_engine_cache_enable": True, "trt_engine_cache_path": str(folder)}
         providers.insert(0, (TENSORRT, gpu | cache))
     if providers[0][0] not in available:
         raise LqdmError(
@@ -42,11 +43,16 @@ def choose_providers(device: str) -> list[tuple[str, dict[str, Any]]]:
 
 
 class OnnxBackend:
-    def __init__(self, path: Path, device: str) -> None:
+    def __init__(self, path: Path, device: str, precision: str = "auto") -> None:
+        if precision not in ("auto", "float32"):
+            raise LqdmError(
+                f"precision '{precision}' was asked for, but an ONNX file runs in float32: "
+                "use auto, or the .safetensors file"
+            )
         onnxruntime.disable_telemetry_events()
-        providers = choose_providers(device)
+        providers = choose_providers(device, path)
         if providers[0][0] == TENSORRT:
-            ENGINE_CACHE.expanduser().mkdir(parents=True, exist_ok=True)
+            Path(providers[0][1]["trt_engine_cache_path"]).mkdir(parents=True, exist_ok=True)
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = torch.get_num_threads()
         options.log_severity_level = 3

@@ -30,6 +30,10 @@ class Segmentation:
     boundary: Array | None = None  # the chance of a boundary, if asked for and the model has one
     heads: dict[str, "Segmentation"] = field(default_factory=dict)  # the model's further masks
 
+    def of(self, layer: str) -> "Segmentation":
+        """The result of the head named `layer`, or else the model's own."""
+        return self.heads.get(layer, self)
+
     @property
     def glass(self) -> Array | None:
         """Class ids, or None if the model has no glass head."""
@@ -77,15 +81,20 @@ class Pipeline:
 
     def finish(self, scores: Tensor, size: tuple[int, ...], boundary: bool = False) -> Segmentation:
         height, width = size
-        classes = len(self.spec.class_names)
-        nearest = self.spec.preprocessing.protocol == "squeeze"
-        planes = protocols.decide(scores[:classes], (height, width), nearest)
-        if boundary:
-            edges = protocols.enlarge(scores[classes], (height, width))
-            planes = torch.cat((planes, (edges[None] * 255).to(torch.uint8)))
         if not scores.sum().isfinite():
             raise LqdmError("the model gave NaN: its weights are damaged, or precision is too low")
-        return Segmentation(*planes.cpu().numpy())
+        nearest = self.spec.preprocessing.protocol == "squeeze"
+        counts = [len(names) for names in self.spec.masks.values()]
+        own, *heads = (
+            protocols.decide(part, (height, width), nearest).cpu().numpy()
+            for part in scores[: sum(counts)].split(counts)
+        )
+        edges = None
+        if boundary:
+            chance = protocols.enlarge(scores[-1], (height, width))
+            edges = (chance * 255).to(torch.uint8).cpu().numpy()
+        named = zip(self.spec.head_classes, heads, strict=True)
+        return Segmentation(own[0], own[1], edges, {name: Segmentation(*p) for name, p in named})
 
     def _upload(self, rgb: Array) -> Tensor:
         # Safe to reuse: the last frame's copy ended before its labels came back.

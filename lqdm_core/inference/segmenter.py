@@ -31,11 +31,11 @@ class Segmenter:
         if path.suffix.lower() == ".onnx":
             from lqdm_core.inference.onnx_backend import OnnxBackend
 
-            onnx = OnnxBackend(path, device)
+            onnx = OnnxBackend(path, device, precision)
             return cls(Pipeline(onnx.spec, onnx, 1, torch.device("cpu"), False), onnx.provider)
         target = pick_device(device)
         spec, network = load_model(path)
-        dtype = choose_dtype(precision, spec, target)
+        dtype = choose_dtype(precision, spec, network, target)
         backend = TorchBackend(spec, network, target, dtype)
         pipeline = Pipeline(spec, backend, network.stride, target, network.has_boundary)
         return cls(pipeline, f"{target}, {str(dtype).removeprefix('torch.')}")
@@ -50,7 +50,7 @@ class Segmenter:
 
     def classes_of(self, layer: str) -> list[str]:
         """Those of the head named `layer`, or else the model's own."""
-        return list(self.spec.head_classes.get(layer, self.spec.class_names))
+        return list(self.spec.masks[self.spec.mask_for(layer)])
 
     def __call__(self, rgb: Array, boundary: bool = False) -> Segmentation:
         """`rgb` is H x W x 3 uint8, of any size. `boundary` adds the model's boundary map."""

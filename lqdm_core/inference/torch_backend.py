@@ -1,58 +1,45 @@
 """Runs a network with torch, as fast as the device allows."""
 
 from collections import OrderedDict
-from itertools import pairwise
-from typing import Literal
+from typing import Literal, get_args
 
 import torch
 from torch import Tensor, nn
-from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from lqdm_core.errors import LqdmError
 from lqdm_core.inference.devices import cpu_has_bfloat16, unfuse_attention
 from lqdm_core.inference.scoring import ScoreNet
-from lqdm_core.models.lqdm import Lqdm
-from lqdm_core.models.model_file import Network
+from lqdm_core.models import int8
+from lqdm_core.models.network import Network
 from lqdm_core.models.spec import ModelSpec
 
-Precision = Literal["auto", "float32", "float16", "bfloat16"]
+Precision = Literal["auto", "float32", "float16", "bfloat16", "int8"]
 GRAPHS_KEPT = 4
 
 
-def choose_dtype(precision: str, spec: ModelSpec, device: torch.device) -> torch.dtype:
-    if precision in ("float32", "float16", "bfloat16"):
-        return getattr(torch, precision)
+def choose_dtype(
+    precision: str, spec: ModelSpec, network: Network, device: torch.device
+) -> torch.dtype:
+    if precision not in get_args(Precision):
+        raise LqdmError(f"unknown precision '{precision}': use {', '.join(get_args(Precision))}")
+    can_int8 = device.type == "cpu" and int8.is_supported() and network.is_calibrated
+    if precision == "int8" and not can_int8:
+        raise LqdmError("precision 'int8' needs a trained trio model and an x86 CPU with AVX2")
     if precision != "auto":
-        raise LqdmError(f"unknown precision '{precision}': use auto, float32, float16 or bfloat16")
+        return getattr(torch, precision)
     if device.type == "cuda":
         return torch.float16
+    if can_int8:
+        return torch.int8
     # Models that follow a paper's protocol stay exact on a CPU.
-    robot_model = spec.preprocessing.protocol == "frame"
-    return torch.bfloat16 if robot_model and cpu_has_bfloat16() else torch.float32
+    one_pass = spec.preprocessing.protocol == "frame"
+    return torch.bfloat16 if one_pass and cpu_has_bfloat16() else torch.float32
 
 
 def simplify(network: Network) -> Network:
     """Changes an eval-mode network, in place, to one that gives the same for less work."""
-    if isinstance(network, Lqdm):
-        network.settle()
-    else:
-        fold_batch_norms(network)
+    network.settle()
     return network.requires_grad_(False)
-
-
-def fold_batch_norms(module: nn.Module) -> None:
-    """Each batch norm goes into the convolution before it."""
-    for (name, conv), (norm_name, norm) in pairwise(list(module.named_children())):
-        # Order of definition is order of use in a Sequential, and in timm's convN and bnN pairs.
-        paired = isinstance(module, nn.Sequential) or (name[:4], norm_name[:2]) == ("conv", "bn")
-        owner = module
-        if isinstance(conv, nn.Sequential) and len(conv):  # a deep stem ends in its convolution
-            owner, (name, conv) = conv, list(conv.named_children())[-1]
-        if paired and isinstance(conv, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d):
-            setattr(owner, name, fuse_conv_bn_eval(conv, norm))
-            setattr(module, norm_name, getattr(norm, "act", nn.Identity()))  # timm's norms may act
-    for child in module.children():
-        fold_batch_norms(child)
 
 
 class TorchBackend:
@@ -61,8 +48,11 @@ class TorchBackend:
     def __init__(
         self, spec: ModelSpec, network: Network, device: torch.device, dtype: torch.dtype
     ) -> None:
+        if dtype == torch.int8:  # only the frozen blocks
+            network.use_int8()
+            dtype = torch.float32
         self.device, self.dtype = device, dtype
-        self.net = ScoreNet(simplify(network), spec.preprocessing).eval().to(device)
+        self.net = ScoreNet(simplify(network), spec).eval().to(device)
         self.net.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         # Only the matrix products are narrowed. The residual stream and the norms stay in
         # float32, which is what keeps a half-precision ViT from collapsing.
@@ -102,14 +92,15 @@ class _Graph:
 
     def __init__(self, backend: TorchBackend, windows: Tensor, boundary: bool) -> None:
         self._input = windows.clone()
-        side = torch.cuda.Stream()
+        side = torch.cuda.Stream(backend.device)
         side.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(side):  # libraries allocate and tune on their first calls
             for _ in range(2):
                 backend.forward(self._input, boundary)
         torch.cuda.current_stream().wait_stream(side)
         self._graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(self._graph, capture_error_mode="thread_local"):
+        # Left to itself, torch captures on one stream that stays on the first GPU that it met.
+        with torch.cuda.graph(self._graph, stream=side, capture_error_mode="thread_local"):
             self._output = backend.forward(self._input, boundary)
 
     def __call__(self, windows: Tensor) -> Tensor:

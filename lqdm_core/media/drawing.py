@@ -1,5 +1,6 @@
 """Masks as palette PNGs, and as overlays on their photos."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 import cv2
@@ -20,6 +21,7 @@ def _palette() -> Array:
 
 
 PALETTE = _palette()
+LAYER_TINTS = {"floor": ((60, 220, 90), 0.15), "glass": ((255, 150, 20), 0.35)}
 
 
 def save_mask(path: Path, labels: Array) -> None:
@@ -28,11 +30,23 @@ def save_mask(path: Path, labels: Array) -> None:
     image.save(path)
 
 
-def overlay(rgb: Array, labels: Array) -> Array:
+def overlay_layers(rgb: Array, labels: Mapping[str, Array]) -> Array:
+    """Floor in faint green, glass in orange, and over them any other layer as `overlay` has it."""
+    for layer, (colour, strength) in LAYER_TINTS.items():
+        if layer in labels:
+            rgb = overlay(
+                rgb, labels[layer], np.tile(np.array(colour, np.uint8), (256, 1)), strength
+            )
+    for layer, ids in labels.items():
+        rgb = rgb if layer in LAYER_TINTS else overlay(rgb, ids)
+    return rgb
+
+
+def overlay(rgb: Array, labels: Array, palette: Array = PALETTE, strength: float = 0.4) -> Array:
     """The photo with each class tinted and outlined."""
-    colours = cv2.LUT(cv2.merge([labels] * 3), PALETTE[None])
+    colours = cv2.LUT(cv2.merge([labels] * 3), palette[None])
     picture = rgb.copy()
-    cv2.copyTo(cv2.addWeighted(rgb, 0.6, colours, 0.4, 0), labels, picture)
+    cv2.copyTo(cv2.addWeighted(rgb, 1 - strength, colours, strength, 0), labels, picture)
     kernel = np.ones((2 * max(min(labels.shape) // 300, 1) + 1,) * 2, np.uint8)
     cv2.copyTo(colours, labels - cv2.erode(labels, kernel), picture)
     return picture

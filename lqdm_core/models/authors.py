@@ -12,7 +12,8 @@ from torch import Tensor
 
 from lqdm_core.errors import LqdmError
 from lqdm_core.models import class_names as known
-from lqdm_core.models.model_file import Network, build_network, check_tensors
+from lqdm_core.models.model_file import build_network, check_tensors
+from lqdm_core.models.network import Network
 from lqdm_core.models.spec import LqdmArchitecture, ModelSpec, Preprocessing, TranslabArchitecture
 from lqdm_core.validation import explain
 

@@ -1,49 +1,44 @@
-"""timm backbones, with pretrained weights from the Hugging Face hub."""
+"""timm backbones."""
 
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 import timm
-from huggingface_hub import hf_hub_download, try_to_load_from_cache
-from safetensors import SafetensorError
+from torch import nn
+from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from lqdm_core.errors import LqdmError
 
-WEIGHTS = "model.safetensors"
+Weights = Path | None  # a backbone's pretrained file; None leaves it random
 
 
-def create_backbone(name: str, pretrained: bool, **options: Any) -> Any:
+def require_backbone(name: str) -> None:
     # timm also takes "hf-hub:" and "local-dir:" sources, which a model file must not choose.
     if ":" in name or not timm.is_model(name):
         raise LqdmError(f"timm {timm.__version__} has no backbone named '{name}'")
-    weights = _hub_weights(name) if pretrained else None
+
+
+def create_backbone(name: str, weights: Weights, **options: Any) -> Any:
+    require_backbone(name)
     if weights:
         options["pretrained_cfg_overlay"] = {"file": str(weights), "custom_load": False}
     try:
-        return timm.create_model(name, pretrained=pretrained, **options)
-    except SafetensorError as error:
-        raise LqdmError(f"{weights} is damaged ({error}): delete it to download it anew") from error
+        return timm.create_model(name, pretrained=weights is not None, **options)
     except (TypeError, AssertionError, RuntimeError) as error:
         raise LqdmError(f"backbone '{name}' does not suit this architecture: {error}") from error
 
 
-def _hub_weights(name: str) -> Path:
-    """The cached copy if there is one: a robot must start without waiting on a network."""
-    try:
-        repository = getattr(timm.get_pretrained_cfg(name), "hf_hub_id", None)
-    except RuntimeError as error:
-        raise LqdmError(f"backbone '{name}': {error}") from error
-    if not repository:
-        raise LqdmError(f"backbone '{name}' has no pretrained weights on the Hugging Face hub")
-    cached = try_to_load_from_cache(repository, WEIGHTS)
-    if isinstance(cached, str):
-        return Path(cached)
-    try:
-        return Path(hf_hub_download(repository, WEIGHTS))
-    except Exception as error:
-        raise LqdmError(
-            f"the backbone {repository} is not in the cache and could not be downloaded from "
-            f"huggingface.co ({type(error).__name__}). Run this once with a network, or, on a "
-            "machine that has one, make a self-contained model file with "
-            "`lqdm export --pictures PHOTOS --out model.safetensors` and use that"
-        ) from error
+def fold_batch_norms(module: nn.Module) -> None:
+    """Each batch norm goes into the convolution before it."""
+    for (name, conv), (norm_name, norm) in pairwise(list(module.named_children())):
+        # Order of definition is order of use in a Sequential, and in timm's convN and bnN pairs.
+        paired = isinstance(module, nn.Sequential) or (name[:4], norm_name[:2]) == ("conv", "bn")
+        owner = module
+        if isinstance(conv, nn.Sequential) and len(conv):  # a deep stem ends in its convolution
+            owner, (name, conv) = conv, list(conv.named_children())[-1]
+        if paired and isinstance(conv, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d):
+            setattr(owner, name, fuse_conv_bn_eval(conv, norm))
+            setattr(module, norm_name, getattr(norm, "act", nn.Identity()))  # timm's norms may act
+    for child in module.children():
+        fold_batch_norms(child)

@@ -8,10 +8,43 @@ from timm.models.vision_transformer import Attention, Block
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from lqdm_core.models.network import Grid
+
 
 def split_heads(tokens: Tensor, heads: int) -> Tensor:
     """B x N x C to B x heads x N x C/heads."""
     return tokens.unflatten(-1, (heads, -1)).transpose(1, 2)
+
+
+def prepend(queries: Tensor, tokens: Tensor) -> Tensor:
+    return torch.cat((queries.expand(tokens.shape[0], -1, -1), tokens), dim=1)
+
+
+def as_image(tokens: Tensor, grid: Grid) -> Tensor:
+    """The patches, which end B x N x C tokens, as B x C x rows x columns."""
+    return tokens[:, -grid[0] * grid[1] :].unflatten(1, grid).permute(0, 3, 1, 2)
+
+
+def dot(queries: Tensor, features: Tensor) -> Tensor:
+    return torch.einsum("bqc,bchw->bqhw", queries, features)
+
+
+def attention_bias(mask_logits: Tensor, grid: Grid, branch: Tensor, chance: float) -> Tensor | None:
+    """B x 1 x N x N: hides from each query, with `chance`, the patches outside its own mask."""
+    if chance == 0:
+        return None
+    hidden = F.interpolate(mask_logits.detach(), grid, mode="bilinear").flatten(2) <= 0
+    if chance < 1:
+        hidden &= torch.rand(*hidden.shape[:2], 1, device=hidden.device) < chance
+    batch, length, _ = branch.shape
+    bias = branch.new_zeros(batch, 1, length, length)
+    bias[:, 0, : hidden.shape[1], -hidden.shape[2] :] = torch.where(hidden, -torch.inf, 0.0)
+    return bias
+
+
+def masking_chances(done: float, blocks: int, power: float = 0.9) -> list[float]:
+    """As `done` goes from 0 to 1, masked attention fades out of one block after another."""
+    return [min(max(1 - (done * blocks - block), 0.0), 1.0) ** power for block in range(blocks)]
 
 
 class BoundaryAttention(nn.Module):
@@ -66,9 +99,9 @@ def _gated(attention: nn.Module) -> bool:
     return getattr(attention, "gate", None) is not None
 
 
-def leading_outputs(block: Block, tokens: Tensor, count: int, bias: Tensor | None) -> Tensor:
+def leading_outputs(block: Any, tokens: Tensor, count: int, bias: Tensor | None) -> Tensor:
     """`block(tokens)[:, :count]`, without computing the other outputs."""
-    attention: Any = block.attn
+    attention = block.attn
     query, key, value = (
         split_heads(part, attention.num_heads)
         for part in attention.qkv(block.norm1(tokens)).chunk(3, dim=-1)

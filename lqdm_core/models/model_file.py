@@ -14,22 +14,27 @@ from torch import Tensor
 
 from lqdm_core.errors import LqdmError
 from lqdm_core.files import atomic_path
+from lqdm_core.models import hub
+from lqdm_core.models.backbones import Weights
 from lqdm_core.models.lqdm import Lqdm
-from lqdm_core.models.spec import LqdmArchitecture, ModelSpec
+from lqdm_core.models.network import Network
+from lqdm_core.models.spec import ModelSpec
 from lqdm_core.models.translab import Translab
+from lqdm_core.models.trio import Trio
 from lqdm_core.validation import explain
 
 FORMAT = "lqdm_ros.model"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # 2 only adds to 1
 STARTER = Path(__file__).parents[1] / "weights" / "starter.safetensors"
 
-Network = Lqdm | Translab
 
-
-def build_network(spec: ModelSpec, pretrained: bool = False) -> Network:
-    if isinstance(spec.architecture, LqdmArchitecture):
-        return Lqdm(spec.architecture, len(spec.class_names), pretrained)
-    return Translab(spec.architecture, len(spec.class_names), pretrained)
+def build_network(spec: ModelSpec, weights: Weights = None) -> Network:
+    architecture, classes = spec.architecture, len(spec.class_names)
+    if architecture.name == "trio":
+        return Trio(architecture, {mask: len(n) for mask, n in spec.masks.items()}, weights)
+    if architecture.name == "lqdm":
+        return Lqdm(architecture, classes, weights)
+    return Translab(architecture, classes, weights)
 
 
 def model_path(model: str | Path) -> Path:
@@ -55,9 +60,9 @@ def describe(spec: ModelSpec) -> dict[str, str]:
 def read_description(metadata: Mapping[str, str], path: Path) -> ModelSpec:
     if metadata.get("format") != FORMAT:
         raise LqdmError(f"{path} is not an lqdm_ros model file: it does not describe itself")
-    version = metadata.get("format_version")
-    if version != str(FORMAT_VERSION):
-        raise LqdmError(f"{path} has format version {version}: upgrade lqdm_ros to open it")
+    version = metadata.get("format_version", "")
+    if version not in map(str, range(1, FORMAT_VERSION + 1)):
+        raise LqdmError(f"{path} has format version {version!r}: upgrade lqdm_ros to open it")
     try:
         return ModelSpec.model_validate_json(metadata.get("spec", ""))
     except ValidationError as error:
@@ -68,8 +73,7 @@ def save_model(path: Path, spec: ModelSpec, network: Network, half: bool = False
     """`half` stores the weights as float16, which halves the file."""
     tensors = {
         name: (value.half() if half and value.ndim > 1 else value).cpu().contiguous()
-        for name, value in network.state_dict().items()
-        if not in_first_blocks(name, spec.hub_blocks)
+        for name, value in _stored(spec, network).items()
     }
     with atomic_path(path) as scratch:
         save_file(tensors, scratch, {**describe(spec), "crc32": _checksum(tensors)})
@@ -90,15 +94,17 @@ def load_model(model: str | Path) -> tuple[ModelSpec, Network]:
         ) from error
     if _checksum(tensors) != metadata.get("crc32"):
         raise LqdmError(f"{path} is damaged: its weights do not match their checksum")
-    network = build_network(spec, pretrained=spec.hub_blocks > 0)
-    expected = {
-        name: value
-        for name, value in network.state_dict().items()
-        if not in_first_blocks(name, spec.hub_blocks)
-    }
-    check_tensors(tensors, expected, path)
+    with torch.device("meta"):  # so that a description's sizes cost nothing until they are proven
+        check_tensors(tensors, _stored(spec, build_network(spec)), path)
+    weights = hub.fetch(spec.architecture.backbone, spec.hub_pin)[0] if spec.hub_blocks else None
+    network = build_network(spec, weights)
     network.load_state_dict(tensors, strict=False)
     return spec, network.eval()
+
+
+def _stored(spec: ModelSpec, network: Network) -> dict[str, Tensor]:
+    tensors = network.state_dict().items()
+    return {name: value for name, value in tensors if not in_first_blocks(name, spec.hub_blocks)}
 
 
 def check_tensors(found: Mapping[str, Tensor], expected: Mapping[str, Tensor], path: Path) -> None:

@@ -1,8 +1,9 @@
 """What a model file says about itself."""
 
+import unicodedata
 from typing import Annotated, Literal
 
-from pydantic import Field, PositiveInt, model_validator
+from pydantic import AfterValidator, Field, PositiveInt, model_validator
 
 from lqdm_core.limits import MAX_CLASSES
 from lqdm_core.validation import Strict
@@ -10,17 +11,24 @@ from lqdm_core.validation import Strict
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
 Side = Annotated[int, Field(ge=16, le=4096)]
+OWN = "own"  # the mask of a model's own classes, as opposed to those of its further heads
+HEADS = ("glass", "floor")
+Layer = Literal["liquid", "glass", "floor"]
 
 
-class LqdmArchitecture(Strict):
-    name: Literal["lqdm"] = "lqdm"
-    backbone: str
-    patch_size: PositiveInt | None = None  # None keeps the backbone's own
-    position_size: Side | None = None  # image side that the position table is laid out for
-    depth: PositiveInt | None = None  # keep only this many blocks
-    dual_blocks: PositiveInt = 4  # L2
+def _printable(text: str) -> str:
+    return "".join(" " if unicodedata.category(c) in ("Cc", "Zl", "Zp") else c for c in text)
+
+
+Text = Annotated[str, AfterValidator(_printable)]  # it reaches terminals and classes.txt
+ClassNames = Annotated[list[Text], Field(min_length=2, max_length=MAX_CLASSES)]
+Blocks = Annotated[int, Field(ge=1, le=64)]
+
+
+class DualBranchSettings(Strict):
+    dual_blocks: Blocks = 4  # L2
     queries: PositiveInt = 100  # K
-    upscale_steps: PositiveInt = 2
+    upscale_steps: int = Field(2, ge=1, le=8)
     upscale_width: PositiveInt | None = None
     masked_attention: bool = True
     boundary_branch: bool = True
@@ -30,9 +38,29 @@ class LqdmArchitecture(Strict):
     boundary_from_mask_branch: bool = False  # as in the released code
 
 
+class LqdmArchitecture(DualBranchSettings):
+    name: Literal["lqdm"] = "lqdm"
+    backbone: Text
+    patch_size: PositiveInt | None = None  # None keeps the backbone's own
+    position_size: Side | None = None  # image side that the position table is laid out for
+    depth: PositiveInt | None = None  # keep only this many blocks
+
+
+class TrioArchitecture(DualBranchSettings):
+    """A frozen ViT, read by a narrow LQDM for liquid, and by heads for glass and floor."""
+
+    name: Literal["trio"] = "trio"
+    backbone: Text
+    taps: list[Blocks] = Field(min_length=1, max_length=64)  # the heads read after these blocks
+    width: int = Field(128, ge=32, multiple_of=32)  # of the heads
+    glass_blocks: Blocks = 2
+    floor_blocks: Blocks = 1
+    dropout: float = Field(0.1, ge=0, lt=1)  # of the ViT's channels
+
+
 class TranslabArchitecture(Strict):
     name: Literal["translab"] = "translab"
-    backbone: str = "resnet50.a1_in1k"
+    backbone: Text = "resnet50.a1_in1k"
     width: int = Field(256, ge=16)
     boundary_stream: bool = True
     bam: list[Literal["c1", "c2", "c4"]] = ["c1", "c2", "c4"]
@@ -47,7 +75,9 @@ class TranslabArchitecture(Strict):
         return self
 
 
-Architecture = Annotated[LqdmArchitecture | TranslabArchitecture, Field(discriminator="name")]
+Architecture = Annotated[
+    LqdmArchitecture | TrioArchitecture | TranslabArchitecture, Field(discriminator="name")
+]
 
 
 class Preprocessing(Strict):
@@ -71,11 +101,42 @@ class Preprocessing(Strict):
         return self
 
 
+class HubPin(Strict):
+    """Exactly which of a backbone's files on the hub a model was trained on."""
+
+    revision: str = Field(pattern=r"^[0-9a-f]{40}$")
+    sha256: str = Field(pattern=r"^[0-9a-f]{64}$")
+
+
+Threshold = Annotated[float, Field(gt=0, lt=1)]
+
+
 class ModelSpec(Strict):
     architecture: Architecture
-    class_names: list[str] = Field(min_length=2, max_length=MAX_CLASSES)
-    head_classes: dict[str, list[str]] = {}  # of the further masks
+    class_names: ClassNames
+    head_classes: dict[str, ClassNames] = {}  # of the further masks
+    thresholds: dict[str, Threshold] = {}  # by mask: the share of the scores that beats background
     preprocessing: Preprocessing
     hub_blocks: int = Field(0, ge=0)  # the embedding and this many blocks come from the hub
-    credits: list[str] = []
-    scores: dict[str, float] = {}
+    hub_pin: HubPin | None = None
+    credits: list[Text] = []
+    scores: dict[Text, float] = {}
+
+    @model_validator(mode="after")
+    def _heads_are_the_architectures(self) -> "ModelSpec":
+        heads = HEADS if self.architecture.name == "trio" else ()
+        if strangers := self.head_classes.keys() - set(heads):
+            raise ValueError(f"{self.architecture.name} has no head {sorted(strangers)}")
+        self.head_classes = {
+            head: self.head_classes.get(head, ["background", head]) for head in heads
+        }
+        return self
+
+    @property
+    def masks(self) -> dict[str, list[str]]:
+        """Each mask's classes, in the order of the network's score channels."""
+        return {OWN: self.class_names, **self.head_classes}
+
+    def mask_for(self, layer: str) -> str:
+        """A layer ("liquid", "glass" or "floor") takes the head of its name, or else OWN."""
+        return layer if layer in self.head_classes else OWN

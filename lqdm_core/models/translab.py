@@ -7,7 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from lqdm_core.models.backbones import create_backbone
+from lqdm_core.models.backbones import Weights, create_backbone, fold_batch_norms
+from lqdm_core.models.network import Grid, Network, ScoreMaps
 from lqdm_core.models.spec import TranslabArchitecture
 
 C1_WIDTH, C2_WIDTH = 48, 24
@@ -81,18 +82,17 @@ class BoundaryStream(nn.Module):
         return self.classify(_join(self.aspp(c4), self.reduce_c1(c1)))
 
 
-class Translab(nn.Module):
+class Translab(Network):
     stride = 16
+    smallest_batch = 2  # for the batch norm after global pooling
 
-    def __init__(
-        self, config: TranslabArchitecture, classes: int, pretrained: bool = False
-    ) -> None:
+    def __init__(self, config: TranslabArchitecture, classes: int, weights: Weights = None) -> None:
         super().__init__()
         self.config = config
         self.has_boundary = config.boundary_stream
         self.backbone = create_backbone(
             config.backbone,
-            pretrained,
+            weights,
             features_only=True,
             output_stride=self.stride,
             out_indices=(-4, -3, -1),
@@ -128,6 +128,19 @@ class Translab(nn.Module):
             x = self.refine_c2(attend("c2_joined", _join(x, self.reduce_c2(attend("c2", c2)))))
         x = attend("c1_joined", _join(x, self.reduce_c1(attend("c1", c1))))
         return TranslabOutput(self.classify(x), boundary_logits)
+
+    def score(self, images: Tensor, boundary: bool, full_size: bool, literal: bool) -> ScoreMaps:
+        logits, edges = self(images, boundary or literal)
+        return ScoreMaps(resize(logits.float(), images.shape[2:]).softmax(dim=1), edges)
+
+    def decode(self, mask: str, features: Tensor, grid: Grid, blocks: int) -> TranslabOutput:
+        return self(features)
+
+    def classifier(self, mask: str) -> str:
+        return "classify.2"
+
+    def settle(self) -> None:
+        fold_batch_norms(self)
 
 
 def _join(coarse: Tensor, fine: Tensor) -> Tensor:

@@ -1,14 +1,9 @@
-"""The progress bar, and checkpoints that survive a kill."""
+"""The progress bar."""
 
-from pathlib import Path
 from typing import Any
 
 import lightning
-import torch
 from tqdm import tqdm
-
-from lqdm_core.errors import LqdmError
-from lqdm_core.files import atomic_path
 
 
 class Progress(lightning.Callback):
@@ -36,19 +31,3 @@ class Progress(lightning.Callback):
 
     def on_exception(self, trainer: lightning.Trainer, *_: Any, **__: Any) -> None:
         self.bar.close()  # so that the error is the last line
-
-
-class AtomicCheckpointIO(lightning.pytorch.plugins.TorchCheckpointIO):
-    """Writes beside the checkpoint and renames, so a kill leaves the old one whole."""
-
-    def save_checkpoint(
-        self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None
-    ) -> None:
-        with atomic_path(Path(path)) as scratch:
-            torch.save(checkpoint, scratch)
-
-    def load_checkpoint(self, path: Any, *_: Any, **__: Any) -> dict[str, Any]:
-        try:
-            return torch.load(path, map_location="cpu", weights_only=True)
-        except Exception as error:
-            raise LqdmError(f"the checkpoint {path} is damaged ({type(error).__name__})") from error

@@ -1,4 +1,4 @@
-"""Equation 2 of each paper."""
+"""Equation 2 of each paper, and the heads' loss. Unlabelled pixels teach nothing."""
 
 import math
 from typing import NamedTuple
@@ -8,15 +8,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 from torchvision.ops import sigmoid_focal_loss
-from transformers import Mask2FormerConfig
-from transformers.models.mask2former.modeling_mask2former import Mask2FormerLoss
 
 from lqdm_core.arrays import Array
 from lqdm_core.data.boundaries import segment_boundary
 from lqdm_core.limits import UNLABELLED
 from lqdm_core.models.lqdm import LqdmOutput
+from lqdm_core.models.spec import OWN, DualBranchSettings, ModelSpec
 from lqdm_core.models.translab import TranslabOutput, resize
 from lqdm_core.train.recipe import Loss
+from lqdm_core.train.set_loss import set_loss
 
 
 class Target(NamedTuple):
@@ -26,19 +26,25 @@ class Target(NamedTuple):
 
 
 def make_target(labels: Array, thickness: float) -> Target:
+    """A `thickness` of 0 draws no boundaries."""
     classes = np.flatnonzero(np.bincount(labels.ravel(), minlength=256)[:UNLABELLED])
     boundaries = np.zeros((len(classes), *labels.shape), bool)
-    for row, class_id in enumerate(classes.tolist() if len(classes) > 1 else []):
+    for row, class_id in enumerate(classes.tolist() if len(classes) > 1 and thickness else []):
         boundaries[row] = segment_boundary(labels, class_id, thickness)
     return Target(*map(torch.from_numpy, (labels, classes, boundaries)))
 
 
-def boundary_loss(kind: str, logits: Tensor, truth: Tensor) -> Tensor:
+def shrink(maps: Tensor, like: Tensor) -> Tensor:
+    """N x H x W maps, averaged down to the size of `like`."""
+    return F.interpolate(maps[None].float(), like.shape[-2:], mode="area")[0]
+
+
+def boundary_loss(kind: str, logits: Tensor, truth: Tensor, known: Tensor | float = 1.0) -> Tensor:
     if kind == "bce":
-        return F.binary_cross_entropy_with_logits(logits, truth)
+        return (known * F.binary_cross_entropy_with_logits(logits, truth, reduction="none")).mean()
     if kind == "focal":
-        return sigmoid_focal_loss(logits, truth, reduction="mean")
-    chance, truth = logits.sigmoid().flatten(1), truth.flatten(1)
+        return (known * sigmoid_focal_loss(logits, truth)).mean()
+    chance, truth = (known * logits.sigmoid()).flatten(1), (known * truth).flatten(1)
     overlap, squares = (chance * truth).sum(1), (chance**2 + truth**2).sum(1)
     return (1 - (2 * overlap + 1) / (squares + 1)).mean()  # TransLab's Equation 3
 
@@ -46,40 +52,27 @@ def boundary_loss(kind: str, logits: Tensor, truth: Tensor) -> Tensor:
 class LqdmLoss(nn.Module):
     """L = L_m + omega L_b. L_m is Mask2Former's loss, summed over every prediction."""
 
-    def __init__(self, settings: Loss, classes: int, queries: int, size: tuple[int, int]) -> None:
+    def __init__(self, settings: Loss, queries: int, size: tuple[int, int]) -> None:
         super().__init__()
         # L_b is a mean over all queries, few of which draw anything. The paper has 200 for 100.
         self.omega = 2.0 * queries if settings.boundary_weight is None else settings.boundary_weight
         self.kind = settings.boundary_loss or "bce"
         self.thickness = settings.boundary_thickness or 0.01 * math.hypot(*size)
-        self.weights = {"loss_mask": 5.0, "loss_dice": 5.0, "loss_cross_entropy": 2.0}
-        config = Mask2FormerConfig()  # its defaults are the paper's matching and loss weights
-        config.num_labels, config.train_num_points = classes, settings.points
-        self.mask2former = Mask2FormerLoss(config, self.weights)
+        self.points = settings.points
 
     def forward(self, output: LqdmOutput, targets: list[Target]) -> dict[str, Tensor]:
-        classes = [target.classes for target in targets]
-        masks = [(t.labels == t.classes[:, None, None]).float() for t in targets]
-        segments = max(sum(map(len, classes)), 1)
-        terms = {"mask": output.predictions[-1].mask_logits.new_zeros((), dtype=torch.float32)}
-        for prediction in output.predictions:
-            class_logits, mask_logits = (logits.float() for logits in prediction)
-            matches = self.mask2former.matcher(mask_logits, class_logits, masks, classes)
-            parts = self.mask2former.loss_labels(class_logits, classes, matches)
-            if any(map(len, classes)):
-                parts |= self.mask2former.loss_masks(mask_logits, masks, matches, segments)
-            terms["mask"] += sum(self.weights[name] * value for name, value in parts.items())
+        labels, classes = [t.labels for t in targets], [t.classes for t in targets]
+        results = [set_loss(each, labels, classes, self.points) for each in output.predictions]
+        terms = {"mask": torch.stack([loss for loss, _ in results]).sum()}
         if output.boundary_logits is not None:
             # A query draws the boundary of the segment that it matched, and otherwise nothing.
             logits = output.boundary_logits.float()
             truth = torch.zeros_like(logits)
-            for image, (queries, matched) in enumerate(matches):
+            for image, (queries, matched) in enumerate(results[-1][1]):
                 if len(matched):
-                    bands = targets[image].boundaries[matched].float()
-                    truth[image, queries] = F.interpolate(
-                        bands[None], truth.shape[2:], mode="area"
-                    )[0]
-            terms["boundary"] = self.omega * boundary_loss(self.kind, logits, truth)
+                    truth[image, queries] = shrink(targets[image].boundaries[matched], logits)
+            known = shrink(torch.stack(labels) != UNLABELLED, logits)[:, None] == 1
+            terms["boundary"] = self.omega * boundary_loss(self.kind, logits, truth, known)
         return terms
 
 
@@ -100,5 +93,27 @@ class TranslabLoss(nn.Module):
         if output.boundary_logits is not None:
             truth = torch.stack([target.boundaries.any(dim=0) for target in targets]).float()
             edges = resize(output.boundary_logits.float(), labels.shape[1:])[:, 0]
-            terms["boundary"] = self.weight * boundary_loss(self.kind, edges, truth)
+            terms["boundary"] = self.weight * boundary_loss(
+                self.kind, edges, truth, labels != UNLABELLED
+            )
         return terms
+
+
+class PixelLoss(nn.Module):
+    """Cross-entropy against the share of each class under each logit."""
+
+    thickness = 0.0
+
+    def forward(self, logits: Tensor, targets: list[Target]) -> dict[str, Tensor]:
+        ids = torch.arange(logits.shape[1], device=logits.device)[:, None, None]
+        shares = torch.stack([shrink(target.labels == ids, logits) for target in targets])
+        summed = -(shares * logits.float().log_softmax(dim=1)).sum()
+        return {"mask": 10 * summed / shares[:, 0].numel()}  # about as large as LQDM's
+
+
+def make_loss(settings: Loss, spec: ModelSpec, mask: str) -> LqdmLoss | TranslabLoss | PixelLoss:
+    if mask != OWN:
+        return PixelLoss()
+    if isinstance(spec.architecture, DualBranchSettings):
+        return LqdmLoss(settings, spec.architecture.queries, spec.preprocessing.size)
+    return TranslabLoss(settings)

@@ -1,55 +1,44 @@
-"""The Lightning module, for either network."""
+"""The Lightning module, for any network."""
 
-from pathlib import Path
 from typing import Any
 
 import lightning
-import numpy as np
 import torch
 from torch import Tensor
 from torch.utils.data import DataLoader
 
-from lqdm_core.data.dataset import Dataset, Sample
 from lqdm_core.errors import LqdmError
-from lqdm_core.evaluation.metrics import Scores
 from lqdm_core.inference.pipeline import Pipeline
 from lqdm_core.inference.scoring import ScoreNet, normalise
-from lqdm_core.media.drawing import fit, overlay
-from lqdm_core.models.lqdm import Lqdm
-from lqdm_core.models.model_file import Network
-from lqdm_core.models.spec import ModelSpec
-from lqdm_core.train import schedules
-from lqdm_core.train.losses import LqdmLoss, Target, TranslabLoss
+from lqdm_core.models import int8
+from lqdm_core.models.spec import OWN
+from lqdm_core.train import checkpoints, schedules
+from lqdm_core.train.assembly import Model
+from lqdm_core.train.losses import make_loss
 from lqdm_core.train.recipe import Recipe
-from lqdm_core.train.samples import Samples, Stretch, collate
+from lqdm_core.train.samples import Batch, Samples, Stretch, collate
+from lqdm_core.train.sets import MaskSets
+from lqdm_core.train.validation import validate
 
-CHECKPOINT_VERSION = 1
-SHOWN_PER_SET = 6
+CALIBRATION_VIEWS = 32  # of the first training set, so that a cache outlives a change of weights
 
 
 class SegmentationModule(lightning.LightningModule):
     def __init__(
         self,
         recipe: Recipe,
-        spec: ModelSpec,
-        network: Network,
-        frozen_blocks: int,
-        sets: tuple[list[Dataset], list[Dataset]],
+        model: Model,
+        sets: tuple[list[MaskSets], list[MaskSets]],
         steps: int,
     ) -> None:
         super().__init__()
-        self.recipe, self.spec, self.network, self.steps = recipe, spec, network, steps
-        self.frozen_blocks = frozen_blocks
+        self.recipe, self.steps = recipe, steps
+        self.spec, self.network, self.frozen_blocks = model
         train_sets, self.val_sets = sets
-        self.loss = (
-            LqdmLoss(
-                recipe.loss, len(spec.class_names), network.config.queries, spec.preprocessing.size
-            )
-            if isinstance(network, Lqdm)
-            else TranslabLoss(recipe.loss)
-        )
+        self.losses = {mask: make_loss(recipe.loss, self.spec, mask) for mask in self.spec.masks}
+        thickness = {mask: loss.thickness for mask, loss in self.losses.items()}
         count = steps * recipe.trainer.batch_size
-        self.samples = Samples(recipe, spec, train_sets, count, self.loss.thickness)
+        self.samples = Samples(recipe, self.spec, train_sets, count, thickness)
         self.scores: dict[str, float] = {}
 
     def configure_optimizers(self) -> Any:
@@ -58,10 +47,10 @@ class SegmentationModule(lightning.LightningModule):
 
     def train_dataloader(self) -> DataLoader:
         settings, trainer = self.recipe.trainer, self.trainer
-        cache = self.recipe.data.cache
-        if cache and isinstance(self.network, Lqdm):
+        self._prepare_frozen_blocks()
+        if cache := self.recipe.data.cache:
             with trainer.precision_plugin.forward_context():
-                self.samples.fill_cache(Path(cache), self.network, self.frozen_blocks, self.device)
+                self.samples.fill_cache(cache, self.network, self.frozen_blocks, self.device)
         length = settings.checkpoint_every * settings.batch_size
         stretch = Stretch(length, len(self.samples), trainer.global_rank, trainer.world_size)
         stretch.set_epoch(trainer.global_step // settings.checkpoint_every)
@@ -79,25 +68,27 @@ class SegmentationModule(lightning.LightningModule):
         # Not Lightning's max_steps, with which a resumed run repeats part of its last epoch.
         return -1 if self.global_step >= self.steps else None
 
-    def training_step(self, batch: tuple[Tensor, list[Target]], index: int) -> Tensor:
+    def training_step(self, batch: Batch, index: int) -> Tensor:
         inputs, targets = batch
         # Dropout and point sampling then repeat exactly after a resume.
         torch.manual_seed(
             hash((self.recipe.trainer.seed, self.global_step, index, self.global_rank)) % 2**32
         )
         self._anneal(self.global_step / self.steps)
-        if self.recipe.data.cache and isinstance(self.network, Lqdm):
-            rows, columns = (side // self.network.stride for side in self.spec.preprocessing.size)
-            output = self.network.decode(inputs.float(), (rows, columns), self.frozen_blocks)
-            logits = output.predictions[-1].mask_logits
+        network, blocks = self.network, self.frozen_blocks
+        rows, columns = (side // network.stride for side in self.spec.preprocessing.size)
+        if self.recipe.data.cache:
+            features = inputs.float()
         else:
-            output = self.network(normalise(inputs, self.spec.preprocessing))
-            logits = (
-                output.predictions[-1].mask_logits if isinstance(self.network, Lqdm) else output[0]
-            )
-        self._require_finite(logits.sum(dtype=torch.float32))  # the matcher cannot take NaN
-        with torch.autocast(self.device.type, enabled=False):
-            terms = self.loss(output, targets)
+            features = network.encode(normalise(inputs, self.spec.preprocessing), blocks)
+        terms = {}
+        for mask, loss in self.losses.items():
+            if chosen := [row for row, labelled in enumerate(targets) if mask in labelled]:
+                output = network.decode(mask, features[chosen], (rows, columns), blocks)
+                with torch.autocast(self.device.type, enabled=False):
+                    parts = loss(output, [targets[row][mask] for row in chosen])
+                for name, value in parts.items():
+                    terms[name if mask == OWN else mask] = value * len(chosen) / len(targets)
         total = torch.stack(list(terms.values())).sum()
         self._require_finite(total)
         self.log_dict(
@@ -118,19 +109,23 @@ class SegmentationModule(lightning.LightningModule):
             self.network.train()
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        checkpoint["lqdm_ros"] = {"version": CHECKPOINT_VERSION, "scores": self.scores}
+        checkpoints.describe(checkpoint, self.spec, self.scores)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        if checkpoint.get("lqdm_ros", {}).get("version") != CHECKPOINT_VERSION:
-            raise LqdmError("the checkpoint is not of this version of lqdm_ros: upgrade to open it")
-        self.scores = checkpoint["lqdm_ros"]["scores"]
+        self.scores = checkpoint[checkpoints.KEY]["scores"]
+
+    def _prepare_frozen_blocks(self) -> None:
+        """Where the robot's CPU would run them in int8, the heads learn from that."""
+        if self.network.always_frozen and not self.network.is_calibrated:
+            photos = torch.linspace(0, len(self.samples.sets[0]) - 1, CALIBRATION_VIEWS).long()
+            views = [self.samples.image(0, photo, 0) for photo in photos.tolist()]
+            self.network.calibrate(torch.cat(views).to(self.device))
+        if self.network.is_calibrated and self.device.type == "cpu" and int8.is_supported():
+            self.network.use_int8()
 
     def _anneal(self, done: float) -> None:
-        if isinstance(self.network, Lqdm) and self.network.config.masked_attention:
-            settings, masking = self.recipe.optimiser, self.network.masking
-            chances = schedules.masking_chances(done, len(masking), settings.anneal, 0.9)
-            # A model that is already annealed stays so when it is fine-tuned.
-            masking.copy_(torch.minimum(masking, masking.new_tensor(chances)))
+        start, end = self.recipe.optimiser.anneal
+        self.network.anneal((done - start) / max(end - start, 1e-9))
 
     def _require_finite(self, value: Tensor) -> None:
         finite = bool(value.isfinite())
@@ -142,30 +137,13 @@ class SegmentationModule(lightning.LightningModule):
 
     def _validate(self) -> None:
         """Through the same protocol as on the robot. Each process takes a share of the photos."""
-        net = ScoreNet(self.network, self.spec.preprocessing).to(self.device)
+        net = ScoreNet(self.network, self.spec).to(self.device)
         pipeline = Pipeline(self.spec, net, self.network.stride, self.device, boundary=False)
-        for dataset in self.val_sets:
-            scores, shown = Scores(self.spec.class_names).to(self.device), []
-            name = f"{dataset.source.path.stem}_{dataset.split}"
-            indices = range(self.global_rank, len(dataset), self.trainer.world_size)
-            for index in indices:
-                sample = dataset[index]
-                with self.trainer.precision_plugin.forward_context():
-                    predicted = pipeline(sample.rgb).labels
-                scores.update(predicted, sample.labels, sample.regions)
-                if index in indices[:: -(-len(indices) // SHOWN_PER_SET)]:
-                    shown.append(_truth_over_prediction(sample, predicted))
-            figures = {f"{name}/{key}": value for key, value in scores.summary().items()}
-            self.scores |= figures
-            if self.logger and self.trainer.is_global_zero:
-                board: Any = self.logger
-                board.log_metrics(figures, self.global_step)
-                board.experiment.add_image(
-                    name, np.hstack(shown), self.global_step, dataformats="HWC"
-                )
-
-
-def _truth_over_prediction(sample: Sample, predicted: np.ndarray) -> np.ndarray:
-    return np.vstack(
-        [fit(overlay(sample.rgb, ids), 240, 180) for ids in (sample.labels, predicted)]
-    )
+        share = slice(self.global_rank, None, self.trainer.world_size)
+        with self.trainer.precision_plugin.forward_context():
+            for name, figures, sheet in validate(pipeline, self.val_sets, share):
+                self.scores |= figures
+                if self.logger and self.trainer.is_global_zero:
+                    board: Any = self.logger
+                    board.log_metrics(figures, self.global_step)
+                    board.experiment.add_image(name, sheet, self.global_step, dataformats="HWC")

@@ -18,11 +18,15 @@ from pydantic import (
 from lqdm_core.data.augment import Augmentation
 from lqdm_core.data.dataset import DatasetSource
 from lqdm_core.errors import LqdmError
-from lqdm_core.models.spec import Architecture, Preprocessing
+from lqdm_core.models.spec import Architecture, Layer, Preprocessing, Threshold
 from lqdm_core.validation import Strict, explain
 
 
-class TrainSource(DatasetSource):
+class LayeredSource(DatasetSource):
+    layers: list[Layer] | None = Field(None, min_length=1)  # None: those that it has labels for
+
+
+class TrainSource(LayeredSource):
     weight: PositiveFloat | None = None  # its share of the samples; by default, its photo count
     views: PositiveInt = 4  # augmented copies of each photo in the feature cache
 
@@ -30,7 +34,7 @@ class TrainSource(DatasetSource):
 class Data(Strict):
     root: Path = Path()  # relative dataset paths start here
     train: list[TrainSource] = Field(min_length=1)
-    val: list[DatasetSource] = []
+    val: list[LayeredSource] = []
     augment: Augmentation = Augmentation()
     workers: NonNegativeInt = 0
     cache: Path | None = None  # where the frozen blocks' outputs are kept
@@ -87,6 +91,7 @@ class Recipe(Strict):
     frozen_blocks: NonNegativeInt | None = None  # None: as in `init`, or else none
     class_names: list[str] | None = None  # None: the datasets' own
     preprocessing: Preprocessing | None = None
+    thresholds: dict[Layer, Threshold] = {}  # those left out are as in `init`, or else 0.5
     data: Data
     loss: Loss = Loss()
     optimiser: Optimiser = Optimiser()

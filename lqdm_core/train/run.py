@@ -15,18 +15,20 @@ from lightning.pytorch.callbacks import LearningRateMonitor, ModelCheckpoint
 from lightning.pytorch.loggers import TensorBoardLogger
 from lightning.pytorch.strategies import DDPStrategy
 from lightning.pytorch.utilities.exceptions import SIGTERMException
+from timm.layers import convert_sync_batchnorm
 
 from lqdm_core.errors import LqdmError
 from lqdm_core.inference.devices import cpu_has_bfloat16, pick_device, unfuse_attention
 from lqdm_core.models.model_file import save_model
-from lqdm_core.models.translab import Translab
-from lqdm_core.train.assembly import dataset_classes, make_network, open_datasets
-from lqdm_core.train.callbacks import AtomicCheckpointIO, Progress
+from lqdm_core.train import checkpoints
+from lqdm_core.train.assembly import assemble
+from lqdm_core.train.callbacks import Progress
 from lqdm_core.train.module import SegmentationModule
 from lqdm_core.train.recipe import Recipe
 from lqdm_core.train.recipe import Trainer as TrainerSettings
 
 RECIPE, CHECKPOINT, MODEL = "recipe.yaml", "last.ckpt", "model.safetensors"
+HEADLINES = ("mean_iou", "hit_rate", "false_alarms", "phantom_glass")
 # How the processes that Lightning starts learn the first one's folder.
 RUN_VARIABLE = "LQDM_RUN_FOLDER"
 
@@ -41,28 +43,28 @@ def train(recipe: Recipe, resume: Path | None = None) -> Path:
     settings = recipe.trainer
     device = pick_device(settings.accelerator)
 
-    train_sets, val_sets = open_datasets(recipe)
-    class_names = recipe.class_names or dataset_classes(train_sets)
-    for dataset in train_sets + val_sets:
-        dataset.use_classes(class_names)
-        if first:
-            print(dataset.summary(), flush=True)
     torch.manual_seed(settings.seed)
-    spec, network, frozen = make_network(recipe, class_names)
+    start = checkpoints.resumed_model(resume / CHECKPOINT, recipe) if resume else None
+    model, train_sets, val_sets = assemble(recipe, start)
+    spec, network, _ = model
+    for found in train_sets + val_sets if first else ():
+        print(found.summary(), flush=True)
     precision = _precision(settings, device)
     if device.type == "cpu" and precision == "bf16-mixed":
         unfuse_attention(network)
     photos = sum(map(len, train_sets))
     steps = settings.steps or math.ceil((settings.epochs or 0) * photos / settings.batch_size)
-    module = SegmentationModule(recipe, spec, network, frozen, (train_sets, val_sets), steps)
+    module = SegmentationModule(recipe, model, (train_sets, val_sets), steps)
 
     devices = settings.devices
     if devices == "auto":
         devices = torch.cuda.device_count() if device.type == "cuda" else 1
     processes = devices * settings.nodes
-    accumulate = _accumulation(settings, processes, 2 if isinstance(network, Translab) else 1)
+    accumulate = _accumulation(settings, processes, network.smallest_batch)
+    if processes > 1 and device.type == "cuda":
+        share_batch_norms(network)
     folder = resume or _new_run(recipe, first)
-    checkpoints = ModelCheckpoint(
+    saver = ModelCheckpoint(
         folder, "last", enable_version_counter=False, save_on_train_epoch_end=True
     )
     trainer = lightning.Trainer(
@@ -70,7 +72,6 @@ def train(recipe: Recipe, resume: Path | None = None) -> Path:
         devices=devices,
         num_nodes=settings.nodes,
         strategy=DDPStrategy(find_unused_parameters=True) if processes > 1 else "auto",
-        sync_batchnorm=processes > 1 and device.type == "cuda",
         use_distributed_sampler=False,
         precision=precision,
         max_epochs=-1,
@@ -78,8 +79,8 @@ def train(recipe: Recipe, resume: Path | None = None) -> Path:
         gradient_clip_val=recipe.optimiser.clip_norm,
         logger=TensorBoardLogger(folder, name="", version="", default_hp_metric=False),
         log_every_n_steps=min(10, settings.checkpoint_every, steps),
-        callbacks=[Progress(), LearningRateMonitor(), checkpoints],
-        plugins=[AtomicCheckpointIO()],
+        callbacks=[Progress(), LearningRateMonitor(), saver],
+        plugins=[checkpoints.AtomicCheckpointIO()],
         enable_progress_bar=False,
         enable_model_summary=False,
     )
@@ -101,10 +102,15 @@ def train(recipe: Recipe, resume: Path | None = None) -> Path:
         spec.scores = module.scores
         save_model(folder / MODEL, spec, network, recipe.half_file)
         for name, value in module.scores.items():
-            if name.endswith(("mean_iou", "hit_rate", "false_alarms")):
+            if name.endswith(HEADLINES):
                 print(f"{name}: {value:.3f}")
         print(f"wrote {folder / MODEL}")
     return folder / MODEL
+
+
+def share_batch_norms(network: torch.nn.Module) -> None:
+    """Not by Lightning, whose converter drops the activations inside timm's norms."""
+    convert_sync_batchnorm(network)
 
 
 def _new_run(recipe: Recipe, first: bool) -> Path:

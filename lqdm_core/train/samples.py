@@ -1,8 +1,9 @@
 """The stream of training samples. Sample n depends on the seed and n alone, so a run resumes."""
 
 import hashlib
+import os
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -12,13 +13,17 @@ from torch import Tensor
 from tqdm import tqdm
 
 from lqdm_core.data.augment import Augmenter
-from lqdm_core.data.dataset import Dataset
 from lqdm_core.files import atomic_path
 from lqdm_core.inference.scoring import normalise
-from lqdm_core.models.lqdm import Lqdm
+from lqdm_core.models.model_file import in_first_blocks
+from lqdm_core.models.network import Network
 from lqdm_core.models.spec import ModelSpec
 from lqdm_core.train.losses import Target, make_target
 from lqdm_core.train.recipe import Recipe
+from lqdm_core.train.sets import MaskSets
+
+Key = tuple[int, ...]  # a dataset, a photo and a view
+Batch = tuple[Tensor, list[dict[str, Target]]]
 
 
 def mix(sizes: list[int], weights: list[float], count: int, seed: int) -> np.ndarray:
@@ -35,10 +40,15 @@ def mix(sizes: list[int], weights: list[float], count: int, seed: int) -> np.nda
 
 
 class Samples(torch.utils.data.Dataset):
-    """Gives an image, or its cached tokens, with its target."""
+    """Gives an image, or its cached features, with a target for each mask that it labels."""
 
     def __init__(
-        self, recipe: Recipe, spec: ModelSpec, sets: list[Dataset], count: int, thickness: float
+        self,
+        recipe: Recipe,
+        spec: ModelSpec,
+        sets: list[MaskSets],
+        count: int,
+        thickness: Mapping[str, float],
     ) -> None:
         self.recipe, self.spec, self.sets, self.thickness = recipe, spec, sets, thickness
         self.augmenter = Augmenter(recipe.data.augment, spec.preprocessing.size)
@@ -47,43 +57,49 @@ class Samples(torch.utils.data.Dataset):
         self.order = mix([*map(len, sets)], weights, count, recipe.trainer.seed)
         if recipe.data.cache:
             self.order[:, 2] %= np.array([source.views for source in sources])[self.order[:, 0]]
-        self._cached: dict[tuple[int, ...], Path] = {}
+        self._cached: dict[Key, Path] = {}
 
     def __len__(self) -> int:
         return len(self.order)
 
-    def __getitem__(self, index: int) -> tuple[Tensor, Target]:
-        key = tuple(self.order[index].tolist())
-        inputs, labels = self._view(*key)
+    def __getitem__(self, index: int) -> tuple[Tensor, dict[str, Target]]:
+        source, photo, view = key = tuple(self.order[index].tolist())
+        masks, sample = self.sets[source][photo]
         if self._cached:
             inputs = load_file(self._cached[key])["tokens"]
-        return inputs, make_target(labels.numpy(), self.thickness)
+            labels = self.augmenter.labels(sample, self._seed(source, photo, view))
+        else:
+            inputs, labels = self.augmenter(sample, self._seed(source, photo, view))
+        return inputs, {
+            mask: make_target(ids.numpy(), self.thickness[mask])
+            for mask, ids in zip(masks, labels, strict=True)
+        }
+
+    def image(self, source: int, photo: int, view: int) -> Tensor:
+        """1 x 3 x H x W, normalised."""
+        image = self.augmenter(self.sets[source][photo][1], self._seed(source, photo, view))[0]
+        return normalise(image[None], self.spec.preprocessing)
 
     @torch.no_grad()
-    def fill_cache(self, folder: Path, network: Lqdm, blocks: int, device: torch.device) -> None:
+    def fill_cache(self, folder: Path, network: Network, blocks: int, device: torch.device) -> None:
         """Run the frozen blocks once per view. Files are named by all that they depend on."""
-        recipe = self.recipe
-        frozen = hashlib.sha256(f"{self.spec.preprocessing}{recipe.data.augment}".encode())
-        for weights in network.backbone.parameters():
-            if not weights.requires_grad:
+        frozen = hashlib.sha256(f"{self.spec.preprocessing}{self.recipe.data.augment}".encode())
+        for name, weights in network.state_dict().items():
+            if in_first_blocks(name, blocks) or name in ("ranges", "moments"):
                 frozen.update(weights.cpu().numpy().tobytes())
         for key in tqdm(np.unique(self.order, axis=0).tolist(), "caching", disable=None):
-            source, photo, view = key
-            dataset, digest = self.sets[source], frozen.copy()
-            digest.update(dataset.files.read(dataset.entries[photo].photo))
+            digest = frozen.copy()
+            digest.update(self.sets[key[0]].read(key[1]))
             path = folder / f"{digest.hexdigest()[:32]}-{self._seed(*key)}.safetensors"
-            self._cached[source, photo, view] = path
+            self._cached[tuple(key)] = path
             if not path.exists():
-                image = normalise(self._view(*key)[0][None].to(device), self.spec.preprocessing)
+                tokens = network.encode(self.image(*key).to(device), blocks)[0]
                 with atomic_path(path) as scratch:
-                    save_file({"tokens": network.encode(image, blocks)[0].half().cpu()}, scratch)
+                    save_file({"tokens": tokens.half().cpu().contiguous()}, scratch)
 
     def _seed(self, source: int, photo: int, view: int) -> int:
-        name = self.sets[source].entries[photo].photo
-        return zlib.crc32(f"{self.recipe.trainer.seed} {name} {view}".encode())
-
-    def _view(self, source: int, photo: int, view: int) -> tuple[Tensor, Tensor]:
-        return self.augmenter(self.sets[source][photo], self._seed(source, photo, view))
+        text = f"{self.recipe.trainer.seed} {self.sets[source].photos[photo]} {view}"
+        return zlib.crc32(os.fsencode(text))
 
 
 class Stretch(torch.utils.data.Sampler[int]):
@@ -106,5 +122,5 @@ class Stretch(torch.utils.data.Sampler[int]):
         )
 
 
-def collate(samples: list[tuple[Tensor, Target]]) -> tuple[Tensor, list[Target]]:
-    return torch.stack([inputs for inputs, _ in samples]), [target for _, target in samples]
+def collate(samples: list[tuple[Tensor, dict[str, Target]]]) -> Batch:
+    return torch.stack([inputs for inputs, _ in samples]), [targets for _, targets in samples]

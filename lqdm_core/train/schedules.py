@@ -1,13 +1,11 @@
-"""Learning rates and annealing, as functions of the fraction of the run that is done."""
+"""Learning rates, as functions of the fraction of the run that is done."""
 
-import re
 from functools import partial
 
 import torch
 from torch.optim.lr_scheduler import LambdaLR
 
-from lqdm_core.models.lqdm import Lqdm
-from lqdm_core.models.model_file import Network
+from lqdm_core.models.network import Network
 from lqdm_core.train.recipe import Optimiser
 
 
@@ -18,14 +16,6 @@ def rate_factor(step: int, steps: int, start: float, warmup: float, power: float
     if step < (start + warmup) * steps:
         return min((step + 1 - start * steps) / (warmup * steps), 1.0)
     return max((1 - step / steps) / (1 - start - warmup), 0.0) ** power
-
-
-def masking_chances(
-    done: float, blocks: int, span: tuple[float, float], power: float
-) -> list[float]:
-    """Masked attention fades out of one block after another, within `span` of the run."""
-    position = (done - span[0]) / max(span[1] - span[0], 1e-9) * blocks
-    return [min(max(1 - (position - block), 0.0), 1.0) ** power for block in range(blocks)]
 
 
 def make_optimiser(
@@ -50,9 +40,6 @@ def make_optimiser(
 
 
 def _backbone_rate(network: Network, name: str, settings: Optimiser) -> float:
-    rate = settings.backbone_lr or settings.lr
-    if not isinstance(network, Lqdm) or name.startswith("backbone.norm."):
-        return rate
-    block = re.match(r"backbone\.blocks\.(\d+)\.", name)
-    blocks_above = len(network.backbone.blocks) - 1 - (int(block[1]) if block else 0)
-    return rate * settings.layer_decay**blocks_above
+    return (settings.backbone_lr or settings.lr) * settings.layer_decay ** network.blocks_above(
+        name
+    )

@@ -27,7 +27,7 @@ def test_a_version_1_file_still_opens_and_gives_the_same_labels():
         (lambda data: data[: len(data) // 2], "damaged"),
         (lambda data: b"", "damaged"),
         (lambda data: data[:-9] + bytes([data[-9] ^ 1]) + data[-8:], "checksum"),
-        (lambda data: data.replace(b'"format_version":"1"', b'"format_version":"9"'), "upgrade"),
+        (lambda data: data.replace(b'"format_version":"2"', b'"format_version":"9"'), "upgrade"),
         (lambda data: data.replace(b"lqdm_ros.model", b"someone.else.s"), "not an lqdm_ros model"),
     ],
 )

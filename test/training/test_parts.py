@@ -10,6 +10,7 @@ from lqdm_core.data.augment import Augmentation, Augmenter
 from lqdm_core.data.boundaries import segment_boundary
 from lqdm_core.data.dataset import Sample
 from lqdm_core.models.lqdm import LqdmOutput, Prediction
+from lqdm_core.models.lqdm_layers import masking_chances
 from lqdm_core.models.translab import TranslabOutput
 from lqdm_core.train import losses, schedules
 from lqdm_core.train.recipe import Loss, Optimiser, load_recipe
@@ -104,7 +105,7 @@ def test_an_lqdm_query_is_asked_for_the_boundary_of_the_segment_it_matched():
 
     masks = logits(target.labels == target.classes[:, None, None])
     prediction = Prediction(20 * torch.eye(4)[[*order, 3]][None], masks)
-    loss = losses.LqdmLoss(Loss(points=500, boundary_weight=200), 3, 4, (32, 32))
+    loss = losses.LqdmLoss(Loss(points=500, boundary_weight=200), 4, (32, 32))
     right = loss(LqdmOutput([prediction], logits(target.boundaries)), [target])
     swapped = Prediction(prediction.class_logits.roll(1, 1), masks)
     assert right["boundary"] < 1e-3
@@ -120,9 +121,7 @@ def test_an_lqdm_query_is_asked_for_the_boundary_of_the_segment_it_matched():
 def test_a_crop_with_no_labels_in_it_gives_a_finite_loss():
     target = losses.make_target(np.full((64, 64), 255, np.uint8), 2)
     output = tiny_network(tiny_spec())(torch.zeros(1, 3, 64, 64))
-    assert sum(
-        losses.LqdmLoss(Loss(points=50), 2, 6, (64, 64))(output, [target]).values()
-    ).isfinite()
+    assert sum(losses.LqdmLoss(Loss(points=50), 6, (64, 64))(output, [target]).values()).isfinite()
 
 
 def test_heads_warm_up_before_the_backbone_and_rates_decay_by_layer():
@@ -152,5 +151,5 @@ def test_heads_warm_up_before_the_backbone_and_rates_decay_by_layer():
 
 
 def test_masking_anneals_block_by_block():
-    chances = [schedules.masking_chances(done, 4, (0.2, 1.0), 1) for done in (0.1, 0.5, 1.0)]
+    chances = [masking_chances(done, 4, 1) for done in (-0.1, 0.375, 1.0)]
     np.testing.assert_allclose(chances, [[1, 1, 1, 1], [0, 0.5, 1, 1], [0, 0, 0, 0]], atol=1e-9)

@@ -1,0 +1,172 @@
+"""Liquid, glass and floor from one pass of a frozen ViT. The three heads share no weights."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from timm.models.vision_transformer import Block
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from lqdm_core.errors import LqdmError
+from lqdm_core.models import int8, vit
+from lqdm_core.models.backbones import Weights
+from lqdm_core.models.lqdm import DualBranch, LqdmOutput
+from lqdm_core.models.lqdm_layers import as_image, is_plain_block
+from lqdm_core.models.network import Grid, Network, ScoreMaps
+from lqdm_core.models.spec import OWN, TrioArchitecture
+
+
+def _blocks(width: int, count: int) -> nn.Sequential:
+    heads = max(width // 64, 1)
+    return nn.Sequential(*(Block(width, heads, 2.0, qkv_bias=True) for _ in range(count)))
+
+
+class Neighbours(nn.Conv2d):
+    """Mixes each patch with the eight around it, which tells the blocks what lies where."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__(width, width, 3, padding=1, groups=width)
+
+    def mix(self, tokens: Tensor, grid: Grid) -> Tensor:
+        return tokens + self(F.gelu(as_image(tokens, grid))).flatten(2).transpose(1, 2)
+
+
+class LiquidHead(DualBranch):
+    """LQDM's two branches, through narrow blocks of their own."""
+
+    def __init__(self, config: TrioArchitecture, classes: int) -> None:
+        super().__init__(config, config.width, classes)
+        self.neighbours = Neighbours(config.width)
+        self.blocks = _blocks(config.width, config.dual_blocks)
+        self.norm = nn.LayerNorm(config.width)
+
+    def dual_blocks(self) -> Sequence[nn.Module]:
+        return list(self.blocks)
+
+    def final_norm(self, branch: Tensor) -> Tensor:
+        return self.norm(branch)
+
+    def forward(
+        self, tokens: Tensor, grid: Grid, lean: bool = False, boundary: bool = True
+    ) -> LqdmOutput:
+        loop = self.lean_loop if lean else self.paper_loop
+        return loop(self.neighbours.mix(tokens, grid), grid, None, boundary)
+
+
+class PixelHead(nn.Module):
+    """Gives B x classes x h x w logits, four to each side of a patch."""
+
+    def __init__(self, width: int, blocks: int, classes: int) -> None:
+        super().__init__()
+        self.neighbours = Neighbours(width)
+        self.blocks = _blocks(width, blocks)
+        self.norm = nn.LayerNorm(width)
+        self.upscale = nn.Sequential(
+            nn.ConvTranspose2d(width, 32, 2, stride=2),
+            nn.GELU(),
+            nn.ConvTranspose2d(32, 8, 4, stride=2, padding=1),
+        )
+        self.class_head = nn.Conv2d(8, classes, 1)
+
+    def forward(self, tokens: Tensor, grid: Grid) -> Tensor:
+        tokens = self.norm(self.blocks(self.neighbours.mix(tokens, grid)))
+        return self.class_head(self.upscale(as_image(tokens, grid)))
+
+
+class Trio(Network):
+    always_frozen = True
+    ranges: Tensor  # of the inputs of the ViT's matrix products
+    moments: Tensor  # the mean and the deviation of each channel that the heads read
+
+    def __init__(
+        self, config: TrioArchitecture, classes: Mapping[str, int], weights: Weights = None
+    ) -> None:
+        super().__init__()
+        self.config, self.embed = config, vit.Embedding()
+        self.backbone = vit.create_vit(config.backbone, weights, max(config.taps))
+        block = self.backbone.blocks[0]
+        gelu = type(getattr(block.mlp, "act", None)).__name__ == "GELU"
+        if not (is_plain_block(block) and gelu and isinstance(block.attn.q_norm, nn.Identity)):
+            raise LqdmError(f"trio needs a ViT with plain blocks, and '{config.backbone}' is not")
+        self.stride = self.backbone.patch_embed.patch_size[0]
+        self.freezable_blocks = len(self.backbone.blocks)
+        inputs = sum(layer.in_features for layer in int8.linears(block))
+        channels = self.backbone.embed_dim * len(set(config.taps))
+        self.register_buffer("ranges", torch.zeros(self.freezable_blocks, 3, inputs))
+        self.register_buffer("moments", torch.stack((torch.zeros(channels), torch.ones(channels))))
+        self._int8_blocks: list[int8.Int8Block] = []
+
+        liquid = LiquidHead(config, classes[OWN])
+        self.has_boundary = liquid.has_boundary
+        self.necks = nn.ModuleDict({mask: nn.Linear(channels, config.width) for mask in classes})
+        self.heads: Any = nn.ModuleDict(
+            {
+                OWN: liquid,
+                "glass": PixelHead(config.width, config.glass_blocks, classes["glass"]),
+                "floor": PixelHead(config.width, config.floor_blocks, classes["floor"]),
+            }
+        )
+
+    def score(self, images: Tensor, boundary: bool, full_size: bool, literal: bool) -> ScoreMaps:
+        features, grid = self.encode(images), self.grid(images)
+        liquid = self.heads[OWN](self.necks[OWN](features), grid, not literal, boundary or literal)
+        own = liquid.score_maps(images.shape[2:] if full_size else None)
+        scores = [own.scores]
+        for mask in ("glass", "floor"):
+            logits = self.decode(mask, features, grid).float()
+            if logits.shape[2:] != own.scores.shape[2:]:
+                logits = F.interpolate(logits, own.scores.shape[2:], mode="bilinear")
+            scores.append(logits.softmax(dim=1))
+        return ScoreMaps(torch.cat(scores, dim=1), own.boundary_logits)
+
+    def encode(self, images: Tensor, blocks: int = 0) -> Tensor:
+        """B x patches x channels, standardised."""
+        return self._tap(images).sub_(self.moments[0]).div_(self.moments[1])
+
+    def decode(self, mask: str, features: Tensor, grid: Grid, blocks: int = 0) -> Any:
+        if self.training:  # whole channels, as neighbouring patches would stand in for each other
+            features = features * F.dropout(torch.ones_like(features[:, :1]), self.config.dropout)
+        return self.heads[mask](self.necks[mask](features), grid)
+
+    def classifier(self, mask: str) -> str:
+        return f"heads.{mask}.class_head"
+
+    def mask_of(self, parameter: str) -> str | None:
+        part, name = parameter.split(".")[:2]
+        return name if part in ("necks", "heads") else None
+
+    def anneal(self, done: float) -> None:
+        self.heads[OWN].anneal(done)
+
+    @property
+    def is_calibrated(self) -> bool:  # type: ignore[override]
+        return bool(self.ranges.any())
+
+    @torch.no_grad()
+    def calibrate(self, images: Tensor) -> None:
+        with int8.measuring(self.backbone.blocks, self.ranges):
+            features = self._tap(images).flatten(0, 1)
+        self.moments.copy_(torch.stack((features.mean(dim=0), features.std(dim=0) + 0.01)))
+        for values in (self.ranges, self.moments):  # so that a float16 file holds them exactly
+            values.copy_(values.half())
+
+    @torch.no_grad()
+    def use_int8(self) -> None:
+        self._int8_blocks = list(map(int8.Int8Block, self.backbone.blocks, self.ranges))
+
+    def settle(self) -> None:
+        self.heads[OWN].settle()
+        self.embed.remember = True
+        if self._int8_blocks:
+            self.backbone.blocks = nn.Sequential()
+
+    def _tap(self, images: Tensor) -> Tensor:
+        tokens, taps = self.embed(self.backbone, images), []
+        blocks: Sequence[Callable[[Tensor], Tensor]] = self._int8_blocks or self.backbone.blocks
+        for count, block in enumerate(blocks, 1):
+            tokens = block(tokens)
+            if count in self.config.taps:
+                patches = tokens[:, self.backbone.num_prefix_tokens :].float()
+                taps.append(F.layer_norm(patches, patches.shape[-1:]))
+        return torch.cat(taps, dim=-1)

@@ -1,0 +1,66 @@
+"""A plain timm ViT, run block by block on images of any size."""
+
+from typing import Any
+
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from lqdm_core.errors import LqdmError
+from lqdm_core.models.backbones import Weights, create_backbone
+from lqdm_core.models.network import Grid
+
+MOST_POSITIONS = 512**2
+
+
+def create_vit(name: str, weights: Weights, depth: int | None, **sizes: int | None) -> Any:
+    options = {key: value for key, value in sizes.items() if value}
+    vit = create_backbone(name, weights, num_classes=0, dynamic_img_size=True, **options)
+    if not all(hasattr(vit, part) for part in ("_pos_embed", "blocks", "norm_pre")):
+        raise LqdmError(f"LQDM needs a plain ViT, and '{name}' is not one")
+    if vit.patch_embed.num_patches > MOST_POSITIONS or vit.patch_embed.patch_size[0] > 64:
+        raise LqdmError(f"patch_size and position_size are beyond what '{name}' can be given")
+    if (depth or 0) > len(vit.blocks):
+        raise LqdmError(f"{depth} blocks are asked for, and '{name}' has {len(vit.blocks)}")
+    vit.blocks = vit.blocks[:depth]
+    if isinstance(vit.norm, nn.Identity):  # such ViTs keep their final norm after pooling
+        vit.norm = vit.fc_norm
+    vit.attn_pool = vit.fc_norm = None
+    return vit
+
+
+def has_rope(vit: nn.Module) -> bool:
+    return getattr(vit, "rope", None) is not None
+
+
+def run(block: Any, tokens: Tensor, rope: Tensor | None, bias: Tensor | None = None) -> Tensor:
+    if rope is None:
+        return block(tokens, attn_mask=bias)
+    return block(tokens, rope=rope, attn_mask=bias)
+
+
+class Embedding:
+    """Images to tokens: the prefix, then the patches."""
+
+    def __init__(self) -> None:
+        self.remember = False  # once the ViT's weights are final
+        self._terms: dict[Grid, tuple[Tensor, Tensor | None]] = {}
+
+    def __call__(self, vit: Any, images: Tensor) -> Tensor:
+        patches = vit.patch_embed(images)
+        positions = self._position_terms(vit, (patches.shape[1], patches.shape[2]))[0]
+        padded = F.pad(patches.flatten(1, 2), (0, 0, vit.num_prefix_tokens, 0))
+        return vit.norm_pre(positions + padded)
+
+    def rope(self, vit: Any, grid: Grid) -> Tensor | None:
+        return self._position_terms(vit, grid)[1] if has_rope(vit) else None
+
+    def _position_terms(self, vit: Any, grid: Grid) -> tuple[Tensor, Tensor | None]:
+        """What timm adds to the patches (prefix tokens and positions), and its rotary table."""
+        if grid in self._terms:
+            return self._terms[grid]
+        terms = vit._pos_embed(vit.norm.weight.new_zeros(1, *grid, vit.embed_dim))
+        terms = terms if isinstance(terms, tuple) else (terms, None)
+        # Never evicted, as a captured CUDA graph may hold an entry; bounded instead.
+        if self.remember and len(self._terms) < 16:
+            self._terms[grid] = terms
+        return terms
