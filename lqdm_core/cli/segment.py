@@ -1,60 +1,59 @@
 """Masks and overlays for a photo, a folder or a video."""
 
 from argparse import ArgumentParser, Namespace
+from contextlib import closing
 from pathlib import Path
 
 from lqdm_core.cli import options
 from lqdm_core.errors import LqdmError
 
-MARKER = ".lqdm-segment"
+JOURNAL = ".lqdm-segment"
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("input", type=Path)
-    parser.add_argument("--out", type=Path, required=True, help="gets masks/ and overlays/")
+    parser.add_argument("--out", type=Path, required=True, help="gets the masks and overlays/")
     options.add_model(parser)
+    parser.add_argument(
+        "--coco",
+        action="store_true",
+        help="also save the photos and COCO polygons, model-labelled, for CVAT or Label Studio",
+    )
 
 
 def run(arguments: Namespace) -> None:
-    from PIL import Image
     from tqdm import tqdm
 
-    from lqdm_core.media.drawing import overlay, save_mask
+    from lqdm_core.data.writer import LAYER_FOLDERS, PLACES, DatasetWriter, jpeg, write_masks
+    from lqdm_core.media.drawing import overlay_layers
     from lqdm_core.media.inputs import Pictures
+    from lqdm_core.results import Results
 
-    source, out = arguments.input, arguments.out
-    folders = (out / "masks", out / "overlays")
-    for folder in folders:
-        if source.resolve().is_relative_to(folder.resolve()):
-            raise LqdmError(
-                f"{source} is inside {folder} and could be overwritten: choose another --out"
-            )
-    pictures = Pictures(source, skip=folders)
+    places = ["overlays", *(PLACES if arguments.coco else LAYER_FOLDERS.values())]
+    results = Results(arguments.out, JOURNAL, arguments.input, places)
+    pictures = Pictures(arguments.input, skip=tuple(results.places))
 
     from lqdm_core import Segmenter
 
     segmenter = Segmenter.load(arguments.model, arguments.device)
-    # A dataset's own masks/ folder holds someone's labels. Only our own results are replaced.
-    foreign = [
-        f for f in folders if f.is_dir() and any(f.iterdir()) and not (out / MARKER).exists()
-    ]
-    if foreign:
-        raise LqdmError(
-            f"{foreign[0]} holds files that lqdm segment did not write: choose another --out"
-        )
-    done = found = 0
-    for name, rgb in tqdm(pictures, unit="picture", leave=False, disable=None):
-        try:
-            labels = segmenter(rgb).labels
-        except LqdmError as error:
-            pictures.failures.append(f"{name}: {error}")
-            continue
-        mask, picture = folders[0] / f"{name}.png", folders[1] / f"{name}.jpg"
-        for path in (mask, picture):
-            path.parent.mkdir(parents=True, exist_ok=True)
-        (out / MARKER).touch()
-        save_mask(mask, labels)
-        Image.fromarray(overlay(rgb, labels)).save(picture, quality=90)
-        done, found = done + 1, found + bool(labels.any())
-    print(f"{done} segmented, {found} with something marked; masks and overlays are in {out}")
+    layers = [n for n in LAYER_FOLDERS if n == "liquid" or n in segmenter.spec.head_classes]
+    dataset = DatasetWriter(results.write, {n: segmenter.classes_of(n) for n in layers})
+    done, marked = 0, dict.fromkeys(layers, 0)
+    with closing(results), closing(dataset):
+        for name, rgb in tqdm(pictures, unit="picture", leave=False, disable=None):
+            try:
+                result = segmenter(rgb)
+            except LqdmError as error:
+                pictures.failures.append(f"{name}: {error}")
+                continue
+            masks = {layer: result.heads.get(layer, result).labels for layer in layers}
+            if arguments.coco:
+                dataset.add(name, rgb, masks)
+            else:
+                write_masks(results.write, name, masks)
+            results.write(f"overlays/{name}.jpg", jpeg(overlay_layers(rgb, masks), 90))
+            done += 1
+            marked = {layer: marked[layer] + bool(masks[layer].any()) for layer in layers}
+    counts = (f"{marked[layer]} in {LAYER_FOLDERS[layer]}/" for layer in layers)
+    print(f"{done} segmented into {arguments.out}. With something marked: {', '.join(counts)}")
     options.refuse_failures(pictures.failures)

@@ -12,6 +12,7 @@ from lqdm_core.media.drawing import PALETTE
 
 LAYER_FOLDERS = {"liquid": "masks", "glass": "glass_masks", "floor": "floor_masks"}
 NOTE_FILE = "MODEL_LABELLED.txt"
+PLACES = ("images", "annotations", NOTE_FILE, *LAYER_FOLDERS.values())  # all that it writes
 NOTE = """Model-labelled: these labels were made by a model, and no person has checked them.
 Correct them before you train on them: either paint the masks, whose pixel values are class ids in
 the order of classes.txt, or import images/ and a file of annotations/ into CVAT or Label Studio.

@@ -1,12 +1,21 @@
+import json
+import os
+import shutil
+import subprocess
+import sys
 import tracemalloc
 from contextlib import closing
 
 import numpy as np
 import pytest
+import tiny
 from PIL import Image
 from tiny import put, square
 
 from lqdm_core import LqdmError, Segmenter
+from lqdm_core.data.dataset import Dataset, DatasetSource
+from lqdm_core.data.writer import LAYER_FOLDERS, jpeg
+from lqdm_core.media.drawing import overlay, overlay_layers
 from lqdm_core.media.inputs import VideoWriter
 from lqdm_core.media.photos import read_photo
 
@@ -87,19 +96,108 @@ def test_an_unreadable_input_gets_one_message(lqdm, tmp_path, tiny_model, name):
     )
 
 
-def test_neither_input_nor_a_datasets_labels_are_overwritten(lqdm, tmp_path, tiny_model):
+def contents(folder):
+    return {str(p.relative_to(folder)): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
+
+
+@pytest.mark.parametrize(
+    ("command", "words"),
+    [
+        ("segment set/masks --out set", "could be overwritten"),
+        ("segment set/masks/a.png --out set", "could be overwritten"),
+        ("segment set/images --out set", "set/masks/a.png is not from a run here"),
+        ("segment set --out set", "set/masks/a.png is not from a run here"),
+        ("evaluate set --json set/masks/a.png", "would overwrite"),
+        ("export --pictures set --out model.safetensors", "would overwrite"),
+        ("import model.safetensors --out model.safetensors", "would overwrite"),
+        ("synth --out set", "is not empty"),
+    ],
+)
+def test_neither_input_nor_a_datasets_labels_are_overwritten(
+    lqdm, tmp_path, tiny_model, command, words
+):
     put(tmp_path / "set/images/a.png", PHOTO)
-    before = put(tmp_path / "set/masks/a.png", PHOTO).read_bytes()
-    for source in ("set/masks", "set/masks/a.png", "set/images", "set"):
-        assert lqdm("segment", source, "--out", "set", "--model", tiny_model)[0] == 1
-    assert lqdm("evaluate", "set", "--json", "set/masks/a.png", "--model", tiny_model)[0] == 1
-    assert lqdm("import", "set/masks/a.png", "--out", "set/masks/a.png")[0] == 1
-    assert lqdm("synth", "--out", "set")[0] == 1
-    assert (tmp_path / "set/masks/a.png").read_bytes() == before
-    assert (
-        "overwrite"
-        in lqdm("export", "--model", tiny_model, "--out", tiny_model, "--pictures", "set")[1]
-    )
+    put(tmp_path / "set/masks/a.png", square()[1])
+    model = shutil.copy(tiny_model, "model.safetensors")
+    before = contents(tmp_path)
+    options = [] if command.startswith(("import", "synth")) else ["--model", model]
+    status, text = lqdm(*command.split(), *options)
+    assert status == 1 and words in text and contents(tmp_path) == before
+
+
+def test_glass_and_floor_get_folders_of_their_own_and_a_rerun_leaves_nothing_stale(
+    lqdm, tmp_path, tiny_model
+):
+    model = tiny.save_tiny(tmp_path / "three.safetensors", tiny.LQDM_HEADS)
+    put(tmp_path / "in/a.png", PHOTO)
+    gone = put(tmp_path / "in/deeper/b.png", PHOTO)
+    assert lqdm("segment", "in", "--out", "o", "--model", model, "--coco")[0] == 0
+    result = Segmenter.load(model)(PHOTO)
+    masks = {"liquid": result.labels, "glass": result.glass, "floor": result.floor}
+    for layer, folder in LAYER_FOLDERS.items():
+        mask = Image.open(tmp_path / "o" / folder / "a.png")
+        assert mask.mode == "P" and np.array_equal(mask, masks[layer])
+        document = json.loads((tmp_path / f"o/annotations/instances_{layer}.json").read_text())
+        assert [image["file_name"] for image in document["images"]] == ["a.jpg", "deeper/b.jpg"]
+    assert not np.array_equal(overlay_layers(PHOTO, masks), overlay(PHOTO, result.labels))
+    assert (tmp_path / "o/overlays/a.jpg").read_bytes() == jpeg(overlay_layers(PHOTO, masks), 90)
+    assert "2 photos, masks layout" in lqdm("evaluate", "o", "--model", tiny_model)[1]
+
+    gone.unlink()
+    assert lqdm("segment", "in", "--out", "o", "--model", tiny_model)[0] == 0
+    assert contents(tmp_path / "o").keys() == {".lqdm-segment", "masks/a.png", "overlays/a.jpg"}
+    assert not (tmp_path / "o/glass_masks").exists()
+
+
+def test_a_second_run_spares_corrections_and_the_results_of_other_input(lqdm, tmp_path, tiny_model):
+    def refused(source, words):
+        before = contents(tmp_path / "o")
+        status, text = lqdm("segment", source, "--out", "o", "--model", tiny_model)
+        return status == 1 and words in text and contents(tmp_path / "o") == before
+
+    photo = put(tmp_path / "monday/a.png", PHOTO)
+    put(tmp_path / "tuesday/b.png", PHOTO)
+    assert lqdm("segment", "monday", "--out", "o", "--model", tiny_model)[0] == 0
+    assert refused("tuesday", f"results of another input, {tmp_path / 'monday'}")
+    put(photo, "junk")
+    assert refused("monday", "not a readable picture")
+    put(photo, PHOTO)
+    put(tmp_path / "o/masks/a.png", square()[1])
+    assert refused("monday", "o/masks/a.png has been changed")
+
+
+def test_a_kill_while_a_mask_is_written_leaves_no_empty_one_and_blocks_no_retry(
+    lqdm, tmp_path, tiny_model
+):
+    script = """
+import os, pathlib, signal, sys
+from lqdm_core.cli.main import main
+write, calls = pathlib.Path.write_bytes, []
+def dying(path, content):
+    calls.append(write(path, content if len(calls) < 2 else b""))
+    if len(calls) == 3:
+        os.kill(os.getpid(), signal.SIGKILL)
+pathlib.Path.write_bytes = dying
+main(sys.argv[1:])
+"""
+    for name in "ab":
+        put(tmp_path / f"in/{name}.png", PHOTO)
+    arguments = ["segment", "in", "--out", "o", "--model", str(tiny_model)]
+    assert subprocess.run([sys.executable, "-c", script, *arguments]).returncode == -9
+    assert [Image.open(p).size for p in (tmp_path / "o").rglob("*.png")] == [(64, 48)]
+    assert "2 segmented" in lqdm(*arguments)[1]
+
+
+def test_photos_and_videos_whose_names_are_not_utf8(lqdm, tmp_path, tiny_model):
+    name = os.fsdecode(b"caf\xe9 %d")
+    put(tmp_path / name / f"{name}.png", PHOTO)
+    with closing(VideoWriter(tmp_path / name / f"{name} 2.mp4", 10)) as video:
+        video.add(PHOTO)
+    for _ in range(2):
+        assert lqdm("segment", name, "--out", name, "--model", tiny_model, "--coco")[0] == 0
+    assert (tmp_path / name / "masks" / f"{name} 2_000000.png").exists()
+    dataset = Dataset(DatasetSource(path=tmp_path / name, format="coco"), "val")
+    assert len(dataset) == 2
 
 
 def test_a_second_run_into_the_input_folder_does_not_read_its_own_results(
