@@ -1,6 +1,6 @@
 # docker build --build-arg ROS_DISTRO=jazzy -t lqdm_ros .
 # docker run --rm --network host --ipc host lqdm_ros \
-#   ros2 launch lqdm_ros perception.launch.py image:=/camera/image_raw
+#   ros2 launch lqdm_ros perception.launch.py image:=/camera/camera/color/image_raw
 ARG ROS_DISTRO=jazzy
 FROM ros:${ROS_DISTRO}-ros-base
 SHELL ["/bin/bash", "-c"]
@@ -9,7 +9,7 @@ WORKDIR /ws
 COPY . src/lqdm_ros
 RUN apt-get update \
     && apt-get install -y --no-install-recommends python3-venv \
-    && rosdep install --from-paths src --ignore-src --dependency-types exec -y \
+    && rosdep install --from-paths src --ignore-src --dependency-types exec --skip-keys rviz2 -y \
     && rm -rf /var/lib/apt/lists/*
 
 ENV PATH=/opt/venv/bin:$PATH HF_HUB_DISABLE_TELEMETRY=1

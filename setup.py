@@ -20,8 +20,12 @@ setup(
         (f"share/{NAME}/launch", glob("launch/*.launch.py")),
         (f"share/{NAME}/config", glob("config/*.*")),
     ],
-    # No upper bounds and no torch version, so that a robot's own builds are left alone.
+    # No torch version, and no upper bound on what we import: a robot's own builds are left alone.
     install_requires=[
+        # colcon runs in the same venv, where torch would bring the newest setuptools. From 80 on
+        # that cannot --symlink-install, and from 71 on it fails with Ubuntu 22.04's packaging.
+        "setuptools<80",
+        "packaging>=24.2",
         "backports.zstd; python_version < '3.14'",
         "huggingface_hub",
         "lz4",

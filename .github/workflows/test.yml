@@ -50,9 +50,17 @@ jobs:
         run: |
           apt-get update
           apt-get install -y --no-install-recommends python3-venv
-          rosdep install --from-paths . --ignore-src -y
+          rosdep update --rosdistro ${{ matrix.distro }}  # the image's cache is under another HOME
+          rosdep install --from-paths . --ignore-src --skip-keys rviz2 --rosdistro ${{ matrix.distro }} -y
           python3 -m venv --system-site-packages /opt/venv
           /opt/venv/bin/pip install torch torchvision --index-url https://download.pytorch.org/whl/cpu
+          /opt/venv/bin/pip install . 'numpy<2'
+      - name: Build as a robot does, with no extra
+        run: |
+          source /opt/ros/${{ matrix.distro }}/setup.bash
+          /opt/venv/bin/python -m colcon --log-base /tmp/log build --symlink-install \
+            --build-base /tmp/build --install-base /tmp/install
+          test -L /tmp/install/lqdm_ros/share/lqdm_ros/launch/perception.launch.py
           /opt/venv/bin/pip install '.[train,onnx]' 'numpy<2' 'pytest>=8' hypothesis
       - name: Test
         env:
