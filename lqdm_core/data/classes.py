@@ -7,12 +7,13 @@ from lqdm_core.errors import LqdmError
 from lqdm_core.limits import MAX_CLASSES, UNLABELLED
 
 IGNORED = ("__ignore__", "ignored")  # LabelMe's and CVAT's names for what is left unlabelled
+JOINERS = dict.fromkeys((0x200C, 0x200D))  # unprintable, but part of Persian words and of emoji
 
 
 def tidy(name: object) -> str:
     """On one line, and fit for a terminal."""
-    title = " ".join(str(name).split())
-    if not title or not title.isprintable():
+    title = "" if name is None else " ".join(str(name).split())
+    if not title or not title.translate(JOINERS).isprintable():
         raise LqdmError(f"the class name {title!r} is empty or holds a control character")
     return title
 

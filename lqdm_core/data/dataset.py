@@ -1,12 +1,10 @@
 """One split of a dataset, checked from end to end before anything uses it."""
 
-import io
 from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
 from tqdm import tqdm
 
 from lqdm_core.arrays import Array
@@ -15,16 +13,13 @@ from lqdm_core.data import labels as masks
 from lqdm_core.data.files import DatasetFiles, clean_name
 from lqdm_core.data.formats.masks import decode
 from lqdm_core.data.layout import SPLITS, Entry, Format
-from lqdm_core.data.layouts import find_layout
+from lqdm_core.data.reader import BadLabelsError, EntryReader, paint
+from lqdm_core.data.recognise import find_layout
 from lqdm_core.data.shapes import without_outlined_boxes
 from lqdm_core.errors import LqdmError, printable
-from lqdm_core.limits import UNLABELLED, check_image_size
-from lqdm_core.media.photos import read_photo
+from lqdm_core.limits import UNLABELLED
 from lqdm_core.models.class_names import numbered_classes
 from lqdm_core.validation import Strict
-
-PAPERS = ("lqds", "ade20k", "trans10k")
-Regions = list[tuple[int, Array]]  # each shape's code and boolean mask, from the bottom up
 
 
 class DatasetSource(Strict):
@@ -45,10 +40,6 @@ class Sample(NamedTuple):
     group: str | None = None  # "easy" or "hard"
 
 
-class BadLabelsError(LqdmError):
-    """The photo is fine, and its labels are not."""
-
-
 class Dataset:
     def __init__(self, source: DatasetSource, default_split: str) -> None:
         self.source = source
@@ -61,7 +52,7 @@ class Dataset:
             self.left_out += [f"{photo}: is in no split" for photo in strays]
         self._merged = False
         self._hard = _read_names(source.hard_list) if source.hard_list else None
-        self._colours = [code for code in layout.codes or () if code >= masks.COLOUR]
+        self._reader = EntryReader(self.files, layout)
         for entry in layout.entries:
             entry.shapes = entry.shapes and without_outlined_boxes(entry.shapes)
 
@@ -73,7 +64,7 @@ class Dataset:
         for entry, counts in found:
             if unknown := sorted(counts.keys() - self._table.keys()):
                 listed = ", ".join(map(masks.describe_code, unknown[:4]))
-                faults.append(f"{self._where(entry)}: unknown {listed}")
+                faults.append(f"{self._reader.where(entry)}: unknown {listed}")
             else:
                 self.entries.append(entry)
                 self._pixels.update(counts)
@@ -96,12 +87,12 @@ class Dataset:
 
     def __getitem__(self, index: int) -> Sample:
         entry = self.entries[index]
-        rgb, codes, regions = self._read(entry)
+        rgb, codes, regions = self._reader.read(entry)
         kept = None
         if regions is not None:
             # A class that is background to this model, as floor is to liquid, hides no other.
             regions = [(code, mask) for code, mask in regions if self._table[code] or not code]
-            codes = _paint(regions, rgb.shape[:2])
+            codes = paint(regions, rgb.shape[:2])
             kept = [mask for code, mask in regions if self._table[code] not in (0, UNLABELLED)]
         labels = masks.recode(codes, self._table)
         return Sample(str(entry.photo), rgb, labels, kept, self._group(entry))
@@ -167,7 +158,7 @@ class Dataset:
         title = printable(f"checking {self.source.path.name}")
         for entry in tqdm(entries, title, leave=False, disable=None):
             try:
-                _, codes, regions = self._read(entry)
+                _, codes, regions = self._reader.read(entry)
             except BadLabelsError as error:
                 faults.append(str(error))
             except LqdmError as error:
@@ -198,68 +189,16 @@ class Dataset:
             for entry in layout.entries:
                 if self.split not in ("all", entry.split):
                     with suppress(LqdmError):  # whoever reads that split is told
-                        used.append(set(masks.count_codes(self._read_mask(entry))) & {1, 255})
+                        used.append(set(masks.count_codes(self._reader.mask(entry))) & {1, 255})
         try:
             return decode(names, used)
         except LqdmError as error:
             raise LqdmError(f"{self.source.path}: {error}") from error
 
-    def _read(self, entry: Entry) -> tuple[Array, Array, Regions | None]:
-        """The photo, its codes and, unless they come from a mask, its regions."""
-        data, name = self.files.read(entry.photo), self.files.label(entry.photo)
-        # The papers' loaders ignore EXIF rotation, so their masks fit the photo as stored.
-        upright = self.layout.format not in PAPERS
-        rgb = read_photo(io.BytesIO(data), name, upright)
-        try:
-            mask = self._read_mask(entry) if entry.shapes is None else None
-        except LqdmError as error:
-            raise BadLabelsError(str(error)) from error
-        if entry.fault:
-            raise BadLabelsError(f"{self._where(entry)}, {entry.fault}")
-        size = entry.size or rgb.shape[:2] if mask is None else mask.shape
-        if not masks.same_shape(size, rgb.shape[:2]) and masks.same_shape(size, rgb.shape[1::-1]):
-            rgb = read_photo(io.BytesIO(data), name, not upright)
-        height, width = full = rgb.shape[:2]
-        if mask is not None and self.layout.format == "lqds":
-            return rgb, masks.resized(mask, full, offset=0), None  # as its authors' loader does
-        if not masks.same_shape(size, full):
-            raise BadLabelsError(
-                f"{self._where(entry)}: labels are {size[1]} x {size[0]}, "
-                f"and the photo {entry.photo.name} is {width} x {height}"
-            )
-        if mask is not None:
-            return rgb, masks.resized(mask, full), None
-        try:
-            check_image_size(size[1], size[0])
-            regions = [(s.code, masks.resized(s.raster(*size), full)) for s in entry.shapes or ()]
-        except (LqdmError, ValueError) as error:
-            raise BadLabelsError(f"{self._where(entry)}, {entry.photo.name}: {error}") from error
-        if self.layout.format == "coco":  # it has no order, so small shapes go on top
-            regions.sort(key=lambda region: -np.count_nonzero(region[1]))
-        return rgb, _paint(regions, full), regions
-
-    def _read_mask(self, entry: Entry) -> Array:
-        data, where = self.files.read(entry.labels or entry.photo), self._where(entry)
-        if self.layout.format == "lqds":
-            return masks.read_first_channel(data, where)
-        return masks.read_mask_codes(
-            data, where, self._colours if self.layout.format == "voc" else ()
-        )
-
-    def _where(self, entry: Entry) -> str:
-        return self.files.label(entry.labels or entry.photo)
-
     def _group(self, entry: Entry) -> str | None:
         if self._hard is not None:
             return "hard" if {entry.photo.name, entry.photo.stem} & self._hard else "easy"
         return next((part for part in entry.photo.parts if part in ("easy", "hard")), None)
-
-
-def _paint(regions: Regions, size: tuple[int, ...]) -> Array:
-    codes = np.zeros(size, np.uint8)
-    for code, mask in regions:
-        codes[mask] = code
-    return codes
 
 
 def _read_names(path: Path) -> set[str]:

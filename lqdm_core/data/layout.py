@@ -119,7 +119,8 @@ class PhotoFinder:
     def __init__(self, photos: list[Name]) -> None:
         self._by_name, self._by_key = defaultdict(list), defaultdict(list)
         for photo in photos:
-            self._by_name[photo.name.lower()].append(photo)
+            for tail in {photo.name, "/".join(photo.parts[-2:])}:
+                self._by_name[tail.lower()].append(photo)
             self._by_key[key(photo)].append(photo)
 
     def twins(self, labels: Name) -> list[Name]:
@@ -131,9 +132,10 @@ class PhotoFinder:
         # Label Studio gives an address, or puts a hash before the name.
         address = unquote(written.rpartition("?d=")[2])
         for wanted in (clean_name(written), clean_name(address)):
-            name = wanted.name.lower()
-            found = self._by_name.get(name) or self._by_name.get(
-                re.sub(r"^[0-9a-f]{8}(-|__)", "", name), []
+            unhashed = re.sub(r"^[0-9a-f]{8}(-|__)", "", wanted.name)
+            tails = ("/".join(wanted.parts[-2:]), wanted.name, unhashed)
+            found: list[Name] = next(
+                filter(None, (self._by_name.get(t.lower()) for t in tails)), []
             )
             if found:
                 break
@@ -147,7 +149,8 @@ class PhotoFinder:
             for photo in found
             if split is None or split_of(photo) in (None, split)
         }
-        return [photo for photo, fit in fits.items() if fit == max(fits.values())]
+        best = max(fits.values(), default=None)
+        return [photo for photo, fit in fits.items() if fit == best]
 
 
 def add_drawn(

@@ -24,7 +24,9 @@ class Polygons:
         parts = [part * (width, height) if self.relative else part for part in self.parts]
         # pycocotools walks every edge point by point, so a wild coordinate exhausts memory.
         if not all((np.abs(part) <= 3 * max(height, width)).all() for part in parts):
-            raise ValueError("a polygon lies far outside the photo")
+            raise ValueError(
+                "a polygon has a point far outside the photo, or one that is no number"
+            )
         outlines = [part.ravel().tolist() for part in parts]
         return coco.decode(coco.merge(coco.frPyObjects(outlines, height, width))).astype(bool)
 

@@ -94,7 +94,7 @@ def _add_file(
     for number in sorted(annotations.keys() - images.keys()):
         layout.faults.append((split, f"{name}: annotations are of the unknown image id {number}"))
     for number, image in images.items():
-        written = image["file_name"]
+        written = str(image["file_name"])
         if entry := add_drawn(layout, finder.named(written, name, split), written, name, split):
             _read_image(entry, image, annotations[number], codes)
 

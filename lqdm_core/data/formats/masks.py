@@ -88,10 +88,10 @@ def read_listing(files: DatasetFiles, name: Name) -> list[str]:
     lines = files.lines(name)
     try:
         if name.suffix == ".csv":  # Roboflow's: a header, then "value, name"
-            rows = {int(row[0]): ",".join(row[1:]) for row in csv.reader(lines[1:]) if any(row)}
+            rows = {int(row[0]): row[1] for row in csv.reader(lines[1:]) if any(row)}
             lines = [rows[value] for value in range(len(rows))]
         names = [tidy(line) for line in lines]
-    except (LqdmError, ValueError, KeyError, csv.Error) as error:
+    except (LqdmError, ValueError, LookupError, csv.Error) as error:
         raise LqdmError(f"{files.label(name)}: cannot read its classes ({error})") from error
     if len(names) == 1 and not is_background(names[0]):
         return ["background", *names]
@@ -110,7 +110,7 @@ def _published_set(files: DatasetFiles, entries: list[Entry]) -> Format:
     parts = {files.root.stem, *mask.parts}
     if "ADEChallengeData2016" in parts:
         return "ade20k"
-    if "Liquid" in parts and "annotations" in parts:
+    if {"Liquid", "annotations"} <= parts and parts & {"training", "validation"}:
         return "lqds"
     graded = any({"easy", "hard"} & set(entry.photo.parts) for entry in entries)
     return "trans10k" if graded and mask.stem.endswith("_mask") else "masks"

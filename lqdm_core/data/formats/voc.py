@@ -1,5 +1,6 @@
 """Pascal VOC: masks in SegmentationClass/, as CVAT and LabelMe export them, or XML per photo."""
 
+import re
 from xml.etree.ElementTree import Element
 
 from lqdm_core.data.classes import ClassList
@@ -21,6 +22,7 @@ from lqdm_core.errors import LqdmError
 from lqdm_core.limits import UNLABELLED
 
 PHOTOS, MASKS = "jpegimages", "segmentationclass"
+LABELMAP_LINE = re.compile(r"(.*?): *(\d+, *\d+, *\d+)? *(?::[^:]*:[^:]*)?")
 VOID_COLOUR = colour_code(224, 224, 192)
 
 
@@ -60,13 +62,15 @@ def _read_labelmap(files: DatasetFiles, name: Name, layout: Layout) -> None:
     colours: dict[int, int] = {}
     for line in (line for line in files.lines(name) if not line.startswith("#")):
         try:
-            title, colour, *_ = line.rsplit(":", 3) if line.count(":") else (line, "")
+            if not (match := LABELMAP_LINE.fullmatch(line)):
+                raise ValueError("expected name:red,green,blue::")
+            title, colour = match.groups()
             ids.append(classes.id_of(title))
             if colour:
                 code = colour_code(*map(int, colour.split(",")))
                 if colours.setdefault(code, ids[-1]) != ids[-1]:
                     raise ValueError("another class has that colour")
-        except (LqdmError, TypeError, ValueError) as error:
+        except (LqdmError, ValueError) as error:
             raise LqdmError(f"{files.label(name)}: cannot use {line!r} ({error})") from error
     if 0 in ids:  # index 0 is background, wherever it is listed
         ids.remove(0)

@@ -1,0 +1,77 @@
+"""One entry's photo and labels, brought to the same size and the same way up."""
+
+import io
+
+import numpy as np
+
+from lqdm_core.arrays import Array
+from lqdm_core.data import labels as masks
+from lqdm_core.data.files import DatasetFiles
+from lqdm_core.data.layout import Entry, Layout
+from lqdm_core.errors import LqdmError
+from lqdm_core.limits import check_image_size
+from lqdm_core.media.photos import read_photo
+
+PAPERS = ("lqds", "ade20k", "trans10k")
+Regions = list[tuple[int, Array]]  # each shape's code and boolean mask, from the bottom up
+
+
+class BadLabelsError(LqdmError):
+    """The photo is fine, and its labels are not."""
+
+
+class EntryReader:
+    def __init__(self, files: DatasetFiles, layout: Layout) -> None:
+        self.files, self.layout = files, layout
+        listed = (layout.codes or {}) if layout.format == "voc" else {}
+        self._colours = [code for code in listed if code >= masks.COLOUR]
+
+    def read(self, entry: Entry) -> tuple[Array, Array, Regions | None]:
+        """The photo, its codes and, unless they come from a mask, its regions."""
+        data, name = self.files.read(entry.photo), self.files.label(entry.photo)
+        # The papers' loaders ignore EXIF rotation, so their masks fit the photo as stored.
+        upright = self.layout.format not in PAPERS
+        rgb = read_photo(io.BytesIO(data), name, upright)
+        try:
+            mask = self.mask(entry) if entry.shapes is None else None
+        except LqdmError as error:
+            raise BadLabelsError(str(error)) from error
+        if entry.fault:
+            raise BadLabelsError(f"{self.where(entry)}, {entry.fault}")
+        size = entry.size or rgb.shape[:2] if mask is None else mask.shape
+        if not masks.same_shape(size, rgb.shape[:2]) and masks.same_shape(size, rgb.shape[1::-1]):
+            rgb = read_photo(io.BytesIO(data), name, not upright)
+        height, width = full = rgb.shape[:2]
+        if mask is not None and self.layout.format == "lqds":
+            return rgb, masks.resized(mask, full, offset=0), None  # as its authors' loader does
+        if not masks.same_shape(size, full):
+            raise BadLabelsError(
+                f"{self.where(entry)}: labels are {size[1]} x {size[0]}, "
+                f"and the photo {entry.photo.name} is {width} x {height}"
+            )
+        if mask is not None:
+            return rgb, masks.resized(mask, full), None
+        try:
+            check_image_size(size[1], size[0])
+            regions = [(s.code, masks.resized(s.raster(*size), full)) for s in entry.shapes or ()]
+        except (LqdmError, ValueError) as error:
+            raise BadLabelsError(f"{self.where(entry)}, {entry.photo.name}: {error}") from error
+        if self.layout.format == "coco":  # it has no order, so small shapes go on top
+            regions.sort(key=lambda region: -np.count_nonzero(region[1]))
+        return rgb, paint(regions, full), regions
+
+    def mask(self, entry: Entry) -> Array:
+        data, where = self.files.read(entry.labels or entry.photo), self.where(entry)
+        if self.layout.format == "lqds":
+            return masks.read_first_channel(data, where)
+        return masks.read_mask_codes(data, where, self._colours)
+
+    def where(self, entry: Entry) -> str:
+        return self.files.label(entry.labels or entry.photo)
+
+
+def paint(regions: Regions, size: tuple[int, ...]) -> Array:
+    codes = np.zeros(size, np.uint8)
+    for code, mask in regions:
+        codes[mask] = code
+    return codes
