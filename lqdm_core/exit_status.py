@@ -3,6 +3,7 @@
 import io
 import re
 import sys
+import threading
 from collections.abc import Callable
 
 from lqdm_core.errors import LqdmError, printable
@@ -22,6 +23,7 @@ def guarded(program: Callable[[], int | None]) -> int:
     """Run `program`, and return the exit status."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a file's name may not be UTF-8
+    usual_hook, threading.excepthook = threading.excepthook, _thread_failed
     try:
         return program() or 0
     except ModuleNotFoundError as error:
@@ -36,8 +38,18 @@ def guarded(program: Callable[[], int | None]) -> int:
         if not (cause or isinstance(error, LqdmError | OSError)):
             raise
         message = f"the disk is full, or takes no more: {cause}" if cause else str(error)
+    finally:
+        threading.excepthook = usual_hook
     print(printable(f"error: {message}"), file=sys.stderr)
     return 1
+
+
+def _thread_failed(failure: threading.ExceptHookArgs) -> None:
+    """TensorBoard writes from a thread of its own."""
+    if cause := _failed_write(failure.exc_value):
+        print(printable(f"warning: a write failed: {cause}"), file=sys.stderr)
+    else:
+        threading.__excepthook__(failure)
 
 
 def _failed_write(error: BaseException | None) -> str | None:

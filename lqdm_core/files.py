@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from lqdm_core.errors import LqdmError
@@ -24,6 +25,18 @@ def atomic_path(path: Path, scratch: Path | None = None) -> Iterator[Path]:
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+@contextmanager
+def plainly_named(path: Path) -> Iterator[str]:
+    """Its name or, if that is not UTF-8, a link to it. OpenCV crashes on such a name."""
+    if str(path.absolute()).isprintable():
+        yield str(path.absolute())
+        return
+    with TemporaryDirectory() as folder:
+        link = Path(folder, f"file{path.suffix}".encode("ascii", "ignore").decode())
+        link.symlink_to(path.absolute())
+        yield str(link)
 
 
 def writer_into(folder: Path) -> Write:

@@ -43,6 +43,7 @@ def run(arguments: Namespace) -> None:
     from lqdm_core.evaluation import report
     from lqdm_core.evaluation.evaluate import evaluate
     from lqdm_core.files import atomic_path, refuse_overwrite, write_json
+    from lqdm_core.media.photos import jpeg
 
     beside = arguments.json or Path("out", arguments.dataset.resolve().name)
     sheet = arguments.sheet or beside.with_name(f"{beside.stem}_worst.jpg")
@@ -72,7 +73,8 @@ def run(arguments: Namespace) -> None:
             arguments.json, {**about, "layer": layer, "left_out": dataset.left_out, **groups}
         )
     with atomic_path(sheet) as scratch:
-        Image.fromarray(evaluation.sheet()).save(
-            scratch, "PNG" if sheet.suffix.lower() == ".png" else "JPEG"
-        )
+        if sheet.suffix.lower() == ".png":
+            Image.fromarray(evaluation.sheet()).save(scratch, "PNG")
+        else:
+            scratch.write_bytes(jpeg(evaluation.sheet()))
     print(f"\nworst cases: {sheet}")

@@ -24,9 +24,10 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(arguments: Namespace) -> None:
     from tqdm import tqdm
 
-    from lqdm_core.data.writer import LAYER_FOLDERS, PLACES, DatasetWriter, jpeg, write_masks
+    from lqdm_core.data.writer import LAYER_FOLDERS, PLACES, DatasetWriter, write_masks
     from lqdm_core.media.drawing import overlay_layers
     from lqdm_core.media.inputs import Pictures
+    from lqdm_core.media.photos import jpeg
     from lqdm_core.results import Results
 
     places = ["overlays", *(PLACES if arguments.coco else LAYER_FOLDERS.values())]

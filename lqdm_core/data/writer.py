@@ -9,6 +9,7 @@ from lqdm_core.arrays import Array
 from lqdm_core.data.coco_writer import CocoWriter
 from lqdm_core.files import Write
 from lqdm_core.media.drawing import PALETTE
+from lqdm_core.media.photos import jpeg
 
 LAYER_FOLDERS = {"liquid": "masks", "glass": "glass_masks", "floor": "floor_masks"}
 NOTE_FILE = "MODEL_LABELLED.txt"
@@ -54,9 +55,3 @@ def write_masks(write: Write, name: str, masks: Mapping[str, Array]) -> None:
         image.putpalette(PALETTE.tobytes())
         image.save(file, "PNG")
         write(f"{LAYER_FOLDERS[layer]}/{name}.png", file.getvalue())
-
-
-def jpeg(rgb: Array, quality: int) -> bytes:
-    file = io.BytesIO()
-    Image.fromarray(rgb).save(file, "JPEG", quality=quality)
-    return file.getvalue()

@@ -3,17 +3,18 @@
 import os
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 import cv2
 
 from lqdm_core.arrays import Array
 from lqdm_core.errors import LqdmError
+from lqdm_core.files import plainly_named
 from lqdm_core.limits import check_image_size
 from lqdm_core.media.photos import PHOTO_SUFFIXES, find_files, read_photo
+
+os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")  # we report faults ourselves
 
 VIDEO_SUFFIXES = frozenset({".mp4", ".avi", ".mov", ".mkv", ".webm", ".m4v", ".mpg", ".gif"})
 # Listed so that a folder run reports them, instead of passing over them in silence.
@@ -74,18 +75,8 @@ class Pictures:
                 self.failures.append(str(error))
 
 
-@contextmanager
-def _plainly_named(path: Path) -> Iterator[str]:
-    """A link to it. OpenCV crashes on a name that is not UTF-8, and reads %d as a pattern."""
-    with TemporaryDirectory() as folder:
-        link = Path(folder, f"video{path.suffix}")
-        link.symlink_to(path.absolute())
-        yield str(link)
-
-
 def read_video(path: Path) -> Iterator[Array]:
-    os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")  # we report the fault ourselves
-    with _plainly_named(path) as name:
+    with plainly_named(path) as name:
         capture = cv2.VideoCapture(name)
     try:
         promised, count = capture.get(cv2.CAP_PROP_FRAME_COUNT), 0
@@ -117,7 +108,7 @@ class VideoWriter:
     def add(self, rgb: Array) -> None:
         if self._writer is None:
             codec = cv2.VideoWriter.fourcc(*"mp4v")
-            with _plainly_named(self.path) as name:
+            with plainly_named(self.path) as name:
                 self._writer = cv2.VideoWriter(name, codec, self.rate, rgb.shape[1::-1])
             if not self._writer.isOpened():
                 raise LqdmError(f"cannot write the video {self.path}")

@@ -1,5 +1,6 @@
 """Photos as people save them, to upright 8-bit RGB."""
 
+import io
 import warnings
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
@@ -61,3 +62,10 @@ def read_photo(source: Source, name: str | None = None, upright: bool = True) ->
         if image.mode == "F":
             raise LqdmError("floating-point pictures have no fixed range: save as 8 or 16 bits")
         return np.array(image.convert("RGB"))
+
+
+def jpeg(rgb: Array, quality: int = 75) -> bytes:
+    """For the caller to write: Pillow's own writing of a JPEG misses a disk that fills up."""
+    file = io.BytesIO()
+    Image.fromarray(rgb).save(file, "JPEG", quality=quality)
+    return file.getvalue()

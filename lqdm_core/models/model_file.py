@@ -13,7 +13,7 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from lqdm_core.errors import LqdmError
-from lqdm_core.files import atomic_path
+from lqdm_core.files import atomic_path, plainly_named
 from lqdm_core.models import hub
 from lqdm_core.models.backbones import Weights
 from lqdm_core.models.lqdm import Lqdm
@@ -83,7 +83,7 @@ def save_model(path: Path, spec: ModelSpec, network: Network, half: bool = False
 def load_model(model: str | Path) -> tuple[ModelSpec, Network]:
     path = model_path(model)
     try:
-        with safe_open(path, "pt") as file:
+        with plainly_named(path) as plain, safe_open(plain, "pt") as file:
             metadata = file.metadata() or {}
             spec = read_description(metadata, path)
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118

@@ -11,6 +11,7 @@ from numpy.random import Generator
 
 from lqdm_core.arrays import Array, sample_bilinear
 from lqdm_core.errors import LqdmError
+from lqdm_core.files import plainly_named
 from lqdm_core.media.photos import read_photo
 
 TEXTURE_SIDE = 512
@@ -123,7 +124,8 @@ class Panorama:
 def read_linear(path: Path) -> Array:
     if path.suffix.lower() != ".hdr":
         return cv2.LUT(read_photo(path), LINEAR)
-    image = cv2.imread(str(path), cv2.IMREAD_UNCHANGED)
+    with plainly_named(path) as name:
+        image = cv2.imread(name, cv2.IMREAD_UNCHANGED)
     if image is None:
         raise LqdmError(f"{path} is not a readable Radiance HDR file")
     return np.ascontiguousarray(image[..., ::-1])

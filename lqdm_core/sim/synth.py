@@ -12,6 +12,7 @@ from tqdm import trange
 from lqdm_core.arrays import Array
 from lqdm_core.files import new_folder, write_json
 from lqdm_core.media.drawing import save_mask
+from lqdm_core.media.photos import jpeg
 from lqdm_core.sim.assets import Assets
 from lqdm_core.sim.film import Film, blinded, worn
 from lqdm_core.sim.random_scenes import random_shot
@@ -98,7 +99,7 @@ def _write(out: Path, index: int, example: Example, quality: int) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         return folder / f"{index:06d}{suffix}"
 
-    Image.fromarray(example.picture).save(path("images", ".jpg"), quality=quality)
+    path("images", ".jpg").write_bytes(jpeg(example.picture, quality))
     for folder, mask in example.masks.items():
         save_mask(path(folder, ".png"), mask)
     millimetres = (example.depth * 1000).round().astype(np.uint16)

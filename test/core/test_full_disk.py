@@ -1,6 +1,7 @@
 """A limit on the size of files makes writes fail as a full disk does."""
 
 import resource
+import threading
 from contextlib import closing, contextmanager
 
 import numpy as np
@@ -51,6 +52,17 @@ def test_so_does_saving_a_checkpoint_and_other_errors_keep_their_traceback(tmp_p
     assert not any(tmp_path.iterdir())
     with pytest.raises(ZeroDivisionError):
         guarded(lambda: 1 // 0)
+
+
+def test_a_writing_thread_gives_no_traceback_either(tmp_path, capsys):
+    def log():
+        with room_for(10):
+            thread = threading.Thread(target=(tmp_path / "events").write_bytes, args=[bytes(99)])
+            thread.start()
+            thread.join()
+
+    guarded(log)
+    assert capsys.readouterr().err == "warning: a write failed: [Errno 27] File too large\n"
 
 
 def test_a_video_that_could_not_be_written_is_not_called_done(tmp_path):

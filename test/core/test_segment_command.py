@@ -6,6 +6,7 @@ import sys
 import tracemalloc
 from contextlib import closing
 
+import cv2
 import numpy as np
 import pytest
 import tiny
@@ -14,10 +15,11 @@ from tiny import put, square
 
 from lqdm_core import LqdmError, Segmenter
 from lqdm_core.data.dataset import Dataset, DatasetSource
-from lqdm_core.data.writer import LAYER_FOLDERS, jpeg
+from lqdm_core.data.writer import LAYER_FOLDERS
 from lqdm_core.media.drawing import overlay, overlay_layers
 from lqdm_core.media.inputs import VideoWriter
-from lqdm_core.media.photos import read_photo
+from lqdm_core.media.photos import jpeg, read_photo
+from lqdm_core.sim.materials import read_linear
 
 PHOTO = square()[0]
 GREY = np.dstack([PHOTO[..., 0]] * 3)
@@ -193,11 +195,19 @@ def test_photos_and_videos_whose_names_are_not_utf8(lqdm, tmp_path, tiny_model):
     put(tmp_path / name / f"{name}.png", PHOTO)
     with closing(VideoWriter(tmp_path / name / f"{name} 2.mp4", 10)) as video:
         video.add(PHOTO)
+    model = shutil.copy(tiny_model, tmp_path / name)
     for _ in range(2):
-        assert lqdm("segment", name, "--out", name, "--model", tiny_model, "--coco")[0] == 0
+        assert lqdm("segment", name, "--out", name, "--model", model, "--coco")[0] == 0
     assert (tmp_path / name / "masks" / f"{name} 2_000000.png").exists()
     dataset = Dataset(DatasetSource(path=tmp_path / name, format="coco"), "val")
     assert len(dataset) == 2
+
+
+def test_a_panorama_whose_name_is_not_utf8(tmp_path):
+    encoded = cv2.imencode(".hdr", np.ones((8, 16, 3), np.float32))[1]
+    path = tmp_path / os.fsdecode(b"caf\xe9.hdr")
+    path.write_bytes(encoded.tobytes())
+    assert (read_linear(path) == 1).all()
 
 
 def test_a_second_run_into_the_input_folder_does_not_read_its_own_results(
