@@ -2,7 +2,8 @@
 /**/segmentation_node:
   ros__parameters:
     liquid_model: starter
-    glass_model: ""
+    glass_model: starter
+    floor_model: starter
     device: auto
 
 /**/hazard_node:

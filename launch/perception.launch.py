@@ -10,16 +10,19 @@ from launch.launch_description import LaunchDescription
 from launch_ros.actions import Node
 from launch_ros.parameter_descriptions import ParameterValue
 
+from lqdm_core.camera_topics import camera_info_topic
+
 PACKAGE = "lqdm_ros"
 ARGUMENTS = {
     "image": ("image", "The camera's colour topic. For several: front=/topic,rear=/topic"),
     "camera_info": ("", "Its calibration; by default, camera_info beside the image"),
     "depth": ("", "Optional depth, aligned to the image"),
     "liquid_model": ("", "'starter', a model file, or 'none'; by default, as in params_file"),
-    "glass_model": ("", "A model file, or 'none'; by default, as in params_file"),
+    "glass_model": ("", "'starter', a model file, or 'none'; by default, as in params_file"),
+    "floor_model": ("", "'starter', a model file, or 'none'; by default, as in params_file"),
     "device": ("", "auto, cpu, cuda[:N] or tensorrt[:N]; by default, as in params_file"),
     "params_file": ("", "In place of config/perception.yaml"),
-    "namespace": ("lqdm", "Of both nodes"),
+    "namespace": ("lqdm", "Of both nodes. For a robot in /NAME, give NAME/lqdm"),
     "use_sim_time": ("", "true for a simulator, or a bag played with --clock"),
     "rviz": ("false", "Open RViz"),
 }
@@ -45,7 +48,7 @@ def start(context: LaunchContext) -> list[Node]:
     )
     models = {
         name: ParameterValue(given[name], value_type=str)
-        for name in ("liquid_model", "glass_model", "device")
+        for name in ("liquid_model", "glass_model", "floor_model", "device")
         if given[name]
     }
 
@@ -72,15 +75,14 @@ def start(context: LaunchContext) -> list[Node]:
         namespace = f"{given['namespace']}/{camera}".rstrip("/")
         actions.append(node("segmentation_node", namespace, models, [("image", image)]))
         prefix = f"{camera}/" if camera else ""
-        folder, slash, _ = image.removesuffix("/compressed").rpartition("/")
-        remappings.append(
-            (f"{prefix}camera_info", infos.get(camera, f"{folder}{slash}camera_info"))
-        )
+        remappings.append((f"{prefix}camera_info", infos.get(camera, camera_info_topic(image))))
         if camera in depths:
             remappings.append((f"{prefix}depth", depths[camera]))
     cameras = {} if "" in images else {"cameras": list(images)}
     actions.append(node("hazard_node", given["namespace"], cameras, remappings))
     if given["rviz"].lower() in ("true", "1"):
+        space = f"/{given['namespace'].strip('/')}"
+        robot = space.removesuffix("/lqdm") if space.endswith("/lqdm") else ""
         layout = ["-d", str(config / "perception.rviz")]
         actions.append(
             Node(
@@ -88,6 +90,7 @@ def start(context: LaunchContext) -> list[Node]:
                 executable="rviz2",
                 namespace=given["namespace"],
                 arguments=layout,
+                remappings=[(f"/{name}", f"{robot}/{name}") for name in ("tf", "tf_static")],
                 parameters=[clock] if clock else None,
             )
         )

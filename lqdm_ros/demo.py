@@ -1,4 +1,4 @@
-"""Both real nodes over DDS, on a simulated drive toward a spill or on your own pictures."""
+"""Both real nodes over DDS, on a simulated drive toward a spill and glass, or on your pictures."""
 
 import argparse
 import sys
@@ -7,13 +7,17 @@ from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 from statistics import median
+from typing import NamedTuple
 
 import cv2
 import numpy as np
+from diagnostic_msgs.msg import DiagnosticArray
+from nav_msgs.msg import OccupancyGrid
 from PIL import Image
 from sensor_msgs.msg import Image as ImageMessage
 from std_srvs.srv import Trigger
 from tqdm import tqdm
+from vision_msgs.msg import LabelInfo
 
 from lqdm_core.arrays import Array
 from lqdm_core.cli import options
@@ -24,66 +28,102 @@ from lqdm_core.geometry.camera import Camera
 from lqdm_core.geometry.frame_tree import nanoseconds
 from lqdm_core.geometry.poses import camera_mount
 from lqdm_core.mapping.grids import Grid
+from lqdm_core.mapping.picture_check import BLIND
 from lqdm_core.mapping.pictures import draw_map, triptych
+from lqdm_core.mapping.settings import LAYERS
 from lqdm_core.media.frames import decode_mask
 from lqdm_core.media.inputs import Pictures
-from lqdm_core.sim.drive import Drive, true_outline
+from lqdm_core.sim.drive import GLASS_WALL, Drive, glazed_aisle, true_outline
+from lqdm_ros.hazard_node import GRID_TOPICS
 from lqdm_ros.messages import read_grid
 from lqdm_ros.sim.processes import isolate
 from lqdm_ros.sim.robot import Robot
+from lqdm_ros.subscriptions import LATCHED
 
 START_TIMEOUT_S = 600  # the first start downloads the backbone
 MOST_PICTURES, VIDEO_STEP, LONGEST_SIDE = 100, 5, 640
+
+
+class Result(NamedTuple):
+    """Of one picture, by layer."""
+
+    masks: dict[str, Array]
+    grids: dict[str, Grid]
+    blindness: str | None
 
 
 class Demo:
     def __init__(self, robot: Robot, arguments: argparse.Namespace) -> None:
         self.robot, self.arguments = robot, arguments
         self.seconds: list[float] = []
-        robot.listen("liquid/mask", ImageMessage)
-        robot.listen_to_costmap()
+        self._stamps: dict[str, set[int]] = {}  # of every message, by topic
+        for layer in LAYERS:
+            robot.listen(f"{layer}/label_info", LabelInfo, LATCHED)
+            self._listen(f"{layer}/mask", ImageMessage, 10)
+        for topic in GRID_TOPICS.values():
+            self._listen(topic, OccupancyGrid, LATCHED)
+        self._listen("picture_info", DiagnosticArray, 10)
+        robot.listen("clean_floor", OccupancyGrid)
         robot.start_perception(liquid_model=arguments.model, device=arguments.device)
 
-    def show(self, rgb: Array, camera: Camera, pose: Array) -> tuple[Array, Grid]:
-        """The nodes' mask and costmap for one frame."""
-        robot, start = self.robot, time.monotonic()
-        stamp = robot.show_until_mapped(rgb, camera, pose, 60 if self.seconds else START_TIMEOUT_S)
-        self.seconds.append(time.monotonic() - start)
-        grid = read_grid(robot.last["spill_costmap"])
+    def _listen(self, topic: str, kind: type, qos: object) -> None:
+        stamps = self._stamps[topic] = set()
+        self.robot.listen(topic, kind, qos, lambda m: stamps.add(nanoseconds(m.header.stamp)))
 
-        def mask_came() -> bool:
-            return (
-                robot.counts["liquid/mask"] > 0
-                and nanoseconds(robot.last["liquid/mask"].header.stamp) >= stamp
+    def show(self, rgb: Array, camera: Camera, pose: Array) -> Result:
+        """Show a picture, again if need be, until the nodes have answered it in full."""
+        robot, start, sent = self.robot, time.monotonic(), set[int]()
+
+        def answer() -> Result | None:
+            if not sent & self._stamps["picture_info"]:
+                return None
+            blindness = BLIND.get(robot.last["picture_info"].status[0].message)
+            layers = {"liquid", *(layer for layer in LAYERS if robot.counts[f"{layer}/label_info"])}
+            masks = {layer: f"{layer}/mask" for layer in layers}
+            grids = {} if blindness else {k: v for k, v in GRID_TOPICS.items() if k in layers}
+            if not all(sent & self._stamps[topic] for topic in (*masks.values(), *grids.values())):
+                return None
+            if robot.counts["clean_floor"] and not blindness:
+                grids = {"floor": "clean_floor"} | grids
+            return Result(
+                {layer: decode_mask(robot.last[topic]) for layer, topic in masks.items()},
+                {layer: read_grid(robot.last[topic]) for layer, topic in grids.items()},
+                blindness,
             )
 
-        robot.until(
-            mask_came,
-            "the mask",
-            60,
-            None if robot.counts["liquid/mask"] else lambda: robot.show(rgb, camera, pose),
+        timeout = 120 if self.seconds else START_TIMEOUT_S
+        result: Result = robot.until(
+            answer,
+            "masks and costmaps",
+            timeout,
+            lambda: sent.add(robot.show(rgb, camera, pose)),
             1.5,
         )
-        return decode_mask(robot.last["liquid/mask"]), grid
+        self.seconds.append(time.monotonic() - start)
+        return result
 
     def drive(self) -> Iterator[Array]:
-        drive, progress = Drive(), np.linspace(0, 1, self.arguments.frames)
+        drive, progress = Drive(glazed_aisle()), np.linspace(0, 1, self.arguments.frames)
         photos = [
             drive.photo(done) for done in tqdm(progress, "rendering", leave=False, disable=None)
         ]
         centre, outline = true_outline(drive.scene.spills[0])
+        wall = np.array(GLASS_WALL)
         self.robot.mount(drive.floor_from_camera)
         for done, rgb in zip(progress, photos, strict=True):
-            mask, grid = self.show(rgb, drive.camera, drive.pose(done))
-            picture = draw_map(
-                {"liquid": grid}, (1.8, 0), 4.4, robot=drive.pose(done), lines=[outline]
-            )
-            yield triptych(rgb, mask, picture, "line: the true spill")
-        marked = grid.marked()
+            masks, grids, _ = self.show(rgb, drive.camera, drive.pose(done))
+            picture = draw_map(grids, (2.1, 0), 4.8, robot=drive.pose(done), lines=[outline, wall])
+            yield triptych(rgb, masks, picture, "lines: the true spill and glass")
+        marked = grids["liquid"].marked()
         if not len(marked):
             raise LqdmError("the model did not find the spill: the costmap is empty")
         error = np.hypot(*(marked.mean(axis=0) - centre))
         print(f"placing error: {100 * error:.1f} cm from the spill's true centre")
+        if "glass" in grids:
+            if not len(marked := grids["glass"].marked()):
+                raise LqdmError("the model did not find the glass wall: its costmap is empty")
+            error = np.median(np.abs(marked[:, 0] - wall[0, 0]))
+            print(f"glass error: {100 * error:.1f} cm from the true wall")
 
     def own_pictures(self, pictures: Pictures) -> Iterator[Array]:
         """With no odometry to link them, each picture gets a map of its own."""
@@ -102,16 +142,21 @@ class Demo:
             self.show(rgb, camera, np.eye(4))  # so that no mask of the last picture is in flight
             self.robot.call("clear_hazards", Trigger)
             for _ in range(2):  # one frame alone marks nothing
-                mask, grid = self.show(rgb, camera, np.eye(4))
-            marked = grid.marked()
-            note = "no spill in the costmap"
-            if len(marked):
-                area = len(marked) * grid.resolution**2
-                note = f"{area:.2f} m2 of spill, {marked[:, 0].mean():.2f} m ahead"
+                masks, grids, blindness = self.show(rgb, camera, np.eye(4))
+            grids.pop("floor", None)  # it holds the floor of earlier pictures too
+            note = blindness or _summary(grids)
             print(f"{name}: {note}", flush=True)
-            yield triptych(
-                rgb, mask, draw_map({"liquid": grid}, (1.8, 0), 4.4, robot=np.eye(4)), note
-            )
+            yield triptych(rgb, masks, draw_map(grids, (1.8, 0), 4.4, robot=np.eye(4)), note)
+
+
+def _summary(grids: dict[str, Grid]) -> str:
+    note = "no spill in the costmap"
+    if len(marked := grids["liquid"].marked()):
+        area = len(marked) * grids["liquid"].resolution ** 2
+        note = f"{area:.2f} m2 of spill, {marked[:, 0].mean():.2f} m ahead"
+    if "glass" in grids and len(marked := grids["glass"].marked()):
+        note += f"; glass {np.hypot(*marked.T).min():.2f} m away"
+    return note
 
 
 def main() -> None:

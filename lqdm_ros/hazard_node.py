@@ -8,37 +8,45 @@ from functools import partial
 from statistics import median
 from typing import Any
 
+from diagnostic_msgs.msg import DiagnosticArray
 from nav_msgs.msg import OccupancyGrid
 from pydantic import Field
 from sensor_msgs.msg import CameraInfo, Image, PointCloud2
+from std_msgs.msg import UInt8
 from std_srvs.srv import Trigger
 from tf2_msgs.msg import TFMessage
 from vision_msgs.msg import LabelInfo
 from visualization_msgs.msg import MarkerArray
 
 from lqdm_core.errors import LqdmError
-from lqdm_core.mapping.feed import LAYERS
+from lqdm_core.geometry.frame_tree import nanoseconds
 from lqdm_core.mapping.hazards import Hazard
+from lqdm_core.mapping.keeper import static_map_checksum
 from lqdm_core.mapping.mapper import Mapper
-from lqdm_core.mapping.settings import CameraSettings, MapSettings
+from lqdm_core.mapping.settings import HAZARD_LAYERS, LAYERS, CameraSettings, MapSettings
+from lqdm_core.mapping.streams import Stamped
 from lqdm_ros import messages
 from lqdm_ros.keepout import KeepoutMask
 from lqdm_ros.managed import ERROR, OK, WARN, Health, ManagedNode, run_node
+from lqdm_ros.map_file import MapFile, map_path
 from lqdm_ros.parameters import Parameters
-from lqdm_ros.subscriptions import LATCHED, LATCHED_TF, image_choices
+from lqdm_ros.subscriptions import LATCHED, Choice, image_choices, robot_choices
 
 GRID_TOPICS = {"liquid": "spill_costmap", "glass": "obstacle_costmap"}
 CLOUD_PERIOD_S, MARKER_PERIOD_S, SLOW_PERIOD_S = 0.1, 0.5, 1.0
+SAVE_PERIOD_S = 0.5
+MOST_MARKERS = 200  # per layer; building more would hold up the cloud
 
 
 class HazardSettings(MapSettings):
     map_topic: str = Field("", description="A static map to size keepout_mask by; '' for no mask")
+    save_map: bool = Field(True, description="Keep the hazards under ROS_HOME, for the next start")
 
 
 class HazardNode(ManagedNode):
     def __init__(self) -> None:
         super().__init__("hazard_node")
-        fixed = ("map_frame", "floor_frame", "resolution", "cameras", "map_topic")
+        fixed = ("map_frame", "floor_frame", "resolution", "cameras", "map_topic", "save_map")
         self._settings = Parameters(self, HazardSettings, fixed, lambda: self.is_configured)
         self._cameras: dict[str, Parameters[CameraSettings]] = {}
         self._declare_cameras()
@@ -46,7 +54,19 @@ class HazardNode(ManagedNode):
 
     def configure(self) -> None:
         settings = self._settings.value
-        self._mapper = Mapper(settings, self._declare_cameras())
+        on_wall_time = not self.get_parameter("use_sim_time").value
+        self._mapper = Mapper(settings, self._declare_cameras(), on_wall_time)
+        self._file: MapFile | None = None
+        if settings.save_map:
+            self._file = MapFile(map_path(self.get_namespace()), self._mapper.keeper)
+            self.on_cleanup_do.callback(self._file.close)
+            if warning := self._file.load():
+                self.get_logger().warning(warning)
+        self._turns = {
+            camera: self.advertise(UInt8, f"{camera}/quarter_turns".lstrip("/"), LATCHED)
+            for camera in self._mapper.feeds
+        }
+        self._clean_floor = self.advertise(OccupancyGrid, "clean_floor", 1)
         self._grids = {
             layer: self.advertise(OccupancyGrid, topic, LATCHED)
             for layer, topic in GRID_TOPICS.items()
@@ -60,39 +80,43 @@ class HazardNode(ManagedNode):
             )
         service = self.create_service(Trigger, "clear_hazards", self._on_clear)
         self.on_cleanup_do.callback(self.destroy_service, service)
-        static = self.create_subscription(
-            TFMessage, "/tf_static", partial(self._on_tf, True), LATCHED_TF
-        )
-        self.on_cleanup_do.callback(self.destroy_subscription, static)
 
     def activate(self) -> None:
-        def follow(topic: str, kind: type, callback: Any, depth: int) -> None:
-            self.follow([(self.resolve_topic_name(topic), kind)], callback, depth)
-
         self._shown: list[Hazard] | None = None
         self._fresh_grids: set[str] = set()
-        follow("/tf", TFMessage, partial(self._on_tf, False), 100)
+        self._sent_turns: dict[str, int] = {}
+        self._clean_stamp: int | None = None
+        self.follow(robot_choices(self, "tf", TFMessage), partial(self._on_tf, False), 100)
+        static = robot_choices(self, "tf_static", TFMessage)
+        self.follow(static, partial(self._on_tf, True), 100, latched=True)
         for camera in self._mapper.feeds:
-            prefix = f"{camera}/" if camera else ""
-            follow(f"{prefix}camera_info", CameraInfo, partial(self._on_info, camera), 1)
-            self.follow(
-                image_choices(self, f"{prefix}depth", "compressedDepth"),
-                partial(self._on_depth, camera),
-                5,
-            )
-            for layer in LAYERS:
-                follow(
-                    f"{prefix}{layer}/label_info",
-                    LabelInfo,
-                    partial(self._on_labels, camera, layer),
-                    1,
-                )
-                follow(f"{prefix}{layer}/mask", Image, partial(self._on_mask, camera, layer), 5)
-        if self._keepout:
-            follow(self._settings.value.map_topic, OccupancyGrid, self._keepout.on_map, 1)
+            self._follow_camera(camera)
+        if map_topic := self._settings.value.map_topic:
+            self.follow(self._topic(map_topic, OccupancyGrid), self._on_static_map, 1)
+        elif self._file:
+            self.follow(robot_choices(self, "map", OccupancyGrid), self._on_static_map, 1)
         self.every(CLOUD_PERIOD_S, self._publish_cloud)
         self.every(MARKER_PERIOD_S, self._publish_markers)
         self.every(SLOW_PERIOD_S, self._publish_slow)
+        if self._file:
+            self.every(SAVE_PERIOD_S, self._file.save)
+
+    def _topic(self, name: str, kind: type) -> list[Choice]:
+        return [(self.resolve_topic_name(name), kind)]
+
+    def _follow_camera(self, camera: str) -> None:
+        prefix = f"{camera}/" if camera else ""
+
+        def follow(topic: str, kind: type, callback: Any, depth: int) -> None:
+            self.follow(self._topic(prefix + topic, kind), callback, depth)
+
+        follow("camera_info", CameraInfo, partial(self._on_info, camera), 1)
+        follow("picture_info", DiagnosticArray, partial(self._on_picture, camera), 5)
+        depth = image_choices(self, f"{prefix}depth", "compressedDepth")
+        self.follow(depth, partial(self._on_depth, camera), 5)
+        for layer in LAYERS[::-1]:
+            follow(f"{layer}/label_info", LabelInfo, partial(self._on_labels, camera, layer), 1)
+            follow(f"{layer}/mask", Image, partial(self._on_mask, camera, layer), 5)
 
     def _declare_cameras(self) -> dict[str, CameraSettings]:
         names = self._settings.value.cameras or [""]
@@ -112,6 +136,17 @@ class HazardNode(ManagedNode):
         self._mapper.feeds[camera].set_camera_info(message, self.now())
         self._step()
 
+    def _on_static_map(self, message: OccupancyGrid) -> None:
+        self._mapper.keeper.static_map = static_map_checksum(message)
+        if self._keepout:
+            self._keepout.on_map(message)
+
+    def _on_picture(self, camera: str, message: DiagnosticArray) -> None:
+        if picture := messages.read_picture_info(message):
+            stamp, frame = nanoseconds(message.header.stamp), message.header.frame_id
+            self._mapper.feeds[camera].add_picture(Stamped(stamp, frame, picture, self.now()))
+            self._step()
+
     def _on_labels(self, camera: str, layer: str, message: LabelInfo) -> None:
         names = {entry.class_id: entry.class_name for entry in message.class_map}
         self._mapper.set_class_names(camera, layer, names)
@@ -125,13 +160,11 @@ class HazardNode(ManagedNode):
         self._step()
 
     def _on_clear(self, _: Trigger.Request, response: Trigger.Response) -> Trigger.Response:
-        response.success, response.message = (
-            True,
-            f"cleared {len(self._mapper.map.hazards())} hazards",
-        )
-        self._mapper.map.clear()
+        response.success = True
+        response.message = f"cleared {len(self._mapper.map.hazards())} hazards"
+        self._mapper.clear()
         if self.is_active:
-            for layer in LAYERS:
+            for layer in HAZARD_LAYERS:
                 self._publish_grid(layer, self.now())
             self._publish_markers()
         return response
@@ -146,6 +179,7 @@ class HazardNode(ManagedNode):
             self._publish_grid(layer, stamp)
             self._fresh_grids.add(layer)
         if updated:
+            self._publish_clean_floor()
             self._work.append(time.monotonic() - start)
 
     def _publish_grid(self, layer: str, stamp: int) -> None:
@@ -153,14 +187,35 @@ class HazardNode(ManagedNode):
         head = messages.header(stamp, self._mapper.settings.map_frame)
         self._grids[layer].publish(messages.occupancy_grid(grid, head))
 
+    def _publish_clean_floor(self) -> None:
+        """Once per picture, when all its masks are on the map."""
+        stamp = self._mapper.seen_until(self.now())
+        if (
+            stamp is not None
+            and stamp != self._clean_stamp
+            and self._clean_floor.get_subscription_count()
+        ):
+            self._clean_stamp = stamp
+            grid = self._mapper.map.clean_grid(self._mapper.robot_xy, stamp)
+            head = messages.header(stamp, self._mapper.settings.map_frame)
+            self._clean_floor.publish(messages.occupancy_grid(grid, head))
+
+    def _publish_turns(self) -> None:
+        for camera, publisher in self._turns.items():
+            turns = self._mapper.quarter_turns(camera)
+            if turns is not None and turns != self._sent_turns.get(camera):
+                self._sent_turns[camera] = turns
+                publisher.publish(UInt8(data=turns))
+
     def _publish_cloud(self) -> None:
         self._step()
+        self._publish_turns()
         if cloud := self._mapper.cloud(self.now()):
             head = messages.header(cloud[0], self._mapper.settings.floor_frame)
             self._cloud.publish(messages.point_cloud(cloud[1], head))
 
     def _publish_markers(self) -> None:
-        hazards = self._mapper.map.hazards()
+        hazards = self._mapper.map.hazards(MOST_MARKERS)
         if hazards != self._shown:
             self._shown = hazards
             head = messages.header(self.now(), self._mapper.settings.map_frame)
@@ -169,8 +224,8 @@ class HazardNode(ManagedNode):
     def _publish_slow(self) -> None:
         """A grid that no mask has refreshed still follows the robot, and shows any reset."""
         with suppress(LqdmError):  # the window stays where it was; the diagnostics say why
-            self._mapper.robot_xy = self._mapper.pose(self.now())[1][:2, 3]
-        for layer in set(LAYERS) - self._fresh_grids:
+            self._mapper.robot_xy = self._mapper.follow(self.now())[1][:2, 3]
+        for layer in set(HAZARD_LAYERS) - self._fresh_grids:
             self._publish_grid(layer, self.now())
         self._fresh_grids.clear()
         if self._keepout:
@@ -182,6 +237,7 @@ class HazardNode(ManagedNode):
         values = {
             "hazards": len(self._shown or ()),
             "cells": sum(len(memory.keys) for memory in mapper.map.layers.values()),
+            "saved_cells_waiting": mapper.keeper.waiting,
             "update_ms": round(1000 * median(self._work or [0]), 1),
             "dropped": sum(stream.dropped for feed in feeds for stream in feed.streams.values()),
         }
@@ -189,14 +245,8 @@ class HazardNode(ManagedNode):
             return Health(ERROR, "use_sim_time is set, and nothing publishes /clock", values)
         if reasons := mapper.stop_reasons(now):
             return Health(ERROR, f"the cloud is stopped: {'; '.join(reasons)}", values)
-        warnings = [
-            f"optional camera {name}: {fault}" for name, fault in mapper.camera_faults(now).items()
-        ]
-        problems = [
-            *(feed.depth_problem for feed in feeds),
-            self._keepout and self._keepout.problem,
-        ]
-        warnings += [problem for problem in problems if isinstance(problem, str)]
+        warnings = mapper.warnings(now)
+        warnings += [part.problem for part in (self._keepout, self._file) if part and part.problem]
         return (
             Health(WARN, "; ".join(warnings), values) if warnings else Health(OK, "mapping", values)
         )

@@ -9,8 +9,8 @@ from nav_msgs.msg import OccupancyGrid
 from lqdm_core.geometry.poses import planar_pose
 from lqdm_core.limits import MAX_MAP_CELLS
 from lqdm_core.mapping import grids
-from lqdm_core.mapping.feed import LAYERS
 from lqdm_core.mapping.mapper import Mapper
+from lqdm_core.mapping.settings import HAZARD_LAYERS
 from lqdm_ros import messages
 
 
@@ -36,15 +36,16 @@ class KeepoutMask:
         if self._geometry is None:
             return
         frame, info = self._geometry
-        static_from_map = self._mapper.from_map(frame)
+        static_from_map = self._mapper.locator.from_map(frame, self._mapper.map.anchor.stamp or now)
         costs = {}
         if static_from_map is not None:
             # Like Nav2, this ignores any rotation of the map's origin.
             shift = planar_pose(-info.origin.position.x, -info.origin.position.y)
-            layers = [self._mapper.map.costs(layer) for layer in LAYERS]
+            layers = [self._mapper.map.costs(layer) for layer in HAZARD_LAYERS]
             resolution, shape = self._mapper.settings.resolution, (info.height, info.width)
+            grid_from_memory = shift @ static_from_map @ self._mapper.map.map_from_memory
             costs = grids.on_other_grid(
-                layers, resolution, shift @ static_from_map, shape, info.resolution
+                layers, resolution, grid_from_memory, shape, info.resolution
             )
         elif self._sent is not None:
             return

@@ -68,10 +68,14 @@ class ManagedNode(LifecycleNode):
         return publisher
 
     def follow(
-        self, choices: list[Choice], callback: Callable[[Any], None], depth: int
+        self,
+        choices: list[Choice],
+        callback: Callable[[Any], None],
+        depth: int,
+        latched: bool = False,
     ) -> MatchedSubscription:
         """Until deactivation."""
-        subscription = MatchedSubscription(self, choices, callback, depth)
+        subscription = MatchedSubscription(self, choices, callback, depth, latched)
         self._matched.append(subscription)
         self.on_deactivate_do.callback(subscription.destroy)
         return subscription
@@ -174,6 +178,7 @@ def run_node(make: Callable[[], ManagedNode]) -> int:
             # Ctrl-C comes twice under ros2 launch: from the terminal, and from launch itself.
             with contextlib.suppress(KeyboardInterrupt):
                 node.on_deactivate_do.close()
+                node.on_cleanup_do.close()
                 rclpy.try_shutdown()
 
     return guarded(spin)

@@ -4,6 +4,7 @@ from array import array
 
 import numpy as np
 from builtin_interfaces.msg import Time
+from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
 from geometry_msgs.msg import Point, TransformStamped
 from nav_msgs.msg import OccupancyGrid
 from sensor_msgs.msg import CameraInfo, Image, PointCloud2, PointField
@@ -18,6 +19,7 @@ from lqdm_core.geometry.frame_tree import SECOND
 from lqdm_core.geometry.poses import translation_and_quaternion
 from lqdm_core.mapping.grids import Grid
 from lqdm_core.mapping.hazards import Hazard
+from lqdm_core.mapping.picture_check import BLIND, PictureInfo
 from lqdm_core.mapping.pictures import LAYER_COLOURS
 
 
@@ -44,6 +46,28 @@ def label_info(class_names: list[str], head: Header) -> LabelInfo:
         VisionClass(class_id=index, class_name=name) for index, name in enumerate(class_names)
     ]
     return LabelInfo(header=head, class_map=classes)
+
+
+def picture_info(picture: PictureInfo, head: Header) -> DiagnosticArray:
+    status = DiagnosticStatus(
+        level=DiagnosticStatus.ERROR if picture.quality in BLIND else DiagnosticStatus.OK,
+        name="picture",
+        message=picture.quality,
+        values=[
+            KeyValue(key="checksum", value=str(picture.checksum)),
+            KeyValue(key="rectified", value=str(picture.rectified).lower()),
+        ],
+    )
+    return DiagnosticArray(header=head, status=[status])
+
+
+def read_picture_info(message: DiagnosticArray) -> PictureInfo | None:
+    for status in message.status:
+        values = {item.key: item.value for item in status.values}
+        if values.get("checksum", "").isdecimal():
+            rectified = values.get("rectified") == "true"
+            return PictureInfo(status.message, int(values["checksum"]), rectified)
+    return None
 
 
 def occupancy_grid(grid: Grid, head: Header) -> OccupancyGrid:

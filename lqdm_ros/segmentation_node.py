@@ -7,11 +7,16 @@ from collections import deque
 from statistics import median
 from typing import TYPE_CHECKING, Any, Literal
 
+from diagnostic_msgs.msg import DiagnosticArray
 from pydantic import Field
 from sensor_msgs.msg import Image
+from std_msgs.msg import UInt8
 from vision_msgs.msg import LabelInfo
 
+from lqdm_core.camera_topics import is_rectified
 from lqdm_core.errors import LqdmError
+from lqdm_core.geometry.upright import segment_upright
+from lqdm_core.mapping.picture_check import BLIND, PictureCheck
 from lqdm_core.media.drawing import overlay
 from lqdm_core.media.frames import OUTPUT_IMAGES, decode_colour
 from lqdm_core.validation import Strict
@@ -22,14 +27,15 @@ from lqdm_ros.parameters import Parameters
 from lqdm_ros.subscriptions import LATCHED, image_choices
 
 if TYPE_CHECKING:
-    from lqdm_core import Segmenter
+    from lqdm_core.inference.layers import LayerModels
 
 SILENCE_S, STUCK_S = 3.0, 10.0
 
 
 class SegmentationSettings(Strict):
     liquid_model: str = Field("starter", description="'starter', a model file, or '' for none")
-    glass_model: str = Field("", description="A model file, or '' for none")
+    glass_model: str = Field("starter", description="'starter', a model file, or '' for none")
+    floor_model: str = Field("starter", description="'starter', a model file, or '' for none")
     device: str = Field("auto", description="auto, cpu, cuda[:N], or tensorrt[:N] for ONNX")
     precision: Literal["auto", "float32", "float16", "bfloat16"] = Field(
         "auto", description="auto, float32, float16 or bfloat16"
@@ -45,7 +51,7 @@ class SegmentationNode(ManagedNode):
         super().__init__("segmentation_node")
         fixed = SegmentationSettings.model_fields
         self._settings = Parameters(self, SegmentationSettings, fixed, lambda: self.is_configured)
-        self._models: dict[str, Segmenter] = {}
+        self._models: LayerModels
         self._outputs: dict[str, Any] = {}
         self._lock = threading.Lock()  # guards the timings, which the worker writes
         self._timings: deque[tuple[float, float, float]] = deque(maxlen=30)
@@ -53,40 +59,55 @@ class SegmentationNode(ManagedNode):
         self._received = self._segmented = self._dropped = 0
         self._busy_since: float | None = None
         self._problem, self._problem_at = "", float("-inf")
+        self._turns, self._blindness = 0, ""
 
     def configure(self) -> None:
         import torch
 
-        from lqdm_core import Segmenter
+        from lqdm_core.inference.layers import LayerModels
 
         settings = self._settings.value
         if settings.threads:
             torch.set_num_threads(settings.threads)
-        self.on_cleanup_do.callback(self._models.clear)
-        # Glass first: the hazard node holds a liquid mask back until it has the frame's glass.
-        for layer, model in (("glass", settings.glass_model), ("liquid", settings.liquid_model)):
-            if model not in ("", "none"):
-                self._models[layer] = Segmenter.load(model, settings.device, settings.precision)
-                self._models[layer].warm_up()
-                self._outputs[f"{layer}/label_info"] = self.advertise(
-                    LabelInfo, f"{layer}/label_info", LATCHED
-                )
-                for topic in (f"{layer}/{name}" for name in OUTPUT_IMAGES):
-                    self._outputs[topic] = self.advertise(Image, topic, 2)
-        if not self._models:
+        # In this order, since the hazard node holds each mask back until it has those before it.
+        files = {
+            "floor": settings.floor_model,
+            "glass": settings.glass_model,
+            "liquid": settings.liquid_model,
+        }
+        self._models = LayerModels.load(files, settings.device, settings.precision)
+        self.on_cleanup_do.callback(self._models.segmenters.clear)
+        if not self._models.segmenters.keys() - {"floor"}:
             raise LqdmError("no model: set liquid_model or glass_model")
+        self._models.warm_up()
+        self._picture_info = self.advertise(DiagnosticArray, "picture_info", 5)
+        self._outputs.clear()
+        for layer in self._models.segmenters:
+            labels = f"{layer}/label_info"
+            self._outputs[labels] = self.advertise(LabelInfo, labels, LATCHED)
+            for topic in (f"{layer}/{name}" for name in OUTPUT_IMAGES):
+                self._outputs[topic] = self.advertise(Image, topic, 2)
 
     def activate(self) -> None:
-        for layer, model in self._models.items():
-            info = messages.label_info(model.class_names, messages.header(self.now(), ""))
+        self._check = PictureCheck()
+        turns = [(self.resolve_topic_name("quarter_turns"), UInt8)]
+        self.follow(turns, self._on_turns, 1, latched=True)
+        for layer, class_names in self._models.class_names.items():
+            info = messages.label_info(class_names, messages.header(self.now(), ""))
             self._outputs[f"{layer}/label_info"].publish(info)
         self._worker = NewestWorker(self._process)
         self.on_deactivate_do.callback(self._worker.stop)
         wanted = {"auto": slice(None), "raw": slice(1), "compressed": slice(1, None)}
         choices = image_choices(self, "image")[wanted[self._settings.value.image_transport]]
         self._images = self.follow(choices, self._on_image, depth=1)
-        running = ", ".join(f"{layer} on {model.runs_on}" for layer, model in self._models.items())
+        running = ", ".join(f"{layer} on {where}" for layer, where in self._runs_on().items())
         self.get_logger().info(f"active: {running}")
+
+    def _runs_on(self) -> dict[str, str]:
+        return {layer: model.runs_on for layer, model in self._models.segmenters.items()}
+
+    def _on_turns(self, message: UInt8) -> None:
+        self._turns = message.data
 
     def _on_image(self, message: Any) -> None:
         self._received += 1
@@ -112,11 +133,12 @@ class SegmentationNode(ManagedNode):
         """Returns the seconds that the models took."""
         rgb = decode_colour(message)
         watched = {topic for topic, out in self._outputs.items() if out.get_subscription_count()}
+        picture = self._check(rgb, is_rectified(self._images.topic))
+        self._blindness = BLIND.get(picture.quality, "")
+        self._picture_info.publish(messages.picture_info(picture, message.header))
+        boundaries = [layer for layer in self._models.segmenters if f"{layer}/boundary" in watched]
         start = time.monotonic()
-        results = {
-            layer: model(rgb, f"{layer}/boundary" in watched)
-            for layer, model in self._models.items()
-        }
+        results = segment_upright(self._models, rgb, self._turns, boundaries)
         inference = time.monotonic() - start
         for layer, result in results.items():
             self._outputs[f"{layer}/mask"].publish(
@@ -148,7 +170,8 @@ class SegmentationNode(ManagedNode):
             "segmented": self._segmented,
             "dropped": self._dropped,
             "image_topic": self._images.topic,
-            **{f"{layer}_runs_on": model.runs_on for layer, model in self._models.items()},
+            "quarter_turns": self._turns,
+            **{f"{layer}_runs_on": where for layer, where in self._runs_on().items()},
         }
         if busy_since and now - busy_since > STUCK_S:
             return Health(ERROR, f"inference has hung for {now - busy_since:.0f} s", values)
@@ -161,6 +184,8 @@ class SegmentationNode(ManagedNode):
             return Health(ERROR, f"no images on {self._images.topic}: {why}", values)
         if self._problem_at > ends[-1]:
             return Health(ERROR, f"frames are dropped: {self._problem}", values)
+        if self._blindness:
+            return Health(ERROR, f"the camera is blind: {self._blindness}", values)
         if now - self._problem_at < SILENCE_S:
             return Health(WARN, f"some frames are dropped: {self._problem}", values)
         return Health(OK, "segmenting", values)

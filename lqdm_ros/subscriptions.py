@@ -8,10 +8,10 @@ from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
 from sensor_msgs.msg import CompressedImage, Image
 
+from lqdm_core.camera_topics import robot_topics
 from lqdm_core.errors import LqdmError
 
 LATCHED = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
-LATCHED_TF = QoSProfile(depth=100, durability=DurabilityPolicy.TRANSIENT_LOCAL)
 Choice = tuple[str, type]  # a resolved topic and its message type
 
 
@@ -28,6 +28,13 @@ def image_choices(node: Node, topic: str, transport: str = "compressed") -> list
     return [(raw, Image), (raw, CompressedImage), (remapped, CompressedImage)]
 
 
+def robot_choices(node: Node, name: str, kind: type) -> list[Choice]:
+    """The robot's own tf, tf_static or map: where it is remapped to, or else the nearest."""
+    if (remapped := node.resolve_topic_name(f"/{name}")) != f"/{name}":
+        return [(remapped, kind)]
+    return [(node.resolve_topic_name(t), kind) for t in robot_topics(node.get_namespace(), name)]
+
+
 class MatchedSubscription:
     """Reliable when every publisher is, and else best effort; latched likewise.
 
@@ -36,13 +43,25 @@ class MatchedSubscription:
     """
 
     def __init__(
-        self, node: Node, choices: list[Choice], callback: Callable[[Any], None], depth: int
+        self,
+        node: Node,
+        choices: list[Choice],
+        callback: Callable[[Any], None],
+        depth: int,
+        latched: bool = False,
     ) -> None:
+        """The first of `choices` that has a publisher is taken. `latched` insists on that."""
         self._node, self._choices, self._callback, self._depth = node, choices, callback, depth
-        self._forced = {
-            "reliability": _override(node, choices[0][0], "reliability", ReliabilityPolicy),
-            "durability": _override(node, choices[0][0], "durability", DurabilityPolicy),
-        }
+        self._forced: dict[str, Any] = {}
+        if latched:
+            self._forced = {"reliability": LATCHED.reliability, "durability": LATCHED.durability}
+        for topic in dict.fromkeys(topic for topic, _ in reversed(choices)):
+            for policy, kind in (
+                ("reliability", ReliabilityPolicy),
+                ("durability", DurabilityPolicy),
+            ):
+                if (forced := _override(node, topic, policy, kind)) is not None:
+                    self._forced[policy] = forced
         self._current: tuple[Choice, dict[str, Any]] | None = None
         self._subscription: Any = None
         self.publishers = 0
@@ -71,7 +90,7 @@ class MatchedSubscription:
             if latched
             else DurabilityPolicy.VOLATILE,
         }
-        policies |= {name: forced for name, forced in self._forced.items() if forced is not None}
+        policies |= self._forced
         topic, kind = choice if offers else self._choices[0]
         if self._current != ((topic, kind), policies):
             self.destroy()

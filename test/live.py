@@ -6,25 +6,31 @@ import os
 import numpy as np
 import world
 from nav_msgs.msg import OccupancyGrid
+from rig import CLASSES
 from rosgraph_msgs.msg import Clock
 from sensor_msgs.msg import PointCloud2
 
-from lqdm_core.sim.render import GLASS_CLASSES, LIQUID_CLASSES, View
+from lqdm_core.sim.render import View
 from lqdm_ros import messages
 from lqdm_ros.sim.robot import CAMERA_FRAME, Robot
 from lqdm_ros.subscriptions import LATCHED
 
 _NAMES = itertools.count()
-CLASSES = {"liquid": LIQUID_CLASSES, "glass": GLASS_CLASSES}
+
+
+def only(model):
+    """The segmentation node's parameters for one liquid model, and so no starter."""
+    return {"liquid_model": str(model), "glass_model": "", "floor_model": ""}
 
 
 class Live(Robot):
-    """`sends` names what goes out on each tick: tf, camera_info, image, depth, liquid, glass."""
+    """`sends` names what goes out on each tick: tf, camera_info, image, depth, or a layer."""
 
-    def __init__(self, *sends, namespace=None, camera=world.PLUMB_BOB, mount=world.MOUNT):
+    def __init__(self, *sends, namespace=None, camera=world.PLUMB_BOB, mount=world.MOUNT, tf="/tf"):
         super().__init__(namespace or f"/test_{os.getpid()}_{next(_NAMES)}")
         self.sends, self.camera, self.mounting = set(sends), camera, mount
         self.prefixes, self.qos, self.frame = [""], {}, CAMERA_FRAME
+        self.tf, self.spoil = tf, lambda photo: photo
         self.simulated = None  # nanoseconds, when this robot publishes /clock
         self.extras = []  # called with the stamp on each tick
         self.mount(mount)
@@ -59,7 +65,8 @@ class Live(Robot):
         makers = {
             "camera_info": lambda: messages.camera_info(self.camera, head),
             "depth": lambda: messages.image(self.view.depth.astype(np.float32), "32FC1", head),
-            "image": lambda: messages.image(self.photo(), "rgb8", head),
+            "image": lambda: messages.image(self.spoil(self.photo()), "rgb8", head),
+            "floor": lambda: messages.image(self.view.floor, "mono8", head),
             "glass": lambda: messages.image(self.view.glass, "mono8", head),
             "liquid": lambda: messages.image(self.view.liquid, "mono8", head),
         }

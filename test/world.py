@@ -43,6 +43,11 @@ def passer_by(x=1.3):
     return Solid((*ahead(x), 0.9), (0.3, 0.8, 1.8), yaw=0.7)
 
 
+def wall(x, height=2.5, width=8.0):
+    """Its face is `x` ahead."""
+    return Solid((*ahead(x + 0.02), height / 2), (0.04, width, height), yaw=0.7)
+
+
 def drink_on_a_table(x=1.5):
     return Solid((*ahead(x), 0.2), (0.5, 0.7, 0.4), yaw=0.7), spill(x, size=0.2, z=0.4)
 

@@ -1,184 +1,160 @@
-"""The nodes' whole pipeline, run on a bag."""
+"""The nodes' whole pipeline, run on one camera of a bag. A frame is one of TF's."""
 
 from collections import Counter, deque
 from contextlib import closing
-from dataclasses import asdict
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from PIL import Image
 from tqdm import tqdm
 
 from lqdm_core.arrays import Array
-from lqdm_core.bags.reader import Bag, Topics
+from lqdm_core.bags.clock import BagClock
+from lqdm_core.bags.reader import Bag
+from lqdm_core.bags.results import Painter, write_hazards
+from lqdm_core.bags.topics import Topics, calibrations
+from lqdm_core.camera_topics import camera_info_topic, is_rectified
+from lqdm_core.data.writer import DatasetWriter
 from lqdm_core.errors import LqdmError
-from lqdm_core.files import write_json
+from lqdm_core.files import writer_into
 from lqdm_core.geometry.frame_tree import SECOND, nanoseconds
-from lqdm_core.inference.segmenter import Segmenter
-from lqdm_core.mapping import cells, grids
-from lqdm_core.mapping.feed import LAYERS, Frame
+from lqdm_core.geometry.poses import BODY_FROM_OPTICAL, translation_and_quaternion
+from lqdm_core.geometry.upright import turned
+from lqdm_core.inference.layers import LayerModels
 from lqdm_core.mapping.mapper import Mapper
-from lqdm_core.mapping.pictures import draw_map, triptych
-from lqdm_core.media.drawing import save_mask
+from lqdm_core.mapping.picture_check import PictureCheck
+from lqdm_core.mapping.streams import Stamped
 from lqdm_core.media.frames import decode_colour
 from lqdm_core.media.inputs import VideoWriter
 
-HAZARDS_FORMAT_VERSION = 1
-MASK_FOLDERS = {"liquid": "masks", "glass": "glass_masks"}
-DATASET_NOTE = """Model-labelled: these masks were made by a model, and no person has checked them.
-Correct them before you train on them. Pixel values are class ids, in the order of classes.txt.
-"""
+MOUNTING_CURE = "give the camera's mounting with --height and --tilt"
+
+
+@dataclass
+class Options:
+    rate: float  # most images a second; 0 for all
+    dataset_every: int = 0
+    mounting: Array | None = None  # floor_from_camera, in place of the bag's
+
+
+def missing_for_a_map(bag: Bag, topics: Topics) -> str | None:
+    missing = []
+    if not (topics.tf or topics.tf_static):
+        missing.append("no TF, so the robot's poses are unknown: record /tf and /tf_static")
+    if not topics.camera_info:
+        others = ", ".join(calibrations(bag))
+        cure = (
+            f"name this camera's with --camera-info (it has: {others})" if others else "record it"
+        )
+        missing.append(f"no calibration on {camera_info_topic(topics.image)}: {cure}")
+    return f"{bag.path} has {'; and '.join(missing)}" if missing else None
 
 
 class Replay:
-    """Of one camera. Its clock is the stamps in the bag, so the speed of inference is no matter."""
+    """Its clock is the stamps in the bag, so the speed of inference is no matter."""
 
     def __init__(
-        self,
-        mapper: Mapper,
-        models: dict[str, Segmenter],
-        out: Path,
-        rate: float,
-        dataset_every: int,
+        self, mapper: Mapper, models: LayerModels, topics: Topics, options: Options
     ) -> None:
-        self.mapper, self.models, self.out = mapper, models, out
-        self.rate, self.dataset_every = rate, dataset_every
-        self.frames, self.mapped = 0, 0
+        self.mapper, self.models, self.topics, self.options = mapper, models, topics, options
+        self.images, self.mapped = 0, 0
         self.problems: Counter[str] = Counter()
-        self._now = 0
+        self._feed, self._clock, self._check = mapper.feeds[""], BagClock(), PictureCheck()
+        self._info: Any = None
         self._last_image: int | None = None
-        self._undrawn: deque[tuple[int, Array, Array]] = deque()
-        self._path: deque[Array] = deque(maxlen=20_000)
-        self._pose: Array | None = None
-        for layer, model in models.items():
-            mapper.set_class_names("", layer, dict(enumerate(model.class_names)))
+        self._undrawn: deque[tuple[int, Array, dict[str, Array]]] = deque()
+        for layer, class_names in models.class_names.items():
+            mapper.set_class_names("", layer, dict(enumerate(class_names)))
 
-    def run(self, bag: Bag, topics: Topics) -> None:
+    def run(self, bag: Bag, out: Path) -> None:
+        """Writes no map if no image could be placed: see `mapped`."""
+        topics = self.topics
         # Static transforms and the calibration hold from the start, wherever they were recorded.
-        for _, _, message in bag.messages(bag.tf_topics("tf_static")):
+        for _, _, message in bag.messages(_given(topics.tf_static)):
             self.mapper.frames.add_message(message, static=True)
-        first_info = next(bag.messages([topics.camera_info]))[2]
-        rate = min(bag.count(topics.image) * SECOND / max(bag.duration, 1), self.rate or 60)
-        wanted = [
-            topics.image,
-            topics.camera_info,
-            *filter(None, [topics.depth]),
-            *bag.tf_topics("tf"),
-        ]
-        offset = None  # from the time of recording to the clock of the stamps
-        with closing(VideoWriter(self.out / "replay.mp4", max(rate, 1))) as self._video:
-            for topic, time, message in tqdm(bag.messages(wanted), unit="message", disable=None):
-                if topic == topics.image:
-                    offset = nanoseconds(message.header.stamp) - time
-                self._now = 0 if offset is None else time + offset
-                self.mapper.set_time(self._now)
-                if topic == topics.image:
-                    self._segment(message)
-                elif topic == topics.depth:
-                    self.mapper.add_depth_message("", message, self._now)
-                elif topic != topics.camera_info:
-                    self.mapper.frames.add_message(message, static=False)
-                if topic in (topics.image, topics.camera_info):
-                    first_info = first_info if topic == topics.image else message
-                    self.mapper.feeds[""].set_camera_info(first_info, self._now)
-                self._step()
-            self._now += round(max(self.mapper.settings.pose_wait, 0.3) * SECOND)
-            self._step()
-        if not self.mapped:
-            causes = "; ".join(cause for cause, _ in self.problems.most_common(2))
-            raise LqdmError(f"no frame of {topics.image} could be put on the map: {causes}")
-        self._write_results()
+        self._info = next((item[2] for item in bag.messages(_given(topics.camera_info))), None)
+        rate = min(bag.count(topics.image) * SECOND / max(bag.duration, 1), self.options.rate or 60)
+        wanted = _given(topics.image, topics.camera_info, topics.depth, topics.tf)
+        self._dataset = DatasetWriter(writer_into(out / "dataset"), self.models.class_names)
+        with closing(VideoWriter(out / "replay.mp4", max(rate, 1))) as video:
+            self._painter = Painter(self.mapper, video)
+            for topic, recorded, message in tqdm(
+                bag.messages(wanted), unit="message", disable=None
+            ):
+                self._take(topic, recorded, message)
+                self._step(self._clock.now)
+            self._step(self._clock.now + round(max(self.mapper.settings.pose_wait, 0.3) * SECOND))
+        self._dataset.close()
+        if self.mapped:
+            write_hazards(out / "hazards.json", self.mapper.map)
+            self._painter.save_map(out / "map.png")
 
-    def _segment(self, message: Any) -> None:
-        stamp = nanoseconds(message.header.stamp)
+    def why_unmapped(self) -> str:
+        causes = "; ".join(cause for cause, _ in self.problems.most_common(2))
+        if not self.topics.tf_static and self.options.mounting is None:
+            causes += f". The bag has no /tf_static: {MOUNTING_CURE}"
+        return f"no image of {self.topics.image} could be put on the map: {causes}"
+
+    def _take(self, topic: str, recorded: int, message: Any) -> None:
+        if topic == self.topics.camera_info:
+            self._info = message
+        elif topic == self.topics.depth:
+            self.mapper.add_depth_message("", message, self._clock.now)
+        elif topic == self.topics.tf:
+            self.mapper.frames.add_message(message, static=False)
+        elif not self._clock.accepts(nanoseconds(message.header.stamp), recorded):
+            self._note("its stamp is out of order")
+        else:
+            self.mapper.set_time(self._clock.now)
+            try:
+                self._segment(message, self._clock.now)
+            except LqdmError as error:
+                self._note(str(error))
+
+    def _segment(self, message: Any, stamp: int) -> None:
+        rate, every = self.options.rate, self.options.dataset_every
         since = None if self._last_image is None else stamp - self._last_image
-        if self.rate and since is not None and 0 < since < 0.95 * SECOND / self.rate:
+        if rate and since is not None and 0 < since < 0.95 * SECOND / rate:
             return
-        try:
-            rgb = decode_colour(message)
-            masks = {layer: model(rgb).labels for layer, model in self.models.items()}
-        except LqdmError as error:
-            self._note(str(error))
-            return
-        self._last_image = stamp
+        rgb, frame = decode_colour(message), message.header.frame_id
+        if self.options.mounting is not None:
+            frame = frame or "camera"
+            self._mount(frame, self.options.mounting)
+        picture = self._check(rgb, is_rectified(self.topics.image))
+        self._feed.add_picture(Stamped(stamp, frame, picture, stamp))
+        if self._info is not None:
+            self._feed.set_camera_info(self._info, stamp)
+        turns = self.mapper.quarter_turns("") or 0
+        upright = turned(rgb, turns)
+        masks = {layer: result.labels for layer, result in self.models(upright).items()}
         for layer, mask in masks.items():
-            self.mapper.add_mask("", layer, Frame(stamp, message.header.frame_id, mask, self._now))
-        if self.dataset_every and self.frames % self.dataset_every == 0:
-            self._export(f"{self.frames:06d}_{stamp}", rgb, masks)
-        self.frames += 1
-        shown = np.where(masks.get("glass", 0) > 0, 2, masks.get("liquid", 0) > 0).astype(np.uint8)
-        self._undrawn.append((stamp, rgb, shown))
+            self.mapper.add_mask("", layer, Stamped(stamp, frame, turned(mask, -turns), stamp))
+        if every and self.images % every == 0:
+            self._dataset.add(f"{self.images:06d}_{stamp}", upright, masks)
+        self.images, self._last_image = self.images + 1, stamp
+        self._undrawn.append((stamp, upright, masks))
 
-    def _step(self) -> None:
-        streams = self.mapper.feeds[""].streams.values()
-        before = sum(stream.dropped for stream in streams)
-        self.mapped += bool(self.mapper.step(self._now))
-        if sum(stream.dropped for stream in streams) > before:
-            self._note(next((s.problem for s in streams if s.problem), "dropped"))
-        # A frame is drawn once the map has had its say on it.
-        while len(self._undrawn) > max((len(stream.waiting) for stream in streams), default=0):
-            self._draw(*self._undrawn.popleft())
+    def _mount(self, frame: str, mounting: Array) -> None:
+        camera = self._feed.settings
+        pose = mounting if camera.frame_is_optical else mounting @ BODY_FROM_OPTICAL.T
+        translation, rotation = translation_and_quaternion(pose)
+        link = self.mapper.settings.floor_frame, camera.camera_frame or frame
+        self.mapper.frames.add(*link, (*translation, *rotation), None)
+
+    def _step(self, now: int) -> None:
+        streams = list(self._feed.streams.values())
+        before = streams[-1].dropped  # of one layer, since an image has a mask in each
+        self.mapped += bool(self.mapper.step(now))
+        for _ in range(streams[-1].dropped - before):
+            self._note(streams[-1].problem or "dropped")
+        # An image is drawn once the map has had its say on it.
+        while len(self._undrawn) > max(len(stream.waiting) for stream in streams):
+            self._painter.add(*self._undrawn.popleft())
 
     def _note(self, problem: str) -> None:
-        self.problems[
-            problem if problem in self.problems or len(self.problems) < 8 else "others"
-        ] += 1
+        is_listed = problem in self.problems or len(self.problems) < 8
+        self.problems[problem if is_listed else "others"] += 1
 
-    def _draw(self, stamp: int, rgb: Array, labels: Array) -> None:
-        settings, note = self.mapper.settings, ""
-        try:
-            self._pose = self.mapper.frames.lookup(settings.map_frame, settings.floor_frame, stamp)
-        except LqdmError:
-            note = "no pose"
-        centre = np.zeros(2) if self._pose is None else self._pose[:2, 3]
-        if self._pose is not None and (
-            not self._path or np.hypot(*(centre - self._path[-1])) > 0.1
-        ):
-            self._path.append(centre)
-        layers = {layer: self.mapper.map.grid(layer, centre) for layer in LAYERS}
-        picture = draw_map(layers, centre, 2 * settings.max_range, robot=self._pose)
-        self._video.add(triptych(rgb, labels, picture, note))
 
-    def _export(self, name: str, rgb: Array, masks: dict[str, Array]) -> None:
-        root = self.out / "dataset"
-        (root / "images").mkdir(parents=True, exist_ok=True)
-        (root / "MODEL_LABELLED.txt").write_text(DATASET_NOTE, "utf-8")
-        Image.fromarray(rgb).save(root / "images" / f"{name}.jpg", quality=95)
-        for layer, mask in masks.items():
-            folder = root / MASK_FOLDERS[layer]
-            folder.mkdir(exist_ok=True)
-            (folder / "classes.txt").write_text(
-                "\n".join(self.models[layer].class_names) + "\n", "utf-8"
-            )
-            save_mask(folder / f"{name}.png", mask)
-
-    def _write_results(self) -> None:
-        hazard_map, settings = self.mapper.map, self.mapper.settings
-        write_json(
-            self.out / "hazards.json",
-            {
-                "format": "lqdm_ros.hazards",
-                "format_version": HAZARDS_FORMAT_VERSION,
-                "frame": settings.map_frame,
-                "resolution": settings.resolution,
-                "hazards": [asdict(hazard) for hazard in hazard_map.hazards()],
-            },
-        )
-        costs = {layer: hazard_map.costs(layer) for layer in LAYERS}
-        places = [cells.centres(layer.keys, settings.resolution) for layer in costs.values()]
-        path = np.array(self._path).reshape(-1, 2)
-        everything = np.vstack([*places, path, self.mapper.robot_xy])
-        centre = (everything.min(axis=0) + everything.max(axis=0)) / 2
-        span = float(np.ptp(everything, axis=0).max()) + 2
-        cell = max(settings.resolution, span / 500)  # coarser for a long drive, so nothing vanishes
-        layers = {
-            layer: grids.window(
-                grids.Costs(cells.containing(xy, cell), costs[layer].values), centre, span, cell
-            )
-            for layer, xy in zip(LAYERS, places, strict=True)
-        }
-        picture = draw_map(
-            layers, centre, span, (1000, 1000), self._pose, [path] if len(path) else []
-        )
-        Image.fromarray(picture).save(self.out / "map.png")
+def _given(*topics: str | None) -> list[str]:
+    return [topic for topic in topics if topic]

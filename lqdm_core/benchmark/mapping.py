@@ -1,21 +1,32 @@
 """Mask to map, over a long simulated drive past a spill and a pane every few metres."""
 
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
+from lqdm_core.arrays import Array
 from lqdm_core.benchmark.measure import memory_mb, percentiles
 from lqdm_core.geometry.frame_tree import SECOND
 from lqdm_core.geometry.poses import planar_pose, translation_and_quaternion
-from lqdm_core.mapping.feed import LAYERS, Frame
 from lqdm_core.mapping.mapper import Mapper
-from lqdm_core.mapping.settings import MapSettings
+from lqdm_core.mapping.settings import HAZARD_LAYERS, LAYERS, MapSettings
+from lqdm_core.mapping.streams import Stamped
 from lqdm_core.sim.drive import Drive
 from lqdm_core.sim.render import View
 from lqdm_core.sim.scene import Pane
 
 PERIOD_M, STEP_M, SPEED = 8.0, 0.25, 1.25
+
+
+@contextmanager
+def _timed(row: Array, column: int) -> Iterator[None]:
+    """In this thread's own time, so that other programs on the core do not count."""
+    start = time.thread_time()
+    yield
+    row[column] += time.thread_time() - start
 
 
 def time_mapping(kilometres: float) -> dict[str, Any]:
@@ -26,32 +37,37 @@ def time_mapping(kilometres: float) -> dict[str, Any]:
     scene.panes = [Pane((5.0, -0.9), (7.5, -1.1))]
     places = np.arange(0, PERIOD_M, STEP_M)  # the aisle repeats, so its masks are rendered once
     views = (View(scene, drive.camera, planar_pose(x, 0) @ drive.floor_from_camera) for x in places)
-    masks = [{"liquid": view.liquid, "glass": view.glass} for view in views]
+    masks = [{layer: getattr(view, layer) for layer in LAYERS} for view in views]
 
     mapper = Mapper(MapSettings())
     mapper.feeds[""].set_camera(drive.camera, 0)
     translation, rotation = translation_and_quaternion(drive.floor_from_camera)
     mapper.frames.add("base_footprint", "camera", (*translation, *rotation), None)
     steps = max(round(kilometres * 1000 / STEP_M), 100)
-    times, memory = np.ones((steps, 3)), []
+    parts = (*HAZARD_LAYERS, "clean floor", "cloud")
+    times, memory = np.zeros((steps, len(parts))), []
     for step in range(steps):
         now = round(step * STEP_M / SPEED * SECOND)
         mapper.frames.add("odom", "base_footprint", (step * STEP_M, 0, 0, 0, 0, 0, 1), now)
-        for layer in LAYERS[::-1]:
-            start = time.perf_counter()
-            mapper.add_mask("", layer, Frame(now, "camera", masks[step % len(masks)][layer], now))
-            mapper.step(now)
-            mapper.map.grid(layer, mapper.robot_xy)
-            times[step, LAYERS.index(layer)] = time.perf_counter() - start
-        start = time.perf_counter()
-        mapper.cloud(now)
-        times[step, 2] = time.perf_counter() - start
+        # Localised, with a heading that is slightly off: the slower case, since grids are turned.
+        mapper.frames.add("map", "odom", (0, 0, 0, 0, 0, 1e-8 * step, 1), now)
+        for layer in LAYERS[::-1]:  # the floor's time counts toward the glass, which needs it
+            with _timed(times[step], parts.index("glass" if layer == "floor" else layer)):
+                mapper.add_mask(
+                    "", layer, Stamped(now, "camera", masks[step % len(masks)][layer], now)
+                )
+                for updated in mapper.step(now):
+                    mapper.map.grid(updated, mapper.robot_xy)
+        with _timed(times[step], 2):
+            mapper.map.clean_grid(mapper.robot_xy, now)
+        with _timed(times[step], 3):
+            mapper.cloud(now)
         if step in (steps // 10, steps - 1):
             stored = sum(len(layer.keys) for layer in mapper.map.layers.values())
             memory.append({"memory_mb": round(memory_mb()), "cells": stored})
 
     def figures(part: Any) -> dict[str, Any]:
-        return {name: percentiles(part[:, i]) for i, name in enumerate((*LAYERS, "cloud"))}
+        return {name: percentiles(part[:, i]) for i, name in enumerate(parts)}
 
     return {
         "kilometres": steps * STEP_M / 1000,

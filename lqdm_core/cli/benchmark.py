@@ -16,7 +16,7 @@ PARTS = ("inference", "map", "nodes")
 
 def add_arguments(parser: ArgumentParser) -> None:
     options.add_model(parser)
-    parser.add_argument("--only", choices=PARTS, nargs="+", default=PARTS)
+    parser.add_argument("--only", choices=(*PARTS, "glass"), nargs="+", default=PARTS)
     parser.add_argument(
         "--size", type=options.size, default=(640, 480), help="of a frame (640x480)"
     )
@@ -25,6 +25,10 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--seconds", type=options.ranged(float, 2, 1e5), default=20, help="of the nodes"
     )
+    parser.add_argument(
+        "--drives", type=options.ranged(int, 1), default=10, help="of each kind, for --only glass"
+    )
+    parser.add_argument("--exact-masks", action="store_true", help="in those, in place of a model")
     parser.add_argument("--json", type=Path, metavar="FILE")
 
 
@@ -47,6 +51,8 @@ def run(
 
         results["map"] = time_mapping(arguments.km)
         _print("A 640 x 480 mask to its grid, and the cloud", results["map"])
+    if "glass" in arguments.only:
+        results["glass"] = _glass(arguments)
     if "nodes" in arguments.only and time_nodes:
         results["nodes"] = time_nodes(arguments)
         _print("Camera stamp to costmap, through both nodes, from a 30 Hz camera", results["nodes"])
@@ -71,6 +77,20 @@ def _inference(arguments: Namespace, is_onnx: bool) -> dict[str, Any]:
             rows[inference.PEER]["total"]["p50_ms"] / row["total"]["p50_ms"], 2
         )
     _print("A {} x {} frame to labels".format(*arguments.size), rows)
+    return rows
+
+
+def _glass(arguments: Namespace) -> dict[str, Any]:
+    from lqdm_core.benchmark import glass_drives
+
+    segment = (
+        glass_drives.exact_masks
+        if arguments.exact_masks
+        else glass_drives.model_masks(arguments.model, arguments.device)
+    )
+    rows = glass_drives.score_drives(segment, arguments.drives, arguments.size)
+    for name, row in rows.items():
+        print(f"{name}: {row['right']}; wrong in the drives {row['wrong drives']}")
     return rows
 
 

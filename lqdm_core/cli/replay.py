@@ -2,19 +2,29 @@
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from lqdm_core.cli import options
-from lqdm_core.errors import LqdmError
+from lqdm_core.errors import LqdmError, printable
+
+if TYPE_CHECKING:
+    from lqdm_core.arrays import Array
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("bag", type=Path, help="its folder, or an .mcap or .db3 file")
     parser.add_argument("--out", type=Path, help="a new folder (default: out/BAG_replay)")
     options.add_model(parser)
-    parser.add_argument("--glass-model", help="a model file")
-    for topic in ("image", "camera-info"):
-        parser.add_argument(f"--{topic}", metavar="TOPIC", help="found, if the bag has only one")
+    for layer in ("glass", "floor"):
+        parser.add_argument(f"--{layer}-model", default="starter", help="a model file, or none")
+    parser.add_argument("--image", metavar="TOPIC", help="found, if the bag has only one camera")
+    parser.add_argument("--camera-info", metavar="TOPIC", help="default: beside the image")
     parser.add_argument("--depth", metavar="TOPIC", help="aligned to the image")
+    mounting = parser.add_argument_group("the camera's mounting, for a bag with no /tf_static")
+    mounting.add_argument("--height", type=options.ranged(float, 0.05, 5), help="m above the floor")
+    mounting.add_argument("--tilt", type=options.ranged(float, -45, 90), help="degrees down")
+    mounting.add_argument("--roll", type=options.ranged(float, -180, 180), help="degrees clockwise")
+    parser.add_argument("--camera", metavar="NAME", help="whose parameters to use, of several")
     parser.add_argument("--params-file", type=Path, help="the hazard node's parameters")
     parser.add_argument(
         "--set", action="append", default=[], metavar="NAME=VALUE", help="as floor_frame=base_link"
@@ -37,37 +47,58 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    from lqdm_core import Segmenter
     from lqdm_core.bags.reader import open_bag
-    from lqdm_core.bags.replay import Replay
-    from lqdm_core.files import new_folder
+    from lqdm_core.bags.replay import Options, Replay, missing_for_a_map
+    from lqdm_core.bags.results import results_folder
+    from lqdm_core.bags.topics import find_topics
+    from lqdm_core.inference.layers import LayerModels
     from lqdm_core.mapping.mapper import Mapper
     from lqdm_core.mapping.parameter_file import read_settings
 
-    settings, camera = read_settings(arguments.params_file, arguments.set)
+    settings, camera = read_settings(arguments.params_file, arguments.set, arguments.camera)
+    chosen = Options(arguments.rate, arguments.dataset, _mounting(arguments))
+    out = arguments.out or Path("out", f"{arguments.bag.resolve().stem}_replay")
     with open_bag(arguments.bag) as bag:
-        topics = bag.topics(arguments.image, arguments.camera_info, arguments.depth)
-        files = {"glass": arguments.glass_model, "liquid": arguments.model}
-        models = {
-            layer: Segmenter.load(file, arguments.device)
-            for layer, file in files.items()
-            if file not in (None, "", "none")
+        topics = find_topics(bag, arguments.image, arguments.camera_info, arguments.depth)
+        missing = missing_for_a_map(bag, topics)
+        if missing and not arguments.dataset:
+            raise LqdmError(
+                f"{missing}. With --dataset, its images can still be saved and labelled"
+            )
+        files = {
+            "floor": arguments.floor_model,
+            "glass": arguments.glass_model,
+            "liquid": arguments.model,
         }
-        if not models:
+        models = LayerModels.load(files, arguments.device)
+        if not models.segmenters.keys() - {"floor"}:
             raise LqdmError("no model: set --model or --glass-model")
-        out = new_folder(arguments.out or Path("out", f"{arguments.bag.resolve().stem}_replay"))
-        replay = Replay(
-            Mapper(settings, {"": camera}), models, out, arguments.rate, arguments.dataset
-        )
-        replay.run(bag, topics)
-    print(f"{replay.frames} frames of {topics.image}")
-    for problem, count in replay.problems.most_common():
-        print(f"  {count} not used: {problem}")
-    if problem := replay.mapper.feeds[""].depth_problem or "":
-        print(f"  {problem}")
+        replay = Replay(Mapper(settings, {"": camera}), models, topics, chosen)
+        with results_folder(out) as scratch:
+            replay.run(bag, scratch)
+            if not (replay.mapped or (arguments.dataset and replay.images)):
+                raise LqdmError(replay.why_unmapped())
+
+    lines = [f"{replay.images} frames of {topics.image}"]
+    if replay.mapped:
+        lines += [f"  {count} not used: {why}" for why, count in replay.problems.most_common()]
+        lines += [f"  {problem}" for problem in replay.mapper.feeds[""].problems.values()]
+    else:
+        lines.append(f"no map: {missing or replay.why_unmapped()}")
     for hazard in replay.mapper.map.hazards():
         x, y = hazard.centre
-        print(
-            f"hazard {hazard.id}: {hazard.class_name}, {hazard.area:.2f} m2 at ({x:.2f}, {y:.2f})"
+        lines.append(
+            f"hazard {hazard.id}: {hazard.class_name}, {hazard.area:.3f} m2 at ({x:.2f}, {y:.2f})"
         )
-    print(f"wrote replay.mp4, map.png and hazards.json in {out}")
+    lines.append(f"wrote {', '.join(sorted(entry.name for entry in out.iterdir()))} in {out}")
+    print("\n".join(map(printable, lines)))
+
+
+def _mounting(arguments: Namespace) -> "Array | None":
+    from lqdm_core.geometry.poses import camera_mount
+
+    if (arguments.height, arguments.tilt, arguments.roll) == (None, None, None):
+        return None
+    if arguments.height is None or arguments.tilt is None:
+        raise LqdmError("a mounting needs both --height and --tilt")
+    return camera_mount(arguments.height, arguments.tilt, arguments.roll or 0)

@@ -38,7 +38,8 @@ class Camera:
     @classmethod
     def from_camera_info(cls, info: Any, rectified: bool = False) -> "Camera":
         """From a `sensor_msgs/CameraInfo`, for the image as published: cropped and binned."""
-        matrix = np.reshape(info.p, (3, 4))[:, :3] if rectified else np.reshape(info.k, (3, 3))
+        use_p = rectified and info.p[0] != 0  # some drivers of ideal lenses fill in K alone
+        matrix = np.reshape(info.p, (3, 4))[:, :3] if use_p else np.reshape(info.k, (3, 3))
         distortion = () if rectified else tuple(float(value) for value in info.d)
         finite = np.isfinite(matrix).all() and np.isfinite(distortion).all()
         if not (finite and matrix[0, 0] > 0 and matrix[1, 1] > 0 and info.width and info.height):

@@ -1,8 +1,10 @@
 """The transforms of /tf and /tf_static, with tf2's rules. Stamps are nanoseconds."""
 
 import math
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -26,6 +28,12 @@ def nanoseconds(stamp: Any) -> int:
     return int(stamp.sec) * SECOND + int(stamp.nanosec)
 
 
+@lru_cache(maxsize=64)
+def _matrix(pose: tuple[float, ...]) -> Array:
+    """Static links, and the newest pose of the others, are asked for again and again."""
+    return rigid(pose[:3], Rotation.from_quat(pose[3:]))
+
+
 @dataclass
 class _Link:
     parent: str
@@ -33,6 +41,11 @@ class _Link:
     static: bool
     stamps: list[int] = field(default_factory=list)
     poses: list[tuple[float, ...]] = field(default_factory=list)  # x y z, then the quaternion
+    had_old_stamp: bool = False  # the last transform was older than the history
+
+    def held_at(self, stamp: int) -> Array:
+        """The last pose sent for `stamp` or earlier, or else the first."""
+        return self.at(self.stamps[max(bisect_right(self.stamps, stamp) - 1, 0)])
 
     def at(self, stamp: int) -> Array:
         """parent_from_child. It interpolates, and never extrapolates."""
@@ -42,10 +55,9 @@ class _Link:
             how = f"ends {gap:.2f} s before" if late else f"starts {gap:.2f} s after"
             raise NoTransformError(f"TF from '{self.parent}' to '{self.child}' {how} the stamp")
         index = 0 if self.static else bisect_left(self.stamps, stamp)
-        after = np.array(self.poses[index])
         if self.static or self.stamps[index] == stamp:
-            return rigid(after[:3], Rotation.from_quat(after[3:]))
-        before = np.array(self.poses[index - 1])
+            return _matrix(self.poses[index])
+        before, after = np.array(self.poses[index - 1 : index + 1])
         share = (stamp - self.stamps[index - 1]) / (self.stamps[index] - self.stamps[index - 1])
         start = Rotation.from_quat(before[3:])
         turn = (start.inv() * Rotation.from_quat(after[3:])).as_rotvec()
@@ -75,8 +87,12 @@ class FrameTree:
         link = self._links.pop(child, None)
         if not link or stamp is None or link.static or link.parent != parent:
             link = _Link(parent, child, stamp is None)
-        elif stamp < link.stamps[-1] - HISTORY:  # its publisher's clock started again
+        elif stamp >= link.stamps[-1] - HISTORY:
+            link.had_old_stamp = False
+        elif link.had_old_stamp:  # one is a late message, and two a clock that started again
             link = _Link(parent, child, static=False)
+        else:
+            link.had_old_stamp = True
         self._links[child] = link
         if len(self._links) > MAX_FRAMES:
             del self._links[
@@ -102,11 +118,18 @@ class FrameTree:
     def lookup(self, target: str, source: str, stamp: int | None = None) -> Array:
         """target_from_source at `stamp`, or else at the latest."""
         stamp = (self.latest(target, source) or 0) if stamp is None else stamp
+        return self._compose(target, source, lambda link: link.at(stamp))
+
+    def lookup_held(self, target: str, source: str, stamp: int) -> Array:
+        """Without interpolation, so that a localiser's jump stays one jump, however old it is."""
+        return self._compose(target, source, lambda link: link.held_at(stamp))
+
+    def _compose(self, target: str, source: str, pose_of: Callable[[_Link], Array]) -> Array:
         from_root = []
         for side in self._chain(target, source):
             from_root.append(np.eye(4))
             for link in side:
-                from_root[-1] = link.at(stamp) @ from_root[-1]
+                from_root[-1] = pose_of(link) @ from_root[-1]
         return invert(from_root[0]) @ from_root[1]
 
     def _chain(self, target: str, source: str) -> tuple[list[_Link], list[_Link]]:

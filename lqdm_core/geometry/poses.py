@@ -1,5 +1,6 @@
 """Rigid transforms as 4 x 4 matrices. `a_from_b` takes points in frame b to frame a."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -18,7 +19,27 @@ def rigid(translation: Sequence[float] | Array, rotation: Rotation) -> Array:
 
 
 def planar_pose(x: float, y: float, yaw: float = 0.0) -> Array:
-    return rigid((x, y, 0.0), Rotation.from_euler("z", yaw))
+    cos, sin = math.cos(yaw), math.sin(yaw)
+    return np.array([[cos, -sin, 0, x], [sin, cos, 0, y], [0, 0, 1, 0], [0, 0, 0, 1]], float)
+
+
+def xy_yaw(pose: Array) -> tuple[float, float, float]:
+    return float(pose[0, 3]), float(pose[1, 3]), math.atan2(pose[1, 0], pose[0, 0])
+
+
+def flattened(pose: Array) -> Array:
+    """Without its height, pitch and roll."""
+    return planar_pose(*xy_yaw(pose))
+
+
+def separation(a: Array, b: Array) -> tuple[float, float]:
+    """The distance and the angle between two poses."""
+    cos = (float((a[:3, :3] * b[:3, :3]).sum()) - 1) / 2
+    return math.dist(a[:3, 3], b[:3, 3]), math.acos(min(max(cos, -1), 1))
+
+
+def is_identity(pose: Array) -> bool:
+    return bool(np.abs(pose - np.eye(4)).max() < 1e-6)
 
 
 def camera_mount(height_m: float, tilt_deg: float, roll_deg: float = 0.0) -> Array:

@@ -1,8 +1,12 @@
 """Sets of grid cells anywhere on the plane, as sorted arrays of int64 keys."""
 
+import math
+
+import cv2
 import numpy as np
 
 from lqdm_core.arrays import Array
+from lqdm_core.geometry.poses import invert, move_xy
 
 ROW = 1 << 32  # keys add like vectors: one step in x is ROW, and one in y is 1
 NONE = np.empty(0, np.int64)
@@ -63,3 +67,32 @@ def picture(keys: Array, border: int = 0) -> tuple[Array, Array]:
     image = np.zeros(places.max(axis=0) + 1 + border, np.uint8)
     image[places[:, 0], places[:, 1]] = 1
     return image, places.T
+
+
+def blobs(keys: Array) -> Array:
+    """For each of some cells that lie near each other, the number of its connected blob."""
+    if not len(keys):
+        return NONE
+    image, (i, j) = picture(keys)
+    return cv2.connectedComponents(image)[1][i, j] - 1
+
+
+def in_blobs_of(keys: Array, least: int) -> Array:
+    """Which cells are in a blob of at least that many."""
+    numbers = blobs(keys)
+    return np.bincount(numbers)[numbers] >= least
+
+
+def moved(
+    keys: Array, resolution: float, new_from_old: Array, new_resolution: float
+) -> tuple[Array, Array]:
+    """The cells on another grid, and the index in `keys` that each came from.
+
+    No cell is lost, and no hole opens.
+    """
+    landed = containing(move_xy(new_from_old, centres(keys, resolution)), new_resolution)
+    around = grow(union(landed), 1.5 * math.ceil(resolution / new_resolution))
+    back = move_xy(invert(new_from_old), centres(around, new_resolution))
+    source, covered = find(keys, containing(back, resolution))
+    new_keys, first = np.unique(np.concatenate((around[covered], landed)), return_index=True)
+    return new_keys, np.concatenate((source[covered], np.arange(len(keys))))[first]

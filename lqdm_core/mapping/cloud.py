@@ -18,39 +18,37 @@ BLOCK_M, GROW_BLOCKS = 0.1, 3.5
 SPREAD = np.stack(np.meshgrid([-1, 0, 1], [-1, 0, 1]), axis=-1).reshape(-1, 2) * BLOCK_M / 3
 
 
-class _Ledger:
+class Ledger:
     """The blocks of one frame where marks have lately been sent."""
 
-    def __init__(self) -> None:
-        self.blocks, self._sent = cells.NONE, np.empty(0)
+    def __init__(self, blocks: Array = cells.NONE) -> None:
+        # Ages grow only while clouds go out, so an outage loses no erasers.
+        self.blocks, self._ages = blocks, np.zeros(len(blocks))
 
-    def record(self, marks: Array, now: float) -> None:
+    def record(self, marks: Array, elapsed: float) -> None:
         fresh = cells.union(cells.containing(marks, BLOCK_M))
-        recent = self._sent > now - ERASE_FOR_S
+        ages = self._ages + elapsed
+        recent = ages < ERASE_FOR_S
         blocks = np.concatenate((fresh, self.blocks[recent]))
         self.blocks, first = np.unique(blocks, return_index=True)
-        self._sent = np.concatenate((np.full(len(fresh), now), self._sent[recent]))[first]
+        self._ages = np.concatenate((np.zeros(len(fresh)), ages[recent]))[first]
 
 
 class CloudBuilder:
     def __init__(self) -> None:
-        self._in_map, self._in_global = _Ledger(), _Ledger()
-        self._clock = 0.0  # runs only while clouds go out, so an outage loses no erasers
+        self.in_map, self.in_global = Ledger(), Ledger()
 
     def build(
         self, marks: Array, map_from_floor: Array, global_from_map: Array | None, elapsed: float
     ) -> Array:
         """N x 3 float32 in the floor frame, from N x 2 `marks` in the map frame."""
-        self._clock += elapsed
         marks = marks[np.hypot(*(marks - map_from_floor[:2, 3]).T) < REACH_M]
-        self._in_map.record(marks, self._clock)
-        blocks = self._in_map.blocks
+        self.in_map.record(marks, elapsed)
+        blocks = self.in_map.blocks
         if global_from_map is not None:
             # After a localisation jump, the global costmap has marks where the map has none.
-            self._in_global.record(move_xy(global_from_map, marks), self._clock)
-            ghosts = move_xy(
-                invert(global_from_map), cells.centres(self._in_global.blocks, BLOCK_M)
-            )
+            self.in_global.record(move_xy(global_from_map, marks), elapsed)
+            ghosts = move_xy(invert(global_from_map), cells.centres(self.in_global.blocks, BLOCK_M))
             blocks = cells.union(blocks, cells.containing(ghosts, BLOCK_M))
         erasers = cells.centres(cells.grow(blocks, GROW_BLOCKS), BLOCK_M)[:, None] + SPREAD
 

@@ -1,108 +1,38 @@
-"""What has arrived from one camera, and whether it is enough to trust. Times are nanoseconds."""
+"""What has arrived from one camera, and how far it can be trusted. Times are nanoseconds."""
 
-from collections import deque
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
+
+import numpy as np
 
 from lqdm_core.arrays import Array
 from lqdm_core.errors import LqdmError
 from lqdm_core.geometry.camera import Camera
 from lqdm_core.geometry.frame_tree import SECOND
-from lqdm_core.mapping.parallax import ParallaxFilter
+from lqdm_core.mapping.camera_watch import CameraWatch
+from lqdm_core.mapping.evidence import Sight
+from lqdm_core.mapping.floor import FloorView, polar
+from lqdm_core.mapping.picture_check import CLEAR, PictureInfo
 from lqdm_core.mapping.settings import CameraSettings
+from lqdm_core.mapping.streams import Companion, Stamped, Stream
 
-LAYERS = ("liquid", "glass")
-SAME_MOMENT = SECOND // 10
-COMPANION_WAIT = SECOND // 4
 DEPTH_WIDTH = 320
-
-
-class Frame(NamedTuple):
-    stamp: int
-    frame_id: str
-    image: Array
-    arrived: int
-
-
-class Companion:
-    """Recent pictures that go with a mask: depth, or the glass mask of the same image."""
-
-    def __init__(self, length: int) -> None:
-        self.frames: deque[Frame] = deque(maxlen=length)
-
-    def is_alive(self, now: int, patience: int) -> bool:
-        return bool(self.frames) and now - self.frames[-1].arrived <= patience
-
-    def is_awaited(self, mask: Frame, now: int, patience: int) -> bool:
-        behind = self.is_alive(now, patience) and self.frames[-1].stamp < mask.stamp - SECOND // 50
-        return behind and now - mask.arrived < COMPANION_WAIT
-
-    def at(self, stamp: int) -> Frame | None:
-        best = min(self.frames, key=lambda frame: abs(frame.stamp - stamp), default=None)
-        return best if best and abs(best.stamp - stamp) <= SAME_MOMENT else None
-
-
-@dataclass
-class Stream:
-    """One layer's masks."""
-
-    class_names: dict[int, str] = field(default_factory=dict)
-    waiting: deque[Frame] = field(default_factory=lambda: deque(maxlen=64))
-    newest: int | None = None  # the stamp last accepted
-    mapped: int | None = None  # the stamp last put on the map
-    arrived: int | None = None
-    problem: str | None = None  # why the last mask was not used
-    dropped: int = 0
-
-    def drop(self, problem: str) -> None:
-        self.problem = problem
-        self.dropped += 1
-
-    def accept(self, frame: Frame, patience: int) -> bool:
-        self.arrived = frame.arrived
-        if frame.stamp > frame.arrived + patience:
-            self.drop(clock_mismatch(frame.stamp, frame.arrived))
-        # A stamp far behind the last is a clock that was set back, not a frozen camera.
-        elif self.newest is not None and self.newest - SECOND < frame.stamp <= self.newest:
-            self.drop("the camera's stamps have stopped advancing")
-        else:
-            self.newest = frame.stamp
-            self.waiting.append(frame)
-            return True
-        return False
-
-    def fault(self, now: int, patience: int) -> str | None:
-        if self.mapped is not None and abs(now - self.mapped) <= patience:
-            return None
-        if self.arrived is None:
-            return "no mask has arrived yet"
-        if now - self.arrived > patience or not (self.problem or self.mapped is not None):
-            silence = (now - self.arrived) / SECOND
-            return f"no fresh mask for {silence:.0f} s: see the camera and the segmentation node"
-        if self.problem or self.mapped is None:
-            return self.problem
-        if self.arrived - self.mapped <= patience:
-            return f"no fresh mask: the last is {(now - self.mapped) / SECOND:.0f} s old"
-        return clock_mismatch(self.mapped, self.arrived)
-
-
-def clock_mismatch(stamp: int, now: int) -> str:
-    gap = (now - stamp) / SECOND
-    text = (
-        f"masks are stamped {abs(gap):.1f} s {'before' if gap > 0 else 'after'} this node's clock"
-    )
-    if abs(gap) > 3600:
-        return f"{text}: simulated time against wall time? Set use_sim_time alike everywhere"
-    return f"{text}: {'inference is too slow, or ' if gap > 0 else ''}the clocks differ"
+LEAST_VALID_DEPTH = 0.02
+NEAR_FLOOR = polar(np.linspace(0, 2 * np.pi, 72), np.linspace(0.3, 3, 10))
 
 
 class Feed:
     def __init__(self, settings: CameraSettings) -> None:
         self.settings = settings
-        self.streams: dict[str, Stream] = {}  # each is expected from its first message on
-        self.depth, self.glass = Companion(100), Companion(8)
-        self.depth_problem: str | None = None
-        self.parallax = ParallaxFilter()
+        self.streams: dict[str, Stream] = {}  # of hazards; each is expected from its first message
+        self.depth, self.glass, self.floor = Companion(100), Companion(64), Companion(64)
+        self.pictures = Companion(100)
+        self.floor_names: dict[int, str] = {}
+        self.problems: dict[str, str] = {}  # why "depth" or "floor" is not used
+        self.frame_id = ""  # of the last mask, or else of the calibration
+        self._watch = CameraWatch()
+        self._last_used: dict[str, int] = {}  # the mask that depth, or floor, last went with
+        self._info: Any = None
+        self._rectified = settings.rectified is True
         self._camera: Camera | None = None
         self._camera_problem = "no calibration: nothing has arrived on camera_info"
         self._info_arrivals: list[int] = []  # the first and the last
@@ -110,9 +40,13 @@ class Feed:
     def stream(self, layer: str) -> Stream:
         return self.streams.setdefault(layer, Stream())
 
+    def companions(self, layer: str) -> list[Companion]:
+        return [self.pictures, self.depth, self.floor, *[self.glass] * (layer == "liquid")]
+
     def set_camera_info(self, info: Any, now: int) -> None:
+        self._info, self.frame_id = info, self.frame_id or info.header.frame_id
         try:
-            self.set_camera(Camera.from_camera_info(info, self.settings.rectified), now)
+            self.set_camera(Camera.from_camera_info(info, self._rectified), now)
         except LqdmError as error:
             self._camera, self._camera_problem = None, str(error)
 
@@ -132,30 +66,77 @@ class Feed:
             )
         return self._camera
 
-    def add_depth(self, frame: Frame) -> None:
-        step = max(frame.image.shape[1] // DEPTH_WIDTH, 1)
-        small = frame.image[step // 2 :: step, step // 2 :: step]
-        self.depth.frames.append(frame._replace(image=small.copy() if small.size else frame.image))
+    def add_picture(self, picture: Stamped) -> None:
+        self.pictures.add(picture)
+        self.frame_id = picture.frame_id
+        if self.settings.rectified == "auto" and picture.content.rectified != self._rectified:
+            self._rectified = picture.content.rectified
+            if self._info is not None:
+                self.set_camera_info(self._info, (self._info_arrivals or [picture.arrived])[-1])
 
-    def depth_for(self, mask: Frame) -> Array | None:
-        depth = self.depth.at(mask.stamp)
-        self.depth_problem = None
-        if depth and depth.frame_id.lstrip("/") != mask.frame_id.lstrip("/"):
-            self.depth_problem = (
+    def add_depth(self, depth: Stamped) -> None:
+        image = depth.content
+        step = max(image.shape[1] // DEPTH_WIDTH, 1)
+        small = image[step // 2 :: step, step // 2 :: step]
+        self.depth.add(depth._replace(content=small.copy() if small.size else image))
+
+    def sight(self, mask: Stamped, view: FloorView, pose: Array, patience: int) -> Sight | None:
+        """None for a picture that was taken elsewhere. Raises if the camera is blind or frozen.
+
+        `pose` is the camera's, in the map frame.
+        """
+        floor = self._companion("floor", self.floor, mask, patience)
+        sight = Sight(view, floor.content if floor else None, self._depth_for(mask, patience))
+        # Whatever has told floor from the things that hide it must go on doing so.
+        if self.floor.is_expected:
+            sight.can_clear = sight.floor is not None
+        elif self.depth.is_expected:
+            sight.can_clear = sight.depth is not None
+        if not (found := self.pictures.at(mask.stamp, within=SECOND)):
+            return sight
+        picture: PictureInfo = found.content
+        if picture.quality != CLEAR:
+            sight.can_clear = False
+        shows_floor = sight.floor is not None and sight.floor.is_plausible
+        self._watch.check_sight(
+            picture, pose, shows_floor, picture.quality != CLEAR and _is_blocked(sight)
+        )
+        is_own = found.stamp == mask.stamp
+        return None if is_own and self._watch.is_outdated(picture, mask.stamp, pose) else sight
+
+    def _companion(
+        self, name: str, kind: Companion, mask: Stamped, patience: int
+    ) -> Stamped | None:
+        found = kind.at(mask.stamp)
+        if found or not kind.is_expected:
+            self._last_used[name] = mask.stamp
+            self.problems.pop(name, None)
+        elif mask.stamp - self._last_used.setdefault(name, mask.stamp) > patience:
+            lost = f"{name} is lost: none has come with the masks for over {patience / SECOND:g} s"
+            self.problems.setdefault(name, lost)
+        return found
+
+    def _depth_for(self, mask: Stamped, patience: int) -> Array | None:
+        depth = self._companion("depth", self.depth, mask, patience)
+        if not depth:
+            return None
+        if depth.frame_id.lstrip("/") != mask.frame_id.lstrip("/"):
+            self.problems["depth"] = (
                 f"depth is in '{depth.frame_id}' and masks are in '{mask.frame_id}', so depth is "
                 "not used: give depth that is aligned to the colour camera"
             )
-            return None
-        return depth.image if depth else None
-
-    def depth_was_lost(self, mask: Frame) -> bool:
-        """Depth has been coming, and there is none for this mask."""
-        recent = bool(self.depth.frames) and abs(self.depth.frames[-1].stamp - mask.stamp) < SECOND
-        return recent and not self.depth.at(mask.stamp)
+        elif np.isfinite(depth.content[::4, ::4]).mean() < LEAST_VALID_DEPTH:
+            self.problems["depth"] = "depth is lost: its images hold no readings"
+        return None if "depth" in self.problems else depth.content
 
     def restart(self) -> None:
         """The clock has jumped back. Calibration and class names are latched, and stay."""
         self.streams = {name: Stream(old.class_names) for name, old in self.streams.items()}
-        self.depth.frames.clear()
-        self.glass.frames.clear()
-        self.parallax, self._info_arrivals = ParallaxFilter(), []
+        for companion in self.companions("liquid"):
+            companion.recent.clear()
+        self._watch, self._info_arrivals, self._last_used = CameraWatch(), [], {}
+
+
+def _is_blocked(sight: Sight) -> bool:
+    """Whether depth shows something that covers the near floor."""
+    return bool(sight.hidden(NEAR_FLOOR).sum() > 0.8 * sight.view.project(NEAR_FLOOR)[1].sum())

@@ -1,4 +1,4 @@
-"""The floor as one frame sees it."""
+"""The floor as one picture shows it."""
 
 import numpy as np
 
@@ -6,7 +6,6 @@ from lqdm_core.arrays import Array
 from lqdm_core.errors import LqdmError
 from lqdm_core.geometry.camera import Camera
 from lqdm_core.geometry.poses import invert
-from lqdm_core.limits import UNLABELLED
 
 # A depth reading counts as an object once it is this far above the floor. The second term allows
 # for a camera that pitches by about a degree.
@@ -29,43 +28,47 @@ def check_mounting(floor_from_camera: Array, camera_frame: str, floor_frame: str
 
 
 class FloorView:
-    """Floor points are N x 2 offsets in the map frame from `origin`, the point under the camera.
+    """Floor points are N x 2 offsets in the memory frame from `origin`, the point under the camera.
 
-    Offsets keep float32 exact however far the robot is from the map's origin.
+    Offsets keep float32 exact however far the robot is from the frame's origin.
     """
 
-    def __init__(self, camera: Camera, map_from_floor: Array, floor_from_camera: Array) -> None:
+    def __init__(self, camera: Camera, memory_from_floor: Array, floor_from_camera: Array) -> None:
         self.camera, self.height = camera, float(floor_from_camera[2, 3])
-        under = map_from_floor @ (*floor_from_camera[:2, 3], 0.0, 1.0)
+        under = memory_from_floor @ (*floor_from_camera[:2, 3], 0.0, 1.0)
         self.origin = under[:2]
-        normal = map_from_floor[:3, 2]
+        normal = memory_from_floor[:3, 2]
         if normal[2] < 0.5:
             raise LqdmError("floor_frame is tilted by over 60 degrees in map_frame: z must be up")
-        camera_from_map = invert(map_from_floor @ floor_from_camera)
+        camera_from_memory = invert(memory_from_floor @ floor_from_camera)
         along_floor = np.vstack((np.eye(2), -normal[:2] / normal[2]))  # it may be a ramp
-        self._axes = (camera_from_map[:3, :3] @ along_floor).astype(np.float32)
-        self._under = (camera_from_map @ under)[:3, None].astype(np.float32)
+        self._axes = (camera_from_memory[:3, :3] @ along_floor).astype(np.float32)
+        self._under = (camera_from_memory @ under)[:3, None].astype(np.float32)
 
     def project(self, offsets: Array) -> tuple[Array, Array]:
         """Image positions from 0 to 1, and which are in view."""
         return self.camera.project(self._in_camera(offsets).T)
 
-    def read(self, offsets: Array, *masks: Array) -> list[Array]:
-        """Each mask's class at the floor points: UNLABELLED where they are out of view."""
-        positions, in_view = self.project(offsets)
-        return [_pick(mask, positions, in_view, UNLABELLED) for mask in masks]
+    def pixels(self, offsets: Array) -> "Pixels":
+        return Pixels(*self.project(offsets))
 
-    def hidden(self, offsets: Array, depth: Array | None) -> Array:
-        """Where depth shows an object in front of the floor.
+    def pixels_along(self, directions: Array, slopes: Array) -> "Pixels":
+        """Of the rays that leave the camera at every slope (rise per metre) in every direction."""
+        level = self._axes @ directions.T.astype(np.float32)
+        up = -self._under / self.height
+        rays = level[:, :, None] + (up * slopes.astype(np.float32))[:, None]
+        return Pixels(*self.camera.project(rays.reshape(3, -1).T))
 
-        Missing depth hides nothing, and nor does depth beyond the floor, which is a reflection.
+    def rise(self, offsets: Array, depth: Array) -> Array:
+        """How far above the floor depth finds something on the way to each point; NaN if unknown.
+
+        It is 1 at the least height that counts as an object, and negative for a reflection.
         """
-        if depth is None:
-            return np.zeros(len(offsets), bool)
         points = self._in_camera(offsets)
-        share = _pick(depth, *self.camera.project(points.T), np.nan) / np.maximum(points[2], 1e-6)
+        measured = Pixels(*self.camera.project(points.T)).read(depth, np.nan)
+        share = measured / np.maximum(points[2], 1e-6)
         allowed = OBJECT_HEIGHT_M + OBJECT_HEIGHT_PER_M * share * np.hypot(*offsets.T)
-        return self.height * (1 - share) > allowed
+        return self.height * (1 - share) / allowed
 
     def bearings_in_view(self, bearings: Array, max_range: float) -> Array:
         ranges = max_range * np.linspace(0.15, 1, 12) ** 2
@@ -83,10 +86,17 @@ def polar(bearings: Array, ranges: Array) -> Array:
     return (directions[:, :, None] * ranges.astype(np.float32)).reshape(2, -1).T
 
 
-def _pick(image: Array, positions: Array, in_view: Array, outside: float) -> Array:
-    height, width = image.shape
-    u, v = positions[:, 0][in_view], positions[:, 1][in_view]
-    values = np.full(len(positions), outside, image.dtype)
-    rows = np.minimum((v * height).astype(np.int32), height - 1)
-    values[in_view] = image[rows, np.minimum((u * width).astype(np.int32), width - 1)]
-    return values
+class Pixels:
+    """Places in the picture, which can be read from images of any size."""
+
+    def __init__(self, positions: Array, in_view: Array) -> None:
+        self.in_view = in_view
+        self._u, self._v = positions[:, 0][in_view], positions[:, 1][in_view]
+
+    def read(self, image: Array, outside: float) -> Array:
+        height, width = image.shape
+        rows = np.minimum((self._v * height).astype(np.int32), height - 1)
+        columns = np.minimum((self._u * width).astype(np.int32), width - 1)
+        values = np.full(len(self.in_view), outside, image.dtype)
+        values[self.in_view] = image.ravel().take(rows * width + columns)
+        return values

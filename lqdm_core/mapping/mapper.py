@@ -1,44 +1,52 @@
 """Messages in, hazards out: all of the hazard node but ROS. Bag replay runs it too.
 
 Messages are read by their fields alone, so rclpy's and rosbags' both do.
-Times are nanoseconds, and `now` is the node's clock.
+Times are nanoseconds, and `now` is the node's clock. A frame is one of TF's.
 """
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from lqdm_core.arrays import Array
 from lqdm_core.errors import LqdmError
-from lqdm_core.geometry.frame_tree import SECOND, FrameTree, NoTransformError, nanoseconds
-from lqdm_core.geometry.poses import BODY_FROM_OPTICAL
+from lqdm_core.geometry.frame_tree import SECOND, FrameTree, nanoseconds
+from lqdm_core.geometry.poses import move_xy
+from lqdm_core.geometry.upright import quarter_turns
 from lqdm_core.limits import UNLABELLED
-from lqdm_core.mapping import cells
 from lqdm_core.mapping.cloud import CloudBuilder
-from lqdm_core.mapping.feed import LAYERS, Feed, Frame, Stream
-from lqdm_core.mapping.floor import FloorView, check_mounting
+from lqdm_core.mapping.evidence import Evidence, FloorMask, Looks, Sight
+from lqdm_core.mapping.feed import Feed
 from lqdm_core.mapping.glass import observe_glass
 from lqdm_core.mapping.hazard_map import HazardMap
+from lqdm_core.mapping.keeper import Keeper
+from lqdm_core.mapping.locator import Locator
+from lqdm_core.mapping.roles import Roles, having, hazard_classes, roles_of
 from lqdm_core.mapping.settings import CameraSettings, MapSettings
 from lqdm_core.mapping.spills import observe_spills
+from lqdm_core.mapping.streams import Stamped, Stream
 from lqdm_core.media.frames import decode_depth, decode_mask
 
-CLOCK_JUMP = SECOND // 2
-BEARINGS = np.linspace(0, 2 * np.pi, 72, endpoint=False)
-FARTHEST_POSE_M = 1e7
+CLOCK_JUMP = 2 * SECOND  # a shorter step back is waited out
+NO_LIQUID = np.zeros((1, 1), np.uint8)
 
 
 class Mapper:
     def __init__(
-        self, settings: MapSettings, cameras: dict[str, CameraSettings] | None = None
+        self,
+        settings: MapSettings,
+        cameras: dict[str, CameraSettings] | None = None,
+        on_wall_time: bool = False,
     ) -> None:
         """The one camera of a robot that has no more is named ""."""
-        self.map = HazardMap(settings)
-        self.frames = FrameTree()
+        self.map, self.frames = HazardMap(settings), FrameTree()
         cameras = cameras or {name: CameraSettings() for name in settings.cameras or [""]}
         self.feeds = {name: Feed(camera) for name, camera in cameras.items()}
-        self.robot_xy = np.zeros(2)  # at the last mask
+        self.on_wall_time = on_wall_time
+        self.robot_xy = np.zeros(2)  # in the map frame, at the last mask
         self._cloud = CloudBuilder()
+        self.keeper = Keeper(self.map, self._cloud)
         self._now, self._last_cloud = 0, 0
 
     @property
@@ -46,45 +54,71 @@ class Mapper:
         return self.map.settings
 
     @property
+    def locator(self) -> Locator:
+        return Locator(self.frames, self.settings)
+
+    @property
     def _patience(self) -> int:
         return round(self.settings.stale_after * SECOND)
 
     def set_class_names(self, camera: str, layer: str, names: dict[int, str]) -> None:
-        self.feeds[camera].stream(layer).class_names = names
+        feed = self.feeds[camera]
+        if layer == "floor":
+            feed.floor_names, feed.floor.is_expected = names, True
+        else:
+            feed.stream(layer).class_names = names
 
     def add_mask_message(self, camera: str, layer: str, message: Any, now: int) -> None:
-        stamp, stream = nanoseconds(message.header.stamp), self.feeds[camera].stream(layer)
+        feed, header = self.feeds[camera], message.header
         try:
-            mask = decode_mask(message)
+            mask = Stamped(nanoseconds(header.stamp), header.frame_id, decode_mask(message), now)
         except LqdmError as error:
-            stream.arrived = now
-            stream.drop(f"bad mask: {error}")
+            if layer == "floor":
+                feed.problems[layer], feed.floor.is_expected = f"bad floor mask: {error}", True
+            else:
+                feed.stream(layer).arrived = now
+                feed.stream(layer).drop(f"bad mask: {error}")
         else:
-            self.add_mask(camera, layer, Frame(stamp, message.header.frame_id, mask, now))
+            self.add_mask(camera, layer, mask)
 
-    def add_mask(self, camera: str, layer: str, mask: Frame) -> None:
+    def add_mask(self, camera: str, layer: str, mask: Stamped) -> None:
         self.set_time(mask.arrived)
         feed = self.feeds[camera]
-        if feed.stream(layer).accept(mask, self._patience) and layer == "glass":
-            feed.glass.frames.append(mask)
+        feed.frame_id = mask.frame_id
+        if layer == "floor":
+            is_floor = having(roles_of(layer, feed.floor_names, self.settings).floor, mask.content)
+            feed.floor.add(mask._replace(content=FloorMask(is_floor)))
+        elif feed.stream(layer).accept(mask, self._patience) and layer == "glass":
+            feed.glass.add(mask)
 
     def add_depth_message(self, camera: str, message: Any, now: int) -> None:
         feed, header = self.feeds[camera], message.header
         try:
-            feed.add_depth(
-                Frame(nanoseconds(header.stamp), header.frame_id, decode_depth(message), now)
-            )
+            depth = Stamped(nanoseconds(header.stamp), header.frame_id, decode_depth(message), now)
         except LqdmError as error:
-            feed.depth_problem = f"bad depth, which is not used: {error}"
+            feed.problems["depth"] = f"bad depth, which is not used: {error}"
+            feed.depth.is_expected = True
+        else:
+            feed.add_depth(depth)
 
     def set_time(self, now: int) -> None:
-        """When the clock jumps back, as a looping bag's does, poses and hazards start again."""
+        """When the clock jumps back, poses start again.
+
+        So do hazards if it is a bag's or a simulator's. Setting a wall clock mops nothing up.
+        """
         if now < self._now - CLOCK_JUMP:
             self.frames.forget_motion()
-            self.map.clear()
+            self.map.restart_clock()
             for feed in self.feeds.values():
                 feed.restart()
+            if not self.on_wall_time:
+                self.clear()
+                self.map.forget_place()
         self._now = now
+
+    def clear(self) -> None:
+        self.map.clear()
+        self.keeper.discard()
 
     def step(self, now: int) -> dict[str, int]:
         """Map every mask that has what it needs. Returns the newest stamp of each such layer."""
@@ -95,20 +129,28 @@ class Mapper:
                 while stream.waiting and not self._must_wait(feed, layer, stream.waiting[0], now):
                     mask = stream.waiting.popleft()
                     try:
-                        self._map(feed, layer, stream, mask, now)
+                        self._map(feed, layer, mask, now)
                     except LqdmError as error:
                         stream.drop(str(error))
                     else:
-                        stream.mapped, stream.problem = mask.stamp, None
+                        stream.count_mapped(mask.stamp, self._patience)
                         updated[layer] = max(mask.stamp, updated.get(layer, 0))
         return updated
+
+    def quarter_turns(self, camera: str) -> int | None:
+        """What makes this camera's pictures upright, once TF says."""
+        feed = self.feeds[camera]
+        try:
+            return quarter_turns(self.locator.mounting(feed.settings, feed.frame_id, None))
+        except LqdmError:
+            return None
 
     def camera_faults(self, now: int) -> dict[str, str]:
         """Why each camera that cannot be trusted cannot."""
         faults = {}
         for name, feed in self.feeds.items():
             found = {}  # each cause once, though both layers suffer from it
-            for layer, stream in (feed.streams or {LAYERS[0]: Stream()}).items():
+            for layer, stream in (feed.streams or {"liquid": Stream()}).items():
                 if fault := stream.fault(now, self._patience):
                     found[fault] = fault if fault in found else f"{layer}: {fault}"
             try:
@@ -119,6 +161,13 @@ class Mapper:
                 faults[name] = "; ".join(found.values())
         return faults
 
+    def warnings(self, now: int) -> list[str]:
+        """What is amiss, though the cloud may go on."""
+        found = [f"optional camera {name}: {why}" for name, why in self.camera_faults(now).items()]
+        for name, feed in self.feeds.items():
+            found += [f"camera {name}: {why}" if name else why for why in feed.problems.values()]
+        return found
+
     def stop_reasons(self, now: int) -> list[str]:
         """Why the cloud must not go out. Silence is what tells Nav2 to stop."""
         faults = self.camera_faults(now)
@@ -128,107 +177,96 @@ class Mapper:
             if not self.feeds[name].settings.optional or len(faults) == len(self.feeds)
         ]
         try:
-            self.pose(now)
+            self.locator.newest_pose(now)
         except LqdmError as error:
             reasons.append(f"no fresh pose: {error}")
         return reasons
 
-    def pose(self, now: int) -> tuple[int, Array]:
-        """The newest map_from_floor, and its stamp."""
-        frames = self.settings.map_frame, self.settings.floor_frame
-        latest = self.frames.latest(*frames)
-        stamp = now if latest is None else min(latest, now)
-        if now - stamp > self._patience:
-            age = (now - stamp) / SECOND
-            raise NoTransformError(f"TF from '{frames[0]}' to '{frames[1]}' is {age:.1f} s old")
-        return stamp, self._map_from_floor(stamp)
+    def follow(self, now: int) -> tuple[int, Array]:
+        """Bring the map up to the newest pose. Returns its stamp, and map_from_floor."""
+        stamp, map_from_floor = self.locator.newest_pose(now)
+        global_from_map = self.locator.from_map(self.settings.global_frame, stamp)
+        self.map.follow(stamp, map_from_floor, global_from_map)
+        self.keeper.restore()
+        return stamp, map_from_floor
 
     def cloud(self, now: int) -> tuple[int, Array] | None:
         """The stamp and points of `hazard_cloud`, in the floor frame; None while it is stopped."""
         self.set_time(now)
+        try:
+            stamp, map_from_floor = self.follow(now)
+        except LqdmError:
+            return None
         if self.stop_reasons(now):
             return None
-        stamp, map_from_floor = self.pose(now)
         elapsed, self._last_cloud = min(max(now - self._last_cloud, 0) / SECOND, 0.5), now
-        global_from_map = self.from_map(self.settings.global_frame)
+        global_from_map = self.locator.from_map(self.settings.global_frame, stamp)
         marks = self.map.lethal_points()
         return stamp, self._cloud.build(marks, map_from_floor, global_from_map, elapsed)
 
-    def from_map(self, frame: str) -> Array | None:
-        """The latest frame_from_map, if TF has one."""
-        try:
-            return self.frames.lookup(frame, self.settings.map_frame)
-        except NoTransformError:
+    def seen_until(self, now: int) -> int | None:
+        """The stamp of the stalest view that the robot needs; None while the cloud is stopped."""
+        if self.stop_reasons(now):
             return None
+        views = {
+            feed: min(stream.mapped or 0 for stream in feed.streams.values())
+            for feed in self.feeds.values()
+            if feed.streams
+        }
+        needed = [stamp for feed, stamp in views.items() if not feed.settings.optional]
+        return min(needed, default=max(views.values()))
 
-    def floor_view(self, feed: Feed, frame_id: str, stamp: int, now: int) -> FloorView:
-        camera, settings = feed.camera(now, self._patience), self.settings
-        map_from_floor, floor_from_camera = self._poses(feed, frame_id, stamp)
-        check_mounting(
-            floor_from_camera, feed.settings.camera_frame or frame_id, settings.floor_frame
-        )
-        view = FloorView(camera, map_from_floor, floor_from_camera)
-        if not view.bearings_in_view(BEARINGS, settings.max_range).any():
-            raise LqdmError(
-                f"the camera cannot see the floor within max_range ({settings.max_range:g} m): "
-                "tilt it down, or mend its transform"
-            )
-        return view
-
-    def _map_from_floor(self, stamp: int) -> Array:
-        pose = self.frames.lookup(self.settings.map_frame, self.settings.floor_frame, stamp)
-        if np.abs(pose[:3, 3]).max() > FARTHEST_POSE_M:
-            raise LqdmError(f"TF puts the robot over {FARTHEST_POSE_M:g} m from the map's origin")
-        return pose
-
-    def _poses(self, feed: Feed, frame_id: str, stamp: int) -> tuple[Array, Array]:
-        frame = feed.settings.camera_frame or frame_id
-        if not frame:
-            raise LqdmError("the images have no frame_id: set camera_frame")
-        floor_from_camera = self.frames.lookup(self.settings.floor_frame, frame, stamp)
-        if not feed.settings.frame_is_optical:
-            floor_from_camera = floor_from_camera @ BODY_FROM_OPTICAL
-        return self._map_from_floor(stamp), floor_from_camera
-
-    def _must_wait(self, feed: Feed, layer: str, mask: Frame, now: int) -> bool:
-        companions = (feed.depth, feed.glass) if layer == "liquid" else (feed.depth,)
-        if any(companion.is_awaited(mask, now, self._patience) for companion in companions):
+    def _must_wait(self, feed: Feed, layer: str, mask: Stamped, now: int) -> bool:
+        if any(each.is_awaited(mask, now, self._patience) for each in feed.companions(layer)):
             return True
         if now - mask.arrived >= self.settings.pose_wait * SECOND:
             return False
-        frame = feed.settings.camera_frame or mask.frame_id
         try:
             feed.camera(now, self._patience)
-            chains = (
-                (self.settings.map_frame, self.settings.floor_frame),
-                (self.settings.floor_frame, frame),
-            )
-            ends = [self.frames.latest(*chain) for chain in chains]
         except LqdmError:
             return True
-        return any(end is not None and end < mask.stamp for end in ends)
+        return not self.locator.covers(feed.settings.camera_frame or mask.frame_id, mask.stamp)
 
-    def _map(self, feed: Feed, layer: str, stream: Stream, mask: Frame, now: int) -> None:
-        settings = self.settings
-        view = self.floor_view(feed, mask.frame_id, mask.stamp, now)
-        if mask.image.min() == UNLABELLED:
-            raise LqdmError("the whole mask is unlabelled (255)")
+    def _map(self, feed: Feed, layer: str, mask: Stamped, now: int) -> None:
+        sight = self._sight(feed, mask, now)
         self.map.advance_to(mask.stamp)
-        self.robot_xy = view.origin
-        depth = feed.depth_for(mask)
-        is_container = np.zeros(256, bool)
-        for class_id, name in feed.streams.get("glass", Stream()).class_names.items():
-            is_container[class_id % 256] = name in settings.container_classes
-
-        if layer == "glass":
-            memory = self.map.layers[layer]
-            seen = observe_glass(view, mask.image, depth, is_container, memory, settings)
+        if sight is None:
+            return
+        stream, xy = feed.streams[layer], sight.view.origin
+        self.robot_xy = move_xy(self.map.map_from_memory, xy)
+        roles = self._roles(feed, layer)
+        classes = hazard_classes(mask.content, roles)
+        if layer == "liquid":
+            seen = on_floor = self._observe_floor(feed, sight, classes, mask.stamp)
         else:
-            glass = feed.glass.at(mask.stamp) if is_container.any() else None
-            containers = is_container.view(np.uint8)[glass.image] if glass else None
-            seen = observe_spills(view, mask.image, depth, containers, settings)
-            seen = feed.parallax.apply(seen, view, self.map.clock, settings.resolution)
-        if feed.depth_was_lost(mask):
-            seen.clean = cells.NONE  # the floor may be hidden
+            memory = self.map.layers[layer]
+            seen = observe_glass(sight, classes, roles.container, memory, self.settings)
+            on_floor = Evidence(marked=seen.marked)
+            if "liquid" not in feed.streams:  # which would have recorded the clean floor
+                on_floor.clean = self._observe_floor(feed, sight, NO_LIQUID, mask.stamp).clean
+        self.map.clean_floor.record(on_floor, mask.stamp, xy, self.settings)
+        if self.map.anchor.is_lost:
+            seen.clean = Looks()
         interval = 0.0 if stream.mapped is None else (mask.stamp - stream.mapped) / SECOND
-        self.map.update(layer, seen, stream.class_names, interval)
+        camera = list(self.feeds.values()).index(feed)
+        self.map.update(layer, seen, stream.class_names, camera, xy, interval)
+
+    def _sight(self, feed: Feed, mask: Stamped, now: int) -> Sight | None:
+        locator, lens = self.locator, feed.camera(now, self._patience)
+        mounting = locator.mounting(feed.settings, mask.frame_id, mask.stamp)
+        map_from_floor = locator.map_from_floor(mask.stamp)
+        with suppress(LqdmError):  # the mask has its pose, though that is no longer fresh
+            self.follow(now)
+        memory_from_floor = self.map.anchor.memory_from_map_at(mask.stamp) @ map_from_floor
+        view = locator.floor_view(lens, memory_from_floor, mounting)
+        if mask.content.min() == UNLABELLED:
+            raise LqdmError("the whole mask is unlabelled (255)")
+        return feed.sight(mask, view, map_from_floor @ mounting, self._patience)
+
+    def _observe_floor(self, feed: Feed, sight: Sight, liquid: Array, stamp: int) -> Evidence:
+        glass = feed.glass.at(stamp)
+        roles = self._roles(feed, "glass")
+        return observe_spills(sight, liquid, glass and glass.content, roles, self.settings)
+
+    def _roles(self, feed: Feed, layer: str) -> Roles:
+        return roles_of(layer, feed.streams.get(layer, Stream()).class_names, self.settings)

@@ -1,45 +1,47 @@
 """What is remembered of one kind of hazard. Only cells with evidence are stored."""
 
-from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
 from lqdm_core.arrays import Array
 from lqdm_core.mapping import cells
+from lqdm_core.mapping.evidence import NO_FOOTING, Evidence, Looks, would_show
 from lqdm_core.mapping.settings import MapSettings
 
-# A sighting adds 1 and a clean look takes 0.5, so two sightings in three frames confirm a cell.
+# A sighting adds 1 and a clean look takes 0.5, so two sightings in three masks confirm a cell.
 CLEAN_PENALTY, CONFIRMED = 0.5, 1.5
+LONGEST_LEAD = 10
 CELL = np.dtype(
     [
-        ("evidence", "f4"),
-        ("clean_for", "f4"),
-        ("born", "f8"),
         ("seen", "f8"),  # last marked
         ("looked", "f8"),  # last marked or clean
+        ("odometer", "f8"),  # when last marked
+        ("evidence", "f4"),
+        ("clean_for", "f4"),
+        ("farthest", "f4"),  # of all sightings
+        ("nearest", "f4"),
+        ("footing", "f4"),  # the best of all sightings
         ("hazard", "i4"),  # 0 until hazards are next grouped
         ("kind", "u2"),  # index into the map's class names
+        ("seers", "u2"),  # a bit per camera: it has seen the hazard...
+        ("doubters", "u2"),  # ...has called it clean since the last sighting...
+        ("blind", "u2"),  # ...or was proved wrong, and has never seen it
+        ("lead", "i1"),  # sightings of this kind, less those of others
         ("guessed", "?"),
     ],
     align=True,
 )
 
 
-def _none() -> Array:
-    return cells.NONE
+class Witness(NamedTuple):
+    """Who took a mask, when and where."""
 
-
-@dataclass
-class Observation:
-    """What one mask says, as sorted cell keys. It says nothing of any other cell."""
-
-    marked: Array = field(default_factory=_none)
-    classes: Array = field(default_factory=_none)  # the mask's id at each marked cell
-    clean: Array = field(default_factory=_none)
-    guessed: Array = field(default_factory=_none)  # marked, though the place was not seen
-    held: Array = field(default_factory=_none)  # out of view, and known to be still there
-    refuted: Array = field(default_factory=_none)  # never were on the floor...
-    refuted_since: float = 0.0  # ...if first marked since then
+    camera: int  # its bit
+    now: float
+    interval: float  # since its last mask
+    xy: Array
+    odometer: float
 
 
 class Memory:
@@ -53,58 +55,113 @@ class Memory:
     def confirmed(self) -> Array:
         return self.cells["evidence"] >= CONFIRMED
 
-    def near(self, xy: Array, reach: float, resolution: float) -> slice:
-        """The stored cells that are within `reach` of `xy` along x."""
+    def near(self, xy: Array, reach: float, resolution: float) -> Array:
+        """The rows of the cells within `reach` of `xy`."""
         ends = cells.containing(np.array([xy - reach, xy + reach]), resolution)
-        return slice(*np.searchsorted(self.keys, ends))
+        rows = np.arange(*np.searchsorted(self.keys, ends))
+        return rows[np.hypot(*(cells.centres(self.keys[rows], resolution) - xy).T) <= reach]
 
     def update(
-        self, seen: Observation, kinds: Array, now: float, interval: float, settings: MapSettings
+        self, seen: Evidence, kinds: Array, witness: Witness, min_cells: int, settings: MapSettings
     ) -> None:
-        """`kinds` maps the mask's ids to class names. `interval` is the time since its last."""
-        self._add(seen.marked[~cells.find(self.keys, seen.marked)[1]], now)
-        table = self.cells
+        """`kinds` is the class of each marked cell. Under `min_cells`, a blob stays unconfirmed."""
+        fresh = seen.marked.keys[~cells.find(self.keys, seen.marked.keys)[1]]
+        blank = np.zeros(len(fresh), CELL)
+        blank["guessed"], blank["nearest"], blank["footing"] = True, np.inf, NO_FOOTING
+        self._insert(fresh, blank)
+        self._mark(seen, kinds, witness, min_cells)
+        self._clean(seen.clean, witness)
+        self.cells["evidence"][self._rows(seen.misplaced)] = 0
+        self._forget(witness, settings)
 
-        marked = self._rows(seen.marked)
-        guessed = cells.find(seen.guessed, seen.marked)[1]
-        table["guessed"][marked] &= guessed
-        table["evidence"][marked] = np.minimum(table["evidence"][marked] + 1, CONFIRMED)
-        table["kind"][marked] = kinds[seen.classes]
-        for rows in (marked, self._rows(seen.held)):
-            table["clean_for"][rows], table["seen"][rows], table["looked"][rows] = 0, now, now
+    def absorb(self, keys: Array, table: Array) -> None:
+        """Add sorted cells. Where one is known already, the stronger evidence stays."""
+        index, found = cells.find(self.keys, keys)
+        rows, rivals = index[found], table[found]
+        stronger = rivals["evidence"] > self.cells["evidence"][rows]
+        self.cells[rows[stronger]] = rivals[stronger]
+        self._insert(keys[~found], table[~found])
 
-        clean = self._rows(seen.clean)
+    def move(self, chosen: Array, shift: Array, resolution: float) -> None:
+        keys, source = cells.moved(self.keys[chosen], resolution, shift, resolution)
+        table = self.cells[chosen][source]
+        self._keep(~chosen)
+        self.absorb(keys, table)
+
+    def _mark(self, seen: Evidence, kinds: Array, witness: Witness, min_cells: int) -> None:
+        looks, rows = seen.marked, self._rows(seen.marked.keys)
+        part = _raw(self.cells)[rows].view(CELL)
+        evidence = np.minimum(part["evidence"] + 1, CONFIRMED)
+        ready = np.flatnonzero(evidence >= CONFIRMED)
+        # Specks that overlap by chance confirm a cell here and there.
+        alone = ready[~cells.in_blobs_of(looks.keys[ready], min_cells)]
+        evidence[alone] = np.maximum(part["evidence"][alone], 1)
+        part["evidence"] = evidence
+
+        lead = part["lead"] + np.where(part["kind"] == kinds, 1, -1)
+        part["kind"] = np.where(lead < 0, kinds, part["kind"])
+        part["lead"] = np.minimum(np.abs(lead), LONGEST_LEAD)
+        part["seers"] |= witness.camera
+        part["blind"] = (part["blind"] | part["doubters"]) & ~part["seers"]
+        part["doubters"], part["odometer"] = 0, witness.odometer
+        part["guessed"] &= cells.find(seen.guessed, looks.keys)[1]
+        part["farthest"] = np.maximum(part["farthest"], looks.ranges)
+        part["nearest"] = np.minimum(part["nearest"], looks.ranges)
+        part["footing"] = np.maximum(part["footing"], looks.footing)
+        _raw(self.cells)[rows] = _raw(part)
+
+        there, table = np.concatenate((rows, self._rows(seen.held))), self.cells
+        table["clean_for"][there] = 0
+        table["seen"][there] = table["looked"][there] = witness.now
+
+    def _clean(self, clean: Looks, witness: Witness) -> None:
+        index, found = cells.find(self.keys, clean.keys)
+        rows, table = index[found], self.cells
+        rows = rows[would_show(clean.where(found), table["farthest"][rows], table["footing"][rows])]
+        table["doubters"][rows] |= witness.camera
+        rows = rows[table["blind"][rows] & witness.camera == 0]
         # By the cell's own last look, so that two cameras do not clear twice as fast.
-        table["clean_for"][clean] += np.minimum(now - table["looked"][clean], interval)
-        table["looked"][clean] = now
-        table["evidence"][clean[table["evidence"][clean] < CONFIRMED]] -= CLEAN_PENALTY
+        table["clean_for"][rows] += np.minimum(
+            witness.now - table["looked"][rows], witness.interval
+        )
+        table["looked"][rows] = witness.now
+        # Only a camera that saw it can take a sighting back.
+        retracted = (table["evidence"][rows] < CONFIRMED) & (
+            table["seers"][rows] & witness.camera > 0
+        )
+        table["evidence"][rows[retracted]] -= CLEAN_PENALTY
 
-        refuted = self._rows(seen.refuted)
-        table["evidence"][refuted[table["born"][refuted] >= seen.refuted_since]] = 0
-        self._forget(now, settings)
+    def _forget(self, witness: Witness, settings: MapSettings) -> None:
+        table, confirmed = self.cells, self.confirmed
+        # The robot could turn or back onto these without seeing them again.
+        in_reach = np.zeros(len(table), bool)
+        in_reach[self.near(witness.xy, settings.max_range, settings.resolution)] = True
+        patience = np.where(confirmed, settings.expire_after, settings.stale_after + 1e-3)
+        keep = (witness.now - table["seen"] <= patience) | (confirmed & in_reach)
+        keep &= (table["evidence"] > 0) & (table["clean_for"] < settings.clear_after - 1e-3)
+        # Candidates have a store of their own: they evict no hazard, and can always become one.
+        for store in (
+            (keep & confirmed, keep & ~confirmed) if len(table) > settings.max_cells else ()
+        ):
+            rows = np.flatnonzero(store)
+            if (excess := len(rows) - settings.max_cells) > 0:
+                worth = table["seen"][rows] + 1e9 * in_reach[rows]
+                keep[rows[np.argpartition(worth, excess)[:excess]]] = False
+        self._keep(keep)
 
     def _rows(self, keys: Array) -> Array:
         index, found = cells.find(self.keys, keys)
         return index[found]
 
-    def _add(self, keys: Array, now: float) -> None:
+    def _insert(self, keys: Array, table: Array) -> None:
         if len(keys):
-            fresh = np.zeros(len(keys), CELL)
-            fresh["born"], fresh["guessed"] = now, True
             at = np.searchsorted(self.keys, keys)
             self.keys = np.insert(self.keys, at, keys)
-            self.cells = np.insert(_raw(self.cells), at, _raw(fresh)).view(CELL)
+            self.cells = np.insert(_raw(self.cells), at, _raw(table)).view(CELL)
 
-    def _forget(self, now: float, settings: MapSettings) -> None:
-        table, confirmed = self.cells, self.confirmed
-        patience = np.where(confirmed, settings.expire_after, settings.stale_after)
-        keep = (table["evidence"] > 0) & (now - table["seen"] <= patience)
-        keep &= table["clean_for"] < settings.clear_after - 1e-3
-        if np.count_nonzero(keep) > settings.max_cells:  # the longest unseen go first
-            rank = np.where(keep, table["seen"], -np.inf)
-            keep[np.argpartition(rank, -settings.max_cells)[: -settings.max_cells]] = False
-        if not keep.all():
-            self.keys, self.cells = self.keys[keep], _raw(table)[keep].view(CELL)
+    def _keep(self, chosen: Array) -> None:
+        if not chosen.all():
+            self.keys, self.cells = self.keys[chosen], _raw(self.cells)[chosen].view(CELL)
 
 
 def _raw(table: Array) -> Array:

@@ -1,6 +1,6 @@
 """The map and the floor plane, drawn for people."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import cv2
 import numpy as np
@@ -9,9 +9,10 @@ from lqdm_core.arrays import Array
 from lqdm_core.geometry.poses import move_xy
 from lqdm_core.mapping.floor import FloorView
 from lqdm_core.mapping.grids import Grid
-from lqdm_core.media.drawing import caption, fit, overlay
+from lqdm_core.media.drawing import caption, fit, overlay_layers
 
 LAYER_COLOURS = {"liquid": (25, 150, 255), "glass": (255, 120, 20)}
+CLEAN_COLOUR = (0.86, 0.97, 0.86)  # it tints the background, and so keeps the metre lines
 PANEL = (400, 300)
 
 
@@ -25,7 +26,8 @@ def draw_map(
 ) -> Array:
     """From above, with x up the picture and a line every metre. `span` is its height in metres.
 
-    `robot` is map_from_floor. Each of `lines` is N x 2 in the map frame.
+    `grids` is by layer; that of "floor" is the clean floor. `robot` is map_from_floor.
+    Each of `lines` is N x 2 in the map frame.
     """
     width, height = size
     scale = height / span
@@ -45,6 +47,9 @@ def draw_map(
             for along, start, side in zip((x, y), grid.origin, padded.shape[::-1], strict=True)
         )
         costs = padded[j[None], i[:, None]]
+        if layer == "floor":
+            picture[costs >= 0] = picture[costs >= 0] * CLEAN_COLOUR
+            continue
         strength = 0.3 + 0.007 * costs[costs > 0, None]
         picture[costs > 0] = 245 + (np.array(LAYER_COLOURS[layer]) - 245) * strength
     for line in lines:
@@ -55,10 +60,10 @@ def draw_map(
     return picture
 
 
-def triptych(rgb: Array, labels: Array, map_picture: Array, note: str = "") -> Array:
-    """The camera, the mask and the costmap, side by side."""
-    panels = [fit(rgb, *PANEL), fit(overlay(rgb, labels), *PANEL), map_picture]
-    for panel, title in zip(panels, ("camera", "mask", "costmap (1 m grid)"), strict=True):
+def triptych(rgb: Array, masks: Mapping[str, Array], map_picture: Array, note: str = "") -> Array:
+    """The camera, the masks and the costmap, side by side."""
+    panels = [fit(rgb, *PANEL), fit(overlay_layers(rgb, masks), *PANEL), map_picture]
+    for panel, title in zip(panels, ("camera", "masks", "costmap (1 m grid)"), strict=True):
         caption(panel, title)
     if note:
         caption(panels[2], note, line=1)
@@ -66,7 +71,7 @@ def triptych(rgb: Array, labels: Array, map_picture: Array, note: str = "") -> A
 
 
 def draw_floor_grid(rgb: Array, view: FloorView, map_from_floor: Array, reach: int) -> Array:
-    """The frame with a line on the floor every metre from the robot's origin."""
+    """The picture with a line on the floor every metre from the robot's origin."""
     picture = rgb.copy()
     along = np.linspace(-reach, reach, 200 * reach + 1)
     for metre in range(-reach, reach + 1):

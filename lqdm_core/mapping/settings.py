@@ -1,6 +1,7 @@
 """The hazard map's settings. The node declares its parameters from these."""
 
 import re
+from typing import Literal
 
 from pydantic import Field, field_validator, model_validator
 
@@ -8,19 +9,23 @@ from lqdm_core.limits import MAX_GRID_SIDE
 from lqdm_core.validation import Strict
 
 LETHAL = 100
+HAZARD_LAYERS = ("liquid", "glass")
+LAYERS = (*HAZARD_LAYERS, "floor")
 
 
 class CameraSettings(Strict):
     camera_frame: str = Field("", description="Use this frame instead of the images' own")
     frame_is_optical: bool = Field(True, description="False for a body frame: x forward, z up")
-    rectified: bool = Field(False, description="The images are rectified: use P, not K and D")
+    rectified: bool | Literal["auto"] = Field(
+        "auto", description="The images are rectified: use P, not K and D. auto goes by their topic"
+    )
     optional: bool = Field(False, description="The cloud goes on while this camera is down")
 
 
 class MapSettings(Strict):
-    map_frame: str = Field("odom", min_length=1, description="Hazards are remembered in this frame")
+    map_frame: str = Field("odom", min_length=1, description="The odometry frame, and the grids'")
     floor_frame: str = Field("base_footprint", min_length=1, description="The floor is its z = 0")
-    global_frame: str = Field("map", description="The global costmap's frame, watched for jumps")
+    global_frame: str = Field("map", description="Hazards stay put in it, once TF has it")
     cameras: list[str] = Field([], description="Camera names; each is a prefix to its topics")
     resolution: float = Field(0.05, ge=0.01, le=0.5, description="Side of a cell, m")
     max_range: float = Field(4.0, ge=0.3, le=20, description="Farthest floor that is used, m")
@@ -28,13 +33,18 @@ class MapSettings(Strict):
     stale_after: float = Field(3.0, ge=0.1, le=60, description="Older input stops the cloud, s")
     pose_wait: float = Field(1.0, ge=0, le=10, description="How long a mask waits for its TF, s")
     clear_after: float = Field(3.0, ge=0.1, le=600, description="Clean floor clears a hazard, s")
-    expire_after: float = Field(600.0, ge=1, le=1e7, description="An unseen hazard expires, s")
+    expire_after: float = Field(600.0, ge=1, le=1e7, description="A far, unseen hazard expires, s")
     max_cells: int = Field(100_000, ge=100, le=2_000_000, description="Cells kept per layer")
+    min_area: float = Field(0.0075, ge=0, le=1, description="A smaller spill is a speck, m2")
+    clean_for: float = Field(30.0, ge=1, le=100, description="Floor stays in clean_floor, s")
     margin: float = Field(0.0, ge=0, le=1, description="Hazards are grown by this, m")
     default_cost: int = Field(LETHAL, ge=1, le=LETHAL, description="Cost of a class not listed")
     class_costs: list[str] = Field([], description="'name:cost', from 0 (ignored) to 100 (lethal)")
     container_classes: list[str] = Field(
         ["things"], description="Glass classes that hold liquid instead of standing on the floor"
+    )
+    floor_classes: list[str] = Field(
+        ["floor"], description="Of the floor mask. If it has none of these, all but 0 are floor"
     )
 
     @field_validator("cameras")
@@ -60,6 +70,10 @@ class MapSettings(Strict):
             if getattr(self, name) / self.resolution > cells:
                 raise ValueError(f"{name} / resolution is over the limit of {cells} cells")
         return self
+
+    @property
+    def min_cells(self) -> int:
+        return int(self.min_area / self.resolution**2 + 1e-6)
 
     def cost_of(self, class_name: str) -> int:
         entries = (entry.rpartition(":") for entry in self.class_costs)

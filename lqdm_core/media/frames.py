@@ -16,7 +16,7 @@ from lqdm_core.limits import check_image_size
 from lqdm_core.media.photos import open_image, read_photo
 
 IMAGE_TYPES = ("sensor_msgs/msg/Image", "sensor_msgs/msg/CompressedImage")
-OUTPUT_IMAGES = ("mask", "confidence", "overlay", "boundary")  # ours, per layer: never a camera's
+OUTPUT_IMAGES = ("mask", "confidence", "overlay", "boundary")  # ours, per layer
 # These name no colour order. Drivers that use them fill them from OpenCV, whose order is BGR.
 UNNAMED = {"8UC1": "mono8", "8UC3": "bgr8", "8UC4": "bgra8", "16UC1": "mono16"}
 DEPTH_UNITS_M = {"16UC1": 0.001, "mono16": 0.001, "32FC1": 1.0}

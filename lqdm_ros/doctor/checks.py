@@ -9,11 +9,15 @@ from PIL import Image
 from rclpy.qos import DurabilityPolicy, ReliabilityPolicy
 
 from lqdm_core.arrays import Array
+from lqdm_core.camera_topics import is_rectified
 from lqdm_core.errors import LqdmError
 from lqdm_core.files import atomic_path
+from lqdm_core.geometry.camera import Camera
 from lqdm_core.geometry.frame_tree import SECOND, NoTransformError, nanoseconds
+from lqdm_core.geometry.upright import quarter_turns
 from lqdm_core.mapping.floor import FloorView
-from lqdm_core.mapping.mapper import Mapper
+from lqdm_core.mapping.locator import Locator
+from lqdm_core.mapping.picture_check import BLIND, FEATURELESS, PictureCheck
 from lqdm_core.mapping.pictures import draw_floor_grid
 from lqdm_core.media.frames import decode_colour
 from lqdm_ros.doctor.watch import Evidence
@@ -35,13 +39,18 @@ def _problem(what: str, cure: str, level: str = FAULT) -> Finding:
 class Examination:
     def __init__(self, seen: Evidence, picture: Path) -> None:
         self.seen, self.picture = seen, picture
-        self._mapper = Mapper(seen.settings, {"": seen.camera})
-        self._mapper.frames = seen.frames
         self._rgb: Array | None = None
-        self._calibrated = False
+        self._lens: Camera | None = None
 
     def findings(self) -> list[Finding]:
-        camera = (self._images, self._qos, self._calibration, self._time, self._mounting)
+        camera = (
+            self._images,
+            self._sight,
+            self._qos,
+            self._calibration,
+            self._time,
+            self._mounting,
+        )
         checks = (*camera, self._cuda, self._nodes, self._cloud)
         return [found for check in checks for found in check()]
 
@@ -67,6 +76,15 @@ class Examination:
                 height, width, _ = self._rgb.shape
                 yield FINE, f"images on {topic}: {width} x {height} at {seen.image_rate:.1f} Hz"
 
+    def _sight(self) -> Iterator[Finding]:
+        quality = None if self._rgb is None else PictureCheck()(self._rgb).quality
+        if quality in BLIND:
+            yield FAULT, f"the camera is blind: {BLIND[quality]}"
+        elif quality == FEATURELESS:
+            yield _problem(
+                "the picture shows no detail", "Unless it faces a bare wall, clean the lens", NOTE
+            )
+
     def _qos(self) -> Iterator[Finding]:
         for topic, (publishers, subscribers) in self.seen.endpoints.items():
             for sender, taker, clash in product(publishers, subscribers, QOS_CLASHES):
@@ -82,20 +100,21 @@ class Examination:
                 )
 
     def _calibration(self) -> Iterator[Finding]:
-        topic, feed = self.seen.topics["camera_info"], self._mapper.feeds[""]
+        topic, rectified = self.seen.topics["camera_info"], self.seen.camera.rectified
         if self.seen.camera_info is None:
             yield _problem(
                 f"no calibration: nothing arrives on {topic}", "Launch with camera_info:=TOPIC"
             )
             return
-        feed.set_camera_info(self.seen.camera_info, 0)
+        if rectified == "auto":
+            rectified = is_rectified(self.seen.topics["image"])
         try:
-            camera = feed.camera(0, 0)
+            camera = self._lens = Camera.from_camera_info(self.seen.camera_info, rectified)
         except LqdmError as error:
             yield FAULT, f"no calibration on {topic}: {error}"
             return
-        self._calibrated = True
-        yield FINE, f"calibration on {topic}: {camera.width} x {camera.height}, {camera.model}"
+        model = "rectified" if rectified else camera.model
+        yield FINE, f"calibration on {topic}: {camera.width} x {camera.height}, {model}"
         if self._rgb is not None:
             height, width, _ = self._rgb.shape
             if abs(width / height * camera.height / camera.width - 1) > 0.02:
@@ -141,8 +160,15 @@ class Examination:
             map_from_floor = frames.lookup(settings.map_frame, floor, stamp)
             if (lag := (taken - stamp) / SECOND) > settings.pose_wait:
                 yield _problem(f"TF is {lag:.1f} s behind the images", "Check odometry's clock")
-            if self._calibrated:
-                view = self._mapper.floor_view(self._mapper.feeds[""], frame, stamp, 0)
+            if self._lens:
+                locator = Locator(frames, settings)
+                mounting = locator.mounting(seen.camera, frame, stamp)
+                view = locator.floor_view(self._lens, map_from_floor, mounting)
+                if turns := quarter_turns(mounting):
+                    yield (
+                        FINE,
+                        f"pictures are turned {90 * turns} degrees, to be upright for the model",
+                    )
                 yield FINE, f"the camera is {view.height:.2f} m above '{floor}' and sees the floor"
                 yield from self._metre_grid(view, map_from_floor)
         except NoTransformError as error:

@@ -19,11 +19,13 @@ from rosgraph_msgs.msg import Clock
 from sensor_msgs.msg import CameraInfo
 from tf2_msgs.msg import TFMessage
 
+from lqdm_core.camera_topics import camera_info_topic, colour_topics, is_ours, robot_topics
 from lqdm_core.errors import LqdmError
 from lqdm_core.geometry.frame_tree import FrameTree, nanoseconds
+from lqdm_core.mapping.parameter_file import plain
 from lqdm_core.mapping.settings import CameraSettings, MapSettings
-from lqdm_core.media.frames import IMAGE_TYPES, OUTPUT_IMAGES
-from lqdm_ros.subscriptions import LATCHED_TF, MatchedSubscription, image_choices, type_name
+from lqdm_core.media.frames import IMAGE_TYPES
+from lqdm_ros.subscriptions import MatchedSubscription, image_choices, type_name
 
 # Topics show at once. A node's name may wait for a DDS heartbeat, which is 3 s apart.
 TOPICS_S, NODES_S = 1.5, 6.5
@@ -89,35 +91,26 @@ class _Watcher:
             (t, kinds) for t, kinds in node.get_topic_names_and_types() if node.count_publishers(t)
         ]
         seen.image_topics = [
-            t
-            for t, kinds in published
-            if set(kinds) & set(IMAGE_TYPES) and t.rpartition("/")[2] not in OUTPUT_IMAGES
+            t for t, kinds in published if set(kinds) & set(IMAGE_TYPES) and not is_ours(t)
         ]
-        colour = [topic for topic in seen.image_topics if "depth" not in topic.lower()]
+        colour = colour_topics(seen.image_topics)
         image = (
             arguments.image
             or self._input(self._segmentation, IMAGE_TYPES)
             or next(iter(colour), f"{self._camera_root}/image")
         )
-        sibling = image.removesuffix("/compressed").rpartition("/")[0] + "/camera_info"
+        sibling = camera_info_topic(image)
         info = (
             arguments.camera_info
             or self._input(self._hazard, (type_name(CameraInfo),), sibling)
             or sibling
-        )
-        tf = self._input(self._hazard, (type_name(TFMessage),), "/tf") or "/tf"
-        tf = tf.removesuffix("_static")
-        node.create_subscription(
-            TFMessage, f"{tf}_static", lambda m: seen.frames.add_message(m, True), LATCHED_TF
         )
         followed = [
             MatchedSubscription(node, image_choices(node, image), self._on_image, 1),
             MatchedSubscription(
                 node, [(node.resolve_topic_name(info), CameraInfo)], self._on_info, 1
             ),
-            MatchedSubscription(
-                node, [(tf, TFMessage)], lambda m: seen.frames.add_message(m, False), 100
-            ),
+            *(self._follow_tf(name) for name in ("tf", "tf_static")),
         ]
         for _ in range(4):
             self._spin(arguments.seconds / 4)
@@ -138,6 +131,16 @@ class _Watcher:
             seen.endpoints[topic] = node.get_publishers_info_by_topic(topic), listeners
         return seen
 
+    def _follow_tf(self, name: str) -> MatchedSubscription:
+        """The one that the hazard node uses, if that has a publisher, or else the nearest."""
+        static = name == "tf_static"
+        used = self._inputs(self._hazard, (type_name(TFMessage),))
+        topics = [topic for topic in used if topic.endswith("_static") == static]
+        choices = [(topic, TFMessage) for topic in (*topics, *robot_topics(self._root, name))]
+        return MatchedSubscription(
+            self.node, choices, lambda m: self.seen.frames.add_message(m, static), 100, static
+        )
+
     def _running(self) -> dict[str, bool]:
         nodes = self.node.get_node_names_and_namespaces()
         names = {f"{space.rstrip('/')}/{name}" for name, space in nodes}
@@ -148,13 +151,16 @@ class _Watcher:
         while (left := end - time.monotonic()) > 0 and not done():
             self.executor.spin_once(timeout_sec=min(left, 0.1))
 
-    def _input(self, node_name: str, kinds: tuple[str, ...], preferred: str = "") -> str | None:
-        """A topic of these types that the node subscribes to."""
+    def _inputs(self, node_name: str, kinds: tuple[str, ...]) -> list[str]:
+        """The topics of these types that the node subscribes to."""
         if not self.seen.nodes[node_name]:
-            return None
+            return []
         space, _, name = node_name.rpartition("/")
         inputs = self.node.get_subscriber_names_and_types_by_node(name, space or "/")
-        topics = [topic for topic, types in inputs if set(types) & set(kinds)]
+        return [topic for topic, types in inputs if set(types) & set(kinds)]
+
+    def _input(self, node_name: str, kinds: tuple[str, ...], preferred: str = "") -> str | None:
+        topics = self._inputs(node_name, kinds)
         return preferred if preferred in topics else next(iter(topics), None)
 
     def _read_parameters(self) -> None:
@@ -164,9 +170,9 @@ class _Watcher:
                 seen.sim_time[name] = answer[0]
         settings: dict[str, Any] = {}
         if seen.nodes[self._hazard]:
-            names = ["map_frame", "floor_frame", "max_range", "stale_after", "cameras"]
-            settings = dict(zip(names, self._ask(self._hazard, names), strict=False))
-            cameras = [name for name in settings.pop("cameras", []) if name]
+            names = list(MapSettings.model_fields)
+            settings = dict(zip(names, map(plain, self._ask(self._hazard, names)), strict=False))
+            cameras = settings.pop("cameras", [])
             if cameras and arguments.camera not in cameras:
                 raise LqdmError(f"choose a camera with --camera: {', '.join(cameras)}")
             prefix, names = (
@@ -184,8 +190,8 @@ class _Watcher:
 
     def _ask(self, node_name: str, names: list[str]) -> list[Any]:
         client = self.node.create_client(GetParameters, f"{node_name}/get_parameters")
-        self._spin(2, client.service_is_ready)
-        for _ in range(3):  # Fast DDS can lose its first reply to a new client
+        self._spin(10, client.service_is_ready)
+        for _ in range(10):  # Fast DDS can lose its first reply to a new client
             future = client.call_async(GetParameters.Request(names=names))
             self._spin(1, future.done)
             if future.done():

@@ -40,7 +40,7 @@ def time_nodes(model: str, device: str, size: tuple[int, int], seconds: float) -
             robot.spin(max(start + tick / RATE_HZ - time.monotonic(), 1e-3))
             if tick % (RATE_HZ // 2) == 0:
                 readings.append([float(robot.value(*source) or 0) for source in WORK.values()])
-        robot.until(lambda: lags, "a costmap")
+        robot.until(lambda: lags, "a costmap", 120, lambda: sent.add(robot.show(*frame)), 1)
         return {
             "latency": percentiles(lags),
             "costmaps_hz": round(len(lags) / (time.monotonic() - start), 1),

@@ -45,11 +45,12 @@ def _claim_domain(avoid: str | None) -> str:
 class Process:
     """Stops when its `with` block ends, or when this process dies."""
 
-    def __init__(self, command: Sequence[str]) -> None:
+    def __init__(self, command: Sequence[str], ros_home: str) -> None:
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         prctl = ctypes.CDLL(None).prctl
         self.popen = subprocess.Popen(
             command,
+            env={**os.environ, "ROS_HOME": ros_home},
             stdin=subprocess.DEVNULL,
             stdout=self._log,
             stderr=subprocess.STDOUT,
@@ -72,11 +73,13 @@ class Process:
         return os.pread(self._log.fileno(), 1 << 20, 0).decode(errors="replace")
 
 
-def start_node(name: str, namespace: str, remaps: Sequence[str] = (), **parameters: Any) -> Process:
+def start_node(
+    name: str, namespace: str, ros_home: str, remaps: Sequence[str] = (), **parameters: Any
+) -> Process:
     """`name` is segmentation_node or hazard_node."""
     arguments = ["--ros-args"]
     for rule in (f"__ns:={namespace}", *remaps):
         arguments += ["-r", rule]
     for key, value in parameters.items():
         arguments += ["-p", f"{key}:={json.dumps(value, ensure_ascii=False)}"]
-    return Process([sys.executable, "-m", f"lqdm_ros.{name}", *arguments])
+    return Process([sys.executable, "-m", f"lqdm_ros.{name}", *arguments], ros_home)

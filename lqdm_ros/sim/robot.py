@@ -4,6 +4,7 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import rclpy
@@ -30,6 +31,9 @@ class Robot(ExitStack):
     def __init__(self, namespace: str = "/lqdm") -> None:
         super().__init__()
         self.namespace = namespace
+        # A simulated spill must never reach the saved map of a real robot, or of another run.
+        self.ros_home = self.enter_context(TemporaryDirectory(prefix="lqdm_ros_home_"))
+        self.tf = "/tf"
         context = Context()
         rclpy.init(args=[], context=context, signal_handler_options=SignalHandlerOptions.NO)
         self.callback(context.try_shutdown)
@@ -47,7 +51,7 @@ class Robot(ExitStack):
 
     def start(self, name: str, remaps: tuple[str, ...] = (), **parameters: Any) -> Process:
         self.processes[name] = self.enter_context(
-            start_node(name, self.namespace, remaps, **parameters)
+            start_node(name, self.namespace, self.ros_home, remaps, **parameters)
         )
         return self.processes[name]
 
@@ -72,11 +76,11 @@ class Robot(ExitStack):
 
     def mount(self, floor_from_camera: Array) -> None:
         links = {("base_footprint", CAMERA_FRAME): floor_from_camera}
-        self.publish("/tf_static", messages.transforms(0, links), LATCHED)
+        self.publish(f"{self.tf}_static", messages.transforms(0, links), LATCHED)
 
     def move(self, stamp: int, odom_from_floor: Array) -> None:
         self.publish(
-            "/tf", messages.transforms(stamp, {("odom", "base_footprint"): odom_from_floor})
+            self.tf, messages.transforms(stamp, {("odom", "base_footprint"): odom_from_floor})
         )
 
     def show(self, rgb: Array, camera: Camera, odom_from_floor: Array) -> int:

@@ -3,13 +3,58 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from tiny import put
+import world
+from rig import Rig
+from rosbags.rosbag2 import Reader, Writer
+from tiny import LQDM_HEADS, ROOT, put, save_tiny
 
+from lqdm_core.bags import writer
+from lqdm_core.bags.clock import BagClock
+from lqdm_core.bags.results import UNFINISHED, write_hazards
 from lqdm_core.bags.writer import write_bag
 from lqdm_core.data.dataset import Dataset, DatasetSource
 from lqdm_core.geometry.camera import Camera
+from lqdm_core.geometry.frame_tree import SECOND
+from lqdm_core.geometry.poses import camera_mount
 from lqdm_core.media.inputs import read_video
 from lqdm_core.sim.drive import Drive, true_outline
+
+
+def only(model):
+    return "--model", model, "--glass-model", "none", "--floor-model", "none"
+
+
+def spills(folder):
+    hazards = json.loads((folder / "hazards.json").read_text())["hazards"]
+    return [hazard for hazard in hazards if hazard["layer"] == "liquid"]
+
+
+def copy_bag(source, target, change):
+    """`change` takes a topic, a time and a message, and gives a list of such."""
+    with Reader(source) as reader, Writer(target, version=8) as copy:
+        connections = {}
+        for old, recorded, raw in reader.messages():
+            for topic, time, message in change(
+                old.topic, recorded, writer.STORE.deserialize_cdr(raw, old.msgtype)
+            ):
+                if topic not in connections:
+                    connections[topic] = copy.add_connection(
+                        topic, old.msgtype, typestore=writer.STORE
+                    )
+                copy.write(
+                    connections[topic], time, writer.STORE.serialize_cdr(message, old.msgtype)
+                )
+
+
+def without(*topics):
+    return lambda topic, *rest: [] if topic in topics else [(topic, *rest)]
+
+
+@pytest.fixture(scope="module")
+def small_bag(tmp_path_factory):
+    path = tmp_path_factory.mktemp("small") / "bag"
+    write_bag(path, Drive(camera=Camera.from_field_of_view(64, 48, 70)), 6, rate=1)
+    return path
 
 
 @pytest.mark.parametrize("storage", ["mcap", "sqlite"])
@@ -19,7 +64,7 @@ def test_a_rendered_bag_replays_to_a_video_a_map_hazards_and_a_dataset(lqdm, tmp
     )
     assert lqdm("replay", "bag", "--out", "o", "--dataset", 3, "--depth", "/camera/depth")[0] == 0
     saved = json.loads((tmp_path / "o/hazards.json").read_text())
-    (hazard,) = saved["hazards"]
+    (hazard,) = (hazard for hazard in saved["hazards"] if hazard["layer"] == "liquid")
     assert (saved["format_version"], saved["frame"], hazard["class_name"]) == (1, "odom", "liquid")
     assert np.hypot(*(hazard["centre"] - true_outline(Drive().scene.spills[0])[0])) < 0.1
     assert (
@@ -48,9 +93,139 @@ def test_what_stops_a_replay_is_named(lqdm, tmp_path, tiny_model):
         (["bag", "--set", "max_range=-1"], "max_range"),
         (["bag", "--params-file", "p.yaml"], "the frame 'base_link' is not in TF"),
     ]:
-        status, text = lqdm("replay", *arguments, "--model", tiny_model)
+        status, text = lqdm("replay", *arguments, *only(tiny_model))
         assert status == 1 and words in text
-    assert lqdm("replay", "bag/bag.mcap", "--out", "lone", "--model", tiny_model)[0] == 0
+    assert lqdm("replay", "bag/bag.mcap", "--out", "lone", *only(tiny_model))[0] == 0
+
+
+def test_a_camera_on_its_side_or_upside_down_gives_the_same_spill(lqdm, tmp_path):
+    found = []
+    for roll in (0, 90, 180):
+        drive = Drive(
+            camera=Camera.from_field_of_view(256, 256, 65),
+            floor_from_camera=camera_mount(0.7, 25, roll),
+        )
+        drive.scene.spills[0].centre, drive.distance = (1.6, 0.15), 0.2
+        write_bag(tmp_path / f"bag{roll}", drive, 2)
+        assert lqdm("replay", f"bag{roll}", "--out", f"o{roll}")[0] == 0
+        (spill,) = spills(tmp_path / f"o{roll}")
+        found.append([spill["area"], *spill["centre"]])
+    assert np.ptp(found, axis=0).max() < 0.015
+
+
+def test_a_blackout_keeps_the_spill_and_is_named(lqdm, tmp_path):
+    def black_out(topic, time, message):
+        if topic.endswith("image_raw") and time > writer.START + SECOND:
+            message.data = message.data * 0
+        return [(topic, time, message)]
+
+    drive = Drive(camera=Camera.from_field_of_view(256, 192, 70), distance=0)
+    drive.scene.spills[0].centre = (1.6, 0.15)
+    write_bag(tmp_path / "lit", drive, 7, rate=1)
+    copy_bag(tmp_path / "lit", tmp_path / "bag", black_out)
+    status, text = lqdm("replay", "bag", "--out", "o")
+    assert status == 0 and "5 not used: the camera is blind" in text and spills(tmp_path / "o")
+
+
+def test_a_late_image_is_passed_over_and_a_loop_starts_again(lqdm, tmp_path, small_bag, tiny_model):
+    def delay(topic, time, message):
+        is_late = topic.endswith("image_raw") and time == writer.START + SECOND
+        return [(topic, time + is_late * 7 * SECOND // 2, message)]
+
+    copy_bag(small_bag, tmp_path / "late", delay)
+    assert "1 not used: its stamp is out of order" in lqdm("replay", "late", *only(tiny_model))[1]
+    for stamps, believed in [
+        ([10, 11, 2, 12], [1, 1, 0, 1]),
+        ([10, 11, 9999, 12], [1, 1, 0, 1]),
+        ([10, 11, 1, 2, 3], [1, 1, 0, 1, 1]),
+    ]:
+        clock = BagClock()
+        assert [
+            clock.accepts(stamp * SECOND, i * SECOND) for i, stamp in enumerate(stamps)
+        ] == believed
+
+
+def test_with_no_tf_static_a_given_mounting_makes_the_same_map_and_a_failure_leaves_nothing(
+    lqdm, tmp_path, small_bag, tiny_model
+):
+    copy_bag(small_bag, tmp_path / "bare", without("/tf_static"))
+    assert lqdm("replay", small_bag, "--out", "whole", *only(tiny_model))[0] == 0
+    replay = ("replay", "bare", "--out", "o", *only(tiny_model))
+    for arguments, words in (([], "with --height and --tilt"), (["--height", 0.7], "needs both")):
+        status, text = lqdm(*replay, *arguments)
+        assert status == 1 and words in text and not (tmp_path / "o").exists()
+    put(tmp_path / "o" / UNFINISHED / "replay.mp4", "what a killed run left")
+    assert lqdm(*replay, "--height", 0.7, "--tilt", 25)[0] == 0
+    assert spills(tmp_path / "o") == spills(tmp_path / "whole") != []
+    assert "is not empty" in lqdm(*replay, "--height", 0.7, "--tilt", 25)[1]
+    assert sorted(p.name for p in (tmp_path / "o").iterdir()) == [
+        "hazards.json",
+        "map.png",
+        "replay.mp4",
+    ]
+
+
+def test_a_dataset_of_three_layers_needs_neither_poses_nor_calibration(lqdm, tmp_path, small_bag):
+    copy_bag(small_bag, tmp_path / "bare", without("/tf", "/tf_static", "/camera/camera_info"))
+    model = save_tiny(tmp_path / "trio.safetensors", LQDM_HEADS)
+    replay = (
+        "replay",
+        "bare",
+        "--out",
+        "o",
+        "--model",
+        model,
+        "--glass-model",
+        model,
+        "--floor-model",
+        model,
+    )
+    status, text = lqdm(*replay)
+    assert status == 1 and "no TF" in text and "--dataset" in text and text.count("\n") == 1
+    status, text = lqdm(*replay, "--dataset", 2)
+    assert status == 0 and "no map: " in text and not (tmp_path / "o/hazards.json").exists()
+    for folder, layer in (("masks", "liquid"), ("glass_masks", "glass"), ("floor_masks", "floor")):
+        assert len(list((tmp_path / "o/dataset" / folder).glob("*.png"))) == 3
+        coco = json.loads((tmp_path / f"o/dataset/annotations/instances_{layer}.json").read_text())
+        assert len(coco["images"]) == 3
+
+
+def test_another_sensors_calibration_and_another_robots_tf_are_never_taken(
+    lqdm, tmp_path, small_bag, tiny_model
+):
+    def rename(topic, time, message):
+        new = topic.replace("camera_info", "depth/camera_info")
+        others = [("/other" + topic, time, message)] if topic == "/tf" else []
+        return [("/robot" + new, time, message), *others]
+
+    copy_bag(small_bag, tmp_path / "bag", rename)
+    status, text = lqdm("replay", "bag", *only(tiny_model))
+    assert status == 1 and "no calibration on /robot/camera/camera_info" in text
+    assert (
+        lqdm(
+            "replay", "bag", "--camera-info", "/robot/camera/depth/camera_info", *only(tiny_model)
+        )[0]
+        == 0
+    )
+
+
+def test_hazards_json_keeps_its_released_form(tmp_path):
+    def form(value):
+        if isinstance(value, dict):
+            return {key: form(item) for key, item in value.items()}
+        return [form(value[0])] if isinstance(value, list) else type(value)
+
+    rig = Rig()
+    rig.look(world.scene(world.spill()), frames=2)
+    write_hazards(tmp_path / "hazards.json", rig.mapper.map)
+    released, written = (
+        json.loads(path.read_text())
+        for path in (ROOT / "test/released/hazards_v1.json", tmp_path / "hazards.json")
+    )
+    assert (
+        form(written) == form(released) and written["format_version"] == released["format_version"]
+    )
+    assert written["hazards"] == released["hazards"]
 
 
 def test_a_bag_ten_times_as_long_takes_no_more_memory(lqdm, tmp_path, tiny_model):
@@ -61,7 +236,7 @@ def test_a_bag_ten_times_as_long_takes_no_more_memory(lqdm, tmp_path, tiny_model
     for run, frames in enumerate((8, 8, 80)):  # the first run warms the imports
         write_bag(tmp_path / f"bag{run}", drive, frames)
         tracemalloc.start()
-        assert lqdm("replay", f"bag{run}", "--model", tiny_model)[0] == 0
+        assert lqdm("replay", f"bag{run}", *only(tiny_model))[0] == 0
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[2] < 1.25 * peaks[1]

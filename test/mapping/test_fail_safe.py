@@ -10,15 +10,15 @@ from scipy.spatial import KDTree
 
 from lqdm_core.geometry.frame_tree import SECOND
 from lqdm_core.geometry.poses import BODY_FROM_OPTICAL, camera_mount, move_xy, planar_pose
-from lqdm_core.mapping.feed import Frame
 from lqdm_core.mapping.settings import CameraSettings, MapSettings
+from lqdm_core.mapping.streams import Stamped
 
 WET, DRY = world.scene(world.spill()), world.scene()
 CLEAN = np.zeros((240, 320), np.uint8)
 
 
 def send(rig, stamp, mask=CLEAN):
-    rig.mapper.add_mask("", "liquid", Frame(stamp, "camera", mask, rig.now))
+    rig.mapper.add_mask("", "liquid", Stamped(stamp, "camera", mask, rig.now))
 
 
 def no_masks(rig, start):
@@ -80,8 +80,19 @@ def test_nothing_goes_out_before_the_first_mask_of_every_announced_stream():
     rig.wait(0.1)
     assert "no mask has arrived" in rig.reasons()
     rig.mapper.set_class_names("", "glass", {})
-    rig.look(DRY)
+    rig.look(DRY, frames=2)
     assert rig.reasons() == "glass: no mask has arrived yet"
+
+
+def test_no_cloud_goes_out_until_a_spill_could_have_been_confirmed_at_start_or_after_an_outage():
+    rig = Rig()
+    for _ in range(2):
+        rig.look(WET)
+        assert rig.mapper.cloud(rig.now) is None and "starting" in rig.reasons()
+        rig.look(WET)
+        assert len(cloud_in_odom(rig)[0]) > 80
+        rig.mapper.clear()
+        rig.wait(10)
 
 
 def test_a_mask_waits_for_the_pose_at_its_own_stamp():
@@ -123,7 +134,7 @@ def test_a_camera_that_cannot_see_the_floor_is_named(mount):
 @pytest.mark.parametrize("mount", [(0.5, 20, 90), (0.5, 10, 180), (1.0, 90, 0), (0.3, -8, 0)])
 def test_odd_but_good_mountings_are_accepted(mount):
     rig = Rig(mount=camera_mount(*mount))
-    rig.show(liquid=CLEAN)
+    rig.show(frames=2, liquid=CLEAN)
     assert not rig.reasons()
 
 
@@ -161,6 +172,7 @@ def test_the_cloud_holds_marks_and_dense_erasers_that_outlast_them():
     assert KDTree(erasers).query(halo)[0].max() < 0.025
     rig.mapper.map.clear()
     rig.wait(60)  # an outage does not use up the erasers' time
+    rig.look(DRY)
     sizes = []
     for _ in range(60):
         rig.look(DRY)
@@ -170,11 +182,11 @@ def test_the_cloud_holds_marks_and_dense_erasers_that_outlast_them():
 
 def test_a_localisation_jump_is_erased_where_the_marks_were():
     rig, before, after = Rig(), planar_pose(3, 1, 0.4), planar_pose(4.5, 1, 0.42)
+    rig.map_from_odom = before
     rig.look(WET, frames=2)
-    rig.link("map", "odom", before, rig.now)
     ghost = move_xy(before, cloud_in_odom(rig)[0])
+    rig.map_from_odom = after
     rig.look(WET)
-    rig.link("map", "odom", after, rig.now)
     assert KDTree(move_xy(after, cloud_in_odom(rig)[1])).query(ghost)[0].max() < 0.025
 
 

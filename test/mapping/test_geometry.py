@@ -13,6 +13,7 @@ from lqdm_core import LqdmError
 from lqdm_core.geometry.camera import Camera
 from lqdm_core.geometry.poses import camera_mount, rigid
 from lqdm_core.mapping import cells
+from lqdm_core.mapping.floor import FloorView
 
 LENSES = {
     "plumb_bob": world.PLUMB_BOB,
@@ -39,9 +40,7 @@ def weave(steps, distance):
 
 
 def test_a_floor_point_lands_on_the_pixel_that_trigonometry_gives():
-    rig = Rig(Camera(640, 480, 500, 500, 319.5, 239.5), camera_mount(1.0, 45))
-    rig.wait(0.1, np.eye(4))
-    view = rig.mapper.floor_view(rig.mapper.feeds[""], "camera", rig.now, rig.now)
+    view = FloorView(Camera(640, 480, 500, 500, 319.5, 239.5), np.eye(4), camera_mount(1.0, 45))
     positions, in_view = view.project(np.array([[1.0, 0.0], [2.0, 0.5], [-2.0, 0.0]]))
     expected = [[320, 240], [320 - 500 * 0.5 / (3 / 2**0.5), 240 - 500 / 3]]
     np.testing.assert_allclose(positions[:2] * (640, 480), expected, atol=0.1)
@@ -107,6 +106,7 @@ def test_on_a_ramp_the_floor_is_the_robots_own():
 
 def info(**changes):
     fields = {
+        "header": SimpleNamespace(frame_id="camera"),
         "width": 1280,
         "height": 960,
         "k": [1000, 0, 639.5, 0, 1000, 479.5, 0, 0, 1],

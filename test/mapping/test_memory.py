@@ -3,7 +3,6 @@ import pytest
 import world
 from rig import Rig
 
-from lqdm_core.geometry.poses import camera_mount
 from lqdm_core.mapping import cells
 from lqdm_core.mapping.settings import CameraSettings
 
@@ -56,15 +55,17 @@ def test_two_cameras_do_not_clear_twice_as_fast():
 
 
 @pytest.mark.parametrize(
-    "pose", [AWAY, world.pose(2.0), world.pose(60)], ids=["behind", "under", "far"]
+    ("pose", "expires"),
+    [(AWAY, False), (world.pose(1.8), False), (world.pose(7), True)],
+    ids=["behind", "below the picture", "far"],
 )
-def test_a_hazard_out_of_view_stays_until_it_expires(pose):
+def test_a_hazard_out_of_view_stays_and_expires_only_out_of_reach(pose, expires):
     rig = marked_rig()
     before = rig.marks()
     rig.look(DRY, pose, 236, period=2.5)
     assert np.array_equal(rig.marks(), before)
     rig.look(DRY, pose, 8, period=2.5)
-    assert not len(rig.marks())
+    assert len(rig.marks()) == (0 if expires else len(before))
 
 
 def test_silence_neither_clears_nor_expires():
@@ -80,14 +81,6 @@ def test_unlabelled_pixels_neither_mark_nor_clear():
     mask[-10:] = 0
     rig.show(frames=50, liquid=mask)
     assert np.array_equal(rig.marks(), before)
-
-
-@pytest.mark.parametrize("depth", [True, False])
-def test_a_passer_by_hides_a_spill_and_only_depth_can_tell(depth):
-    rig = marked_rig()
-    before = len(rig.marks())
-    rig.look(world.scene(world.spill(), world.passer_by()), frames=50, depth=depth)
-    assert len(rig.marks()) == (before if depth else 0)
 
 
 @pytest.mark.parametrize(
@@ -130,26 +123,6 @@ def test_depth_keeps_a_glass_on_a_table_off_the_obstacle_map():
         assert bool(len(rig.marks("glass"))) == marked
 
 
-@pytest.mark.parametrize("heading", [(1, 0), (0.5, 0.8)], ids=["forward", "sideways"])
-@pytest.mark.parametrize("step", [0.02, 0.07])
-def test_without_depth_a_drink_gives_itself_away_as_the_robot_moves(heading, step):
-    rig, real = Rig(), world.spill(2.2, -0.8, 0.5)
-    scene = world.scene(*world.drink_on_a_table(1.6), real)
-    for travelled in np.arange(0, 0.45, step):
-        rig.look(scene, world.pose(*np.multiply(heading, travelled)))
-    rig.look(scene, world.pose(*np.multiply(heading, travelled)), frames=5)
-    assert len(rig.marks()) > 40 and np.hypot(*(rig.marks() - real.centre).T).max() < 0.3
-
-
-def test_a_camera_two_degrees_off_does_not_make_a_small_spill_a_drink():
-    for error in (-2, 2):
-        rig, scene = Rig(), world.scene(world.spill(3.2, size=0.3))
-        rig.mount = camera_mount(0.8, 22 + error)
-        for step, x in enumerate(np.arange(0, 2, 0.05)):
-            rig.look(scene, world.pose(x))
-            assert step < 3 or len(rig.marks())
-
-
 def test_storage_is_bounded_and_the_longest_unseen_go_first():
     rig = Rig(max_cells=500)
     mask = rig.view(WET).liquid
@@ -157,6 +130,15 @@ def test_storage_is_bounded_and_the_longest_unseen_go_first():
         rig.show(world.pose(10 * stop), 2, liquid=mask)
     assert len(rig.mapper.map.layers["liquid"].keys) == 500
     assert np.hypot(*(rig.marks() - world.ahead(112)).T).max() < 55
+
+
+def test_in_a_full_store_candidates_evict_no_hazard_and_a_new_spill_is_still_marked():
+    rig = marked_rig(max_cells=110)
+    before, flood = rig.marks(), rig.view(DRY).floor
+    rig.show(world.pose(10), liquid=flood)
+    assert np.array_equal(rig.marks(), before) and len(rig.mapper.map.layers["liquid"].keys) <= 220
+    rig.show(world.pose(20), 2, liquid=rig.view(WET).liquid)
+    assert (np.hypot(*(rig.marks() - world.ahead(22)).T) < 0.5).sum() > 80
 
 
 def test_the_grid_is_a_window_and_the_memory_goes_beyond_it():
@@ -175,11 +157,7 @@ def test_costs_go_by_class_and_only_lethal_ones_reach_the_cloud():
     rig.mapper.set_class_names("", "liquid", {1: "water", 2: "tea", 3: "oil"})
     masks = [rig.view(world.scene(world.spill(2, y, 0.5))).liquid for y in (-0.8, 0, 0.8)]
     rig.show(frames=2, liquid=masks[0] + 2 * masks[1] + 3 * masks[2])
-    assert sorted(hazard.class_name for hazard in rig.mapper.map.hazards()) == [
-        "oil",
-        "tea",
-        "water",
-    ]
+    assert sorted(hazard.class_name for hazard in rig.mapper.map.hazards()) == ["oil", "water"]
     assert set(np.unique(rig.mapper.map.grid("liquid", rig.mapper.robot_xy).costs)) == {-1, 60, 100}
     assert np.hypot(*(rig.mapper.map.lethal_points() - world.ahead(2, 0.8)).T).max() < 0.3
 

@@ -27,10 +27,16 @@ def demo(*arguments):
     return subprocess.run(command, capture_output=True, text=True, timeout=600)
 
 
-def test_the_demo_places_its_spill_within_ten_centimetres(tmp_path):
+def test_the_demo_places_its_spill_within_ten_centimetres_and_its_glass_within_fifteen(
+    tmp_path, starter
+):
     done = demo("--frames", 8, "--out", tmp_path)
     assert done.returncode == 0, done.stderr
     assert float(re.search(r"placing error: ([\d.]+) cm", done.stdout)[1]) <= 10
+    glass = re.findall(r"glass error: ([\d.]+) cm", done.stdout)
+    assert [float(error) <= 15 for error in glass] == [True] * (
+        "glass" in starter.spec.head_classes
+    )
     assert "frame rate" in done.stdout and Image.open(tmp_path / "demo.gif").n_frames == 8
 
 
@@ -38,16 +44,19 @@ def test_the_demo_on_a_folder_maps_each_picture_alone_and_lists_bad_files(tmp_pa
     put(tmp_path / "in/a wet.png", spill_photo)
     put(tmp_path / "in/b.jpg", "junk")
     put(tmp_path / "in/c dry.png", np.full((300, 200, 3), 120, np.uint8))
+    put(tmp_path / "in/d.png", np.zeros((300, 200, 3), np.uint8))
     done = demo("--input", tmp_path / "in", "--out", tmp_path / "out", "--height", 0.7)
     assert done.returncode == 1 and "b.jpg: not a readable picture" in done.stderr
     assert re.search(r"a wet: 0\.\d+ m2 of spill, 1\.[456]\d m ahead", done.stdout)
+    assert "d: the picture is black" in done.stdout
     assert "c dry: no spill" in done.stdout and "0.7 m high" in done.stdout
 
 
 def test_replay_gives_the_live_nodes_hazards_to_within_one_cell(lqdm, tmp_path):
     write_bag(tmp_path / "bag", Drive(camera=Camera.from_field_of_view(320, 240, 70)), 6)
     assert lqdm("replay", "bag", "--out", "o")[0] == 0
-    (replayed,) = json.loads((tmp_path / "o/hazards.json").read_text())["hazards"]
+    hazards = json.loads((tmp_path / "o/hazards.json").read_text())["hazards"]
+    (replayed,) = (hazard for hazard in hazards if hazard["layer"] == "liquid")
 
     kinds = {"/tf": TFMessage, "/camera/camera_info": CameraInfo, "/camera/image_raw": ImageMessage}
     with Reader(tmp_path / "bag") as bag:
@@ -67,22 +76,21 @@ def test_replay_gives_the_live_nodes_hazards_to_within_one_cell(lqdm, tmp_path):
         robot.start("hazard_node", use_sim_time=True, stale_after=60)
         robot.play(5, "hazard_cloud")
         robot.sends.clear()
+        topics = {"/camera/camera_info": "camera_info", "/camera/image_raw": "image", "/tf": "/tf"}
         for topic, stamp, message in recorded:
             robot.simulated = stamp - 100_000_000 + 1  # never the stamp itself, which marks a mask
             robot.tick()
-            robot.spin(0.05)
-            robot.publish(
-                {"/camera/camera_info": "camera_info", "/camera/image_raw": "image"}.get(
-                    topic, topic
-                ),
-                message,
-            )
+            robot.until(lambda stamp=stamp: max(mapped) > stamp - 10 * 10**9, "the node's clock")
+            robot.publish(topics[topic], message)
             if topic.endswith("image_raw"):
-                robot.until(lambda stamp=stamp: stamp in mapped)
-        robot.spin(0.6)
-        robot.until(lambda: robot.counts["markers"] and len(robot.last["markers"].markers) == 3)
-        live = np.array([(point.x, point.y) for point in robot.last["markers"].markers[1].points])
+                robot.until(lambda stamp=stamp: stamp in mapped, "the frame", 120)
         area = len(robot.marks()) * 0.05**2
+
+        def final_outlines():
+            outlines = [marker for marker in robot.last["markers"].markers if marker.ns == "liquid"]
+            return [m for m in outlines if abs(float(m.text.split()[-2]) - area) < 0.001]
+
+        live = np.array([(point.x, point.y) for point in robot.until(final_outlines)[0].points])
     assert abs(area - replayed["area"]) <= 0.01
     assert KDTree(replayed["outline"]).query(live)[0].max() <= 0.0501
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 import world
-from live import Live
+from live import Live, only
 from PIL import Image
 from rclpy.qos import qos_profile_sensor_data
 
@@ -40,7 +40,8 @@ def doctor(robot, lqdm):
 def test_a_healthy_system_passes_and_its_grid_lies_on_the_floor(
     robot, doctor, tiny_model, tmp_path
 ):
-    robot.start_perception(liquid_model=str(tiny_model), threads=1)
+    robot.start("segmentation_node", **only(tiny_model), threads=1)
+    robot.start("hazard_node", stale_after=60, pose_wait=10)
     robot.says("hazard_node", "mapping")
     robot.says("segmentation_node", "segmenting")
     faults, text = doctor()
@@ -57,6 +58,20 @@ def test_a_healthy_system_passes_and_its_grid_lies_on_the_floor(
         ).argmin()
         assert drawn[row - 1 : row + 2].any()
     assert drawn.mean() < 0.15
+
+
+def test_a_black_picture_is_a_fault(robot, doctor):
+    robot.spoil = lambda photo: photo * 0
+    assert "the camera is blind" in doctor()[0]
+
+
+@pytest.mark.parametrize(("pose_wait", "is_late"), [(0.5, True), (10, False)])
+def test_late_tf_is_judged_by_the_nodes_own_pose_wait(robot, doctor, pose_wait, is_late):
+    robot.sends.remove("tf")
+    robot.extras = [lambda stamp: robot.move(stamp - 2 * SECOND, robot.pose)]
+    robot.start("hazard_node", pose_wait=pose_wait)
+    robot.says("hazard_node", "stopped")
+    assert ("behind the images" in doctor()[0]) == is_late
 
 
 def test_no_images_no_calibration_no_nodes_and_no_subscriber(robot, doctor):
@@ -76,7 +91,7 @@ def test_no_images_no_calibration_no_nodes_and_no_subscriber(robot, doctor):
 def test_mismatched_qos_and_a_node_on_the_wrong_clock(robot, doctor, tiny_model):
     robot.qos["image"] = qos_profile_sensor_data
     forced = {f"qos_overrides.{robot.namespace}/image.subscription.reliability": "reliable"}
-    robot.start("segmentation_node", liquid_model=str(tiny_model), use_sim_time=True, **forced)
+    robot.start("segmentation_node", **only(tiny_model), use_sim_time=True, **forced)
     robot.says("segmentation_node", "no images")
     faults, _ = doctor()
     assert "mismatched QoS" in faults and "use_sim_time:=false" in faults

@@ -1,5 +1,8 @@
 """The real hazard node over DDS, fed with exact masks."""
 
+import os
+from pathlib import Path
+
 import numpy as np
 import pytest
 import world
@@ -10,11 +13,14 @@ from nav_msgs.msg import OccupancyGrid
 from rcl_interfaces.srv import SetParameters
 from rclpy.parameter import Parameter
 from rclpy.qos import qos_profile_sensor_data
+from sensor_msgs.msg import PointCloud2
 from std_srvs.srv import Trigger
 from visualization_msgs.msg import MarkerArray
 
 from lqdm_core.geometry.frame_tree import SECOND, nanoseconds
-from lqdm_core.geometry.poses import BODY_FROM_OPTICAL, move_xy, planar_pose
+from lqdm_core.geometry.poses import BODY_FROM_OPTICAL, camera_mount, invert, move_xy, planar_pose
+from lqdm_core.mapping.grids import Grid
+from lqdm_core.mapping.saved import load_map
 from lqdm_ros import messages
 from lqdm_ros.managed import ERROR, OK, WARN
 from lqdm_ros.subscriptions import LATCHED
@@ -135,6 +141,125 @@ def test_a_clock_that_jumps_back_resets_the_map_and_work_goes_on(robot):
     robot.simulated -= 100 * SECOND
     robot.wait(lambda: robot.marked_at(other.centre), "only the new spill")
     robot.play(3, "hazard_cloud")
+
+
+def saved_file(robot):
+    return Path(robot.ros_home, "lqdm_ros", robot.namespace.strip("/"), "hazard_map.npz")
+
+
+def kill_once_saved(robot):
+    def is_saved():
+        saved = saved_file(robot).exists() and load_map(saved_file(robot))
+        return saved and len(saved.sheets[0].layers["liquid"]) and len(saved.erase_in_map)
+
+    robot.wait(is_saved, "the saved map")
+    robot.kill(NODE)
+    robot.spin(0.2)
+    robot.last.clear()
+
+
+def restart(robot):
+    """Returns the marks of the first cloud."""
+    clouds = []
+    robot.listen("hazard_cloud", PointCloud2, 10, lambda _: clouds.append(robot.cloud_marks()))
+    robot.start(NODE, use_sim_time=True)
+    return robot.wait(lambda: clouds, "a cloud")[0]
+
+
+def test_a_killed_node_comes_back_with_its_hazards_and_a_damaged_file_is_kept_aside(robot):
+    start(robot)
+    see_spill(robot)
+    robot.look(DRY, world.pose(yaw=np.pi))
+    kill_once_saved(robot)
+    np.testing.assert_allclose(restart(robot).mean(axis=0), (-2, 0, 0.3), atol=0.06)
+
+    kill_once_saved(robot)
+    saved_file(robot).write_bytes(b"junk")
+    assert not len(restart(robot)) and "is damaged" in robot.processes[NODE].output()
+    assert saved_file(robot).with_suffix(".unread.npz").read_bytes() == b"junk"
+
+
+def test_after_odometry_starts_again_hazards_return_only_once_localised_in_the_same_map(robot):
+    def static_map(cost):
+        walls = Grid(np.full((4, 4), cost, np.int8), (0.0, 0.0), 0.05)
+        robot.publish("map", messages.occupancy_grid(walls, messages.header(0, "map")), LATCHED)
+
+    def localise(pose):
+        links = {("map", "odom"): planar_pose(5, 5, 1) @ pose}
+        robot.extras = [lambda stamp: robot.publish(robot.tf, messages.transforms(stamp, links))]
+
+    static_map(0)
+    localise(np.eye(4))
+    start(robot)
+    see_spill(robot)
+    robot.wait(
+        lambda: (
+            saved_file(robot).exists() and load_map(saved_file(robot)).sheets[0].place.static_map
+        )
+    )
+    kill_once_saved(robot)
+    away = world.pose(yaw=np.pi)
+    robot.look(DRY, np.eye(4))
+    static_map(100)
+    localise(away)
+    assert not len(restart(robot)) and robot.last["hazard_cloud"].width > 0  # erasers
+    robot.play(10, "hazard_cloud")
+    assert not len(robot.cloud_marks())
+    static_map(0)
+    robot.wait(lambda: robot.marked_at(move_xy(invert(away), np.array(SPILL.centre))), "the spill")
+
+
+def test_a_home_that_cannot_be_written_is_reported_and_stops_nothing(robot):
+    Path(robot.ros_home, "lqdm_ros").write_text("a file in the folder's place")
+    start(robot)
+    see_spill(robot)
+    robot.says(NODE, "will not survive a restart", WARN)
+
+
+@pytest.mark.parametrize("below", ["", "/lqdm"])
+def test_a_namespaced_robot_is_followed_on_its_own_tf_with_nothing_to_set(below):
+    name = f"/robot_{os.getpid()}_{len(below)}"
+    with Live("tf", "camera_info", "liquid", namespace=name + below, tf=f"{name}/tf") as robot:
+        elsewhere = {("odom", "base_footprint"): np.eye(4)}  # another robot's, on /tf
+        robot.extras = [lambda stamp: robot.publish("/tf", messages.transforms(stamp, elsewhere))]
+        start(robot)
+        robot.wait(lambda: robot.node.count_subscribers(robot.tf))
+        robot.play(15, "hazard_cloud")
+        see_spill(robot)
+
+
+def test_the_floor_mask_keeps_a_hidden_spill_and_gives_the_clean_floor(robot):
+    robot.sends.add("floor")
+    robot.listen("clean_floor", OccupancyGrid)
+    stamps = []
+    robot.extras.append(stamps.append)
+    start(robot)
+    see_spill(robot)
+    robot.play(10)
+    robot.look(world.scene(SPILL, world.passer_by()))
+    robot.play(45, "clean_floor")
+    assert robot.marked_at(SPILL.centre) and robot.status[NODE].level == OK
+
+    message = robot.last["clean_floor"]
+    grid = messages.read_grid(message)
+    x, y = (
+        ((np.array([world.ahead(x) for x in (0.2, 0.9, 1.5, 2)]) - grid.origin) / 0.05)
+        .astype(int)
+        .T
+    )
+    under, in_view, hidden, wet = grid.costs[y, x]
+    assert (under, in_view, wet) == (-1, 0, -1) and hidden >= 3
+    assert message.header.frame_id == "odom" and nanoseconds(message.header.stamp) in stamps
+
+
+def test_hundreds_of_spots_give_a_bounded_list_and_the_cloud_goes_on(robot):
+    robot.mount(camera_mount(4.0, 89))
+    robot.listen("markers", MarkerArray, LATCHED)
+    y, x = np.indices((240, 320))
+    robot.view.liquid = ((x % 16 < 7) & (y % 16 < 7)).astype(np.uint8)
+    start(robot, stale_after=60)
+    robot.wait(lambda: robot.counts["markers"] and len(robot.last["markers"].markers) == 401)
+    robot.play(10, "hazard_cloud")
 
 
 def test_each_missing_input_stops_the_cloud_is_named_and_passes(robot):

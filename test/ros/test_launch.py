@@ -30,7 +30,9 @@ def launch(tmp_path_factory):
     subprocess.run([sys.executable, "-m", "colcon", "build"], cwd=workspace, check=True)
     script = 'cd "$0" && . install/local_setup.bash && '
     script += 'exec ros2 launch lqdm_ros perception.launch.py "$@"'
-    return lambda *arguments: Process(["bash", "-c", script, str(workspace), *arguments])
+    return lambda *arguments: Process(
+        ["bash", "-c", script, str(workspace), *arguments], str(workspace / "home")
+    )
 
 
 def child(process, name):

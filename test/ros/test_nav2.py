@@ -65,7 +65,7 @@ class Nav2(Live):
             if IS_HUMBLE:
                 command += ["-p", "GridBased.plugin:=nav2_navfn_planner/NavfnPlanner"]
             command += [word for file in self.files for word in ("--params-file", str(file))]
-            self.processes[node] = self.enter_context(Process(command))
+            self.processes[node] = self.enter_context(Process(command, self.ros_home))
         for node in programs:
             self._transition(node, Transition.TRANSITION_CONFIGURE, "inactive")
             self._transition(node, Transition.TRANSITION_ACTIVATE, "active")
@@ -195,7 +195,9 @@ def test_graded_cost_reaches_both_costmaps_keeps_the_walls_and_clears():
     with Nav2("liquid", graded=True) as robot:
         robot.look(world.scene(SPILL))
         command = ["-m", "lqdm_ros.hazard_node", "--ros-args", "-r", "__ns:=/lqdm", "--params-file"]
-        robot.enter_context(Process([sys.executable, *command, str(robot.files[-1])]))
+        robot.enter_context(
+            Process([sys.executable, *command, str(robot.files[-1])], robot.ros_home)
+        )
         robot.play(3, "hazard_cloud")
         robot.bring_up()
 

@@ -5,16 +5,19 @@ from array import array
 import numpy as np
 import pytest
 import world
-from live import Live
+from diagnostic_msgs.msg import DiagnosticArray
+from live import Live, only
+from nav_msgs.msg import OccupancyGrid
 from PIL import Image as Picture
 from rclpy.qos import ReliabilityPolicy, qos_profile_sensor_data
 from sensor_msgs.msg import CompressedImage, Image
-from tiny import tiny_network, tiny_spec
+from tiny import LQDM_HEADS, save_tiny, tiny_network, tiny_spec
 from vision_msgs.msg import LabelInfo
 
 from lqdm_core import Segmenter
 from lqdm_core.geometry.camera import Camera
-from lqdm_core.geometry.frame_tree import nanoseconds
+from lqdm_core.geometry.frame_tree import SECOND, nanoseconds
+from lqdm_core.geometry.poses import camera_mount
 from lqdm_core.media.frames import decode_mask
 from lqdm_core.models.model_file import save_model
 from lqdm_ros import messages
@@ -35,7 +38,7 @@ def robot():
 def test_both_models_publish_all_five_topics_with_the_images_header(
     robot, tiny_model, tiny_glass_model
 ):
-    robot.start(NODE, liquid_model=str(tiny_model), glass_model=str(tiny_glass_model), device="cpu")
+    robot.start(NODE, **only(tiny_model) | {"glass_model": str(tiny_glass_model)}, device="cpu")
     topics = [
         f"{layer}/{name}"
         for layer in ("liquid", "glass")
@@ -63,6 +66,57 @@ def test_both_models_publish_all_five_topics_with_the_images_header(
     ]
 
 
+def test_one_file_of_three_masks_gives_all_three_layers_and_the_clean_floor(robot, tmp_path):
+    model = save_tiny(tmp_path / "trio.safetensors", LQDM_HEADS)
+    robot.sends |= {"tf", "camera_info"}
+    robot.listen("clean_floor", OccupancyGrid)
+    robot.listen("floor/label_info", LabelInfo, LATCHED)
+    for layer in ("glass", "floor"):
+        robot.listen(f"{layer}/mask", Image)
+    robot.start(NODE, **{f"{layer}_model": str(model) for layer in ("liquid", "glass", "floor")})
+    robot.start("hazard_node", stale_after=60)
+    robot.wait(
+        lambda: {"clean_floor", "floor/label_info", "floor/mask", "glass/mask"} <= robot.last.keys()
+    )
+    expected = Segmenter.load(model, "cpu")(robot.photo())
+    for layer, labels in (("glass", expected.glass), ("floor", expected.floor)):
+        assert (decode_mask(robot.last[f"{layer}/mask"]) == labels).mean() > 0.99
+    assert [c.class_name for c in robot.last["floor/label_info"].class_map] == [
+        "background",
+        "floor",
+    ]
+
+
+def test_a_rolled_rectified_camera_needs_nothing_set_and_a_blind_or_frozen_one_is_named(tiny_model):
+    with Live("tf", "camera_info", mount=camera_mount(0.8, 22, 180)) as robot:
+
+        def send(stamp):
+            picture = messages.image(
+                robot.spoil(robot.photo()), "rgb8", messages.header(stamp, robot.frame)
+            )
+            robot.publish("image_rect", picture)
+
+        robot.simulated, robot.extras = 500 * SECOND, [send]
+        robot.listen("liquid/mask", Image)
+        robot.listen("picture_info", DiagnosticArray)
+        robot.start(NODE, ("image:=image_rect",), **only(tiny_model))
+        robot.start("hazard_node", use_sim_time=True, stale_after=10)
+        robot.wait(lambda: robot.value(NODE, "quarter_turns") == "2")
+        robot.play(3, "liquid/mask")
+        upright = Segmenter.load(tiny_model, "cpu")(robot.photo()[::-1, ::-1].copy()).labels
+        assert (decode_mask(robot.last["liquid/mask"])[::-1, ::-1] == upright).mean() > 0.99
+        assert messages.read_picture_info(robot.last["picture_info"]).rectified
+
+        robot.says("hazard_node", "mapping", OK)
+        robot.spoil = lambda photo: photo * 0
+        for node in (NODE, "hazard_node"):
+            robot.says(node, "the camera is blind: the picture is black", ERROR)
+        robot.spoil = lambda photo: photo
+        robot.says("hazard_node", "mapping", OK)
+        robot.pose = world.pose(0.3)
+        robot.says("hazard_node", "the camera is frozen", ERROR)
+
+
 def test_it_follows_the_camera_from_best_effort_to_reliable_1080p_to_compressed(robot, tiny_model):
     def unplug():
         robot.node.destroy_publisher(robot._publishers.pop("camera"))
@@ -74,7 +128,7 @@ def test_it_follows_the_camera_from_best_effort_to_reliable_1080p_to_compressed(
         robot.wait(lambda: "liquid/mask" in robot.last and robot.last["liquid/mask"].width == width)
 
     robot.sends.clear()
-    robot.start(NODE, ("image:=camera",), liquid_model=str(tiny_model))
+    robot.start(NODE, ("image:=camera",), **only(tiny_model))
     robot.says(NODE, "nothing publishes it", ERROR)
     send(lambda head: messages.image(robot.photo(), "bgr8", head), qos=qos_profile_sensor_data)
     mask_is(320)
@@ -96,7 +150,7 @@ def test_qos_can_be_overridden(robot, tiny_model):
     topic = f"{robot.namespace}/image"
     robot.start(
         NODE,
-        liquid_model=str(tiny_model),
+        **only(tiny_model),
         **{f"qos_overrides.{topic}.subscription.reliability": "best_effort"},
     )
     robot.play(20, "liquid/mask")
@@ -105,7 +159,7 @@ def test_qos_can_be_overridden(robot, tiny_model):
 
 
 def test_it_survives_a_thousand_malformed_frames_and_then_segments_a_good_one(robot, tiny_model):
-    robot.start(NODE, liquid_model=str(tiny_model))
+    robot.start(NODE, **only(tiny_model))
     robot.play(15, "liquid/mask")
     rng = np.random.default_rng(0)
 
@@ -165,7 +219,7 @@ def test_nan_from_the_model_gives_no_mask_stops_the_cloud_and_is_named(robot, tm
     # Finite on the grey frame that warms it up, and overflowing on any other.
     save_model(tmp_path / "nan.safetensors", spec, tiny_network(spec))
     robot.sends |= {"tf", "camera_info"}
-    robot.start_perception(liquid_model=str(tmp_path / "nan.safetensors"))
+    robot.start_perception(**only(tmp_path / "nan.safetensors"))
     robot.says(NODE, "NaN", ERROR)
     robot.says("hazard_node", "the cloud is stopped", ERROR)
     assert not robot.counts["liquid/mask"] and not robot.counts["hazard_cloud"]
@@ -177,9 +231,14 @@ def test_the_starter_finds_a_spill_and_a_killed_node_stops_the_cloud_until_it_is
         "tf", "camera_info", "image", camera=Camera.from_field_of_view(320, 240, 70)
     ) as robot:
         robot.look(world.scene(spill))
-        robot.start_perception()
+        # On simulated time, so that only the test, and never a slow machine, makes masks stale.
+        robot.simulated = 500 * SECOND
+        robot.start(NODE)
+        robot.start("hazard_node", use_sim_time=True, stale_after=60)
         robot.wait(lambda: robot.marked_at(spill.centre, within=0.1) and len(robot.cloud_marks()))
         robot.kill(NODE)
+        robot.play(2, "/diagnostics")
+        robot.simulated += 100 * SECOND
         robot.says("hazard_node", "no fresh mask", ERROR)
         robot.assert_cloud_stopped()
         assert robot.marked_at(spill.centre, within=0.1)

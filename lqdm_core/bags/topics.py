@@ -1,0 +1,50 @@
+"""Finds a camera's topics in a bag, by the rule that the launch file and the doctor go by."""
+
+from typing import NamedTuple
+
+from lqdm_core import camera_topics
+from lqdm_core.bags.reader import CAMERA_INFO, Bag
+from lqdm_core.errors import LqdmError
+from lqdm_core.media.frames import IMAGE_TYPES
+
+
+class Topics(NamedTuple):
+    image: str
+    camera_info: str | None
+    depth: str | None
+    tf: str | None
+    tf_static: str | None
+
+
+def find_topics(bag: Bag, image: str | None, camera_info: str | None, depth: str | None) -> Topics:
+    """Those that are not given are found, where there is no doubt. Depth is never guessed."""
+    images = [topic for topic, kind in bag.types.items() if kind in IMAGE_TYPES]
+    image = _one(bag, "--image", image, images, camera_topics.colour_topics(images))
+    beside = [
+        topic for topic in calibrations(bag) if topic == camera_topics.camera_info_topic(image)
+    ]
+    if camera_info or beside:
+        camera_info = _one(bag, "--camera-info", camera_info, calibrations(bag), beside)
+    depth = depth and _one(bag, "--depth", depth, images, [])
+    return Topics(image, camera_info, depth, _tf(bag, image, "tf"), _tf(bag, image, "tf_static"))
+
+
+def calibrations(bag: Bag) -> list[str]:
+    return [topic for topic, kind in bag.types.items() if kind == CAMERA_INFO]
+
+
+def _tf(bag: Bag, image: str, name: str) -> str | None:
+    """That of the camera's own robot, or else the only one."""
+    found = [topic for topic in bag.types if topic.endswith(f"/{name}")]
+    nearest = [topic for topic in camera_topics.robot_topics(image, name) if topic in found]
+    return next(iter(nearest), found[0] if len(found) == 1 else None)
+
+
+def _one(bag: Bag, option: str, given: str | None, allowed: list[str], likely: list[str]) -> str:
+    choices = [topic for topic in allowed if topic == "/" + given.lstrip("/")] if given else likely
+    if len(choices) != 1:
+        problem = f"has no such topic as {given}" if given else "has no single obvious topic"
+        raise LqdmError(
+            f"{bag.path} {problem} for {option}; it has: {', '.join(allowed) or 'none'}"
+        )
+    return choices[0]

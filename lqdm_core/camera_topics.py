@@ -1,0 +1,46 @@
+"""How a camera's topics are named: the one rule of the launch file, the nodes, doctor and replay.
+
+It imports only the standard library, since `ros2 launch` may run outside the venv.
+"""
+
+import re
+from collections.abc import Iterable
+
+OUR_IMAGES = re.compile(r"(^|/)(liquid|glass|floor)/(mask|confidence|overlay|boundary)$")
+
+
+def base_topic(image: str) -> str:
+    """Without its transport."""
+    return re.sub(r"/(compressed|compressedDepth)$", "", image)
+
+
+def camera_info_topic(image: str) -> str:
+    """Beside the image, as image_transport has it. Any other belongs to another sensor."""
+    folder, slash, _ = base_topic(image).rpartition("/")
+    return f"{folder}{slash}camera_info"
+
+
+def is_rectified(image: str) -> bool:
+    """As in image_rect, image_rect_color and rgb/rect/image."""
+    return bool(re.search(r"(^|[/_])rect(ified)?($|[/_])", image))
+
+
+def is_ours(image: str) -> bool:
+    return bool(OUR_IMAGES.search(base_topic(image)))
+
+
+def colour_topics(images: Iterable[str]) -> list[str]:
+    """Of image topics, those that may be a colour camera's: raw, where both transports exist."""
+    found = [t for t in images if "depth" not in t.lower() and not is_ours(t)]
+    return [
+        topic for topic in found if topic == base_topic(topic) or base_topic(topic) not in found
+    ]
+
+
+def robot_topics(namespace: str, name: str) -> list[str]:
+    """Where a robot's tf, tf_static or map may be, nearest first.
+
+    By Nav2's convention a robot in /NAME has its own /NAME/tf.
+    """
+    parts = [part for part in namespace.split("/") if part]
+    return ["/".join(["", *parts[:depth], name]) for depth in range(len(parts), -1, -1)]

@@ -1,0 +1,44 @@
+"""Models know upright pictures only, so those of a rolled camera are turned for them."""
+
+import math
+from collections.abc import Collection
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from lqdm_core.arrays import Array
+
+if TYPE_CHECKING:
+    from lqdm_core.inference.layers import LayerModels
+    from lqdm_core.inference.pipeline import Segmentation
+
+STEEPEST_TILT = math.radians(80)  # beyond it, no side of the picture is the top
+
+
+def quarter_turns(floor_from_camera: Array) -> int:
+    """How often to turn the picture anticlockwise so that up is up."""
+    right, down, _ = floor_from_camera[2, :3]
+    if math.hypot(right, down) < math.cos(STEEPEST_TILT):
+        return 0
+    return round(math.atan2(right, -down) / (math.pi / 2)) % 4
+
+
+def turned(picture: Array, turns: int) -> Array:
+    return np.ascontiguousarray(np.rot90(picture, turns))
+
+
+def segment_upright(
+    models: "LayerModels", rgb: Array, turns: int, boundaries: Collection[str] = ()
+) -> dict[str, "Segmentation"]:
+    """Each layer's result, turned back to match `rgb`."""
+    return {
+        layer: replace(
+            result,
+            labels=turned(result.labels, -turns),
+            confidence=turned(result.confidence, -turns),
+            boundary=None if result.boundary is None else turned(result.boundary, -turns),
+            heads={},
+        )
+        for layer, result in models(turned(rgb, turns), boundaries).items()
+    }
