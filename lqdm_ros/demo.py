@@ -112,7 +112,7 @@ class Demo:
         self.robot.mount(drive.floor_from_camera)
         for done, rgb in zip(progress, photos, strict=True):
             masks, grids, _ = self.show(rgb, drive.camera, drive.pose(done))
-            picture = draw_map(grids, (2.1, 0), 4.8, robot=drive.pose(done), lines=[outline, wall])
+            picture = draw_map(grids, (2.4, 0), 5.2, robot=drive.pose(done), lines=[outline, wall])
             yield triptych(rgb, masks, picture, "lines: the true spill and glass")
         marked = grids["liquid"].marked()
         if not len(marked):
