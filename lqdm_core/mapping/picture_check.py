@@ -15,7 +15,7 @@ BLIND = {
     "noisy": "the picture is noise: see the cable, the gain and the lights",
     "fogged": "the picture has lost its detail: see the lens for fog, dirt or lost focus",
 }
-# In grey levels. Of 500 real photos of floors and rooms, the plainest has a detail of 6.6, the
+# In grey levels. Of 561 real photos of floors and rooms, the plainest has a detail of 6.6, the
 # noisiest a noise of 14, the darkest a top of 89, and the brightest a bottom of 218.
 LEAST_DETAIL, MOST_NOISE, DARKEST_TOP, BRIGHTEST_BOTTOM = 4.0, 24.0, 24.0, 240.0
 THUMBNAIL = (80, 60)

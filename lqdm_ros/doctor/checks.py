@@ -29,6 +29,11 @@ QOS_CLASHES = (
     ("reliability", ReliabilityPolicy.BEST_EFFORT, ReliabilityPolicy.RELIABLE),
     ("durability", DurabilityPolicy.VOLATILE, DurabilityPolicy.TRANSIENT_LOCAL),
 )
+WITHOUT_LAYER = {
+    "liquid": "no spill is marked",
+    "glass": "no glass is marked",
+    "floor": "only depth keeps whatever hides a spill from clearing it",
+}
 Finding = tuple[str, str]
 
 
@@ -51,7 +56,7 @@ class Examination:
             self._time,
             self._mounting,
         )
-        checks = (*camera, self._cuda, self._nodes, self._cloud)
+        checks = (*camera, self._cuda, self._nodes, self._layers, self._cloud)
         return [found for check in checks for found in check()]
 
     def _images(self) -> Iterator[Finding]:
@@ -208,6 +213,13 @@ class Examination:
                 yield FAULT, f"{name} sends no diagnostics: it is still loading, or has hung"
             else:
                 yield {OK: FINE, ERROR: FAULT}.get(status.level, NOTE), f"{name}: {status.message}"
+
+    def _layers(self) -> Iterator[Finding]:
+        if layers := self.seen.layers:
+            yield FINE, f"masks of {', '.join(layers)}"
+            for layer, effect in WITHOUT_LAYER.items():
+                if layer not in layers:
+                    yield _problem(f"no {layer} masks, so {effect}", f"Set {layer}_model", NOTE)
 
     def _cloud(self) -> Iterator[Finding]:
         topic = self.seen.topics["cloud"]

@@ -23,7 +23,7 @@ from lqdm_core.camera_topics import camera_info_topic, colour_topics, is_ours, r
 from lqdm_core.errors import LqdmError
 from lqdm_core.geometry.frame_tree import FrameTree, nanoseconds
 from lqdm_core.mapping.parameter_file import plain
-from lqdm_core.mapping.settings import CameraSettings, MapSettings
+from lqdm_core.mapping.settings import LAYERS, CameraSettings, MapSettings
 from lqdm_core.media.frames import IMAGE_TYPES
 from lqdm_ros.subscriptions import MatchedSubscription, image_choices, type_name
 
@@ -42,6 +42,7 @@ class Evidence:
     # By topic: its publishers and its subscribers.
     endpoints: dict[str, tuple[list[Any], list[Any]]] = field(default_factory=dict)
     image_topics: list[str] = field(default_factory=list)  # all that are published
+    layers: list[str] = field(default_factory=list)  # whose masks have a publisher
     image: Any = None
     image_count: int = 0
     image_rate: float = 0.0
@@ -117,6 +118,9 @@ class _Watcher:
             for subscription in followed:
                 subscription.refresh()
 
+        seen.layers = [
+            name for name in LAYERS if node.count_publishers(f"{self._camera_root}/{name}/mask")
+        ]
         seen.topics = {
             "image": followed[0].topic,
             "camera_info": followed[1].topic,

@@ -11,6 +11,7 @@ import world
 from rig import Rig
 
 from lqdm_core import camera_topics
+from lqdm_core.geometry.camera import Camera
 from lqdm_core.geometry.poses import camera_mount
 from lqdm_core.geometry.upright import quarter_turns, turned
 from lqdm_core.mapping.picture_check import CLEAR, PictureCheck, PictureInfo
@@ -128,7 +129,7 @@ def test_a_still_robot_in_a_simulator_is_no_fault_even_as_its_odometry_drifts():
 
 @pytest.mark.parametrize("roll", [0, 20, 90, 180, -90])
 def test_a_rolled_cameras_picture_is_turned_upright(roll):
-    camera = world.Camera.from_field_of_view(96, 96, 70)
+    camera = Camera.from_field_of_view(96, 96, 70)
     mountings = [camera_mount(0.8, 22, each) for each in (roll, roll - 90 * round(roll / 90))]
     rolled, upright = (View(WET, camera, world.START @ each).floor for each in mountings)
     assert (turned(rolled, quarter_turns(mountings[0])) == upright).mean() > 0.99

@@ -46,6 +46,7 @@ def test_a_healthy_system_passes_and_its_grid_lies_on_the_floor(
     robot.says("segmentation_node", "segmenting")
     faults, text = doctor()
     assert not faults and ("no CUDA" in text) != torch.cuda.is_available()
+    assert "masks of liquid\n" in text and "no floor masks" in text
     picture = np.asarray(Image.open(tmp_path / "out/doctor.png")).astype(int)
     drawn = picture[:, 100, 0] - picture[:, 100, 2] > 120
     for metres in (1, 2):  # the rows where the renderer has the floor that far ahead
@@ -58,6 +59,12 @@ def test_a_healthy_system_passes_and_its_grid_lies_on_the_floor(
         ).argmin()
         assert drawn[row - 1 : row + 2].any()
     assert drawn.mean() < 0.15
+
+
+def test_a_namespaced_robots_own_tf_is_found(robot, doctor):
+    robot.tf = f"{robot.namespace}/tf"
+    robot.mount(camera_mount(1.23, 30))
+    assert "the camera is 1.23 m above" in doctor()[1]
 
 
 def test_a_black_picture_is_a_fault(robot, doctor):
