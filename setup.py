@@ -57,6 +57,7 @@ setup(
             "lqdm = lqdm_ros.cli:main",
             "segmentation_node = lqdm_ros.segmentation_node:main",
             "hazard_node = lqdm_ros.hazard_node:main",
+            "guard_node = lqdm_ros.guard_node:main",
         ]
     },
     zip_safe=False,

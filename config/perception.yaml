@@ -19,3 +19,9 @@
     # For graded cost, see config/nav2_graded.yaml.
     # class_costs: ["liquid:60"]
     # map_topic: /map
+
+/**/guard_node:  # started by the launch arguments cmd_vel_in and cmd_vel_out
+  ros__parameters:
+    robot_radius: 0.22  # where no footprint is published
+    deceleration: 0.5
+    creep_speed: 0.1

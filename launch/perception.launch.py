@@ -1,5 +1,6 @@
-"""Starts segmentation and the hazard map, and restarts a node that dies."""
+"""Starts segmentation, the hazard map and the guard, and restarts a node that dies."""
 
+import posixpath
 from pathlib import Path
 from typing import Any
 
@@ -21,8 +22,11 @@ ARGUMENTS = {
     "glass_model": ("", "'starter', a model file, or 'none'; by default, as in params_file"),
     "floor_model": ("", "'starter', a model file, or 'none'; by default, as in params_file"),
     "device": ("", "auto, cpu, cuda[:N] or tensorrt[:N]; by default, as in params_file"),
+    "cmd_vel_in": ("", "Velocity commands for the guard. With cmd_vel_out, it starts the guard"),
+    "cmd_vel_out": ("", "The topic that the base obeys"),
+    "robot_radius": ("", "The guard's, in m, where no footprint is published"),
     "params_file": ("", "In place of config/perception.yaml"),
-    "namespace": ("lqdm", "Of both nodes. For a robot in /NAME, give NAME/lqdm"),
+    "namespace": ("lqdm", "Of the nodes. For a robot in /NAME, give NAME/lqdm"),
     "use_sim_time": ("", "true for a simulator, or a bag played with --clock"),
     "rviz": ("false", "Open RViz"),
 }
@@ -80,9 +84,17 @@ def start(context: LaunchContext) -> list[Node]:
             remappings.append((f"{prefix}depth", depths[camera]))
     cameras = {} if "" in images else {"cameras": list(images)}
     actions.append(node("hazard_node", given["namespace"], cameras, remappings))
+    space = f"/{given['namespace'].strip('/')}"
+    robot = space.removesuffix("/lqdm") if space.endswith("/lqdm") else ""
+    wires = {name: given[name] for name in ("cmd_vel_in", "cmd_vel_out") if given[name]}
+    if len(wires) == 1:
+        raise RuntimeError("the guard needs both cmd_vel_in and cmd_vel_out")
+    if wires:
+        # A relative name is the robot's own, as it is to Nav2 and to the base.
+        topics = [(name, posixpath.join(f"{robot}/", topic)) for name, topic in wires.items()]
+        size = {"robot_radius": float(given["robot_radius"])} if given["robot_radius"] else {}
+        actions.append(node("guard_node", given["namespace"], size, topics))
     if given["rviz"].lower() in ("true", "1"):
-        space = f"/{given['namespace'].strip('/')}"
-        robot = space.removesuffix("/lqdm") if space.endswith("/lqdm") else ""
         layout = ["-d", str(config / "perception.rviz")]
         actions.append(
             Node(

@@ -34,8 +34,7 @@ from lqdm_core.mapping.settings import LAYERS
 from lqdm_core.media.frames import decode_mask
 from lqdm_core.media.inputs import Pictures
 from lqdm_core.sim.drive import GLASS_WALL, Drive, glazed_aisle, true_outline
-from lqdm_ros.hazard_node import GRID_TOPICS
-from lqdm_ros.messages import read_grid
+from lqdm_ros.messages import GRID_TOPICS, read_grid
 from lqdm_ros.sim.processes import isolate
 from lqdm_ros.sim.robot import Robot
 from lqdm_ros.subscriptions import LATCHED

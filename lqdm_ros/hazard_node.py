@@ -29,10 +29,10 @@ from lqdm_ros import messages
 from lqdm_ros.keepout import KeepoutMask
 from lqdm_ros.managed import ERROR, OK, WARN, Health, ManagedNode, run_node
 from lqdm_ros.map_file import MapFile, map_path
+from lqdm_ros.messages import GRID_TOPICS
 from lqdm_ros.parameters import Parameters
-from lqdm_ros.subscriptions import LATCHED, Choice, image_choices, robot_choices
+from lqdm_ros.subscriptions import LATCHED, image_choices, robot_choices
 
-GRID_TOPICS = {"liquid": "spill_costmap", "glass": "obstacle_costmap"}
 CLOUD_PERIOD_S, MARKER_PERIOD_S, SLOW_PERIOD_S = 0.1, 0.5, 1.0
 SAVE_PERIOD_S = 0.5
 MOST_MARKERS = 200  # per layer; building more would hold up the cloud
@@ -92,7 +92,7 @@ class HazardNode(ManagedNode):
         for camera in self._mapper.feeds:
             self._follow_camera(camera)
         if map_topic := self._settings.value.map_topic:
-            self.follow(self._topic(map_topic, OccupancyGrid), self._on_static_map, 1)
+            self.follow(self.choice(map_topic, OccupancyGrid), self._on_static_map, 1)
         elif self._file:
             self.follow(robot_choices(self, "map", OccupancyGrid), self._on_static_map, 1)
         self.every(CLOUD_PERIOD_S, self._publish_cloud)
@@ -101,14 +101,11 @@ class HazardNode(ManagedNode):
         if self._file:
             self.every(SAVE_PERIOD_S, self._file.save)
 
-    def _topic(self, name: str, kind: type) -> list[Choice]:
-        return [(self.resolve_topic_name(name), kind)]
-
     def _follow_camera(self, camera: str) -> None:
         prefix = f"{camera}/" if camera else ""
 
         def follow(topic: str, kind: type, callback: Any, depth: int) -> None:
-            self.follow(self._topic(prefix + topic, kind), callback, depth)
+            self.follow(self.choice(prefix + topic, kind), callback, depth)
 
         follow("camera_info", CameraInfo, partial(self._on_info, camera), 1)
         follow("picture_info", DiagnosticArray, partial(self._on_picture, camera), 5)

@@ -1,4 +1,4 @@
-"""What both nodes share: the lifecycle, diagnostics, and starting up."""
+"""What the nodes share: the lifecycle, diagnostics, and starting up."""
 
 import contextlib
 import traceback
@@ -66,6 +66,9 @@ class ManagedNode(LifecycleNode):
         publisher = self.create_publisher(kind, topic, qos)
         self.on_cleanup_do.callback(self.destroy_publisher, publisher)
         return publisher
+
+    def choice(self, topic: str, kind: type) -> list[Choice]:
+        return [(self.resolve_topic_name(topic), kind)]
 
     def follow(
         self,

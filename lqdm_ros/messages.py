@@ -22,6 +22,8 @@ from lqdm_core.mapping.hazards import Hazard
 from lqdm_core.mapping.picture_check import BLIND, PictureInfo
 from lqdm_core.mapping.pictures import LAYER_COLOURS
 
+GRID_TOPICS = {"liquid": "spill_costmap", "glass": "obstacle_costmap"}
+
 
 def header(stamp: int, frame: str) -> Header:
     seconds, nanoseconds = divmod(stamp, SECOND)

@@ -71,6 +71,10 @@ class MatchedSubscription:
     def topic(self) -> str:
         return (self._current[0] if self._current else self._choices[0])[0]
 
+    @property
+    def kind(self) -> type:
+        return (self._current[0] if self._current else self._choices[0])[1]
+
     def refresh(self) -> None:
         for choice in self._choices:
             found = self._node.get_publishers_info_by_topic(choice[0])

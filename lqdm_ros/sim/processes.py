@@ -76,7 +76,7 @@ class Process:
 def start_node(
     name: str, namespace: str, ros_home: str, remaps: Sequence[str] = (), **parameters: Any
 ) -> Process:
-    """`name` is segmentation_node or hazard_node."""
+    """`name` is segmentation_node, hazard_node or guard_node."""
     arguments = ["--ros-args"]
     for rule in (f"__ns:={namespace}", *remaps):
         arguments += ["-r", rule]

@@ -1,0 +1,77 @@
+"""The real guard beside the real hazard node, over DDS."""
+
+import pytest
+import world
+from geometry_msgs.msg import Point32, PolygonStamped, Twist, TwistStamped
+from live import Live
+
+from lqdm_core.errors import LqdmError
+from lqdm_ros import messages
+from lqdm_ros.managed import ERROR, WARN
+
+
+class Driver:
+    def __init__(self, robot, kind):
+        self.robot, self.kind, self.speed = robot, kind, 0.5
+        robot.listen("cmd_vel_out", kind)
+        robot.extras.append(self.send)
+
+    def send(self, stamp):
+        if self.speed is not None:
+            message = self.kind()
+            getattr(message, "twist", message).linear.x = self.speed
+            self.robot.publish("cmd_vel_in", message)
+
+    def gets(self, speed):
+        def arrived():
+            out = self.robot.last.get("cmd_vel_out")
+            return out and getattr(out, "twist", out).linear.x == pytest.approx(speed)
+
+        self.robot.last.pop("cmd_vel_out", None)
+        self.robot.wait(arrived, f"a speed of {speed}")
+
+
+@pytest.mark.parametrize("kind", [Twist, TwistStamped])
+def test_it_limits_says_why_stops_in_an_outage_and_resumes(kind):
+    with Live("tf", "camera_info", "liquid", "floor") as robot:
+        driver = Driver(robot, kind)
+        robot.start("guard_node")
+        driver.gets(0)
+        robot.says("guard_node", "nothing has arrived on clean_floor", ERROR)
+
+        robot.start("hazard_node")
+        driver.gets(0.1)
+        robot.says("guard_node", "has not been seen clean")
+        robot.look(world.scene(world.spill(2.9)), world.pose(0.9))
+        driver.gets(0.5)
+
+        # The base may hold that command, so the stop must come with no new one.
+        driver.speed = None
+        robot.sends -= {"liquid"}
+        driver.gets(0)
+        robot.says("guard_node", "perception is late", ERROR)
+        sent = robot.counts["cmd_vel_out"]
+        robot.sends |= {"liquid"}
+        robot.says("guard_node", "passing")
+        assert robot.counts["cmd_vel_out"] == sent
+        driver.speed = 0.5
+        driver.gets(0.5)
+
+        def long_nose(stamp):  # in odom, as Nav2 sends it
+            footprint = PolygonStamped(header=messages.header(stamp, "odom"))
+            corners = [
+                world.ahead(x, y) for x, y in ((0.6, -0.2), (2.6, -0.2), (2.6, 0.2), (0.6, 0.2))
+            ]
+            footprint.polygon.points = [Point32(x=x, y=y) for x, y in corners]
+            robot.publish("local_costmap/published_footprint", footprint)
+
+        robot.extras.append(long_nose)
+        robot.says("guard_node", "stopped for a spill", WARN)
+        driver.speed = -0.1
+        driver.gets(-0.1)
+
+
+def test_it_refuses_to_feed_itself():
+    with Live() as robot, pytest.raises(LqdmError, match="both /cmd_vel: they must differ"):
+        robot.start("guard_node", ("cmd_vel_in:=/cmd_vel", "cmd_vel_out:=/cmd_vel"))
+        robot.wait(lambda: False)
