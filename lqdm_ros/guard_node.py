@@ -6,7 +6,6 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-import numpy as np
 from geometry_msgs.msg import PolygonStamped, Twist, TwistStamped
 from nav_msgs.msg import OccupancyGrid
 from sensor_msgs.msg import PointCloud2
@@ -14,17 +13,16 @@ from tf2_msgs.msg import TFMessage
 
 from lqdm_core.errors import LqdmError
 from lqdm_core.geometry.frame_tree import SECOND, FrameTree, NoTransformError, nanoseconds
-from lqdm_core.geometry.poses import flattened, move_xy
-from lqdm_core.guard.footprint import Footprint, Velocity
+from lqdm_core.guard.footprint import Velocity
 from lqdm_core.guard.guard import Guard
 from lqdm_core.guard.limits import NOT_FINITE, PASSING, Verdict
 from lqdm_core.guard.settings import GuardSettings
 from lqdm_ros import messages
+from lqdm_ros.footprint import FOOTPRINT_TOPIC, read_footprint
 from lqdm_ros.managed import ERROR, OK, WARN, Health, ManagedNode, run_node
 from lqdm_ros.parameters import Parameters
 from lqdm_ros.subscriptions import robot_choices
 
-FOOTPRINT_TOPIC = "local_costmap/published_footprint"
 WATCH_PERIOD_S = 0.05
 ALL_CLEAR = Verdict(1.0, PASSING)
 
@@ -76,11 +74,9 @@ class GuardNode(ManagedNode):
         self._floor_frame = message.header.frame_id
 
     def _on_footprint(self, message: PolygonStamped) -> None:
-        corners = np.array([(point.x, point.y) for point in message.polygon.points]).reshape(-1, 2)
-        frame, stamp = message.header.frame_id, nanoseconds(message.header.stamp)
         try:
-            pose = flattened(self._frames.lookup(self._floor_frame, frame, stamp or None))
-            self._guard.published_footprint = Footprint.of_polygon(move_xy(pose, corners))
+            footprint = read_footprint(message, self._frames, self._floor_frame)
+            self._guard.published_footprint = footprint
             self._footprint_problem = ""
         except NoTransformError:
             pass  # another will come

@@ -9,6 +9,7 @@ from statistics import median
 from typing import Any
 
 from diagnostic_msgs.msg import DiagnosticArray
+from geometry_msgs.msg import PolygonStamped
 from nav_msgs.msg import OccupancyGrid
 from pydantic import Field
 from sensor_msgs.msg import CameraInfo, Image, PointCloud2
@@ -26,6 +27,7 @@ from lqdm_core.mapping.mapper import Mapper
 from lqdm_core.mapping.settings import HAZARD_LAYERS, LAYERS, CameraSettings, MapSettings
 from lqdm_core.mapping.streams import Stamped
 from lqdm_ros import messages
+from lqdm_ros.footprint import FOOTPRINT_TOPIC, read_footprint
 from lqdm_ros.keepout import KeepoutMask
 from lqdm_ros.managed import ERROR, OK, WARN, Health, ManagedNode, run_node
 from lqdm_ros.map_file import MapFile, map_path
@@ -89,6 +91,7 @@ class HazardNode(ManagedNode):
         self.follow(robot_choices(self, "tf", TFMessage), partial(self._on_tf, False), 100)
         static = robot_choices(self, "tf_static", TFMessage)
         self.follow(static, partial(self._on_tf, True), 100, latched=True)
+        self.follow(robot_choices(self, FOOTPRINT_TOPIC, PolygonStamped), self._on_footprint, 1)
         for camera in self._mapper.feeds:
             self._follow_camera(camera)
         if map_topic := self._settings.value.map_topic:
@@ -132,6 +135,13 @@ class HazardNode(ManagedNode):
     def _on_info(self, camera: str, message: CameraInfo) -> None:
         self._mapper.feeds[camera].set_camera_info(message, self.now())
         self._step()
+
+    def _on_footprint(self, message: PolygonStamped) -> None:
+        mapper = self._mapper
+        with suppress(LqdmError):  # another will come, and the guard reports a bad one
+            mapper.map.footprint = read_footprint(
+                message, mapper.frames, mapper.settings.floor_frame
+            )
 
     def _on_static_map(self, message: OccupancyGrid) -> None:
         self._mapper.keeper.static_map = static_map_checksum(message)

@@ -41,7 +41,7 @@ class KeepoutMask:
         if static_from_map is not None:
             # Like Nav2, this ignores any rotation of the map's origin.
             shift = planar_pose(-info.origin.position.x, -info.origin.position.y)
-            layers = [self._mapper.map.costs(layer) for layer in HAZARD_LAYERS]
+            layers = [self._mapper.map.costs_for_planning(layer) for layer in HAZARD_LAYERS]
             resolution, shape = self._mapper.settings.resolution, (info.height, info.width)
             grid_from_memory = shift @ static_from_map @ self._mapper.map.map_from_memory
             costs = grids.on_other_grid(

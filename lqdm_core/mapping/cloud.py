@@ -8,7 +8,9 @@ import numpy as np
 
 from lqdm_core.arrays import Array
 from lqdm_core.geometry.poses import invert, move_xy
+from lqdm_core.guard.footprint import Footprint
 from lqdm_core.mapping import cells
+from lqdm_core.mapping.way_out import WayOut
 
 MARK_Z, ERASER_Z = 0.3, -1.0
 REACH_M = 45.0  # under the layer's 50 m, so that a hazard left behind can still be erased
@@ -37,12 +39,19 @@ class Ledger:
 class CloudBuilder:
     def __init__(self) -> None:
         self.in_map, self.in_global = Ledger(), Ledger()
+        self._way_out = WayOut()
 
     def build(
-        self, marks: Array, map_from_floor: Array, global_from_map: Array | None, elapsed: float
+        self,
+        marks: Array,
+        map_from_floor: Array,
+        global_from_map: Array | None,
+        elapsed: float,
+        footprint: Footprint | None,
     ) -> Array:
         """N x 3 float32 in the floor frame, from N x 2 `marks` in the map frame."""
         marks = marks[np.hypot(*(marks - map_from_floor[:2, 3]).T) < REACH_M]
+        marks = self._way_out.open(marks, map_from_floor, footprint)
         self.in_map.record(marks, elapsed)
         blocks = self.in_map.blocks
         if global_from_map is not None:

@@ -9,8 +9,10 @@ import numpy as np
 from lqdm_core.arrays import Array
 from lqdm_core.geometry.poses import invert, is_identity, move_xy
 from lqdm_core.mapping import cells
+from lqdm_core.mapping.settings import LETHAL
 
 NO_HAZARD = -1
+CLEARANCE_M = 0.2  # a controller cuts the corners of its path
 
 
 class Costs(NamedTuple):
@@ -42,6 +44,20 @@ def with_margin(keys: Array, values: Array, margin_cells: float) -> Costs:
     grown = [cells.grow(keys[values == level], margin_cells + 1e-6) for level in levels]
     repeats = np.array([len(part) for part in grown], int)
     return Costs(np.concatenate([cells.NONE, *grown]), np.repeat(levels, repeats).astype(np.int8))
+
+
+def with_room(costs: Costs, radius: float, resolution: float) -> Costs:
+    """Nav2 inflates only lethal cells, and plans for the robot's centre. So a lower cost is spread
+    to wherever a robot of this radius would touch it, and half of it a little farther."""
+    graded = costs.values < LETHAL
+    if not radius or not graded.any():
+        return costs
+    keys, values = costs.keys[graded], costs.values[graded]
+    touching = with_margin(keys, values, radius / resolution + 0.5)
+    close = with_margin(keys, (values + 1) // 2, (radius + CLEARANCE_M) / resolution)
+    keys, values = (np.concatenate(parts) for parts in zip(close, touching, costs, strict=True))
+    order = np.argsort(values, kind="stable")
+    return Costs(keys[order], values[order])
 
 
 def window(costs: Costs, centre: Array, size: float, resolution: float) -> Grid:

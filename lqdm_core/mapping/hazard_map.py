@@ -10,6 +10,7 @@ import numpy as np
 from lqdm_core.arrays import Array
 from lqdm_core.geometry.frame_tree import SECOND
 from lqdm_core.geometry.poses import invert, move_xy
+from lqdm_core.guard.footprint import Footprint
 from lqdm_core.mapping import cells, grids, hazards
 from lqdm_core.mapping.anchor import Anchor
 from lqdm_core.mapping.clean_floor import NOT_CLEAN, CleanFloor
@@ -25,6 +26,7 @@ class HazardMap:
         self.settings = settings
         self.clock = 0.0  # seconds of watching: it stands still while no masks arrive
         self.anchor, self.clean_floor = Anchor(), CleanFloor()
+        self.footprint: Footprint | None = None  # once Nav2 has published it
         self.class_names: list[str] = []
         self._ids = itertools.count(1)
         self._newest: int | None = None
@@ -104,15 +106,20 @@ class HazardMap:
             self._costs[layer] = settings, grids.with_margin(keys, values, margin)
         return self._costs[layer][1]
 
+    def costs_for_planning(self, layer: str) -> grids.Costs:
+        radius = round(self.footprint.radius, 2) if self.footprint else 0.0
+        return grids.with_room(self.costs(layer), radius, self.settings.resolution)
+
     def grid(self, layer: str, centre: Array) -> grids.Grid:
+        return self._window(self.costs_for_planning(layer), centre)
+
+    def _window(self, costs: grids.Costs, centre: Array) -> grids.Grid:
         size, resolution = self.settings.window_size, self.settings.resolution
-        return grids.turned_window(
-            self.costs(layer), self.map_from_memory, centre, size, resolution
-        )
+        return grids.turned_window(costs, self.map_from_memory, centre, size, resolution)
 
     def clean_grid(self, centre: Array, stamp: int) -> grids.Grid:
         """Seconds from each cell's last clean look to `stamp`: -1 if long ago, or on a hazard."""
-        liquid, glass = (self.grid(layer, centre) for layer in HAZARD_LAYERS)
+        liquid, glass = (self._window(self.costs(layer), centre) for layer in HAZARD_LAYERS)
         ages = self.clean_floor.ages(stamp, self.map_from_memory, liquid, self.settings)
         ages[(liquid.costs > 0) | (glass.costs > 0)] = NOT_CLEAN
         return liquid._replace(costs=ages)

@@ -201,8 +201,8 @@ class Mapper:
             return None
         elapsed, self._last_cloud = min(max(now - self._last_cloud, 0) / SECOND, 0.5), now
         global_from_map = self.locator.from_map(self.settings.global_frame, stamp)
-        marks = self.map.lethal_points()
-        return stamp, self._cloud.build(marks, map_from_floor, global_from_map, elapsed)
+        marks, footprint = self.map.lethal_points(), self.map.footprint
+        return stamp, self._cloud.build(marks, map_from_floor, global_from_map, elapsed, footprint)
 
     def seen_until(self, now: int) -> int | None:
         """The stamp of the stalest view that the robot needs; None while the cloud is stopped."""
