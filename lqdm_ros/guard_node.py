@@ -84,8 +84,7 @@ class GuardNode(ManagedNode):
             self._footprint_problem = f"the published footprint is not used: {error}"
 
     def _on_command(self, message: Twist | TwistStamped) -> None:
-        twist = getattr(message, "twist", message)
-        command = Velocity(twist.linear.x, twist.linear.y, twist.angular.z)
+        twist, command = getattr(message, "twist", message), messages.read_velocity(message)
         self._follow_robot()
         share = self._check(command)
         for vector in (twist.linear, twist.angular):

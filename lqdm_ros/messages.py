@@ -5,7 +5,7 @@ from array import array
 import numpy as np
 from builtin_interfaces.msg import Time
 from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
-from geometry_msgs.msg import Point, TransformStamped
+from geometry_msgs.msg import Point, TransformStamped, Twist, TwistStamped
 from nav_msgs.msg import OccupancyGrid
 from sensor_msgs.msg import CameraInfo, Image, PointCloud2, PointField
 from std_msgs.msg import ColorRGBA, Header
@@ -17,6 +17,7 @@ from lqdm_core.arrays import Array
 from lqdm_core.geometry.camera import Camera
 from lqdm_core.geometry.frame_tree import SECOND
 from lqdm_core.geometry.poses import translation_and_quaternion
+from lqdm_core.guard.footprint import Velocity
 from lqdm_core.mapping.grids import Grid
 from lqdm_core.mapping.hazards import Hazard
 from lqdm_core.mapping.picture_check import BLIND, PictureInfo
@@ -148,3 +149,8 @@ def transforms(stamp: int, links: dict[tuple[str, str], Array]) -> TFMessage:
         (t.x, t.y, t.z), (q.x, q.y, q.z, q.w) = translation_and_quaternion(pose)
         items.append(item)
     return TFMessage(transforms=items)
+
+
+def read_velocity(message: Twist | TwistStamped) -> Velocity:
+    twist = getattr(message, "twist", message)
+    return Velocity(twist.linear.x, twist.linear.y, twist.angular.z)

@@ -8,9 +8,8 @@ from lqdm_core.geometry.poses import invert, move_xy, translation_and_quaternion
 from lqdm_core.mapping.mapper import Mapper
 from lqdm_core.mapping.settings import MapSettings
 from lqdm_core.mapping.streams import Stamped
-from lqdm_core.sim.render import FLOOR_CLASSES, GLASS_CLASSES, LIQUID_CLASSES, View
+from lqdm_core.sim.render import CLASSES, View
 
-CLASSES = {"liquid": LIQUID_CLASSES, "glass": GLASS_CLASSES, "floor": FLOOR_CLASSES}
 ALL = tuple(CLASSES)
 
 

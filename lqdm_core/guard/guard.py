@@ -16,9 +16,8 @@ from lqdm_core.guard.footprint import Footprint, Velocity
 from lqdm_core.guard.limits import Surroundings, Verdict, limit
 from lqdm_core.guard.settings import GuardSettings
 from lqdm_core.mapping.grids import Grid
-from lqdm_core.mapping.settings import LETHAL
+from lqdm_core.mapping.settings import HAZARD_LAYERS, LETHAL
 
-HAZARD_NAMES = {"liquid": "a spill", "glass": "glass"}
 LEAST_PATIENCE_S, LATE_FACTOR = 1.0, 2.0  # a picture is late at twice the usual latency
 TRACK_M, TRACK_STEP_M, LEAP_M = 2.0, 0.02, 1.0
 
@@ -78,7 +77,7 @@ class Guard:
             return "nothing has arrived on clean_floor, so the hazard node is not mapping"
         if (age := abs(now - self._seen) / SECOND) > self.patience:
             return f"perception is late: the last mapped picture is {age:.1f} s old"
-        if missing := HAZARD_NAMES.keys() - self._hazards.keys():
+        if missing := set(HAZARD_LAYERS) - self._hazards.keys():
             return f"the hazard node's {min(missing)} grid has not arrived"
         if not self._fresh_pose(now):
             return "TF has no fresh pose of the robot"
@@ -90,7 +89,7 @@ class Guard:
         if fresh := self._fresh_pose(now):
             age, around.grid_from_robot = fresh
             back = invert(around.grid_from_robot)
-            around.hazards = {HAZARD_NAMES[k]: move_xy(back, v) for k, v in self._hazards.items()}
+            around.hazards = {k: move_xy(back, v) for k, v in self._hazards.items()}
             around.track = move_xy(back, np.array(self._track))
             # The robot has driven on since that pose.
             settings = settings.model_copy(update={"reaction_time": settings.reaction_time + age})

@@ -5,6 +5,7 @@ The whole command is scaled, so the robot keeps to the arc that it was told to d
 
 import math
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from lqdm_core.arrays import Array
 from lqdm_core.geometry.poses import move_xy
 from lqdm_core.guard.footprint import Footprint, Velocity
 from lqdm_core.guard.settings import GuardSettings
+from lqdm_core.mapping.glass import BLIND_GUESS_M
 from lqdm_core.mapping.grids import Grid
 
 STEP_M, LONGEST_M = 0.02, 8.0  # of the arc that is checked
@@ -22,6 +24,7 @@ LEAVING_M, LEAVING_SLACK = 0.1, 1.02
 # Floor masks have holes, and stop short of walls. This much unseen front, for this far, counts.
 UNSEEN_SHARE, UNSEEN_M = 0.4, 0.1
 
+NAMES = {"liquid": "a spill", "glass": "glass"}
 PASSING = "passing commands on"
 UNSEEN = "slowed for floor that has not been seen clean"
 LEAVING = "creeping off a hazard"
@@ -38,7 +41,7 @@ class Verdict(NamedTuple):
 class Surroundings:
     """Points are N x 2 in the robot's frame."""
 
-    hazards: dict[str, Array] = field(default_factory=dict)  # lethal cells, by what they are
+    hazards: dict[str, Array] = field(default_factory=dict)  # lethal cells, by layer
     clean: Grid | None = None
     grid_from_robot: Array = field(default_factory=lambda: np.eye(4))
     track: Array = field(default_factory=lambda: np.empty((0, 2)))  # of its centre
@@ -63,7 +66,7 @@ def limit(
     verdicts = [stopped]
     if not around.outage:
         verdicts = [Verdict(1.0, PASSING), arc.within_seen_floor()]
-        verdicts += [arc.short_of(name, points) for name, points in around.hazards.items()]
+        verdicts += [arc.short_of(layer, points) for layer, points in around.hazards.items()]
     strictest = min(verdicts, key=lambda verdict: verdict.share)
     # Backing needs no camera, and may be the only way from a blank wall or a false mark.
     backing = min(arc.creep, arc.share(arc.on_track, settings.reaction_time))
@@ -81,7 +84,8 @@ class _Arc:
         self.speed = speed = footprint.sweep_speed(command)
         self.creep = min(settings.creep_speed / speed, 1.0)
         delay = settings.reaction_time + around.latency + speed / (2 * settings.deceleration)
-        length = min(speed * delay + settings.stop_distance + UNSEEN_M + LEAVING_M, LONGEST_M)
+        length = max(speed * delay + settings.stop_distance, BLIND_GUESS_M) + UNSEEN_M + LEAVING_M
+        length = min(length, LONGEST_M)
         self.lengths = np.arange(0, length + STEP_M, STEP_M)
         self.poses = command.poses(self.lengths / speed)
         self.on_track = 0.0
@@ -95,7 +99,7 @@ class _Arc:
     def share(self, free: float, delay: float) -> float:
         return min(top_speed(free, delay, self.settings.deceleration) / self.speed, 1.0)
 
-    def short_of(self, name: str, points: Array) -> Verdict:
+    def short_of(self, layer: str, points: Array) -> Verdict:
         reach = self.lengths[-1] + self.footprint.radius + TOUCH_M
         points = points[np.hypot(*points.T) < reach]
         if not len(points):
@@ -105,19 +109,28 @@ class _Arc:
         outside = gaps[0] > 0
         nearest = gaps[:, outside].min(axis=1, initial=np.inf)
         free = self._before(nearest < min(TOUCH_M, nearest[0]) - 1e-6)
+        if layer == "glass" and free < BLIND_GUESS_M and self.command.speed:
+            # A pane whose foot was never seen is marked by a guess. It may be anywhere up to there.
+            free = min(free, self.seen + min(UNSEEN_M, self.settings.stop_distance))
         share = self.share(free - self.settings.stop_distance, self.settings.reaction_time)
         if share < self.creep and not outside.all():
             depth = np.maximum(TOUCH_M - gaps[self.lengths <= LEAVING_M], 0).sum(axis=1)
             if depth.max() <= LEAVING_SLACK * depth[0]:
                 return Verdict(self.creep, LEAVING)
-        return Verdict(share, f"{'slowed' if share else 'stopped'} for {name} in the way")
+        return Verdict(share, f"{'slowed' if share else 'stopped'} for {NAMES[layer]} in the way")
 
     def within_seen_floor(self) -> Verdict:
         """Turning on the spot is how the robot looks round, so only travel is held."""
-        travel, clean = self.command.speed, self.around.clean
-        if travel <= self.settings.creep_speed:
+        creep, travel = self.settings.creep_speed, self.command.speed
+        if travel <= creep:
             return Verdict(1.0, PASSING)
-        free = self.on_track
+        share = self.share(self.seen, self.settings.reaction_time + self.around.latency)
+        return Verdict(max(share, creep / travel), UNSEEN)
+
+    @cached_property
+    def seen(self) -> float:
+        """The length that lies on clean floor, or on the track."""
+        travel, clean, free = self.command.speed, self.around.clean, self.on_track
         if clean is not None:
             edge = self.footprint.leading_edge(np.array(self.command[:2]) / travel) @ (1, 1j)
             swept = (self.poses[:, :2] @ (1, 1j))[:, None] + np.exp(1j * self.poses[:, 2:]) * edge
@@ -126,8 +139,7 @@ class _Arc:
             steps = round(UNSEEN_M / STEP_M)
             ahead = np.convolve(unseen.mean(axis=1), np.ones(steps) / steps, "valid")
             free = max(free, self._before(ahead > UNSEEN_SHARE))
-        share = self.share(free, self.settings.reaction_time + self.around.latency)
-        return Verdict(max(share, self.settings.creep_speed / travel), UNSEEN)
+        return free
 
     def _before(self, barred: Array) -> float:
         """The length up to the last pose before the first that is barred."""

@@ -4,10 +4,16 @@ import pytest
 import world
 from geometry_msgs.msg import Point32, PolygonStamped, Twist, TwistStamped
 from live import Live
+from sensor_msgs.msg import LaserScan
 
 from lqdm_core.errors import LqdmError
+from lqdm_core.loop.scenarios import scenarios
+from lqdm_core.loop.simulation import Simulation
+from lqdm_core.loop.stand_in import StandInPlanner
 from lqdm_ros import messages
 from lqdm_ros.managed import ERROR, WARN
+from lqdm_ros.sim.closed_loop import ClosedLoop
+from lqdm_ros.sim.showcase import PLANNED, drive_by_stand_in
 
 
 class Driver:
@@ -75,3 +81,20 @@ def test_it_refuses_to_feed_itself():
     with Live() as robot, pytest.raises(LqdmError, match="both /cmd_vel: they must differ"):
         robot.start("guard_node", ("cmd_vel_in:=/cmd_vel", "cmd_vel_out:=/cmd_vel"))
         robot.wait(lambda: False)
+
+
+def test_over_dds_a_robot_gets_round_a_spill_that_the_hazard_node_respawned_beside():
+    scenario = scenarios()["respawn"]
+    simulation = Simulation(scenario)
+    with ClosedLoop(simulation, command_kind=TwistStamped) as loop:
+        planner = StandInPlanner(scenario.world.static_map, scenario.goal)
+        loop.on_respawn = planner.forget_hazards
+        loop.listen("/scan", LaserScan)
+        loop.start_nodes(PLANNED)
+        assert loop.last["/scan"].ranges[180] == pytest.approx(scenario.world.room[2])
+        first = loop.processes["hazard_node"]
+        simulation.begin()
+        while not simulation.is_over:
+            drive_by_stand_in(loop, planner)
+        assert loop.processes["hazard_node"] is not first
+    assert scenario.faults(simulation.outcome) == []

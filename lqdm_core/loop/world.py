@@ -1,0 +1,94 @@
+"""A flat world of walls, spills and glass. Odometry is exact, so all frames are one."""
+
+import math
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+from lqdm_core.arrays import Array
+from lqdm_core.mapping.grids import Grid
+from lqdm_core.sim import glazing, materials, tracing
+from lqdm_core.sim.drive import aisle
+from lqdm_core.sim.scene import Point, Scene, Solid, Spill
+
+Box = tuple[float, float, float, float]  # least x and y, then greatest
+Line = tuple[Point, Point]
+WALL_M, WALL_HEIGHT_M, CELL_M = 0.1, 2.0, 0.05
+LIDAR_HEIGHT_M, LIDAR_RANGE_M = 0.2, 12.0
+LIDAR_BEARINGS = np.linspace(-np.pi, np.pi, 360, endpoint=False)
+TEA = (0.6, 0.32, 0.1)
+
+
+def pool(centre: Point, length: float, width: float, yaw: float = 0.0) -> Spill:
+    """An oval of tea, `length` along its own x."""
+    size = 1.1 * max(length, width)
+    x, y = np.meshgrid(*[np.linspace(-size, size, materials.OUTLINE_SIDE)] * 2)
+    wobble = 0.04 * materials.noise(np.random.default_rng(0), materials.OUTLINE_SIDE, 5, 2)
+    return Spill(np.hypot(x / length, y / width) + wobble < 1, centre, size, yaw, tint=TEA)
+
+
+@dataclass
+class World:
+    room: Box  # the inside of its four walls
+    blocks: list[Box] = field(default_factory=list)  # shelves, and more walls
+    spills: list[Spill] = field(default_factory=list)
+    glass: list[Line] = field(default_factory=list)  # in neither the static map nor a scan
+    seed: int = 0  # of its looks
+
+    @cached_property
+    def boxes(self) -> Array:
+        x0, y0, x1, y1 = self.room
+        a, b, c, d = x0 - WALL_M, y0 - WALL_M, x1 + WALL_M, y1 + WALL_M
+        return np.array([(a, b, x0, d), (x1, b, c, d), (a, b, c, y0), (a, y1, c, d), *self.blocks])
+
+    @cached_property
+    def _opaque(self) -> Scene:
+        rng, (x0, y0, x1, y1) = np.random.default_rng([self.seed, 3]), self.room
+        solids = []
+        for index, (a, b, c, d) in enumerate(self.boxes.tolist()):
+            is_wall = index < 4
+            height = WALL_HEIGHT_M if is_wall else 1.2
+            shade = 1 + 0.12 * materials.noise(rng, 128, 8, 3)
+            shade[:2] = shade[:, :2] = 0.5
+            paint = np.array((0.62, 0.6, 0.55) if is_wall else (0.4, 0.27, 0.13), np.float32)
+            middle, size = ((a + c) / 2, (b + d) / 2, height / 2), (c - a, d - b, height)
+            solids.append(Solid(middle, size, texture=materials.Texture(shade[..., None] * paint)))
+        centre, radius = ((x0 + x1) / 2, (y0 + y1) / 2), math.hypot(x1 - x0, y1 - y0) / 2 + 4
+        return replace(
+            aisle(self.seed), centre=centre, radius=radius, solids=solids, decals=[], spills=[]
+        )
+
+    @cached_property
+    def dry_scene(self) -> Scene:
+        scene = replace(self._opaque, solids=list(self._opaque.solids), panes=[], decals=[])
+        for index, line in enumerate(self.glass):
+            glazing.add_glass_wall(scene, np.random.default_rng(3 + self.seed + index), *line)
+        return scene
+
+    @cached_property
+    def static_map(self) -> Grid:
+        """0 is free and 100 is a wall."""
+        low, high = self.boxes[:, :2].min(axis=0), self.boxes[:, 2:].max(axis=0)
+        costs = np.zeros(np.round((high - low) / CELL_M).astype(int)[::-1], np.int8)
+        for a, b, c, d in np.round((self.boxes - np.tile(low, 2)) / CELL_M).astype(int):
+            costs[b:d, a:c] = 100
+        return Grid(costs, (float(low[0]), float(low[1])), CELL_M)
+
+    def scan(self, x: float, y: float, yaw: float) -> Array:
+        """The range along each of LIDAR_BEARINGS."""
+        angles = LIDAR_BEARINGS + yaw
+        rays = np.column_stack((np.cos(angles), np.sin(angles), 0 * angles)).astype(np.float32)
+        eye = np.broadcast_to(np.array([x, y, LIDAR_HEIGHT_M], np.float32), rays.shape)
+        ranges = tracing.trace(self._opaque, eye, rays).distance
+        return np.where(ranges < LIDAR_RANGE_M, ranges, np.inf)
+
+    def nearest(self, xy: Array) -> dict[str, Array]:
+        """The nearest point of a wall, and of glass if there is any."""
+        points = {"wall": np.clip(xy, self.boxes[:, :2], self.boxes[:, 2:])}
+        if self.glass:
+            start, end = np.array(self.glass).transpose(1, 0, 2)
+            span = end - start
+            share = np.clip(((xy - start) * span).sum(axis=1) / (span**2).sum(axis=1), 0, 1)
+            points["glass"] = start + share[:, None] * span
+        return {name: each[np.hypot(*(each - xy).T).argmin()] for name, each in points.items()}
