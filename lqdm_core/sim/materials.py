@@ -113,12 +113,17 @@ class Panorama:
 
     def sample(self, directions: Array, yaw: float, soft: bool = False) -> Array:
         """`soft` is the room as paint or brushed metal mirrors it."""
-        x, y, z = directions.T
         image = self._soft if soft else self.image
-        height, width = image.shape[:2]
-        turns = (float(yaw) - np.arctan2(y, x)) / (2 * np.pi)
-        row = np.clip(np.arctan2(np.hypot(x, y), z) / np.pi * height - 0.5, 0, height - 1)
-        return sample_bilinear(image, (turns - np.floor(turns)) * width, row, cv2.BORDER_WRAP)
+        x, y = locate(directions, yaw, *image.shape[:2])
+        return sample_bilinear(image, x, y, cv2.BORDER_WRAP)
+
+
+def locate(directions: Array, yaw: float, height: int, width: int) -> tuple[Array, Array]:
+    """The column and row of each direction in an equirectangular picture."""
+    x, y, z = directions.T
+    turns = (float(yaw) - np.arctan2(y, x)) / (2 * np.pi)
+    row = np.clip(np.arctan2(np.hypot(x, y), z) / np.pi * height - 0.5, 0, height - 1)
+    return (turns - np.floor(turns)) * width, row
 
 
 def read_linear(path: Path) -> Array:

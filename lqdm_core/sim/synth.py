@@ -22,6 +22,7 @@ from lqdm_core.sim.shot import Shot
 FOLDERS = {"masks": LIQUID_CLASSES, "glass_masks": GLASS_CLASSES, "floor_masks": FLOOR_CLASSES}
 UNLABELLED = 255
 ATTEMPTS = 5
+GAP = 0.06  # of a picture's width
 LEAST_SHARE = 0.003  # of a picture, for the spills or the glass that were asked for
 # A pool shows if it changes a tenth of its pixels by this many of the 255 levels, over and above
 # the dry floor's own pattern.
@@ -55,6 +56,7 @@ def write_scenes(
         rng = np.random.default_rng([seed, index])
         is_wet, has_glass, is_blind = (rng.random(3) < (wet, glass, blind)).tolist()
         example = random_example(rng, assets, size, is_wet, has_glass)
+        example.masks["masks"] = joined(example.masks["masks"])
         if is_blind:
             example.picture = blinded(rng, example.picture)
             example.masks = {folder: 0 * mask for folder, mask in example.masks.items()}
@@ -82,15 +84,27 @@ def training_masks(view: View, film: Film) -> dict[str, Array]:
     """The view's exact masks, but unlabelled wherever they would teach something false."""
     liquid = view.liquid.copy()
     if liquid.any():
-        dry = film.expose(view.dry_radiance)
-        change = cv2.blur(cv2.absdiff(film.expose(view.radiance), dry), (2, 2))
-        pattern = cv2.blur(cv2.absdiff(dry, cv2.blur(dry, (15, 15))), (15, 15))
-        shows = cv2.subtract(change, pattern).max(axis=2) >= LEAST_CONTRAST
-        pools: Array = cv2.connectedComponents(liquid)[1]
-        faint = np.bincount(pools.ravel(), shows.ravel()) < 0.1 * np.bincount(pools.ravel())
-        liquid[(liquid > 0) & (faint[pools] | (view.glass > 0))] = UNLABELLED
+        liquid = unless_faint(liquid, film.expose(view.radiance), film.expose(view.dry_radiance))
+        liquid[(liquid > 0) & (view.glass > 0)] = UNLABELLED
     glass, floor = (np.where(view.unlabelled, UNLABELLED, m) for m in (view.glass, view.floor))
     return dict(zip(FOLDERS, (liquid, glass, floor), strict=True))
+
+
+def unless_faint(liquid: Array, wet: Array, dry: Array) -> Array:
+    """The mask, but unlabelled in pools where the wet picture is much like the dry one."""
+    change = cv2.blur(cv2.absdiff(wet, dry), (2, 2))
+    pattern = cv2.blur(cv2.absdiff(dry, cv2.blur(dry, (15, 15))), (15, 15))
+    shows = cv2.subtract(change, pattern).max(axis=2) >= LEAST_CONTRAST
+    pools: Array = cv2.connectedComponents(liquid)[1]
+    faint = np.bincount(pools.ravel(), shows.ravel()) < 0.1 * np.bincount(pools.ravel())
+    return np.where((liquid > 0) & faint[pools], UNLABELLED, liquid)
+
+
+def joined(liquid: Array) -> Array:
+    """The mask with the gaps among drops and streaks filled: no wheel can keep to those."""
+    disc = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (round(GAP * liquid.shape[1]) | 1,) * 2)
+    closed = cv2.morphologyEx((liquid == 1).astype(np.uint8), cv2.MORPH_CLOSE, disc)
+    return np.where(closed, 1, liquid)
 
 
 def _write(out: Path, index: int, example: Example, quality: int) -> None:

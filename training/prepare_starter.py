@@ -1,0 +1,139 @@
+"""Write the starter's real-photo training sets. See docs/models.md."""
+
+import argparse
+import sys
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import numpy as np
+from numpy.random import Generator
+from PIL import Image
+from starter_data import outlines, pictures
+from starter_data.decoys import mark_floor
+from starter_data.outlines import DOORWAY, FLOOR, GLASS, TOP, WET, mask_of
+from tqdm import tqdm
+
+from lqdm_core.arrays import Array
+from lqdm_core.data.dataset import Dataset, DatasetSource
+from lqdm_core.exit_status import guarded
+from lqdm_core.files import new_folder
+from lqdm_core.limits import UNLABELLED
+from lqdm_core.media.drawing import save_mask
+from lqdm_core.sim.assets import Assets
+from lqdm_core.sim.pouring import pour
+
+ROOMS = ("unlabelled_photos", "no_glass")
+AISLES = ("dry_warehouses", "dry_halls")
+FOLDERS = {"masks": "liquid", "glass_masks": "glass", "floor_masks": "floor"}
+Example = tuple[str, Array, tuple[Array, Array, Array]]  # a name, a photo, and FOLDERS' masks
+
+
+def dry(found: Iterable[pictures.Picture]) -> Iterator[Example]:
+    for name, rgb, kinds in found:
+        if not (kinds == WET).any():
+            yield name, rgb, (0 * kinds, mask_of(kinds, GLASS), mask_of(kinds, FLOOR))
+
+
+def holding(root: Path, share: float, *kinds: int) -> Iterator[Example]:
+    return dry(p for p in pictures.photos(root, *ROOMS) if np.isin(p.kinds, kinds).mean() > share)
+
+
+def shopfronts(root: Path) -> Iterator[Example]:
+    for name, rgb, kinds in pictures.photos(root, "glass_photos"):
+        glass = np.asarray(Image.open(outlines.LABELS / "glass_masks" / "train" / f"{name}.png"))
+        floor = np.where(glass == 1, 0, mask_of(kinds, FLOOR, WET)).astype(np.uint8)
+        if not (kinds == WET).any():
+            yield name, rgb, (0 * kinds, glass, floor)
+
+
+def puddles(root: Path) -> Iterator[Example]:
+    """A puddle is floor, and what it mirrors is no glass."""
+    dataset = Dataset(DatasetSource(path=root / "puddles"), "train")
+    dataset.use_classes(["background", "liquid"])
+    for sample in map(dataset.__getitem__, range(len(dataset))):
+        floor = np.where(sample.labels == 1, 1, UNLABELLED).astype(np.uint8)
+        yield Path(sample.name).stem, sample.rgb, (sample.labels, 0 * floor, floor)
+
+
+def floor_crops(
+    root: Path, seed: int, count: int, tops: float
+) -> Iterator[tuple[Generator, pictures.Picture, Array]]:
+    """Crops of real floors, and with the chance `tops` of table tops, each with that surface."""
+    rng = np.random.default_rng(seed)
+    views = pictures.panorama_views(root, rng, [20, 25, 30, 35, 40, 45, 50, 60])
+    found = [
+        picture
+        for picture in (*pictures.photos(root, *ROOMS, *ROOMS, *AISLES), *views)
+        if np.isin(picture.kinds, (FLOOR, TOP)).mean() > 0.06 and not (picture.kinds == WET).any()
+    ]
+    for index in range(count):
+        rng = np.random.default_rng([seed, index])
+        kind, kinds = TOP if rng.random() < tops else FLOOR, np.zeros(1)
+        while (kinds == kind).mean() < 0.2:
+            picture = found[rng.integers(len(found))]
+            if (picture.kinds == kind).any():
+                name, rgb, kinds = pictures.crop_towards(rng, picture, picture.kinds == kind)
+        yield rng, pictures.Picture(f"{index:04d}_{name}", rgb, kinds), kinds == kind
+
+
+def poured(root: Path, seed: int, count: int, tops: float, clear: bool) -> Iterator[Example]:
+    """Four in five get rendered spills."""
+    assets = Assets.read(root / "panoramas")
+    for index, (rng, picture, surface) in enumerate(floor_crops(root, seed, count, tops)):
+        name, rgb, kinds = picture
+        liquid = 0 * kinds
+        if index % 5:
+            rgb, liquid = pour(rng, rgb, surface, assets.panorama(rng), clear)
+        yield name, rgb, (liquid, mask_of(kinds, GLASS), mask_of(kinds, FLOOR))
+
+
+def decoys(root: Path, count: int) -> Iterator[Example]:
+    """Half on real floors, and half on close views of textures."""
+    assets = Assets.read(None, [root / "floor_textures", root / "small_textures"], root / "rugs")
+    for index, (rng, picture, surface) in enumerate(floor_crops(root, 3, count, 0)):
+        if index % 2:
+            picture = pictures.texture_view(rng, f"{index:04d}", assets)
+            surface = picture.kinds == FLOOR
+        marked = mark_floor(rng, picture.rgb, surface, pictures.any_texture(rng, assets))
+        yield from dry([picture._replace(rgb=marked)])
+
+
+def write(out: Path, examples: Iterable[Example]) -> None:
+    new_folder(out)
+    (out / "images").mkdir()
+    for folder, name in FOLDERS.items():
+        (out / folder).mkdir()
+        (out / folder / "classes.txt").write_text(f"background\n{name}\n", "utf-8")
+    for name, rgb, masks in tqdm(examples, out.name, unit="photo", disable=None):
+        Image.fromarray(rgb).save(out / "images" / f"{name}.jpg", quality=92)
+        for folder, mask in zip(FOLDERS, masks, strict=True):
+            save_mask(out / folder / f"{name}.png", mask)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("root", type=Path, help="holds the public pictures, a folder per source")
+    parser.add_argument("--out", type=Path, required=True, help="sets that are there are kept")
+    arguments = parser.parse_args()
+    root, tilts = arguments.root, [-5, 0, 0, 5, 5, 10, 10, 15, 15, 15, 20, 25, 30, 40, 50, 65.0]
+    sets = {
+        "rooms": dry(pictures.photos(root, *ROOMS)),
+        "glazed_rooms": holding(root, 0.04, GLASS),
+        "doorways": holding(root, 0.02, DOORWAY),
+        "floored_rooms": holding(root, 0.08, FLOOR),
+        "aisles": dry(pictures.photos(root, *AISLES)),
+        "shopfronts": shopfronts(root),
+        "panorama_views": dry(pictures.panorama_views(root, np.random.default_rng(0), tilts)),
+        "wet_ground": puddles(root),
+        "poured": poured(root, 1, 2400, tops=0.15, clear=False),
+        "poured_water": poured(root, 2, 500, tops=0.4, clear=True),
+        "decoys": decoys(root, 900),
+    }
+    for name, examples in sets.items():
+        if not (arguments.out / name).exists():
+            write(arguments.out / f".{name}", examples)
+            (arguments.out / f".{name}").rename(arguments.out / name)
+
+
+if __name__ == "__main__":
+    sys.exit(guarded(main))
