@@ -144,18 +144,17 @@ class GuardNode(ManagedNode):
 
     def health(self) -> Health:
         guard, (share, reason), self._strictest = self._guard, self._strictest, ALL_CLEAR
-        values = {
+        values: dict[str, Any] = {
             "share": round(share, 2),
-            "latency_s": round(guard.latency, 2),
-            "radius": round(guard.footprint.radius, 3),
+            "front": round(guard.footprint.front, 3),
             "footprint": "published" if guard.published_footprint else "robot_radius",
-            **guard.settings.model_dump(include={"deceleration", "reaction_time", "stop_distance"}),
             **self._topics,
         }
         if self.now() == 0:
             return Health(ERROR, "use_sim_time is set, and nothing publishes /clock", values)
         if outage := guard.outage(self.now()):
             return Health(ERROR, f"stopped: {outage}", values)
+        values["latency_s"] = round(guard.latency, 2)
         if self._footprint_problem and reason == PASSING:
             return Health(WARN, self._footprint_problem, values)
         return Health(ERROR if reason == NOT_FINITE else OK if share else WARN, reason, values)

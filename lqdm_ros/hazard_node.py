@@ -27,6 +27,7 @@ from lqdm_core.mapping.mapper import Mapper
 from lqdm_core.mapping.settings import HAZARD_LAYERS, LAYERS, CameraSettings, MapSettings
 from lqdm_core.mapping.streams import Stamped
 from lqdm_ros import messages
+from lqdm_ros.clearing import Clearing
 from lqdm_ros.footprint import FOOTPRINT_TOPIC, read_footprint
 from lqdm_ros.keepout import KeepoutMask
 from lqdm_ros.managed import ERROR, OK, WARN, Health, ManagedNode, run_node
@@ -82,6 +83,7 @@ class HazardNode(ManagedNode):
             )
         service = self.create_service(Trigger, "clear_hazards", self._on_clear)
         self.on_cleanup_do.callback(self.destroy_service, service)
+        self._clearing = Clearing(self, self._mapper, self._show_cleared)
 
     def activate(self) -> None:
         self._shown: list[Hazard] | None = None
@@ -170,11 +172,14 @@ class HazardNode(ManagedNode):
         response.success = True
         response.message = f"cleared {len(self._mapper.map.hazards())} hazards"
         self._mapper.clear()
+        self._show_cleared()
+        return response
+
+    def _show_cleared(self) -> None:
         if self.is_active:
             for layer in HAZARD_LAYERS:
                 self._publish_grid(layer, self.now())
             self._publish_markers()
-        return response
 
     def _step(self) -> None:
         if not self.is_active:
@@ -245,6 +250,7 @@ class HazardNode(ManagedNode):
             "hazards": len(self._shown or ()),
             "cells": sum(len(memory.keys) for memory in mapper.map.layers.values()),
             "saved_cells_waiting": mapper.keeper.waiting,
+            "last_clearing": self._clearing.last,
             "update_ms": round(1000 * median(self._work or [0]), 1),
             "dropped": sum(stream.dropped for feed in feeds for stream in feed.streams.values()),
         }

@@ -8,6 +8,7 @@ import numpy as np
 
 from lqdm_core.arrays import Array
 from lqdm_core.errors import LqdmError
+from lqdm_core.geometry.polygons import polygon_distance
 
 ROUND = 0.95  # Nav2 publishes a round robot as 16 corners, whose sides come 2% nearer
 
@@ -47,18 +48,15 @@ class Footprint:
         is_round = -polygon.distance(np.zeros(2)) > ROUND * polygon.radius
         return cls(polygon.radius) if is_round else polygon
 
+    @property
+    def front(self) -> float:
+        return self.radius if self.corners is None else float(self.corners[:, 0].max())
+
     def distance(self, points: Array) -> Array:
         """From the outline to each of ... x 2 points; negative inside."""
-        x, y = points[..., 0], points[..., 1]
         if self.corners is None:
-            return np.hypot(x, y) - self.radius
-        nearest, inside = np.full(x.shape, np.inf), np.zeros(x.shape, bool)
-        for (ax, ay), (bx, by) in zip(self.corners, np.roll(self.corners, 1, 0), strict=True):
-            dx, dy, px, py = bx - ax, by - ay, x - ax, y - ay
-            share = np.clip((px * dx + py * dy) / max(dx * dx + dy * dy, 1e-12), 0, 1)
-            nearest = np.minimum(nearest, np.hypot(px - share * dx, py - share * dy))
-            inside ^= ((ay > y) != (by > y)) & ((px * dy < py * dx) == (dy > 0))
-        return np.where(inside, -nearest, nearest)
+            return np.hypot(points[..., 0], points[..., 1]) - self.radius
+        return polygon_distance(self.corners, points)
 
     def distances(self, poses: Array, points: Array) -> Array:
         """Poses x points: the same, with the robot at each pose."""

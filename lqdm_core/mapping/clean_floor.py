@@ -6,6 +6,7 @@ from lqdm_core.arrays import Array
 from lqdm_core.geometry.frame_tree import SECOND
 from lqdm_core.mapping import grids
 from lqdm_core.mapping.evidence import Evidence
+from lqdm_core.mapping.floor import FloorView
 from lqdm_core.mapping.grids import NO_COSTS, Grid
 from lqdm_core.mapping.settings import MapSettings
 
@@ -13,6 +14,20 @@ NOT_CLEAN = -1
 # Models miss small spills beyond this. A camera that sees no floor so near vouches for a strip.
 TRUSTED_RANGE_M, LEAST_STRIP_M = 2.5, 1.5
 RECENTRE_AFTER_M, REBASE_AFTER_S = 1.0, 1000
+
+
+def _are_trusted(ranges: Array, settings: MapSettings) -> Array:
+    reach = max(TRUSTED_RANGE_M, ranges.min(initial=np.inf) + LEAST_STRIP_M)
+    return ranges <= min(reach, settings.max_range)
+
+
+def trusted_ahead(view: FloorView, settings: MapSettings) -> tuple[float, float] | None:
+    """From where to where along its frame's x axis a view can vouch for the floor."""
+    along = np.arange(0, settings.max_range + abs(view.origin[0]), 0.01)
+    offsets = np.column_stack((along, 0 * along)) - view.origin
+    in_view = view.project(offsets)[1]
+    trusted = along[in_view][_are_trusted(np.hypot(*offsets[in_view].T), settings)]
+    return (float(trusted[0]), float(trusted[-1])) if len(trusted) else None
 
 
 class CleanFloor:
@@ -28,8 +43,7 @@ class CleanFloor:
         if times is None or moved or not 0 < stamp - self._epoch < REBASE_AFTER_S * SECOND:
             times = self._rebuild(stamp, xy, settings)
         clean = seen.clean
-        reach = max(TRUSTED_RANGE_M, clean.ranges.min(initial=np.inf) + LEAST_STRIP_M)
-        shown = (clean.footing > 0) & (clean.ranges <= min(reach, settings.max_range))
+        shown = (clean.footing > 0) & _are_trusted(clean.ranges, settings)
         times.put(clean.keys[shown], (stamp - self._epoch) / SECOND)
         self.revoke(seen.marked.keys)
 

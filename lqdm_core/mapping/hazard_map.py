@@ -8,7 +8,9 @@ import itertools
 import numpy as np
 
 from lqdm_core.arrays import Array
+from lqdm_core.errors import LqdmError
 from lqdm_core.geometry.frame_tree import SECOND
+from lqdm_core.geometry.polygons import polygon_distance
 from lqdm_core.geometry.poses import invert, move_xy
 from lqdm_core.guard.footprint import Footprint
 from lqdm_core.mapping import cells, grids, hazards
@@ -18,6 +20,7 @@ from lqdm_core.mapping.evidence import Evidence
 from lqdm_core.mapping.memory import Memory, Witness
 from lqdm_core.mapping.settings import HAZARD_LAYERS, LETHAL, MapSettings
 
+POINTING_ERROR_M = 0.25
 LONGEST_INTERVAL_S = 1.0  # so that clearing takes several clean masks, however slow they come
 
 
@@ -39,6 +42,41 @@ class HazardMap:
 
     def clear(self) -> None:
         self.layers, self._costs = {layer: Memory() for layer in HAZARD_LAYERS}, {}
+
+    def clear_hazard(self, hazard_id: int) -> None:
+        known = [hazard.id for hazard in self.hazards()]
+        if hazard_id not in known:
+            listed = ", ".join(map(str, known[:20])) or "none"
+            raise LqdmError(f"there is no hazard #{hazard_id} (there are: {listed})")
+        for memory in self.layers.values():
+            memory.keep(memory.cells["hazard"] != hazard_id)
+        self._costs.clear()
+
+    def hazard_at(self, xy: Array) -> int:
+        """The id of the hazard that is nearest to a point, which may miss it a little."""
+        self.hazards()  # gives each cell its id
+        gaps, ids = [], []
+        for layer, memory in self.layers.items():
+            rows = self._live(layer)[0]
+            gaps += np.hypot(*(self.points(memory.keys[rows]) - xy).T).tolist()
+            ids += memory.cells["hazard"][rows].tolist()
+        if min(gaps, default=np.inf) > POINTING_ERROR_M + self.settings.margin:
+            raise LqdmError(f"no hazard is within {POINTING_ERROR_M:g} m of the point")
+        return int(ids[np.argmin(gaps)])
+
+    def clear_region(self, corners: Array) -> float:
+        """Returns the area of hazard that lay in the polygon."""
+        if len(corners) < 3:
+            raise LqdmError(f"a region needs three corners, and this has {len(corners)}")
+        count = 0
+        for memory in self.layers.values():
+            inside = polygon_distance(corners, self.points(memory.keys)) <= 0
+            count += int(memory.confirmed[inside].sum())
+            memory.keep(~inside)
+        if not count:
+            raise LqdmError("no hazard lies in the region")
+        self._costs.clear()
+        return count * self.settings.resolution**2
 
     def forget_place(self) -> None:
         self.anchor = Anchor()

@@ -85,7 +85,7 @@ class Memory:
     def move(self, chosen: Array, shift: Array, resolution: float) -> None:
         keys, source = cells.moved(self.keys[chosen], resolution, shift, resolution)
         table = self.cells[chosen][source]
-        self._keep(~chosen)
+        self.keep(~chosen)
         self.absorb(keys, table)
 
     def _mark(self, seen: Evidence, kinds: Array, witness: Witness, min_cells: int) -> None:
@@ -147,7 +147,7 @@ class Memory:
             if (excess := len(rows) - settings.max_cells) > 0:
                 worth = table["seen"][rows] + 1e9 * in_reach[rows]
                 keep[rows[np.argpartition(worth, excess)[:excess]]] = False
-        self._keep(keep)
+        self.keep(keep)
 
     def _rows(self, keys: Array) -> Array:
         index, found = cells.find(self.keys, keys)
@@ -159,7 +159,7 @@ class Memory:
             self.keys = np.insert(self.keys, at, keys)
             self.cells = np.insert(_raw(self.cells), at, _raw(table)).view(CELL)
 
-    def _keep(self, chosen: Array) -> None:
+    def keep(self, chosen: Array) -> None:
         if not chosen.all():
             self.keys, self.cells = self.keys[chosen], _raw(self.cells)[chosen].view(CELL)
 

@@ -23,7 +23,8 @@ def run(arguments: Namespace) -> int:
     if not all(map(find_spec, ("rclpy", "tf2_msgs"))):
         raise LqdmError("ROS 2 is not available here: source its setup.bash first")
 
-    from lqdm_ros.doctor.checks import FAULT, Examination
+    from lqdm_ros.doctor.checks import Examination
+    from lqdm_ros.doctor.findings import FAULT
     from lqdm_ros.doctor.watch import watch
 
     findings = Examination(watch(arguments), arguments.out).findings()

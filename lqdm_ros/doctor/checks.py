@@ -20,10 +20,12 @@ from lqdm_core.mapping.locator import Locator
 from lqdm_core.mapping.picture_check import BLIND, FEATURELESS, PictureCheck
 from lqdm_core.mapping.pictures import draw_floor_grid
 from lqdm_core.media.frames import decode_colour
+from lqdm_core.media.photos import jpeg
+from lqdm_ros.doctor import guard_checks
+from lqdm_ros.doctor.findings import FAULT, FINE, NOTE, Finding, problem
 from lqdm_ros.doctor.watch import Evidence
 from lqdm_ros.managed import ERROR, OK
 
-FINE, NOTE, FAULT = "ok", "note", "FAULT"
 # A policy, what a publisher may offer, and what a subscriber then cannot have.
 QOS_CLASHES = (
     ("reliability", ReliabilityPolicy.BEST_EFFORT, ReliabilityPolicy.RELIABLE),
@@ -34,11 +36,6 @@ WITHOUT_LAYER = {
     "glass": "no glass is marked",
     "floor": "only depth keeps whatever hides a spill from clearing it",
 }
-Finding = tuple[str, str]
-
-
-def _problem(what: str, cure: str, level: str = FAULT) -> Finding:
-    return level, f"{what}. {cure}"
 
 
 class Examination:
@@ -57,18 +54,18 @@ class Examination:
             self._mounting,
         )
         checks = (*camera, self._cuda, self._nodes, self._layers, self._cloud)
-        return [found for check in checks for found in check()]
+        return [found for check in checks for found in check()] + [*guard_checks.wiring(self.seen)]
 
     def _images(self) -> Iterator[Finding]:
         seen, topic = self.seen, self.seen.topics["image"]
         if seen.image is None and seen.endpoints[topic][0]:
-            yield _problem(
+            yield problem(
                 f"no images on {topic}, though it has a publisher",
                 "Check the driver, and for large frames the DDS setting in docs/troubleshooting.md",
             )
         elif seen.image is None:
             others = ", ".join(seen.image_topics) or "none; check the driver and ROS_DOMAIN_ID"
-            yield _problem(
+            yield problem(
                 f"no images: nothing publishes {topic}",
                 f"Launch with image:=TOPIC. Image topics: {others}",
             )
@@ -76,7 +73,7 @@ class Examination:
             try:
                 self._rgb = decode_colour(seen.image)
             except LqdmError as error:
-                yield _problem(f"{topic}: {error}", "Set the driver to a format such as rgb8")
+                yield problem(f"{topic}: {error}", "Set the driver to a format such as rgb8")
             else:
                 height, width, _ = self._rgb.shape
                 yield FINE, f"images on {topic}: {width} x {height} at {seen.image_rate:.1f} Hz"
@@ -86,7 +83,7 @@ class Examination:
         if quality in BLIND:
             yield FAULT, f"the camera is blind: {BLIND[quality]}"
         elif quality == FEATURELESS:
-            yield _problem(
+            yield problem(
                 "the picture shows no detail", "Unless it faces a bare wall, clean the lens", NOTE
             )
 
@@ -96,8 +93,8 @@ class Examination:
                 policy, weak, strong = clash
                 if [getattr(end.qos_profile, policy) for end in (sender, taker)] != [weak, strong]:
                     continue
-                ours = taker.node_name in ("segmentation_node", "hazard_node")
-                yield _problem(
+                ours = taker.node_name in ("segmentation_node", "hazard_node", "guard_node")
+                yield problem(
                     f"mismatched QoS on {topic}: it is published {weak.name.lower()}, so "
                     f"{taker.node_name}, which asks for {strong.name.lower()}, gets nothing",
                     f"Set its qos_overrides.{topic}.subscription.{policy} to {weak.name.lower()}",
@@ -107,7 +104,7 @@ class Examination:
     def _calibration(self) -> Iterator[Finding]:
         topic, rectified = self.seen.topics["camera_info"], self.seen.camera.rectified
         if self.seen.camera_info is None:
-            yield _problem(
+            yield problem(
                 f"no calibration: nothing arrives on {topic}", "Launch with camera_info:=TOPIC"
             )
             return
@@ -123,7 +120,7 @@ class Examination:
         if self._rgb is not None:
             height, width, _ = self._rgb.shape
             if abs(width / height * camera.height / camera.width - 1) > 0.02:
-                yield _problem(
+                yield problem(
                     "the images have another shape than the calibration",
                     "If they are cropped, calibrate at their size",
                     NOTE,
@@ -140,13 +137,13 @@ class Examination:
         theirs, other = ("wall", "simulated") if on_wall else ("simulated", "wall")
         if not (on_wall or on_clock):
             gap = (seen.wall_at_image - stamp) / SECOND
-            yield _problem(
+            yield problem(
                 f"images are stamped {gap:.1f} s from wall time, and follow no /clock",
                 "For simulated time, play bags with --clock and launch with use_sim_time:=true; "
                 "else sync the clocks",
             )
         elif wrong:
-            yield _problem(
+            yield problem(
                 f"images are on {theirs} time, and {' and '.join(wrong)} on {other} time",
                 f"Launch with use_sim_time:={'false' if on_wall else 'true'}",
             )
@@ -164,7 +161,7 @@ class Examination:
             stamp = min([taken, *(end for end in ends if end is not None)])
             map_from_floor = frames.lookup(settings.map_frame, floor, stamp)
             if (lag := (taken - stamp) / SECOND) > settings.pose_wait:
-                yield _problem(f"TF is {lag:.1f} s behind the images", "Check odometry's clock")
+                yield problem(f"TF is {lag:.1f} s behind the images", "Check odometry's clock")
             if self._lens:
                 locator = Locator(frames, settings)
                 mounting = locator.mounting(seen.camera, frame, stamp)
@@ -175,9 +172,11 @@ class Examination:
                         f"pictures are turned {90 * turns} degrees, to be upright for the model",
                     )
                 yield FINE, f"the camera is {view.height:.2f} m above '{floor}' and sees the floor"
+                own_view = locator.floor_view(self._lens, np.eye(4), mounting)
+                yield from guard_checks.reach(seen, own_view)
                 yield from self._metre_grid(view, map_from_floor)
         except NoTransformError as error:
-            yield _problem(
+            yield problem(
                 str(error),
                 f"TF must link '{settings.map_frame}', '{floor}' and the camera's '{frame}': "
                 "publish what is missing, or set map_frame, floor_frame or camera_frame",
@@ -189,16 +188,19 @@ class Examination:
         if self._rgb is None:
             return
         reach = int(np.ceil(self.seen.settings.max_range))
-        grid = Image.fromarray(draw_floor_grid(self._rgb, view, map_from_floor, reach))
+        grid = draw_floor_grid(self._rgb, view, map_from_floor, reach)
         with atomic_path(self.picture) as scratch:
-            grid.save(scratch, "JPEG" if self.picture.suffix == ".jpg" else "PNG")
+            if self.picture.suffix.lower() in (".jpg", ".jpeg"):
+                scratch.write_bytes(jpeg(grid))
+            else:
+                Image.fromarray(grid).save(scratch, "PNG")
         yield FINE, f"wrote {self.picture}: check that its lines lie on the floor, a metre apart"
 
     def _cuda(self) -> Iterator[Finding]:
         from lqdm_core.inference.devices import cuda_problem
 
-        if problem := cuda_problem():
-            yield NOTE, f"no CUDA on this machine: {problem}"
+        if why := cuda_problem():
+            yield NOTE, f"no CUDA on this machine: {why}"
         else:
             yield FINE, "CUDA is available"
 
@@ -206,7 +208,7 @@ class Examination:
         for name, running in self.seen.nodes.items():
             status = self.seen.statuses.get(name)
             if not running:
-                yield _problem(
+                yield problem(
                     f"{name} is not running", "Start it: ros2 launch lqdm_ros perception.launch.py"
                 )
             elif status is None:
@@ -219,14 +221,21 @@ class Examination:
             yield FINE, f"masks of {', '.join(layers)}"
             for layer, effect in WITHOUT_LAYER.items():
                 if layer not in layers:
-                    yield _problem(f"no {layer} masks, so {effect}", f"Set {layer}_model", NOTE)
+                    yield problem(f"no {layer} masks, so {effect}", f"Set {layer}_model", NOTE)
 
     def _cloud(self) -> Iterator[Finding]:
         topic = self.seen.topics["cloud"]
-        if listeners := sorted({info.node_name for info in self.seen.endpoints[topic][1]}):
-            yield FINE, f"{topic} goes to {', '.join(listeners)}"
+        listeners = {info.node_name for info in self.seen.endpoints[topic][1]}
+        if planners := sorted(listeners - {"guard_node"}):
+            yield FINE, f"{topic} goes to {', '.join(planners)}"
+        elif listeners:
+            yield problem(
+                f"only the guard takes {topic}, so nothing plans a way round a hazard",
+                "With Nav2, add the layer of docs/nav2.md",
+                NOTE,
+            )
         else:
-            yield _problem(
+            yield problem(
                 f"no subscriber to {topic}, so nothing avoids the hazards",
                 "Add the layer of docs/nav2.md",
             )

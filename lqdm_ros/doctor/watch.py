@@ -22,6 +22,7 @@ from tf2_msgs.msg import TFMessage
 from lqdm_core.camera_topics import camera_info_topic, colour_topics, is_ours, robot_topics
 from lqdm_core.errors import LqdmError
 from lqdm_core.geometry.frame_tree import FrameTree, nanoseconds
+from lqdm_core.guard.settings import GuardSettings
 from lqdm_core.mapping.parameter_file import plain
 from lqdm_core.mapping.settings import LAYERS, CameraSettings, MapSettings
 from lqdm_core.media.frames import IMAGE_TYPES
@@ -35,10 +36,12 @@ TOPICS_S, NODES_S = 1.5, 6.5
 class Evidence:
     settings: MapSettings = field(default_factory=MapSettings)
     camera: CameraSettings = field(default_factory=CameraSettings)
+    guard: GuardSettings = field(default_factory=GuardSettings)
+    guard_name: str = ""
     nodes: dict[str, bool] = field(default_factory=dict)  # by full name: whether it is running
     sim_time: dict[str, bool] = field(default_factory=dict)  # each running node's use_sim_time
     statuses: dict[str, Any] = field(default_factory=dict)
-    topics: dict[str, str] = field(default_factory=dict)  # image, camera_info and cloud
+    topics: dict[str, str] = field(default_factory=dict)  # the camera's, the cloud, the guard's
     # By topic: its publishers and its subscribers.
     endpoints: dict[str, tuple[list[Any], list[Any]]] = field(default_factory=dict)
     image_topics: list[str] = field(default_factory=list)  # all that are published
@@ -50,6 +53,11 @@ class Evidence:
     clock_at_image: int | None = None  # /clock, if it is published
     camera_info: Any = None
     frames: FrameTree = field(default_factory=FrameTree)
+
+    @property
+    def guard_values(self) -> dict[str, str]:
+        status = self.statuses.get(self.guard_name)
+        return {item.key: item.value for item in status.values} if status else {}
 
 
 def watch(arguments: Namespace) -> Evidence:
@@ -77,6 +85,7 @@ class _Watcher:
         self._root = "/".join(["", *filter(None, arguments.namespace.split("/"))])
         self._camera_root = f"{self._root}/{arguments.camera}".rstrip("/")
         self._hazard = f"{self._root}/hazard_node"
+        self.seen.guard_name = f"{self._root}/guard_node"
         self._segmentation = f"{self._camera_root}/segmentation_node"
 
     def run(self) -> Evidence:
@@ -126,6 +135,7 @@ class _Watcher:
             "camera_info": followed[1].topic,
             "cloud": f"{self._root}/hazard_cloud",
         }
+        seen.topics |= {k: v for k, v in seen.guard_values.items() if k.startswith("cmd_vel")}
         for topic in seen.topics.values():
             listeners = [
                 i
@@ -148,7 +158,11 @@ class _Watcher:
     def _running(self) -> dict[str, bool]:
         nodes = self.node.get_node_names_and_namespaces()
         names = {f"{space.rstrip('/')}/{name}" for name, space in nodes}
-        return {name: name in names for name in (self._segmentation, self._hazard)}
+        # A robot need not have a guard. One that it has shows in /diagnostics before its name does.
+        guard = self.seen.guard_name
+        has_guard = guard in names or guard in self.seen.statuses
+        wanted = (self._segmentation, self._hazard, *[guard] * bool(has_guard))
+        return {name: name in names for name in wanted}
 
     def _spin(self, seconds: float, done: Callable[[], bool] = lambda: False) -> None:
         end = time.monotonic() + seconds
@@ -172,6 +186,10 @@ class _Watcher:
         for name in filter(seen.nodes.get, seen.nodes):
             if answer := self._ask(name, ["use_sim_time"]):
                 seen.sim_time[name] = answer[0]
+        if seen.nodes.get(seen.guard_name):
+            names = list(GuardSettings.model_fields)
+            values = self._ask(seen.guard_name, names)
+            seen.guard = GuardSettings(**dict(zip(names, values, strict=False)))
         settings: dict[str, Any] = {}
         if seen.nodes[self._hazard]:
             names = list(MapSettings.model_fields)

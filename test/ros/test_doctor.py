@@ -1,15 +1,18 @@
 """Each test plants faults in a live system, and the doctor must name them."""
 
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 import torch
 import world
+from geometry_msgs.msg import Twist
 from live import Live, only
 from PIL import Image
 from rclpy.qos import qos_profile_sensor_data
 
+from lqdm_core.geometry.camera import Camera
 from lqdm_core.geometry.frame_tree import SECOND
 from lqdm_core.geometry.poses import BODY_FROM_OPTICAL, camera_mount
 from lqdm_ros import messages
@@ -137,3 +140,30 @@ def test_an_unknown_encoding_a_zero_calibration_and_a_missing_frame(robot, docto
 def test_a_wrong_mounting(robot, doctor, mount, words):
     robot.mount(mount)
     assert words in doctor()[0]
+
+
+def test_the_guards_wiring_is_checked_and_the_blind_zone_and_top_speed_are_given(robot, doctor):
+    robot.camera, robot.sends = Camera.from_field_of_view(320, 240, 70), {*robot.sends, "liquid"}
+    robot.look(world.scene())
+    robot.start("hazard_node")
+    robot.start("guard_node", deceleration=1.0)
+    robot.publish("cmd_vel_out", Twist())
+    robot.says("guard_node", "passing")
+    faults, text = doctor()
+    assert f"nothing publishes {robot.namespace}/cmd_vel_in" in faults and "no base" in faults
+    assert "simulated_robot also publishes" in faults
+    blind = 0.8 / np.tan(np.radians(22) + np.arctan(0.75 * np.tan(np.radians(35))))
+    assert float(re.search(r"floor shows from ([\d.]+) m", text)[1]) == pytest.approx(
+        blind, abs=0.02
+    )
+    found = re.search(
+        r"speed: ([\d.]+) m/s, .* 2.5 m, .* 1 m/s2 and a measured .* ([\d.]+) s", text
+    )
+    speed, latency = map(float, found.groups())
+    assert speed * (0.2 + 2 * latency) + speed**2 / 2 == pytest.approx(2.5 - 0.22, abs=0.06)
+
+    robot.node.destroy_publisher(robot._publishers.pop("cmd_vel_out"))
+    robot.publish("cmd_vel_in", Twist())
+    robot.listen("cmd_vel_out", Twist)
+    faults, text = doctor()
+    assert "cmd_vel" not in faults and "through the guard to simulated_robot" in text
