@@ -3,6 +3,8 @@
 import cv2
 import numpy as np
 
+from lqdm_core.loop.eyes import Perception
+
 
 def _field(rng, shape, cells):
     coarse = rng.uniform(-1, 1, (cells, cells)).astype(np.float32)
@@ -31,3 +33,9 @@ def flawed(view, rng):
             )
         masks[layer] = mask
     return masks
+
+
+class Flawed(Perception):
+    def eyes(self, seed):
+        rng = np.random.default_rng(seed)
+        return lambda view: (flawed(view, rng), None)

@@ -1,6 +1,5 @@
 """Rendered drives up to a glass wall or an open doorway, scored on the map that comes of them."""
 
-from collections.abc import Callable, Mapping
 from typing import Any
 
 import cv2
@@ -9,21 +8,20 @@ from numpy.random import Generator
 from scipy.spatial import KDTree
 
 from lqdm_core.arrays import Array
-from lqdm_core.errors import LqdmError
 from lqdm_core.geometry.camera import Camera
 from lqdm_core.geometry.frame_tree import SECOND
-from lqdm_core.geometry.poses import camera_mount, planar_pose, translation_and_quaternion
-from lqdm_core.mapping.mapper import Mapper
-from lqdm_core.mapping.settings import LAYERS, MapSettings
-from lqdm_core.mapping.streams import Stamped
-from lqdm_core.sim import floorings, glazing, walls
+from lqdm_core.geometry.poses import camera_mount, planar_pose
+from lqdm_core.loop.eyes import Perception
+from lqdm_core.loop.wiring import move, show, start_mapper
+from lqdm_core.mapping.settings import MapSettings
+from lqdm_core.sim import glazing, walls
 from lqdm_core.sim.assets import Assets
 from lqdm_core.sim.building import Site
-from lqdm_core.sim.materials import Texture, log_uniform
+from lqdm_core.sim.drive import random_floor, random_mounting
+from lqdm_core.sim.materials import log_uniform
 from lqdm_core.sim.render import View
 from lqdm_core.sim.scene import Scene
 
-Segment = Callable[[View, Generator], Mapping[str, Array]]  # gives masks by layer
 # The wall lies along the y axis, and the robot comes from negative x.
 START_M, STEP_M, SPEED = 3.0, 0.25, 0.5
 WALL_END_M, DOORWAY_END_M = 1.0, 0.5
@@ -31,30 +29,12 @@ WITHIN_M, SCORED_WIDTH_M, LEAST_FOUND = 0.15, 1.0, 0.9
 ROBOT_RADIUS_M, CELL_M = 0.22, 0.025
 
 
-def exact_masks(view: View, _: Generator) -> dict[str, Array]:
-    return {layer: getattr(view, layer) for layer in LAYERS}
-
-
-def model_masks(model: str, device: str) -> Segment:
-    from lqdm_core import Segmenter
-
-    segmenter = Segmenter.load(model, device)
-    if "glass" not in segmenter.spec.head_classes:
-        raise LqdmError(f"{model} has no glass head: give a model of three masks, or --exact-masks")
-
-    def segment(view: View, film: Generator) -> dict[str, Array]:
-        result = segmenter(view.photo(film, wear=0.5))
-        return {layer: head.labels for layer, head in result.heads.items()}
-
-    return segment
-
-
-def score_drives(segment: Segment, drives: int, size: tuple[int, int]) -> dict[str, Any]:
+def score_drives(perception: Perception, drives: int, size: tuple[int, int]) -> dict[str, Any]:
     """That many of each kind. A drive's number is its seed."""
     camera = Camera.from_field_of_view(*size, 70)
-    errors = [wall_error(segment, camera, seed) for seed in range(drives)]
+    errors = [wall_error(perception, camera, seed) for seed in range(drives)]
     missed = [seed for seed, error in enumerate(errors) if error > WITHIN_M]
-    blocked = [seed for seed in range(drives) if not is_passable(segment, camera, seed)]
+    blocked = [seed for seed in range(drives) if not is_passable(perception, camera, seed)]
     return {
         "glass walls on the map": {
             "right": f"{drives - len(missed)} of {drives}",
@@ -67,22 +47,22 @@ def score_drives(segment: Segment, drives: int, size: tuple[int, int]) -> dict[s
     }
 
 
-def wall_error(segment: Segment, camera: Camera, seed: int) -> float:
+def wall_error(perception: Perception, camera: Camera, seed: int) -> float:
     """From 1 m away: how near a mark is, for nine tenths of the metre of wall that lies ahead."""
     rng = np.random.default_rng([seed, 1])
     scene, half = _room(rng), rng.uniform(1, 2)
     glazing.add_glass_wall(scene, rng, (0, -half), (0, half), wings=5)
-    marks = _drive(segment, camera, scene, rng, WALL_END_M)
+    marks = _drive(perception, camera, scene, rng, WALL_END_M)
     wall = np.column_stack((np.zeros(50), np.linspace(-0.5, 0.5, 50) * SCORED_WIDTH_M))
     return float(np.quantile(KDTree(marks).query(wall)[0], LEAST_FOUND)) if len(marks) else np.inf
 
 
-def is_passable(segment: Segment, camera: Camera, seed: int) -> bool:
+def is_passable(perception: Perception, camera: Camera, seed: int) -> bool:
     """From 0.5 m away: whether the marks leave the robot a way to a metre past the doorway."""
     rng = np.random.default_rng([seed, 2])
     scene, half = _room(rng), rng.uniform(0.42, 0.7)
     glazing.add_doorway(scene, rng, (0, -half), (0, half), glazed=bool(seed % 2))
-    marks = _drive(segment, camera, scene, rng, DOORWAY_END_M)
+    marks = _drive(perception, camera, scene, rng, DOORWAY_END_M)
     x, y = np.meshgrid(*[np.arange(-1.2, 1.2, CELL_M)] * 2, indexing="ij")
     clearance = np.hypot(x, np.maximum(half - np.abs(y), 0))
     if len(marks):
@@ -92,32 +72,21 @@ def is_passable(segment: Segment, camera: Camera, seed: int) -> bool:
 
 
 def _room(rng: Generator) -> Scene:
-    assets = Assets()
-    scene = Scene(assets.panorama(rng), Texture(floorings.flooring(rng, assets)), radius=16)
-    scene.gloss, scene.floor_repeat = rng.uniform(0, 0.9), rng.uniform(0.7, 1.9)
-    walls.add_beyond(Site(scene, (0, 0)), rng, assets, (-2, 2), log_uniform(rng, 0.3, 2), photo=0)
+    scene = random_floor(rng)
+    walls.add_beyond(Site(scene, (0, 0)), rng, Assets(), (-2, 2), log_uniform(rng, 0.3, 2), photo=0)
     return scene
 
 
-def _drive(segment: Segment, camera: Camera, scene: Scene, rng: Generator, end: float) -> Array:
+def _drive(
+    perception: Perception, camera: Camera, scene: Scene, rng: Generator, end: float
+) -> Array:
     """The glass marks at the end of a straight drive at the wall's middle, up to 25 degrees off."""
-    height, heading = rng.uniform(0.4, 1.0), rng.uniform(-0.44, 0.44)
-    mounting = camera_mount(height, 8 + 20 * height + rng.uniform(-4, 4))
-    mapper = Mapper(MapSettings())
-    mapper.feeds[""].set_camera(camera, 0)
-
-    def link(parent: str, child: str, pose: Array, stamp: int | None) -> None:
-        translation, rotation = translation_and_quaternion(pose)
-        mapper.frames.add(parent, child, (*translation, *rotation), stamp)
-
-    link("base_footprint", "camera", mounting, None)
-    film = int(rng.integers(1 << 30))  # the same exposure all the way
+    mounting, heading = camera_mount(*random_mounting(rng)), rng.uniform(-0.44, 0.44)
+    mapper = start_mapper(MapSettings(), camera, mounting, perception.classes, 0)
+    eyes = perception.eyes(int(rng.integers(1 << 30)))
     for step, away in enumerate(np.arange(START_M, end - 1e-3, -STEP_M)):
         now = round(step * STEP_M / SPEED * SECOND)
         pose = planar_pose(-away, -away * np.tan(heading), heading)
-        link("odom", "base_footprint", pose, now)
-        masks = segment(View(scene, camera, pose @ mounting), np.random.default_rng(film))
-        for layer, mask in masks.items():
-            mapper.add_mask("", layer, Stamped(now, "camera", mask, now))
-        mapper.step(now)
+        move(mapper, pose, now)
+        show(mapper, eyes(View(scene, camera, pose @ mounting)), now, now)
     return mapper.map.points(mapper.map.costs("glass").keys)

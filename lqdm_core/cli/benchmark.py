@@ -1,4 +1,4 @@
-"""Times inference beside its peers, the hazard map, and camera to costmap through the nodes."""
+"""Times inference beside its peers, the map and the nodes, or scores simulated drives."""
 
 import os
 import platform
@@ -16,7 +16,7 @@ PARTS = ("inference", "map", "nodes")
 
 def add_arguments(parser: ArgumentParser) -> None:
     options.add_model(parser)
-    parser.add_argument("--only", choices=(*PARTS, "glass"), nargs="+", default=PARTS)
+    parser.add_argument("--only", choices=(*PARTS, "glass", "layouts"), nargs="+", default=PARTS)
     parser.add_argument(
         "--size", type=options.size, default=(640, 480), help="of a frame (640x480)"
     )
@@ -28,7 +28,10 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--drives", type=options.ranged(int, 1), default=10, help="of each kind, for --only glass"
     )
-    parser.add_argument("--exact-masks", action="store_true", help="in those, in place of a model")
+    parser.add_argument(
+        "--layouts", type=options.ranged(int, 1), default=50, help="for --only layouts"
+    )
+    parser.add_argument("--exact-masks", action="store_true", help="in both, in place of a model")
     parser.add_argument("--json", type=Path, metavar="FILE")
 
 
@@ -53,6 +56,8 @@ def run(
         _print("A 640 x 480 mask to its grid, and the cloud", results["map"])
     if "glass" in arguments.only:
         results["glass"] = _glass(arguments)
+    if "layouts" in arguments.only:
+        results["layouts"] = _layouts(arguments)
     if "nodes" in arguments.only and time_nodes:
         results["nodes"] = time_nodes(arguments)
         _print("Camera stamp to costmap, through both nodes, from a 30 Hz camera", results["nodes"])
@@ -81,17 +86,33 @@ def _inference(arguments: Namespace, is_onnx: bool) -> dict[str, Any]:
 
 
 def _glass(arguments: Namespace) -> dict[str, Any]:
-    from lqdm_core.benchmark import glass_drives
+    from lqdm_core.benchmark.glass_drives import score_drives
 
-    segment = (
-        glass_drives.exact_masks
-        if arguments.exact_masks
-        else glass_drives.model_masks(arguments.model, arguments.device)
-    )
-    rows = glass_drives.score_drives(segment, arguments.drives, arguments.size)
+    rows = score_drives(_perception(arguments), arguments.drives, arguments.size)
     for name, row in rows.items():
         print(f"{name}: {row['right']}; wrong in the drives {row['wrong drives']}")
     return rows
+
+
+def _layouts(arguments: Namespace) -> dict[str, Any]:
+    from lqdm_core.benchmark.layout_drives import score_layouts
+
+    score = score_layouts(_perception(arguments), arguments.layouts, arguments.size)
+    for title, row in (("With", score), ("Without", score["without this package"])):
+        print(f"\n{title} this package, behind a stand-in for Nav2")
+        print(f"goals reached: {row['share of goals reached']:.0%} of {row['layouts']}")
+        print(f"median seconds to the goal: {row['median seconds to the goal']}")
+        for name, seeds in row["faults"].items():
+            print(f"{name}: {len(seeds)}" + f", in the layouts {seeds}" * bool(seeds))
+    return score
+
+
+def _perception(arguments: Namespace) -> Any:
+    from lqdm_core.loop.eyes import ModelPerception, Perception
+
+    if arguments.exact_masks:
+        return Perception()
+    return ModelPerception(arguments.model, arguments.device)
 
 
 def _print(title: str, rows: dict[str, Any]) -> None:

@@ -1,31 +1,24 @@
 """A scenario in one process: the real map and guard, behind the stand-in planner."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 import numpy as np
 
-from lqdm_core.arrays import Array
 from lqdm_core.geometry.frame_tree import SECOND
-from lqdm_core.geometry.poses import translation_and_quaternion
 from lqdm_core.guard.footprint import Velocity
 from lqdm_core.guard.guard import Guard
 from lqdm_core.guard.settings import GuardSettings
+from lqdm_core.loop.eyes import Eyes, exact_eyes
 from lqdm_core.loop.scenarios import RADIUS_M, Outcome
 from lqdm_core.loop.simulation import Frame, Simulation
 from lqdm_core.loop.stand_in import StandInPlanner
+from lqdm_core.loop.wiring import move, show, start_mapper
 from lqdm_core.mapping.mapper import Mapper
-from lqdm_core.mapping.picture_check import PictureInfo
 from lqdm_core.mapping.saved import SavedMap
 from lqdm_core.mapping.settings import HAZARD_LAYERS, MapSettings
-from lqdm_core.mapping.streams import Stamped
-from lqdm_core.sim.render import CLASSES, View
+from lqdm_core.sim.render import CLASSES
 
-Eyes = Callable[[View], tuple[Mapping[str, Array], PictureInfo | None]]  # masks by layer
 WARM_UP = SECOND
-
-
-def exact_eyes(view: View) -> tuple[dict[str, Array], None]:
-    return {layer: getattr(view, layer) for layer in CLASSES}, None
 
 
 class Run:
@@ -68,29 +61,24 @@ class Run:
                 self._saved, self.mapper = self.mapper.keeper.snapshot(), None
             return
         self.mapper = self.mapper or self._start_mapper()
-        _link(self.mapper, "odom", "base_footprint", simulation.pose, simulation.now)
+        move(self.mapper, simulation.pose, simulation.now)
         if frame:
             self._map(self.mapper, self._eyes, frame)
 
     def _start_mapper(self) -> Mapper:
         simulation = self.simulation
-        mapper = Mapper(MapSettings(**simulation.scenario.parameters))
-        mapper.feeds[""].set_camera(simulation.camera, simulation.now)
-        _link(mapper, "base_footprint", "camera", simulation.mounting, None)
-        for layer, names in self._classes.items():
-            mapper.set_class_names("", layer, dict(enumerate(names)))
+        settings = MapSettings(**simulation.scenario.parameters)
+        mapper = start_mapper(
+            settings, simulation.camera, simulation.mounting, self._classes, simulation.now
+        )
         if self._saved:
             mapper.keeper.offer(self._saved)
         self.planner.forget_hazards()
         return mapper
 
     def _map(self, mapper: Mapper, eyes: Eyes, frame: Frame) -> None:
-        now, (masks, picture) = self.simulation.now, eyes(frame.view)
-        if picture:
-            mapper.feeds[""].add_picture(Stamped(frame.stamp, "camera", picture, now))
-        for layer, mask in masks.items():
-            mapper.add_mask("", layer, Stamped(frame.stamp, "camera", mask, now))
-        if not mapper.step(now):
+        now = self.simulation.now
+        if not show(mapper, eyes(frame.view), frame.stamp, now):
             return
         self.simulation.marks = mapper.map.points(
             np.concatenate([mapper.map.costs(layer).keys for layer in HAZARD_LAYERS])
@@ -102,8 +90,3 @@ class Run:
                 self.guard.set_hazards(layer, grid)
         if self.guard and (seen := mapper.seen_until(now)):
             self.guard.set_clean_floor(mapper.map.clean_grid(mapper.robot_xy, seen), seen, now)
-
-
-def _link(mapper: Mapper, parent: str, child: str, pose: Array, stamp: int | None) -> None:
-    translation, rotation = translation_and_quaternion(pose)
-    mapper.frames.add(parent, child, (*translation, *rotation), stamp)

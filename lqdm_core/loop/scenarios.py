@@ -8,6 +8,7 @@ from lqdm_core.loop.world import World, pool
 from lqdm_core.sim.scene import Point
 
 RADIUS_M, SPEED, GOAL_M = 0.22, 0.5, 0.25
+FROZEN_S = 30.0  # in one place
 Span = tuple[float, float]  # seconds from the cue to its start, and to its end
 
 
@@ -49,6 +50,7 @@ class Scenario:
     camera_dead: Span | None = None
     hazard_node_dead: Span | None = None  # the costmaps are cleared when it comes back
     timeout: float = 90.0
+    gives_up: float = math.inf  # seconds in one place
     # What it must come to, beside arriving with no contact:
     late_s: float | None = None  # behind `bare()`
     late_share: float | None = None
@@ -133,4 +135,4 @@ def showcase() -> Scenario:
         spills=[pool((2.0, -0.1), 0.6, 0.7)],
         glass=[((4.0, 0.5), (4.0, -2.0))],
     )
-    return Scenario(world, (5.4, -0.4), frame_rate=3.0)
+    return Scenario(world, (5.4, -0.4), frame_rate=3.0, gives_up=FROZEN_S)

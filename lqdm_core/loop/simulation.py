@@ -50,7 +50,9 @@ class Simulation:
 
     @property
     def is_over(self) -> bool:
-        return self.outcome.arrived or self.outcome.seconds >= self.scenario.timeout
+        outcome, scenario = self.outcome, self.scenario
+        is_frozen = outcome.longest_stall >= scenario.gives_up
+        return outcome.arrived or is_frozen or outcome.seconds >= scenario.timeout
 
     @property
     def hazard_node_is_dead(self) -> bool:

@@ -35,6 +35,7 @@ class World:
     spills: list[Spill] = field(default_factory=list)
     glass: list[Line] = field(default_factory=list)  # in neither the static map nor a scan
     seed: int = 0  # of its looks
+    floor: Scene | None = None  # its floor and lighting, in place of the tiled aisle's
 
     @cached_property
     def boxes(self) -> Array:
@@ -55,9 +56,8 @@ class World:
             middle, size = ((a + c) / 2, (b + d) / 2, height / 2), (c - a, d - b, height)
             solids.append(Solid(middle, size, texture=materials.Texture(shade[..., None] * paint)))
         centre, radius = ((x0 + x1) / 2, (y0 + y1) / 2), math.hypot(x1 - x0, y1 - y0) / 2 + 4
-        return replace(
-            aisle(self.seed), centre=centre, radius=radius, solids=solids, decals=[], spills=[]
-        )
+        floor = self.floor or aisle(self.seed)
+        return replace(floor, centre=centre, radius=radius, solids=solids, decals=[], spills=[])
 
     @cached_property
     def dry_scene(self) -> Scene:

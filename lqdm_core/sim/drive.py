@@ -8,7 +8,8 @@ import numpy as np
 from lqdm_core.arrays import Array
 from lqdm_core.geometry.camera import Camera
 from lqdm_core.geometry.poses import camera_mount, planar_pose
-from lqdm_core.sim import glazing, materials
+from lqdm_core.sim import floorings, glazing, materials
+from lqdm_core.sim.assets import Assets
 from lqdm_core.sim.render import View
 from lqdm_core.sim.scene import Decal, Scene, Solid, Spill
 
@@ -40,6 +41,22 @@ def glazed_aisle() -> Scene:
     scene = aisle()
     glazing.add_glass_wall(scene, np.random.default_rng(3), *GLASS_WALL)
     return scene
+
+
+def random_floor(rng: np.random.Generator) -> Scene:
+    """Bare, in a made-up room."""
+    assets = Assets()
+    scene = Scene(
+        assets.panorama(rng), materials.Texture(floorings.flooring(rng, assets)), radius=16
+    )
+    scene.gloss, scene.floor_repeat = rng.uniform(0, 0.9), rng.uniform(0.7, 1.9)
+    return scene
+
+
+def random_mounting(rng: np.random.Generator) -> tuple[float, float]:
+    """A camera's height in metres, and a tilt in degrees that suits it."""
+    height = rng.uniform(0.4, 1.0)
+    return height, 8 + 20 * height + rng.uniform(-4, 4)
 
 
 @dataclass

@@ -4,19 +4,15 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from flawed import flawed
+from flawed import Flawed
 
-from lqdm_core.loop.run import Run, exact_eyes
+from lqdm_core.loop.eyes import exact_eyes
+from lqdm_core.loop.run import Run
 from lqdm_core.loop.scenarios import RADIUS_M, scenarios
 from lqdm_core.loop.simulation import Simulation
 from lqdm_core.mapping.picture_check import FEATURELESS, PictureInfo
 
 SCENARIOS = scenarios()
-
-
-def flawed_eyes():
-    rng = np.random.default_rng(0)
-    return lambda view: (flawed(view, rng), None)
 
 
 def heedless(name, **options):
@@ -30,7 +26,7 @@ def heedless(name, **options):
 def test_the_scenario_comes_out_right_on_flawed_masks(name):
     scenario = SCENARIOS[name]
     bare = Run(Simulation(scenario.bare()), None).finish() if scenario.needs_bare else None
-    outcome = Run(Simulation(scenario), flawed_eyes()).finish()
+    outcome = Run(Simulation(scenario), Flawed().eyes(0)).finish()
     assert scenario.faults(outcome, bare.seconds if bare else np.inf) == []
 
 

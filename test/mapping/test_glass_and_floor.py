@@ -1,14 +1,17 @@
 """Glass stands where the floor ends beneath it."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import world
-from flawed import flawed
+from flawed import Flawed
 from rig import ALL, Rig
 from scipy.spatial import KDTree
 
-from lqdm_core.benchmark.glass_drives import exact_masks, score_drives
+from lqdm_core.benchmark.glass_drives import score_drives
 from lqdm_core.geometry.poses import camera_mount
+from lqdm_core.loop.eyes import Perception
 from lqdm_core.sim.scene import Pane
 
 LINE = world.pane((2.5, -0.8), (2.5, 0.8))
@@ -85,15 +88,15 @@ def test_what_a_far_look_misplaced_goes_once_the_pane_is_seen_from_near(rows):
 
 @pytest.mark.parametrize("masks", ["exact", "flawed"])
 def test_built_glass_walls_are_found_and_doorways_stay_open(masks):
-    rng = np.random.default_rng(0)
-    segment = exact_masks if masks == "exact" else lambda view, _: flawed(view, rng)
-    scores = score_drives(segment, 4, (160, 120))
+    scores = score_drives(Perception() if masks == "exact" else Flawed(), 4, (160, 120))
     assert [row["right"] for row in scores.values()] == ["4 of 4"] * 2
 
 
 def test_missed_glass_and_phantom_glass_are_scored_as_wrong():
-    def phantom(view, _):
+    def phantom(view):
         view.scene.panes = [Pane((0.4, -3), (0.4, 3))]
-        return {"glass": view.glass}
+        return {"glass": view.glass}, None
 
-    assert [row["right"] for row in score_drives(phantom, 1, (64, 48)).values()] == ["0 of 1"] * 2
+    perception = SimpleNamespace(classes={}, eyes=lambda seed: phantom)
+    scores = score_drives(perception, 1, (64, 48))
+    assert [row["right"] for row in scores.values()] == ["0 of 1"] * 2
