@@ -24,7 +24,7 @@ def layout(seed: int) -> Scenario:
     while True:
         length, half = rng.uniform(4.5, 6.5), rng.uniform(1.5, 2.5)
         goal = (length, rng.uniform(-0.6, 0.6) * half)
-        world = World((-1.2, -half, length + 1.2, half), seed=seed, floor=floor)
+        world = World((-1.2, -half, length + 1.2, half), seed=seed, floor=floor, decorated=True)
         world.blocks = [_shelf(rng, length, half) for _ in range(rng.integers(3))]
         world.spills = [_spill(rng, goal) for _ in range(rng.integers(1, 3))]
         world.glass = [_glass(rng, goal, half)] if seed % 3 else []

@@ -30,7 +30,7 @@ class Outcome:
     cue: float | None = None  # seconds from the start
     contacts: dict[str, bool] = field(default_factory=dict)  # by kind: had it been marked?
     clearance: float = math.inf  # the least, to a spill or to glass
-    longest_stall: float = 0.0  # seconds within 0.25 m of one place
+    longest_stall: float = 0.0  # seconds within 0.75 m of one place, so shuttling counts
     blind_speed: float = 0.0  # the most, over the first 0.2 m: no picture can have shown that floor
     rolled: float = 0.0  # forward, with the camera dead
 
@@ -134,5 +134,7 @@ def showcase() -> Scenario:
         (-1.0, -2.0, 6.5, 2.0),
         spills=[pool((2.0, -0.1), 0.6, 0.7)],
         glass=[((4.0, 0.5), (4.0, -2.0))],
+        seed=4,
+        decorated=True,
     )
-    return Scenario(world, (5.4, -0.4), frame_rate=3.0, gives_up=FROZEN_S)
+    return Scenario(world, (5.4, -0.4), camera_tilt=20, frame_rate=3.0, gives_up=FROZEN_S)

@@ -20,7 +20,7 @@ from lqdm_core.sim.scene import Scene, Spill
 
 STEP = SECOND // 20
 ACCELERATION = np.array([1.0, 0.0, 3.2])  # it cannot slide sideways
-STALL_M, BLIND_M, MARKED_M = 0.25, 0.2, 0.1
+STALL_M, BLIND_M, MARKED_M = 0.75, 0.2, 0.1
 
 
 class Frame(NamedTuple):

@@ -3,14 +3,18 @@
 import math
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
 from lqdm_core.arrays import Array
 from lqdm_core.mapping.grids import Grid
 from lqdm_core.sim import glazing, materials, tracing
+from lqdm_core.sim.assets import Assets
+from lqdm_core.sim.building import Site
 from lqdm_core.sim.drive import aisle
 from lqdm_core.sim.scene import Point, Scene, Solid, Spill
+from lqdm_core.sim.walls import Decor
 
 Box = tuple[float, float, float, float]  # least x and y, then greatest
 Line = tuple[Point, Point]
@@ -36,6 +40,7 @@ class World:
     glass: list[Line] = field(default_factory=list)  # in neither the static map nor a scan
     seed: int = 0  # of its looks
     floor: Scene | None = None  # its floor and lighting, in place of the tiled aisle's
+    decorated: bool = False  # its walls have a random finish and skirting, and render more slowly
 
     @cached_property
     def boxes(self) -> Array:
@@ -62,6 +67,12 @@ class World:
     @cached_property
     def dry_scene(self) -> Scene:
         scene = replace(self._opaque, solids=list(self._opaque.solids), panes=[], decals=[])
+        if self.decorated:
+            del scene.solids[:4]
+            decor = Decor.random(np.random.default_rng([self.seed, 4]), Assets())
+            x0, y0, x1, y1 = self.room
+            for start, end in pairwise([(x0, y0), (x1, y0), (x1, y1), (x0, y1), (x0, y0)]):
+                decor.add_wall(Site.between(scene, start, end), (0, math.dist(start, end)))
         for index, line in enumerate(self.glass):
             glazing.add_glass_wall(scene, np.random.default_rng(3 + self.seed + index), *line)
         return scene
