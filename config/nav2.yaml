@@ -9,10 +9,10 @@ local_costmap:
       plugins: ["voxel_layer", "hazard_layer", "inflation_layer"]
       hazard_layer:
         plugin: "nav2_costmap_2d::ObstacleLayer"
-        combination_method: 1  # on Humble, 2 silently disables the layer
+        combination_method: 1
         footprint_clearing_enabled: true
         min_obstacle_height: 0.0  # erasers, which are under the floor, never mark
-        max_obstacle_height: 2.0
+        max_obstacle_height: 1.5  # higher marks are for the collision monitor alone
         observation_sources: lqdm
         lqdm:
           topic: /lqdm/hazard_cloud
@@ -29,12 +29,13 @@ global_costmap:
   global_costmap:
     ros__parameters:
       plugins: ["static_layer", "obstacle_layer", "hazard_layer", "inflation_layer"]
-      hazard_layer:  # the same again: ROS parameter files have no anchors
+      hazard_layer:  # the same but for one line: ROS parameter files have no anchors
         plugin: "nav2_costmap_2d::ObstacleLayer"
-        combination_method: 1
+        # 2 leaves unknown space unknown. ON HUMBLE USE 1: there, 2 silently disables the layer.
+        combination_method: 2
         footprint_clearing_enabled: true
         min_obstacle_height: 0.0
-        max_obstacle_height: 2.0
+        max_obstacle_height: 1.5
         observation_sources: lqdm
         lqdm:
           topic: /lqdm/hazard_cloud
@@ -47,9 +48,21 @@ global_costmap:
           raytrace_max_range: 50.0
           expected_update_rate: 2.0
 
+# For MPPI, which would otherwise drive backwards over floor that no camera has seen.
+controller_server:
+  ros__parameters:
+    FollowPath:
+      vx_min: 0.0
+
+# Not on Humble, whose navigator cannot read this tree.
+bt_navigator:
+  ros__parameters:
+    default_nav_to_pose_bt_xml: $(find-pkg-share lqdm_ros)/config/nav2_tree.xml
+
 # For Humble, take this part from nav2_humble.yaml.
 collision_monitor:
   ros__parameters:
+    cmd_vel_out_topic: cmd_vel_unguarded  # to the guard, which publishes cmd_vel
     polygons: ["FootprintApproach"]
     FootprintApproach:
       type: polygon
@@ -63,5 +76,5 @@ collision_monitor:
       type: pointcloud
       topic: /lqdm/hazard_cloud
       min_height: 0.05  # leaves out the erasers
-      max_height: 2.0
+      max_height: 2.0  # the marks nearest the robot are at 1.9
       source_timeout: 1.0  # the robot stops this long after the cloud does

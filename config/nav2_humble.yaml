@@ -1,9 +1,15 @@
-# On Humble, use the costmaps of nav2.yaml with this collision monitor.
-# Humble's ignores a source that has gone silent, so it does not stop the robot when perception
-# dies. Only the costmaps' expected_update_rate does: see docs/nav2.md.
+# On Humble, use the costmaps of nav2.yaml with these changes, and keep your own behaviour tree.
 
+global_costmap:
+  global_costmap:
+    ros__parameters:
+      hazard_layer:
+        combination_method: 1  # Humble has no 2
+
+# Humble's ignores a source that has gone silent. The guard stops the robot when perception dies.
 collision_monitor:
   ros__parameters:
+    cmd_vel_out_topic: cmd_vel_unguarded
     source_timeout: 1.0
     polygons: ["FootprintApproach"]
     FootprintApproach:

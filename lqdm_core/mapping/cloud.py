@@ -10,9 +10,10 @@ from lqdm_core.arrays import Array
 from lqdm_core.geometry.poses import invert, move_xy
 from lqdm_core.guard.footprint import Footprint
 from lqdm_core.mapping import cells
-from lqdm_core.mapping.way_out import WayOut
+from lqdm_core.mapping.way_out import WayOut, make_room
 
 MARK_Z, ERASER_Z = 0.3, -1.0
+CLOSE_MARK_Z = 1.9  # over the costmaps' max_obstacle_height, and under the monitor's max_height
 REACH_M = 45.0  # under the layer's 50 m, so that a hazard left behind can still be erased
 ERASE_FOR_S = 5.0  # longer than one update of the slowest costmap
 BLOCK_M, GROW_BLOCKS = 0.1, 3.5
@@ -52,6 +53,8 @@ class CloudBuilder:
         """N x 3 float32 in the floor frame, from N x 2 `marks` in the map frame."""
         marks = marks[np.hypot(*(marks - map_from_floor[:2, 3]).T) < REACH_M]
         marks = self._way_out.open(marks, map_from_floor, footprint)
+        for_costmaps, close = make_room(marks, map_from_floor, footprint)
+        marks = np.concatenate((for_costmaps, close))
         self.in_map.record(marks, elapsed)
         blocks = self.in_map.blocks
         if global_from_map is not None:
@@ -65,5 +68,6 @@ class CloudBuilder:
         points = np.empty((len(marks) + erasers.size // 2, 3))
         points[: len(marks), :2], points[len(marks) :, :2] = marks, erasers.reshape(-1, 2)
         points[: len(marks), 2], points[len(marks) :, 2] = MARK_Z, ERASER_Z
+        points[len(for_costmaps) : len(marks), 2] = CLOSE_MARK_Z
         points[:, :2] -= map_from_floor[:2, 3]
         return (points @ map_from_floor[:3, :3]).astype(np.float32)

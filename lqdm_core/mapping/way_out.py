@@ -47,7 +47,7 @@ class WayOut:
         track = np.array([_planar(invert(pose) @ past) for past in (*self._track, pose)])
         beside = footprint.distances(track, near).min(axis=0) < ROOM_M
         kept = near[np.where(barring, ~under, ~beside)]
-        moved = _to_outline(near[barring & under], footprint)
+        moved = _to_outline(near[barring & under], footprint, GAP_M)
         return np.concatenate((marks[~is_near], move_xy(pose, np.concatenate((kept, moved)))))
 
     def _follow(self, pose: Array) -> None:
@@ -61,6 +61,24 @@ class WayOut:
             self._travel = _unit(step)
 
 
+def make_room(
+    marks: Array, map_from_floor: Array, footprint: Footprint | None
+) -> tuple[Array, Array]:
+    """The marks for the costmaps, and those so close to the robot that only the monitor gets them.
+
+    Nav2's behaviours and controllers refuse any move, even one away, that puts the outline in a
+    marked cell. So the costmaps get a close mark a little farther out, and the monitor, which tells
+    towards from away, gets it where it is.
+    """
+    if footprint is None:
+        return marks, marks[:0]
+    pose = flattened(map_from_floor)
+    is_close = np.hypot(*(marks - pose[:2, 3]).T) < footprint.radius + ROOM_M
+    is_close[is_close] = footprint.distance(move_xy(invert(pose), marks[is_close])) < ROOM_M
+    moved = _to_outline(move_xy(invert(pose), marks[is_close]), footprint, ROOM_M)
+    return np.concatenate((marks[~is_close], move_xy(pose, moved))), marks[is_close]
+
+
 def _unit(vectors: Array) -> Array:
     return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-9)
 
@@ -69,9 +87,10 @@ def _planar(pose: Array) -> tuple[float, float, float]:
     return pose[0, 3], pose[1, 3], math.atan2(pose[1, 0], pose[0, 0])
 
 
-def _to_outline(points: Array, footprint: Footprint) -> Array:
-    """Each goes straight away from the robot's origin, until it is clear."""
-    rays = _unit(points)[:, None] * np.arange(0, footprint.radius + 2 * GAP_M, GAP_M / 4)[:, None]
-    clear = footprint.distance(rays) >= GAP_M
+def _to_outline(points: Array, footprint: Footprint, gap: float) -> Array:
+    """Each goes straight away from the robot's origin, until it is `gap` clear."""
+    lengths = np.arange(0, footprint.radius + gap + GAP_M, GAP_M / 4)
+    rays = _unit(points)[:, None] * lengths[:, None]
+    clear = footprint.distance(rays) >= gap
     last_blocked = clear.shape[1] - 1 - clear[:, ::-1].argmin(axis=1)
     return rays[np.arange(len(points)), np.minimum(last_blocked + 1, clear.shape[1] - 1)]

@@ -3,11 +3,14 @@
 import numpy as np
 import pytest
 import world
+import yaml
 from rig import ALL, Rig
 from scipy.spatial import KDTree
+from tiny import ROOT
 
 from lqdm_core.geometry.poses import invert, move_xy, planar_pose
 from lqdm_core.guard.footprint import Footprint
+from lqdm_core.mapping.cloud import CloudBuilder
 from lqdm_core.mapping.way_out import WayOut
 
 ROUND = Footprint(0.22)
@@ -104,3 +107,17 @@ def test_lethal_cost_is_left_to_nav2s_inflation():
     rig.mapper.map.footprint = ROUND
     rig.look(world.scene(world.spill(1.5)), frames=3)
     assert len(rig.mapper.map.grid("liquid", rig.mapper.robot_xy).marked()) == len(rig.marks())
+
+
+@FOOTPRINTS
+@pytest.mark.parametrize("x", [-0.45, -0.25, 0.1], ids=["near", "nearer", "on it"])
+def test_costmaps_get_no_mark_within_a_cell_of_the_outline_and_the_monitor_loses_none(footprint, x):
+    spill, pose = patch((0, 1.5), (-1, 1)), planar_pose(x, 0, 0.6)
+    points = CloudBuilder().build(spill, pose, None, 0.1, footprint)
+    layer = yaml.safe_load((ROOT / "config/nav2.yaml").read_text())["local_costmap"]
+    top = layer["local_costmap"]["ros__parameters"]["hazard_layer"]["max_obstacle_height"]
+    marks = points[points[:, 2] > 0]
+    assert 0.099 < footprint.distance(marks[marks[:, 2] < top, :2]).min() < 0.25
+    assert marks[:, 2].max() < 2
+    whole = move_xy(invert(pose), WayOut().open(spill, pose, footprint))
+    assert KDTree(marks[:, :2]).query(whole)[0].max() < 1e-5

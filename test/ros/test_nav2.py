@@ -8,80 +8,57 @@ import numpy as np
 import pytest
 import world
 from geometry_msgs.msg import PoseStamped, Twist
-from lifecycle_msgs.msg import Transition
-from lifecycle_msgs.srv import ChangeState, GetState
 from live import Live
 from nav_msgs.msg import OccupancyGrid
+from rclpy.action import ActionClient
 from sensor_msgs.msg import LaserScan
 from tiny import ROOT
 
 from lqdm_core.geometry.poses import invert, move_xy, planar_pose
 from lqdm_core.mapping.grids import Grid
 from lqdm_ros import messages
+from lqdm_ros.sim.nav2_servers import start_servers
 from lqdm_ros.sim.processes import Process
 from lqdm_ros.subscriptions import LATCHED
 
 actions = pytest.importorskip("nav2_msgs.action", reason="needs Nav2")
 IS_HUMBLE = os.environ.get("ROS_DISTRO") == "humble"
 GLOBAL, LOCAL = "/global_costmap/costmap", "/local_costmap/costmap"
+MONITORED = "/cmd_vel_unguarded"
 SPILL = world.spill(1.8)
 
 
 class Nav2(Live):
     """The robot starts at the map's origin, facing along x. Its lidar sees only the far walls."""
 
-    def __init__(self, *sends, graded=False):
+    def __init__(self, *sends, graded=False, unmapped=np.s_[:0]):
         super().__init__("tf", "camera_info", *sends, namespace="/lqdm")
         self.map_from_odom, self.speed = invert(world.START), 0.0
+        self.scan_range = 5.9
         self.extras.append(self._sense)
         walls = np.pad(np.zeros((118, 158), np.int8), 1, constant_values=100)
+        walls[unmapped] = -1
         static = messages.occupancy_grid(Grid(walls, (-2.0, -3.0), 0.05), messages.header(0, "map"))
         self.publish("/map", static, LATCHED)
         for topic in (GLOBAL, LOCAL):
             self.listen(topic, OccupancyGrid, LATCHED)
-        self.listen("/cmd_vel", Twist)
+        self.listen(MONITORED, Twist)
         shipped = ["nav2.yaml", *["nav2_humble.yaml"] * IS_HUMBLE, *["nav2_graded.yaml"] * graded]
         self.files = [
-            Path(__file__).with_name("nav2_base.yaml"),
+            Path(__file__).with_name("nav2") / "standing.yaml",
             *(ROOT / "config" / n for n in shipped),
         ]
 
     def bring_up(self):
-        from ament_index_python import get_package_prefix
-        from rclpy.action import ActionClient
-
-        programs = {
-            "/planner_server": ("nav2_planner", "planner_server"),
-            "/local_costmap/local_costmap": ("nav2_costmap_2d", "nav2_costmap_2d"),
-            "/collision_monitor": ("nav2_collision_monitor", "collision_monitor"),
-        }
-        if "graded" in self.files[-1].name:
-            programs["/lqdm_filter_info_server"] = ("nav2_map_server", "costmap_filter_info_server")
-        for node, (package, program) in programs.items():
-            command = [f"{get_package_prefix(package)}/lib/{package}/{program}", "--ros-args"]
-            if program not in node:
-                space, _, name = node.rpartition("/")
-                command += ["-r", f"__node:={name}", "-r", f"__ns:={space or '/'}"]
-            if IS_HUMBLE:
-                command += ["-p", "GridBased.plugin:=nav2_navfn_planner/NavfnPlanner"]
-            command += [word for file in self.files for word in ("--params-file", str(file))]
-            self.processes[node] = self.enter_context(Process(command, self.ros_home))
-        for node in programs:
-            self._transition(node, Transition.TRANSITION_CONFIGURE, "inactive")
-            self._transition(node, Transition.TRANSITION_ACTIVATE, "active")
+        servers = ["planner_server", "local_costmap/local_costmap", "collision_monitor"]
+        servers += ["lqdm_filter_info_server"] * ("graded" in self.files[-1].name)
+        files = self.files + [self.files[0].with_name("humble.yaml")] * IS_HUMBLE
+        start_servers(self, servers, files, ROOT, self.tick)
         self._planner = ActionClient(self.node, actions.ComputePathToPose, "/compute_path_to_pose")
         self.callback(self._planner.destroy)
         self.wait(
             lambda: self._planner.server_is_ready() and GLOBAL in self.last and LOCAL in self.last
         )
-
-    def _transition(self, node, transition, state):
-        client = self.node.create_client(ChangeState, f"{node}/change_state")
-        self.wait(client.service_is_ready, node)
-        future = client.call_async(ChangeState.Request(transition=Transition(id=transition)))
-        start = self.now()
-        self.wait(lambda: future.done() or self.now() - start > 20e9)  # its reply may be lost
-        assert self.call(f"{node}/get_state", GetState).current_state.label == state
 
     def _sense(self, stamp):
         self.publish("/tf", messages.transforms(stamp, {("map", "odom"): self.map_from_odom}))
@@ -89,7 +66,7 @@ class Nav2(Live):
         scan = LaserScan(
             header=head, angle_min=-0.3, angle_max=0.3, angle_increment=0.005, range_max=10.0
         )
-        scan.ranges = [5.9] * 121
+        scan.ranges = [self.scan_range] * 121
         self.publish("/scan", scan)
         command = Twist()
         command.linear.x = self.speed
@@ -122,7 +99,7 @@ class Nav2(Live):
         return grid.costs[y - 1 : y + 2, x - 1 : x + 2].max()
 
     def allowed_speed(self):
-        return self.last["/cmd_vel"].linear.x if "/cmd_vel" in self.last else None
+        return self.last[MONITORED].linear.x if MONITORED in self.last else None
 
 
 def straight(path):
@@ -188,6 +165,33 @@ def test_a_localisation_jump_leaves_no_ghost():
         )
         inside = messages.read_grid(robot.last[GLOBAL]).costs[2:-2, 2:-12]
         assert (inside == 100).sum() < 1.3 * len(robot.marks())
+
+
+@pytest.mark.skipif(IS_HUMBLE, reason="Humble's ObstacleLayer cannot leave unknown cells alone")
+def test_eraser_rays_leave_unknown_space_unknown():
+    with Nav2("liquid", unmapped=np.s_[:, 55:62]) as robot:
+        robot.scan_range = np.inf  # the lidar's own rays would open it
+        robot.look(world.scene(SPILL))
+        robot.start("hazard_node")
+        robot.play(3, "hazard_cloud")
+        robot.bring_up()
+        robot.wait(lambda: robot.cost(GLOBAL, (1.8, 0)) == 100)
+        assert (messages.read_grid(robot.last[GLOBAL]).costs[:, 57:60] == -1).all()
+
+
+def test_the_monitor_lets_a_robot_on_a_mark_back_off_and_not_drive_on():
+    with Nav2("liquid") as robot:
+        robot.look(world.scene(SPILL))
+        robot.start("hazard_node")
+        robot.play(3, "hazard_cloud")
+        robot.bring_up()
+        robot.wait(lambda: robot.cost(LOCAL, SPILL.centre) == 100)
+        robot.look(world.scene(SPILL), world.pose(1.7))
+        robot.speed = 0.3
+        robot.wait(lambda: robot.allowed_speed() == 0)
+        robot.speed = -0.2
+        robot.wait(lambda: robot.allowed_speed() == -0.2)
+        assert robot.marked_at(SPILL.centre, within=0.1)
 
 
 @pytest.mark.skipif(IS_HUMBLE, reason="older KeepoutFilters ignore updates")

@@ -1,0 +1,3 @@
+planner_server:
+  ros__parameters:
+    GridBased: {plugin: "nav2_navfn_planner/NavfnPlanner"}

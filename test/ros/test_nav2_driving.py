@@ -1,0 +1,47 @@
+"""The closed loop's scenarios, driven by stock Nav2 with the shipped files. Each takes as long as
+the drive does. They skip where Nav2 is absent."""
+
+import math
+import os
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+import pytest
+from tiny import ROOT
+
+from lqdm_core.loop.scenarios import scenarios
+from lqdm_core.loop.simulation import Simulation
+
+pytest.importorskip("nav2_msgs.action", reason="needs Nav2")
+pytestmark = pytest.mark.skipif(
+    os.environ.get("ROS_DISTRO") == "humble", reason="the tree and these parameters are Jazzy's"
+)
+SCENARIOS, OWN = scenarios(), Path(__file__).with_name("nav2")
+
+
+def drive(scenario, controller, *shipped, **options):
+    from lqdm_ros.sim.nav2_loop import Nav2Run
+
+    files = [OWN / "driving.yaml", OWN / f"{controller}.yaml", *shipped]
+    with Nav2Run(Simulation(scenario), files, ROOT, **options) as run:
+        outcome = run.finish()
+        print(outcome, *(process.output() for process in run.processes.values()), sep="\n")
+        return outcome
+
+
+@cache
+def bare_seconds(name, controller):
+    outcome = drive(SCENARIOS[name].bare(), controller, eyes=None)
+    assert outcome.arrived
+    return outcome.seconds
+
+
+@pytest.mark.parametrize("name", SCENARIOS)
+@pytest.mark.parametrize("controller", ["pure_pursuit", "mppi"])
+def test_the_scenario_comes_out_right(controller, name):
+    scenario = SCENARIOS[name]
+    bare = bare_seconds(name, controller) if scenario.needs_bare else math.inf
+    shipped = ["nav2.yaml", *["nav2_graded.yaml"] * ("class_costs" in scenario.parameters)]
+    outcome = drive(scenario, controller, *(ROOT / "config" / file for file in shipped))
+    assert scenario.faults(outcome, bare) == []
