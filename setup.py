@@ -20,7 +20,7 @@ setup(
         (f"share/{NAME}/launch", glob("launch/*.launch.py")),
         (f"share/{NAME}/config", glob("config/*.*")),
     ],
-    # No torch version, and no upper bound on what we import: a robot's own builds are left alone.
+    # No upper bound on what we import: a robot's own builds are left alone.
     install_requires=[
         # colcon runs in the same venv, where torch would bring the newest setuptools. From 80 on
         # that cannot --symlink-install, and from 71 on it fails with Ubuntu 22.04's packaging.
@@ -39,7 +39,7 @@ setup(
         "safetensors",
         "scipy>=1.8",
         "timm>=1.0.20",
-        "torch",
+        "torch>2.3.1",  # 2.4, which NVIDIA's Jetson builds spell as 2.4.0a0
         "tqdm",
     ],
     extras_require={

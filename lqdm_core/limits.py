@@ -10,6 +10,8 @@ MAX_ARCHIVE_MEMBER_BYTES = 2 << 30
 MAX_ARCHIVE_EXPANSION = 200
 MAX_GRID_SIDE = 2000
 MAX_MAP_CELLS = 100_000_000
+HIT_SHARE = 0.15  # of a spill: with this much marked, it is found
+FALSE_ALARM_SHARE = 0.002  # of a dry frame: with more marked, it is an alarm
 
 
 def check_image_size(width: int, height: int) -> None:

@@ -20,7 +20,7 @@ from lqdm_core.inference.devices import pick_device
 from lqdm_core.inference.segmenter import Segmenter
 from lqdm_core.inference.torch_backend import Precision, TorchBackend
 
-OURS, FLOAT32, LITERAL, PEER = "default", "float32", "literal paper path", "EoMT-S"
+OURS, FLOAT32, LITERAL, PEER = "default", "float32", "unoptimised", "EoMT-S"
 STAGES = ("pre", "network", "post")
 TURN = 5
 _contender: "_Contender"

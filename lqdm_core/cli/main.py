@@ -9,7 +9,16 @@ from types import ModuleType
 from typing import NamedTuple
 
 from lqdm_core import __version__
-from lqdm_core.cli import benchmark, evaluate, export, import_checkpoint, replay, segment, synth
+from lqdm_core.cli import (
+    adapt,
+    benchmark,
+    evaluate,
+    export,
+    import_checkpoint,
+    replay,
+    segment,
+    synth,
+)
 from lqdm_core.exit_status import guarded
 
 
@@ -26,6 +35,7 @@ def command(module: ModuleType) -> Command:
 COMMANDS = {
     "segment": command(segment),
     "evaluate": command(evaluate),
+    "adapt": command(adapt),
     "import": command(import_checkpoint),
     "export": command(export),
     "synth": command(synth),

@@ -7,10 +7,8 @@ from torch import Tensor
 from torchmetrics import Metric
 
 from lqdm_core.arrays import Array
-from lqdm_core.limits import UNLABELLED
+from lqdm_core.limits import FALSE_ALARM_SHARE, HIT_SHARE, UNLABELLED
 
-HIT_SHARE = 0.15
-FALSE_ALARM_SHARE = 0.002
 SMALLEST_SPILL_SHARE = 0.001  # of the photo: in a mask, smaller specks are not spills of their own
 PHANTOM_SHARE = 0.01  # of the lower half of a photo with no glass
 COUNTS = (

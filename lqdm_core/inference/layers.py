@@ -1,6 +1,7 @@
 """A model for each layer, where a file that serves several layers runs once."""
 
 from collections.abc import Collection, Mapping
+from functools import cache
 from pathlib import Path
 
 from lqdm_core.arrays import Array
@@ -22,22 +23,24 @@ class LayerModels:
     def load(
         cls, models: Mapping[str, str | Path], device: str = "auto", precision: Precision = "auto"
     ) -> "LayerModels":
-        """`models` gives "liquid", "glass" or "floor" a model file, "starter", "" or "none"."""
-        paths = {
-            layer: model_path(model).resolve()
-            for layer, model in models.items()
-            if model not in NO_MODEL
-        }
-        loaded = {path: Segmenter.load(path, device, precision) for path in set(paths.values())}
-        return cls(
-            {
-                layer: loaded[path]
-                for layer, path in paths.items()
-                if models[layer] != "starter"
-                or layer == "liquid"
-                or layer in loaded[path].spec.head_classes
-            }
-        )
+        """`models` gives "liquid", "glass" or "floor" a model file, "starter", "" or "none".
+
+        For glass and floor, "starter" yields to a liquid model that has that head, such as an
+        adapted or exported starter, so that naming that one file is enough.
+        """
+        load = cache(Segmenter.load)
+        segmenters: dict[str, Segmenter] = {}
+        for layer in sorted(models, key=lambda layer: layer != "liquid"):
+            if models[layer] in NO_MODEL:
+                continue
+            path, liquid = model_path(models[layer]).resolve(), segmenters.get("liquid")
+            if liquid and models[layer] == "starter" and layer in liquid.spec.head_classes:
+                segmenters[layer] = liquid
+            elif liquid and models[layer] == "starter" and device != "cpu" and liquid.is_onnx:
+                segmenters[layer] = load(path, "auto", "auto")  # torch may lack that device
+            else:
+                segmenters[layer] = load(path, device, precision)
+        return cls(segmenters)
 
     @property
     def class_names(self) -> dict[str, list[str]]:

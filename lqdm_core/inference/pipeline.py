@@ -12,6 +12,7 @@ from torch.nn import functional as F
 from lqdm_core.arrays import Array
 from lqdm_core.errors import LqdmError
 from lqdm_core.inference import protocols
+from lqdm_core.inference.marking import weigh
 from lqdm_core.inference.protocols import Plan
 from lqdm_core.limits import check_image_size
 from lqdm_core.models.spec import ModelSpec
@@ -85,9 +86,10 @@ class Pipeline:
             raise LqdmError("the model gave NaN: its weights are damaged, or precision is too low")
         nearest = self.spec.preprocessing.protocol == "squeeze"
         counts = [len(names) for names in self.spec.masks.values()]
+        rules = map(self.spec.rule, self.spec.masks)
         own, *heads = (
-            protocols.decide(part, (height, width), nearest).cpu().numpy()
-            for part in scores[: sum(counts)].split(counts)
+            protocols.decide(weigh(part, rule), (height, width), nearest).cpu().numpy()
+            for part, rule in zip(scores[: sum(counts)].split(counts), rules, strict=True)
         )
         edges = None
         if boundary:

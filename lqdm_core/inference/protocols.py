@@ -3,6 +3,7 @@
 import math
 from typing import NamedTuple
 
+import cv2
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -57,8 +58,11 @@ def stitch(windows: Tensor, plan: Plan) -> Tensor:
     return total / count
 
 
-def enlarge(scores: Tensor, size: tuple[int, int], mode: str = "bilinear") -> Tensor:
-    return F.interpolate(scores[None, None], size, mode=mode)[0, 0]
+def enlarge(scores: Tensor, size: tuple[int, int]) -> Tensor:
+    """Bilinear, for one map of scores."""
+    if scores.is_cpu:  # OpenCV takes a tenth of torch's time
+        return torch.from_numpy(cv2.resize(scores.numpy(), size[::-1]))
+    return F.interpolate(scores[None, None], size, mode="bilinear")[0, 0]
 
 
 def decide(scores: Tensor, size: tuple[int, int], nearest: bool) -> Tensor:

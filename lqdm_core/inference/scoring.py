@@ -27,24 +27,18 @@ class ScoreNet(nn.Module):
 
     mean: Tensor
     std: Tensor
-    odds: Tensor
 
     def __init__(self, network: Network, spec: ModelSpec, literal: bool = False) -> None:
         super().__init__()
         self.network, self.literal = network, literal
         # In one pass over a frame, queries are reduced to classes at the logits' own size.
         self.full_size = literal or spec.preprocessing.protocol in ("windows", "squeeze")
-        odds = []
-        for mask, names in spec.masks.items():
-            odds += [1.0] + [1 / spec.thresholds.get(mask, 0.5) - 1] * (len(names) - 1)
-        self.register_buffer("odds", torch.tensor(odds).view(-1, 1, 1))
         self.register_buffer("mean", 255 * torch.tensor(spec.preprocessing.mean).view(3, 1, 1))
         self.register_buffer("std", 255 * torch.tensor(spec.preprocessing.std).view(3, 1, 1))
 
     def forward(self, images: Tensor, boundary: bool = False) -> Tensor:
         images = (images.float() - self.mean) / self.std
         scores, edges = self.network.score(images, boundary, self.full_size, self.literal)
-        scores = scores * self.odds
         if not boundary or edges is None:
             return scores
         edges = edges.float().amax(dim=1, keepdim=True).sigmoid()

@@ -45,6 +45,10 @@ class Segmenter:
         return self.pipeline.spec
 
     @property
+    def is_onnx(self) -> bool:
+        return not isinstance(self.pipeline.backend, TorchBackend)
+
+    @property
     def class_names(self) -> list[str]:
         return list(self.spec.class_names)
 

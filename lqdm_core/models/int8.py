@@ -83,7 +83,7 @@ class Int8Linear:
             x = torch.addcmul(self.shift, x, self.scale, out=x)
         else:
             x = F.layer_norm(x, x.shape[-1:], self.scale, self.shift, self.eps)
-        levels = x.clamp_(0, 255).to(torch.uint8)
+        levels = x.clamp_(0, 255).to(torch.int16).to(torch.uint8)  # only so is it vectorised
         weights = self.weight, self.weight_step, self.zero_points, self.bias
         after = "gelu" if gelu else "none"
         return torch.ops.onednn.qlinear_pointwise(

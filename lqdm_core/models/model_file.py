@@ -31,7 +31,8 @@ STARTER = Path(__file__).parents[1] / "weights" / "starter.safetensors"
 def build_network(spec: ModelSpec, weights: Weights = None) -> Network:
     architecture, classes = spec.architecture, len(spec.class_names)
     if architecture.name == "trio":
-        return Trio(architecture, {mask: len(n) for mask, n in spec.masks.items()}, weights)
+        counts = {mask: len(names) for mask, names in spec.masks.items()}
+        return Trio(architecture, counts, spec.kept_views, weights)
     if architecture.name == "lqdm":
         return Lqdm(architecture, classes, weights)
     return Translab(architecture, classes, weights)
@@ -72,7 +73,7 @@ def read_description(metadata: Mapping[str, str], path: Path) -> ModelSpec:
 def save_model(path: Path, spec: ModelSpec, network: Network, half: bool = False) -> None:
     """`half` stores the weights as float16, which halves the file."""
     tensors = {
-        name: (value.half() if half and value.ndim > 1 else value).cpu().contiguous()
+        name: (value.half() if half and _is_matrix(value) else value).cpu().contiguous()
         for name, value in _stored(spec, network).items()
     }
     with atomic_path(path) as scratch:
@@ -100,6 +101,10 @@ def load_model(model: str | Path) -> tuple[ModelSpec, Network]:
     network = build_network(spec, weights)
     network.load_state_dict(tensors, strict=False)
     return spec, network.eval()
+
+
+def _is_matrix(value: Tensor) -> bool:
+    return value.ndim > 1 and value.is_floating_point()
 
 
 def _stored(spec: ModelSpec, network: Network) -> dict[str, Tensor]:

@@ -22,6 +22,10 @@ class Network(nn.Module):
     smallest_batch = 1
     is_calibrated = False  # `use_int8` may be called
 
+    def __init__(self) -> None:
+        super().__init__()
+        self.kept: Any = nn.ModuleDict()  # by mask, the KeptViews of a network that has necks
+
     def grid(self, images: Tensor) -> Grid:
         return images.shape[-2] // self.stride, images.shape[-1] // self.stride
 
@@ -36,6 +40,14 @@ class Network(nn.Module):
 
     def decode(self, mask: str, features: Tensor, grid: Grid, blocks: int) -> Any:
         """Carries on from `encode(images, blocks)` to what the loss of one mask takes."""
+        raise NotImplementedError
+
+    def codes(self, mask: str, features: Tensor) -> Tensor:
+        """What the mask's neck makes of `encode`'s features."""
+        raise NotImplementedError
+
+    def chances(self, mask: str, codes: Tensor, grid: Grid) -> Tensor:
+        """From `codes` to B x h x w: the share of the scores that is not background's."""
         raise NotImplementedError
 
     def classifier(self, mask: str) -> str:

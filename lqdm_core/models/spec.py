@@ -108,15 +108,23 @@ class HubPin(Strict):
     sha256: str = Field(pattern=r"^[0-9a-f]{64}$")
 
 
-Threshold = Annotated[float, Field(gt=0, lt=1)]
+Patches = Annotated[int, Field(ge=1, le=1024)]
+
+
+class Marking(Strict):
+    """Both are shares of a pixel's scores that are not background's."""
+
+    threshold: float = Field(0.5, gt=0, lt=1)  # over this, a pixel is marked,
+    core: float | None = Field(None, gt=0, lt=1)  # if its region has a part that is over this
 
 
 class ModelSpec(Strict):
     architecture: Architecture
     class_names: ClassNames
     head_classes: dict[str, ClassNames] = {}  # of the further masks
-    thresholds: dict[str, Threshold] = {}  # by mask: the share of the scores that beats background
+    marking: dict[str, Marking] = {}  # by mask
     preprocessing: Preprocessing
+    kept_views: dict[str, tuple[PositiveInt, Patches, Patches]] = {}  # by mask: count, grid
     hub_blocks: int = Field(0, ge=0)  # the embedding and this many blocks come from the hub
     hub_pin: HubPin | None = None
     credits: list[Text] = []
@@ -127,6 +135,8 @@ class ModelSpec(Strict):
         heads = HEADS if self.architecture.name == "trio" else ()
         if strangers := self.head_classes.keys() - set(heads):
             raise ValueError(f"{self.architecture.name} has no head {sorted(strangers)}")
+        if self.kept_views.keys() - {*heads, *([OWN] if heads else [])}:
+            raise ValueError("only the masks of a trio model keep views")
         self.head_classes = {
             head: self.head_classes.get(head, ["background", head]) for head in heads
         }
@@ -136,6 +146,9 @@ class ModelSpec(Strict):
     def masks(self) -> dict[str, list[str]]:
         """Each mask's classes, in the order of the network's score channels."""
         return {OWN: self.class_names, **self.head_classes}
+
+    def rule(self, mask: str) -> Marking:
+        return self.marking.get(mask, Marking())
 
     def mask_for(self, layer: str) -> str:
         """A layer ("liquid", "glass" or "floor") takes the head of its name, or else OWN."""

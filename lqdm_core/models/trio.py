@@ -11,6 +11,7 @@ from torch.nn import functional as F
 from lqdm_core.errors import LqdmError
 from lqdm_core.models import int8, vit
 from lqdm_core.models.backbones import Weights
+from lqdm_core.models.kept import KeptViews
 from lqdm_core.models.lqdm import DualBranch, LqdmOutput
 from lqdm_core.models.lqdm_layers import as_image, is_plain_block
 from lqdm_core.models.network import Grid, Network, ScoreMaps
@@ -80,7 +81,11 @@ class Trio(Network):
     moments: Tensor  # the mean and the deviation of each channel that the heads read
 
     def __init__(
-        self, config: TrioArchitecture, classes: Mapping[str, int], weights: Weights = None
+        self,
+        config: TrioArchitecture,
+        classes: Mapping[str, int],
+        kept_views: Mapping[str, tuple[int, int, int]],
+        weights: Weights = None,
     ) -> None:
         super().__init__()
         self.config, self.embed = config, vit.Embedding()
@@ -96,6 +101,8 @@ class Trio(Network):
         self.register_buffer("ranges", torch.zeros(self.freezable_blocks, 3, inputs))
         self.register_buffer("moments", torch.stack((torch.zeros(channels), torch.ones(channels))))
         self._int8_blocks: list[int8.Int8Block] = []
+
+        self.kept.update({m: KeptViews(*sizes, config.width) for m, sizes in kept_views.items()})
 
         liquid = LiquidHead(config, classes[OWN])
         self.has_boundary = liquid.has_boundary
@@ -129,6 +136,16 @@ class Trio(Network):
             features = features * F.dropout(torch.ones_like(features[:, :1]), self.config.dropout)
         return self.heads[mask](self.necks[mask](features), grid)
 
+    def codes(self, mask: str, features: Tensor) -> Tensor:
+        return self.necks[mask](features)
+
+    def chances(self, mask: str, codes: Tensor, grid: Grid) -> Tensor:
+        if mask == OWN:
+            scores = self.heads[OWN](codes, grid, lean=True, boundary=False).score_maps().scores
+        else:
+            scores = self.heads[mask](codes, grid).float().softmax(dim=1)
+        return scores[:, 1:].sum(dim=1) / (scores.sum(dim=1) + 1e-9)
+
     def classifier(self, mask: str) -> str:
         return f"heads.{mask}.class_head"
 
@@ -158,6 +175,7 @@ class Trio(Network):
     def settle(self) -> None:
         self.heads[OWN].settle()
         self.embed.remember = True
+        self.kept.clear()
         if self._int8_blocks:
             self.backbone.blocks = nn.Sequential()
 

@@ -49,8 +49,13 @@ def assemble(
         hub_pin=base.hub_pin if base else None,
         credits=list(dict.fromkeys([*(base.credits if base else []), *recipe.credits])),
     )
-    asked = {spec.mask_for(layer): value for layer, value in recipe.thresholds.items()}
-    spec.thresholds = {**(base.thresholds if base else {}), **asked}
+    asked = {spec.mask_for(layer): value for layer, value in recipe.marking.items()}
+    spec.marking = {**(base.marking if base else {}), **asked}
+    if recipe.keep_views and architecture.name != "trio":
+        raise LqdmError("keep_views is for trio models")
+    for mask, sizes in base.kept_views.items() if base else ():
+        if recipe.keep_knowledge or mask not in trained:
+            spec.kept_views[mask] = sizes
     for found in train + val:
         found.use_classes(spec)
 
@@ -65,8 +70,10 @@ def assemble(
     if architecture.name != "translab" and any(n % network.stride for n in preprocessing.size):
         raise LqdmError(f"preprocessing.size must be a multiple of the patch, {network.stride}")
     for name, parameter in network.named_parameters():
-        has_labels = (network.mask_of(name) or OWN) in trained
-        parameter.requires_grad_(has_labels and not in_first_blocks(name, frozen))
+        mask = network.mask_of(name) or OWN
+        # Kept views come out of a neck, and mean nothing once it changes.
+        is_fixed = in_first_blocks(name, frozen) or (name[:6] == "necks." and mask in network.kept)
+        parameter.requires_grad_(mask in trained and not is_fixed)
     return Model(spec, network.train(), frozen), train, val
 
 
@@ -95,4 +102,4 @@ def _inherit(network: Network, names: list[str], donor: Network, donor_names: li
     for key in (f"{head}.weight", f"{head}.bias"):
         fresh[key][list(rows)] = weights[key][list(rows.values())]
         weights[key] = fresh[key]
-    network.load_state_dict(weights)
+    network.load_state_dict({name: weights[name] for name in fresh})

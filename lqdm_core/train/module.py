@@ -12,7 +12,7 @@ from lqdm_core.inference.pipeline import Pipeline
 from lqdm_core.inference.scoring import ScoreNet, normalise
 from lqdm_core.models import int8
 from lqdm_core.models.spec import OWN
-from lqdm_core.train import checkpoints, schedules
+from lqdm_core.train import checkpoints, keeping, schedules
 from lqdm_core.train.assembly import Model
 from lqdm_core.train.losses import make_loss
 from lqdm_core.train.recipe import Recipe
@@ -89,6 +89,8 @@ class SegmentationModule(lightning.LightningModule):
                     parts = loss(output, [targets[row][mask] for row in chosen])
                 for name, value in parts.items():
                     terms[name if mask == OWN else mask] = value * len(chosen) / len(targets)
+        for mask in sorted(network.kept.keys() & self.samples.masks):
+            terms[f"rehearsal_{mask}"] = keeping.rehearsal_loss(network, mask, len(targets))
         total = torch.stack(list(terms.values())).sum()
         self._require_finite(total)
         self.log_dict(

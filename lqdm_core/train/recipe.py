@@ -18,7 +18,7 @@ from pydantic import (
 from lqdm_core.data.augment import Augmentation
 from lqdm_core.data.dataset import DatasetSource
 from lqdm_core.errors import LqdmError
-from lqdm_core.models.spec import Architecture, Layer, Preprocessing, Threshold
+from lqdm_core.models.spec import Architecture, Layer, Marking, Preprocessing
 from lqdm_core.validation import Strict, explain
 
 
@@ -91,11 +91,13 @@ class Recipe(Strict):
     frozen_blocks: NonNegativeInt | None = None  # None: as in `init`, or else none
     class_names: list[str] | None = None  # None: the datasets' own
     preprocessing: Preprocessing | None = None
-    thresholds: dict[Layer, Threshold] = {}  # those left out are as in `init`, or else 0.5
+    marking: dict[Layer, Marking] = {}  # a layer that is left out is as in `init`
     data: Data
     loss: Loss = Loss()
     optimiser: Optimiser = Optimiser()
     trainer: Trainer
+    keep_knowledge: bool = True  # of `init`: rehearse its kept views, and refuse a blind result
+    keep_views: dict[Layer, PositiveInt] = {}  # how many a trio model carries, to be rehearsed
     half_file: bool = False  # store the weights as float16
     credits: list[str] = []
 

@@ -19,8 +19,7 @@ from timm.layers import convert_sync_batchnorm
 
 from lqdm_core.errors import LqdmError
 from lqdm_core.inference.devices import cpu_has_bfloat16, pick_device, unfuse_attention
-from lqdm_core.models.model_file import save_model
-from lqdm_core.train import checkpoints
+from lqdm_core.train import checkpoints, outcome
 from lqdm_core.train.assembly import assemble
 from lqdm_core.train.callbacks import Progress
 from lqdm_core.train.module import SegmentationModule
@@ -28,7 +27,6 @@ from lqdm_core.train.recipe import Recipe
 from lqdm_core.train.recipe import Trainer as TrainerSettings
 
 RECIPE, CHECKPOINT, MODEL = "recipe.yaml", "last.ckpt", "model.safetensors"
-HEADLINES = ("mean_iou", "hit_rate", "false_alarms", "phantom_glass")
 # How the processes that Lightning starts learn the first one's folder.
 RUN_VARIABLE = "LQDM_RUN_FOLDER"
 
@@ -46,7 +44,7 @@ def train(recipe: Recipe, resume: Path | None = None) -> Path:
     torch.manual_seed(settings.seed)
     start = checkpoints.resumed_model(resume / CHECKPOINT, recipe) if resume else None
     model, train_sets, val_sets = assemble(recipe, start)
-    spec, network, _ = model
+    network = model.network
     for found in train_sets + val_sets if first else ():
         print(found.summary(), flush=True)
     precision = _precision(settings, device)
@@ -64,6 +62,8 @@ def train(recipe: Recipe, resume: Path | None = None) -> Path:
     if processes > 1 and device.type == "cuda":
         share_batch_norms(network)
     folder = resume or _new_run(recipe, first)
+    if first and recipe.init and recipe.keep_knowledge and not resume:
+        outcome.note_start(folder, model, val_sets, device)
     saver = ModelCheckpoint(
         folder, "last", enable_version_counter=False, save_on_train_epoch_end=True
     )
@@ -99,12 +99,7 @@ def train(recipe: Recipe, resume: Path | None = None) -> Path:
     finally:
         del os.environ[RUN_VARIABLE]
     if trainer.is_global_zero:
-        spec.scores = module.scores
-        save_model(folder / MODEL, spec, network, recipe.half_file)
-        for name, value in module.scores.items():
-            if name.endswith(HEADLINES):
-                print(f"{name}: {value:.3f}")
-        print(f"wrote {folder / MODEL}")
+        outcome.conclude(folder / MODEL, recipe, model, module.samples, module.scores)
     return folder / MODEL
 
 

@@ -51,6 +51,7 @@ class Samples(torch.utils.data.Dataset):
         thickness: Mapping[str, float],
     ) -> None:
         self.recipe, self.spec, self.sets, self.thickness = recipe, spec, sets, thickness
+        self.masks = {mask for found in sets for mask in found.by_mask}
         self.augmenter = Augmenter(recipe.data.augment, spec.preprocessing.size)
         sources = recipe.data.train
         weights = [source.weight or len(found) for source, found in zip(sources, sets, strict=True)]

@@ -80,9 +80,7 @@ def open_sets(recipe: Recipe, heads: Collection[str]) -> tuple[list[MaskSets], l
     for found in train:
         for dataset in found.by_mask.values():
             if dataset.has_boxes:
-                raise LqdmError(
-                    f"{found.path} has YOLO boxes, and training needs polygons or masks"
-                )
+                raise LqdmError(f"{found.path} has boxes, and training needs polygons or masks")
             if dataset.layout.format == "dry" and dataset.source.format != "dry":
                 raise LqdmError(
                     f"no labels were found in {found.path}. For dry photos, set format: dry"

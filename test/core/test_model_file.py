@@ -1,3 +1,4 @@
+import json
 import os
 import subprocess
 import sys
@@ -19,6 +20,21 @@ def test_a_version_1_file_still_opens_and_gives_the_same_labels():
     labels = Segmenter.load(released / "model_v1.safetensors", "cpu", "float32")(square()[0]).labels
     expected = np.asarray(Image.open(released / "model_v1_labels.png"))
     assert 0.05 < expected.mean() < 0.95 and (labels == expected).mean() > 0.995
+
+
+def test_the_first_released_starter_still_opens_and_gives_the_same_labels(tmp_path):
+    stored = "642987f:lqdm_core/weights/starter.safetensors"
+    shown = subprocess.run(["git", "-C", ROOT, "show", stored], capture_output=True)
+    if shown.returncode:
+        pytest.skip("the file is in git's history, which this checkout lacks")
+    (tmp_path / "old.safetensors").write_bytes(shown.stdout)
+    photo, expected = (
+        np.asarray(Image.open(ROOT / "test" / "released" / f"starter_v1_{name}.png"))
+        for name in ("photo", "labels")
+    )
+    result = Segmenter.load(tmp_path / "old.safetensors", "cpu", "float32")(photo)
+    assert expected.sum() > 1000 and (result.labels != expected).sum() < 5
+    assert result.glass is None and result.floor is None
 
 
 @pytest.mark.parametrize(
@@ -44,13 +60,42 @@ def test_a_missing_file_is_named():
         Segmenter.load("nowhere.safetensors")
 
 
-def test_a_file_cannot_send_the_loader_to_another_source(tiny_model, tmp_path):
-    with safe_open(tiny_model, "pt") as file:
+def redescribed(model, path, architecture=(), **changes):
+    with safe_open(model, "pt") as file:
         metadata = file.metadata()
-    metadata["spec"] = metadata["spec"].replace("test_vit", f"local-dir:{tmp_path}")
-    save_file(load_file(tiny_model), tmp_path / "a.safetensors", metadata)
+    spec = json.loads(metadata["spec"]) | changes
+    spec["architecture"].update(architecture)
+    save_file(load_file(model), path, metadata | {"spec": json.dumps(spec)})
+    return path
+
+
+def test_a_file_cannot_send_the_loader_to_another_source(tiny_model, tmp_path):
+    path = redescribed(tiny_model, tmp_path / "a", {"backbone": f"local-dir:{tmp_path}"})
     with pytest.raises(LqdmError, match="no backbone named"):
-        Segmenter.load(tmp_path / "a.safetensors")
+        Segmenter.load(path)
+
+
+@pytest.mark.parametrize(
+    ("claim", "words"),
+    [
+        ({"queries": 10**12}, "wrong shape"),
+        ({"upscale_width": 10**7}, "wrong shape"),
+        ({"upscale_steps": 10**6}, "upscale_steps"),
+        ({"patch_size": 1, "position_size": 4096}, "position_size"),
+    ],
+    ids=str,
+)
+def test_sizes_that_no_memory_could_hold_are_refused_unbuilt(tiny_model, tmp_path, claim, words):
+    with pytest.raises(LqdmError, match=words):
+        Segmenter.load(redescribed(tiny_model, tmp_path / "a", claim))
+
+
+def test_control_characters_in_a_files_text_go_no_further(tiny_model, tmp_path):
+    names, credits = ["background", "oil\x1b[2J\nwater"], ["\x9b31mme"]
+    spec = Segmenter.load(
+        redescribed(tiny_model, tmp_path / "a", class_names=names, credits=credits)
+    ).spec
+    assert spec.class_names[1] == "oil [2J water" and spec.credits == [" 31mme"]
 
 
 def test_the_starter_is_small_and_describes_itself(starter):

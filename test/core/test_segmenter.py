@@ -6,7 +6,9 @@ from tiny import LQDM, save_tiny, square
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from lqdm_core import LqdmError, Segmenter
+from lqdm_core.inference import devices
 from lqdm_core.inference.pipeline import resize_on_device
+from lqdm_core.inference.protocols import decide
 from lqdm_core.sim.drive import Drive
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
@@ -21,12 +23,18 @@ def test_the_starter_finds_a_rendered_spill_and_leaves_the_dry_floor(
 ):
     result = starter(spill_photo, boundary=True)
     assert iou(result.labels, spill_view.liquid) > 0.75
-    assert result.confidence.min() >= 127
     edge = (result.boundary > result.boundary.max() / 2).mean()
     assert 0 < edge < spill_view.liquid.mean() * 1.5
     drive = Drive()
     drive.scene.spills = []
     assert starter(drive.photo(0.8)).labels.mean() < 0.002
+
+
+def test_confidence_is_the_winners_share_of_the_scores():
+    scores = torch.tensor([[0.9, 0.1, 0.2, 0.0], [0.1, 0.1, 0.6, 0.4], [0.0, 0.3, 0.0, 0.0]])
+    labels, confidence = decide(scores[:, None], (1, 4), nearest=False)[:, 0].tolist()
+    assert labels == [0, 2, 1, 1]
+    assert confidence == pytest.approx([0.9 * 255, 0.6 * 255, 0.75 * 255, 255], abs=0.51)
 
 
 @pytest.mark.parametrize("precision", ["float16", "bfloat16"])
@@ -87,6 +95,19 @@ def test_nothing_larger_than_the_photo_is_made_for_a_large_photo(tmp_path):
 def test_cuda_with_a_cpu_only_torch_says_so(tiny_model, monkeypatch):
     monkeypatch.setattr(torch.backends.cuda, "is_built", lambda: False)
     with pytest.raises(LqdmError, match="CPU-only build"):
+        Segmenter.load(tiny_model, "cuda")
+
+
+def test_a_gpu_that_is_counted_but_cannot_compute_is_not_used(tiny_model, monkeypatch):
+    def fail(index):
+        raise RuntimeError("CUDA error: no kernel image is available\nCompile with ...")
+
+    monkeypatch.setattr(torch.backends.cuda, "is_built", lambda: True)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(devices, "_run_a_kernel", fail)
+    assert Segmenter.load(tiny_model).runs_on.startswith("cpu")
+    with pytest.raises(LqdmError, match=r"no kernel image is available\): update the driver"):
         Segmenter.load(tiny_model, "cuda")
 
 

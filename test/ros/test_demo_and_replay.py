@@ -102,6 +102,6 @@ def test_the_benchmark_measures_every_part(lqdm, tmp_path, tiny_model, monkeypat
     assert status == 0, text
     result = json.loads((tmp_path / "b.json").read_text())
     gmac = {name: row["gmac"] for name, row in result["inference"].items()}
-    assert 20 < gmac["EoMT-S"] < 30 and "literal paper path" in gmac
+    assert 20 < gmac["EoMT-S"] < 30 and "unoptimised" in gmac
     assert result["map"]["last tenth"]["cells"] > 100
     assert result["nodes"]["last third"]["latency"]["p99_ms"] > 0

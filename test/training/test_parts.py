@@ -3,7 +3,7 @@ import math
 import numpy as np
 import pytest
 import torch
-from tiny import LQDM, ROOT, put, square, tiny_network, tiny_spec
+from tiny import LQDM, ROOT, TRANSLAB, put, square, tiny_network, tiny_spec
 
 from lqdm_core import LqdmError
 from lqdm_core.data.augment import Augmentation, Augmenter
@@ -14,7 +14,9 @@ from lqdm_core.models.lqdm_layers import masking_chances
 from lqdm_core.models.translab import TranslabOutput
 from lqdm_core.train import losses, schedules
 from lqdm_core.train.recipe import Loss, Optimiser, load_recipe
+from lqdm_core.train.run import share_batch_norms
 from lqdm_core.train.samples import Stretch, mix
+from lqdm_core.train.set_loss import set_loss
 
 CONFIGS = ROOT / "training" / "configs"
 
@@ -122,6 +124,63 @@ def test_a_crop_with_no_labels_in_it_gives_a_finite_loss():
     target = losses.make_target(np.full((64, 64), 255, np.uint8), 2)
     output = tiny_network(tiny_spec())(torch.zeros(1, 3, 64, 64))
     assert sum(losses.LqdmLoss(Loss(points=50), 6, (64, 64))(output, [target]).values()).isfinite()
+
+
+def left_half_labelled():
+    labels = np.zeros((32, 32), np.uint8)
+    labels[8:24, 4:12], labels[:, 16:] = 1, 255
+    return losses.make_target(labels, 2)
+
+
+def test_what_lqdm_draws_on_unlabelled_pixels_costs_nothing():
+    target = left_half_labelled()
+    torch.manual_seed(0)
+    masks, edges = (torch.randn(1, 2, 32, 32, requires_grad=True) for _ in range(2))
+    output = LqdmOutput([Prediction(torch.randn(1, 2, 3), masks)], edges)
+    sum(losses.LqdmLoss(Loss(points=500), 2, (32, 32))(output, [target]).values()).backward()
+    for logits in (masks, edges):
+        assert logits.grad[..., :16].any() and logits.grad[..., 16:].abs().max() < 1e-7
+
+
+def test_what_translab_and_the_heads_draw_on_unlabelled_pixels_costs_nothing():
+    target = left_half_labelled()
+    own, edges, head = (torch.randn(1, n, 32, 32, requires_grad=True) for n in (2, 1, 2))
+    sum(losses.TranslabLoss(Loss())(TranslabOutput(own, edges), [target]).values()).backward()
+    losses.PixelLoss()(head, [target])["mask"].backward()
+    for logits in (own, edges, head):
+        assert logits.grad[..., :16].any() and not logits.grad[..., 16:].any()
+
+
+def test_with_every_pixel_labelled_the_loss_is_mask2formers():
+    from transformers import Mask2FormerConfig
+    from transformers.models.mask2former.modeling_mask2former import Mask2FormerLoss
+
+    torch.manual_seed(0)
+    targets = [
+        losses.make_target(square(seed, 2, (256, 256))[1].repeat(4, 0), 0) for seed in (0, 1)
+    ]
+    masks = torch.nn.functional.interpolate(2 * torch.randn(2, 5, 3, 3), (64, 64), mode="bicubic")
+    prediction, classes = Prediction(torch.randn(2, 5, 4), masks), [t.classes for t in targets]
+    weights = {"loss_mask": 5.0, "loss_dice": 5.0, "loss_cross_entropy": 2.0}
+    theirs = Mask2FormerLoss(Mask2FormerConfig(num_labels=3), weights)(
+        masks,
+        prediction.class_logits,
+        [(t.labels == t.classes[:, None, None]).float() for t in targets],
+        classes,
+    )
+    ours = set_loss(prediction, [t.labels for t in targets], classes, 12544)[0]
+    assert float(ours) == pytest.approx(
+        sum(weights[k] * float(v) for k, v in theirs.items()), rel=0.02
+    )
+
+
+def test_sharing_batch_norms_between_gpus_keeps_timms_activations():
+    network = tiny_network(tiny_spec(TRANSLAB | {"backbone": "mobilenetv3_large_100"}))
+    images = torch.randn(1, 3, 64, 64)
+    expected = network(images).logits
+    share_batch_norms(network)
+    assert not any(isinstance(module, torch.nn.BatchNorm2d) for module in network.modules())
+    torch.testing.assert_close(network.eval()(images).logits, expected)
 
 
 def test_heads_warm_up_before_the_backbone_and_rates_decay_by_layer():

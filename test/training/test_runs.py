@@ -4,7 +4,6 @@ import shutil
 import signal
 import subprocess
 import sys
-import time
 
 import pytest
 import tiny
@@ -36,6 +35,16 @@ SHRUNK = [
     "trainer.batch_size=4",
     "trainer.device_batch_size=2",
 ]
+
+KILLED_AT_STEP_10 = """
+import runpy, signal, sys
+from lqdm_core.train.module import SegmentationModule
+SegmentationModule.on_train_batch_end = (
+    lambda self, *_: self.global_step == 10 and signal.raise_signal(signal.SIGKILL)
+)
+del sys.argv[0]
+runpy.run_path(sys.argv[0], run_name="__main__")
+"""
 
 
 @pytest.fixture
@@ -223,17 +232,15 @@ def test_an_unknown_recipe_key_gets_one_line_and_a_non_zero_exit(recipe):
 
 def test_a_killed_run_resumes_to_the_weights_of_an_unbroken_one(recipe, tmp_path):
     longer = [
-        "trainer.steps=40",
+        "trainer.steps=16",
         "trainer.checkpoint_every=4",
         "trainer.device_batch_size=2",
         "data.val=[]",
     ]
     folder = tmp_path / "runs/tiny/001"
-    with subprocess.Popen([*TRAIN, "--config", recipe, *QUICK, *longer], env=ONE_THREAD) as process:
-        while not (folder / "last.ckpt").exists() and process.poll() is None:
-            time.sleep(0.01)
-        process.kill()
-    assert 0 < checkpoint(folder)["global_step"] < 40
+    command = [sys.executable, "-c", KILLED_AT_STEP_10, *TRAIN[1:], "--config", recipe]
+    assert subprocess.run([*command, *QUICK, *longer], env=ONE_THREAD).returncode == -signal.SIGKILL
+    assert checkpoint(folder)["global_step"] == 8
     threads = torch.get_num_threads()
     torch.set_num_threads(1)  # as in the killed run, so that sums round alike
     try:

@@ -1,0 +1,1 @@
+"""Learns a floor from a dry lap, with no labels."""

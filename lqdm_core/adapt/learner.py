@@ -1,0 +1,110 @@
+"""The liquid head of a trio model, as adapting reads and trains it. All else stays as it is."""
+
+import copy
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+from tqdm import trange
+
+from lqdm_core.arrays import Array
+from lqdm_core.errors import LqdmError
+from lqdm_core.inference.marking import marks
+from lqdm_core.inference.pipeline import Pipeline
+from lqdm_core.inference.scoring import ScoreNet, normalise
+from lqdm_core.limits import UNLABELLED
+from lqdm_core.models import int8
+from lqdm_core.models.kept import balanced_entropy
+from lqdm_core.models.model_file import load_model, save_model
+from lqdm_core.models.network import Grid
+from lqdm_core.models.spec import OWN
+
+LEARNING_RATE = 2e-4
+DRY_PER_STEP, WET_PER_STEP, KEPT_PER_STEP = 3, 2, 4
+REHEARSAL_WEIGHT = 3.0
+
+
+class View(NamedTuple):
+    """A picture as the head reads it."""
+
+    codes: Tensor
+    grid: Grid
+    labels: Array | None = None  # at the size of the head's output; None is all dry
+
+
+class Learner:
+    def __init__(self, model: str | Path) -> None:
+        self.spec, self.network = load_model(model)
+        if OWN not in self.spec.kept_views:
+            raise LqdmError(
+                f"{model} carries no views to rehearse, so adapting would make it forget spills. "
+                "Adapt the starter, or a model that was fine-tuned from it"
+            )
+        if int8.is_supported():
+            self.network.use_int8()
+        self.mark = partial(marks, rule=self.spec.rule(OWN))
+        self.read = partial(self.network.chances, OWN)
+        self._head = self.network.get_submodule(f"heads.{OWN}")
+        self._before = copy.deepcopy(self._head.state_dict())
+        self._after = self._before
+        net, cpu = ScoreNet(self.network, self.spec), torch.device("cpu")
+        self._prepare = Pipeline(self.spec, net, self.network.stride, cpu, False).prepare
+
+    @torch.no_grad()
+    def look(self, rgb: Array, labels: Array | None = None) -> tuple[View, Array]:
+        """The view, and the picture's floor as a boolean mask."""
+        images = normalise(self._prepare(rgb)[0], self.spec.preprocessing)
+        features, grid = self.network.encode(images, 0), self.network.grid(images)
+        floor = self.network.chances("floor", self.network.codes("floor", features), grid)
+        if labels is not None:
+            ids = torch.from_numpy(labels)[None, None]
+            labels = F.interpolate(ids, floor.shape[1:], mode="nearest-exact")[0, 0].numpy()
+        floor = F.interpolate(floor[None], rgb.shape[:2], mode="bilinear")[0, 0]
+        view = View(self.network.codes(OWN, features).half(), grid, labels)
+        return view, marks(floor.numpy(), self.spec.rule("floor"))
+
+    @torch.no_grad()
+    def chances(self, view: View) -> Array:
+        return self.read(view.codes.float(), view.grid)[0].numpy()
+
+    def still_found(self) -> float:
+        return self.network.kept[OWN].still_found(self.read, self.mark)
+
+    def train(self, dry: list[View], wet: list[View], steps: int) -> None:
+        """Dry views are drawn by how nearly they raised an alarm when last seen."""
+        rng, parameters = np.random.default_rng(0), list(self._head.parameters())
+        torch.manual_seed(0)
+        optimiser = torch.optim.AdamW(parameters, LEARNING_RATE, weight_decay=0)
+        schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, LEARNING_RATE, steps + 1)
+        alarm = np.array([self.chances(view).max() for view in dry], float)
+        for _ in trange(steps, desc="training", unit="step", leave=False, disable=None):
+            loss = REHEARSAL_WEIGHT * self.network.kept[OWN].rehearsal_loss(
+                self.read, KEPT_PER_STEP
+            )
+            for row in rng.choice(len(dry), DRY_PER_STEP, p=(alarm + 0.02) / (alarm + 0.02).sum()):
+                chances = self.read(dry[row].codes.float(), dry[row].grid)
+                alarm[row] = float(chances.detach().max())
+                loss = loss + balanced_entropy(chances, 0 * chances.detach()) / DRY_PER_STEP
+            for row in rng.integers(len(wet), size=WET_PER_STEP) if wet else ():
+                chances = self.read(wet[row].codes.float(), wet[row].grid)
+                labels = torch.as_tensor(wet[row].labels)[None]
+                wanted = torch.where(labels == UNLABELLED, chances.detach(), labels)
+                loss = loss + balanced_entropy(chances, wanted) / WET_PER_STEP
+            optimiser.zero_grad()
+            loss.backward()
+            torch.nn.utils.clip_grad_norm_(parameters, 1.0)
+            optimiser.step()
+            schedule.step()
+        self._after = copy.deepcopy(self._head.state_dict())
+
+    def blend(self, share: float) -> None:
+        """0 gives the head as it came, and 1 as it was trained."""
+        weights = {name: old.lerp(self._after[name], share) for name, old in self._before.items()}
+        self._head.load_state_dict(weights)
+
+    def save(self, path: Path, scores: dict[str, float]) -> None:
+        save_model(path, self.spec.model_copy(update={"scores": scores}), self.network)

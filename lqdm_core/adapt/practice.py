@@ -1,0 +1,55 @@
+"""Views of the user's own floor to train and to score on: dry, and with rendered spills."""
+
+from collections.abc import Iterator
+
+import cv2
+import numpy as np
+from numpy.random import Generator
+from tqdm import trange
+
+from lqdm_core.adapt.learner import Learner, View
+from lqdm_core.adapt.survey import LEAST_FLOOR, Sighting
+from lqdm_core.arrays import Array
+from lqdm_core.sim.materials import made_up_panorama
+from lqdm_core.sim.pouring import pour
+
+
+def dry_views(rng: Generator, learner: Learner, seen: list[Sighting], count: int) -> list[View]:
+    """Mostly of the frames that came nearest to an alarm."""
+    views = [sighting.view for sighting in seen]
+    for sighting in _draw(rng, seen, 0.05, count, "mining false alarms"):
+        views.append(learner.look(_vary(rng, sighting)[0])[0])
+    return views
+
+
+def wet_views(
+    rng: Generator, learner: Learner, seen: list[Sighting], count: int
+) -> Iterator[tuple[Array, View]]:
+    rooms = [made_up_panorama(rng) for _ in range(4)]
+    floored = [sighting for sighting in seen if sighting.floor_share > LEAST_FLOOR]
+    for sighting in _draw(rng, floored, 0.5, count if floored else 0, "pouring spills"):
+        rgb, liquid = pour(rng, *_vary(rng, sighting), rooms[rng.integers(len(rooms))])
+        if (liquid == 1).any():
+            yield rgb, learner.look(rgb, liquid)[0]
+
+
+def _draw(
+    rng: Generator, seen: list[Sighting], least: float, count: int, doing: str
+) -> Iterator[Sighting]:
+    weights = np.array([least + float(sighting.chances.max()) for sighting in seen])
+    for _ in trange(count, desc=doing, unit="view", leave=False, disable=None):
+        yield seen[rng.choice(len(seen), p=weights / weights.sum())]
+
+
+def _vary(rng: Generator, sighting: Sighting) -> tuple[Array, Array]:
+    """The frame and its floor from a little nearer, perhaps mirrored, and in other light."""
+    rgb, floor = sighting.frame.rgb, sighting.floor_mask.astype(np.uint8)
+    height, width = floor.shape
+    zoom, side = rng.uniform(1, 1.5), rng.choice([-1, 1])
+    centre = (np.array([width, height]) - 1) / 2
+    shift = rng.uniform(-1, 1, 2) * centre * (zoom - 1)
+    linear = np.diag([side * zoom, zoom])
+    move = np.column_stack((linear, centre + shift - linear @ centre))
+    rgb, floor = (cv2.warpAffine(a, move, (width, height), borderMode=1) for a in (rgb, floor))
+    gains = np.exp(rng.normal(0, 0.15) + rng.normal(0, 0.04, 3))
+    return np.clip(rgb * gains, 0, 255).astype(np.uint8), floor > 0

@@ -1,0 +1,120 @@
+"""From a dry lap to a model that is no worse, or to the reason why there is none."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+from PIL import Image
+
+from lqdm_core.adapt import practice
+from lqdm_core.adapt.lap import Frame
+from lqdm_core.adapt.learner import Learner, View
+from lqdm_core.adapt.survey import LEAST_FLOOR, Sighting, survey, upright
+from lqdm_core.arrays import Array
+from lqdm_core.errors import LqdmError
+from lqdm_core.files import atomic_path
+from lqdm_core.limits import FALSE_ALARM_SHARE, HIT_SHARE
+from lqdm_core.media.drawing import caption, fit, overlay
+
+LEAST_FRAMES = 8
+STRETCHES = 16  # of the lap, of which every fourth is held back
+BLENDS = (1.0, 0.75, 0.5, 0.25)
+TOLERANCE = 0.03  # of a hit rate
+SHOWN, TILE = 24, (300, 225)
+
+
+class Figures(NamedTuple):
+    """Each from 0 to 1, and on what was never trained on."""
+
+    false_alarms: float  # on the held-back frames
+    hit_rate: float  # of rendered spills on those frames
+    still_found: float  # of the spills in the model's kept views
+    lap_alarms: float  # but this is on the whole lap
+
+    def is_worse_than(self, old: "Figures") -> bool:
+        misses = max(old.hit_rate - self.hit_rate, old.still_found - self.still_found)
+        alarms = max(self.false_alarms - old.false_alarms, self.lap_alarms - old.lap_alarms)
+        return alarms > 0 or misses > TOLERANCE
+
+
+@dataclass
+class Adaptation:
+    learner: Learner
+    sheet: Path
+    steps: int = 400
+
+    def run(self, frames: list[Frame], is_dry: bool = False) -> tuple[Figures, Figures]:
+        """Leaves the learner with its best head, and returns the figures before and after."""
+        learner, rng = self.learner, np.random.default_rng(0)
+        lap = self._usable(frames, is_dry)
+        stretches = min(STRETCHES, len(lap))
+        is_held = [index * stretches // len(lap) % 4 == 2 for index in range(len(lap))]
+        held, taught = ([s for s, h in zip(lap, is_held, strict=True) if h == x] for x in (1, 0))
+        spills = list(practice.wet_views(rng, learner, held, max(self.steps // 4, 4)))
+        wet = [view for _, view in practice.wet_views(rng, learner, taught, self.steps // 2)]
+        dry = practice.dry_views(rng, learner, taught, self.steps // 2)
+
+        def measure() -> Figures:
+            alarms = np.array([self._marks(s.view).mean() > FALSE_ALARM_SHARE for s in lap])
+            hits = [self._marks(v)[v.labels == 1].mean() >= HIT_SHARE for _, v in spills]
+            hit_rate = sum(hits) / max(len(hits), 1)
+            return Figures(alarms[is_held].mean(), hit_rate, learner.still_found(), alarms.mean())
+
+        pictures = [(s.frame.name, s.frame.rgb, s.view) for s in _most_marked(lap)[: SHOWN // 3]]
+        pictures += [("rendered spill", *spill) for spill in spills[: SHOWN // 6]]
+        before, left = measure(), [self._tile(f"before: {name}", *rest) for name, *rest in pictures]
+        learner.train(dry, wet, self.steps)
+        for share in BLENDS:
+            learner.blend(share)
+            if not (after := measure()).is_worse_than(before):
+                break
+        right = [self._tile("after", *rest) for _, *rest in pictures]
+        self._save([tile for pair in zip(left, right, strict=True) for tile in pair])
+        return before, after
+
+    def _usable(self, frames: list[Frame], is_dry: bool) -> list[Sighting]:
+        if len(frames) < LEAST_FRAMES:
+            raise LqdmError(
+                f"the lap has {len(frames)} frames that differ, and {LEAST_FRAMES} are needed: "
+                "record while the robot moves"
+            )
+        lap = survey(self.learner, upright(self.learner, frames))
+        floored = sum(sighting.floor_share > LEAST_FLOOR for sighting in lap)
+        if floored < max(LEAST_FRAMES // 2, 0.1 * len(lap)):
+            self._show(lap[:: -(-len(lap) // SHOWN)])
+            raise LqdmError(
+                f"only {floored} of {len(lap)} frames show a floor. Look at them in {self.sheet}: "
+                "is the camera tilted down, lit and uncovered?"
+            )
+        wet = _most_marked([sighting for sighting in lap if sighting.looks_wet])
+        if wet and not is_dry:
+            self._show(wet[:SHOWN])
+            raise LqdmError(
+                f"{len(wet)} frames seem to hold a real spill, which the model would learn to "
+                f"ignore: {', '.join(s.frame.name for s in wet[:6])}. Look at them in "
+                f"{self.sheet}. Record the lap again once it is mopped, or, if they are dry, "
+                "add --all-dry"
+            )
+        return lap
+
+    def _marks(self, view: View) -> Array:
+        return self.learner.mark(self.learner.chances(view))
+
+    def _tile(self, text: str, rgb: Array, view: View) -> Array:
+        marks = cv2.resize(self._marks(view).astype(np.uint8), rgb.shape[1::-1])
+        return caption(fit(overlay(rgb, marks), *TILE), text[-36:])
+
+    def _show(self, sightings: list[Sighting]) -> None:
+        self._save([self._tile(s.frame.name, s.frame.rgb, s.view) for s in sightings])
+
+    def _save(self, tiles: list[Array]) -> None:
+        tiles += [np.zeros_like(tiles[0])] * (-len(tiles) % 4)
+        sheet = np.vstack([np.hstack(tiles[row : row + 4]) for row in range(0, len(tiles), 4)])
+        with atomic_path(self.sheet) as scratch:
+            Image.fromarray(sheet).save(scratch, "PNG")
+
+
+def _most_marked(sightings: list[Sighting]) -> list[Sighting]:
+    return sorted(sightings, key=lambda sighting: -np.square(sighting.chances).mean())

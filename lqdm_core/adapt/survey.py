@@ -1,0 +1,56 @@
+"""What the model makes of each frame of a lap, and whether the lap can be learnt from."""
+
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+from tqdm import tqdm
+
+from lqdm_core.adapt.lap import Frame
+from lqdm_core.adapt.learner import Learner, View
+from lqdm_core.arrays import Array
+from lqdm_core.limits import FALSE_ALARM_SHARE
+
+LEAST_FLOOR = 0.08  # of a frame
+# A mark that is this sure over an alarm's worth of the frame, and again in the frame's mirror
+# image, is more likely a spill than a mistake.
+SURE = 0.97
+
+
+class Sighting(NamedTuple):
+    frame: Frame
+    view: View
+    floor: Array  # as a PNG
+    floor_share: float
+    chances: Array  # of liquid, before adapting
+    looks_wet: bool
+
+    @property
+    def floor_mask(self) -> Array:
+        return np.asarray(cv2.imdecode(self.floor, cv2.IMREAD_GRAYSCALE)) > 0
+
+
+def upright(learner: Learner, frames: list[Frame]) -> list[Frame]:
+    """As the node will turn them, if the floor lies clearly at the top or at one side."""
+    floors = [learner.look(frame.rgb)[1] for frame in frames[:: max(len(frames) // 6, 1)]]
+    below = [
+        np.mean([np.array_split(np.rot90(floor, turns), 2)[1].mean() for floor in floors])
+        for turns in range(4)
+    ]
+    turns = int(np.argmax(below)) if max(below) > below[0] + 0.25 else 0
+    return [frame._replace(turns=turns) for frame in frames]
+
+
+def survey(learner: Learner, frames: list[Frame]) -> list[Sighting]:
+    sightings = []
+    for frame in tqdm(frames, "looking", unit="frame", leave=False, disable=None):
+        view, floor = learner.look(frame.rgb)
+        chances = learner.chances(view)
+        looks_wet = _sure(chances) and _sure(learner.chances(learner.look(frame.rgb[:, ::-1])[0]))
+        packed = cv2.imencode(".png", floor.astype(np.uint8))[1]
+        sightings.append(Sighting(frame, view, packed, float(floor.mean()), chances, looks_wet))
+    return sightings
+
+
+def _sure(chances: Array) -> bool:
+    return bool((chances > SURE).mean() > FALSE_ALARM_SHARE)

@@ -1,0 +1,59 @@
+"""Learn a floor from a dry bag, video or folder, so that it raises fewer false alarms."""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from lqdm_core.cli import options
+from lqdm_core.errors import LqdmError, printable
+from lqdm_core.tables import table
+
+TITLES = {
+    "false_alarms": "false alarms, on held-back frames",
+    "hit_rate": "hit rate, of spills rendered on those",
+    "still_found": "other spills that it still finds",
+    "lap_alarms": "false alarms, on the whole lap",
+}
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("dry", type=Path, help="a bag, video or folder with no spill in it")
+    parser.add_argument("--out", type=Path, required=True, help="ends in .safetensors")
+    parser.add_argument("--model", default="starter", help="the one to adapt (default: starter)")
+    parser.add_argument("--image", metavar="TOPIC", help="a bag's camera, if it has several")
+    parser.add_argument("--steps", type=options.ranged(int, 4, 2000), default=400)
+    parser.add_argument(
+        "--all-dry", action="store_true", help="you have looked: what seems a spill is none"
+    )
+
+
+def run(arguments: Namespace) -> None:
+    from lqdm_core.adapt.lap import read_lap
+    from lqdm_core.adapt.learner import Learner
+    from lqdm_core.adapt.run import Adaptation
+    from lqdm_core.files import refuse_overwrite
+    from lqdm_core.models.model_file import model_path
+
+    out = arguments.out
+    if out.suffix.lower() != ".safetensors":
+        raise LqdmError(f"{out} must end in .safetensors")
+    sheet = out.with_name(f"{out.stem}_sheet.png")
+    for output in (out, sheet):
+        refuse_overwrite(output, [arguments.dry, model_path(arguments.model)])
+    learner = Learner(arguments.model)
+    frames, failures = read_lap(arguments.dry, arguments.image)
+    for failure in failures:
+        print(printable(f"left out: {failure}"))
+    print(f"{len(frames)} varied frames, of which a quarter are held back", flush=True)
+    before, after = Adaptation(learner, sheet, arguments.steps).run(frames, arguments.all_dry)
+    rows = [
+        [TITLES[name], f"{old:.1%}", f"{new:.1%}"]
+        for name, old, new in zip(before._fields, before, after, strict=True)
+    ]
+    print(table([["", "before", "after"], *rows]))
+    if after.is_worse_than(before):
+        raise LqdmError(
+            f"adapting made the model worse, so none was written. Look at {sheet}, and try a "
+            "longer lap, or fine-tune on labelled photos"
+        )
+    learner.save(out, {f"lap/{name}": float(value) for name, value in after._asdict().items()})
+    print(f"wrote {out}, and {sheet} to look at")

@@ -1,0 +1,117 @@
+import cv2
+import numpy as np
+import pytest
+import torch
+from tiny import put
+
+from lqdm_core import Segmenter
+from lqdm_core.adapt import run
+from lqdm_core.adapt.lap import pick_varied, read_lap
+from lqdm_core.adapt.learner import Learner
+from lqdm_core.adapt.survey import upright
+from lqdm_core.geometry.camera import Camera
+from lqdm_core.geometry.poses import camera_mount
+from lqdm_core.media.inputs import Picture, VideoWriter
+from lqdm_core.models.model_file import load_model
+from lqdm_core.sim.drive import Drive
+from lqdm_core.sim.materials import made_up_panorama
+from lqdm_core.sim.pouring import pour
+
+
+def lap(folder, wet=False, count=8):
+    drive = Drive(camera=Camera.from_field_of_view(320, 240, 70))
+    drive.scene.spills = drive.scene.spills if wet else []
+    for index in range(count):
+        put(folder / f"{index}.png", drive.photo(index / count))
+    return folder
+
+
+def noise(seed):
+    coarse = np.random.default_rng(seed).integers(0, 255, (6, 8, 3), np.uint8)
+    return cv2.resize(coarse, (64, 48))
+
+
+def test_a_lap_of_any_length_gives_a_bounded_even_choice_without_the_standing_still():
+    for length in (100, 1000):
+        pictures = (Picture(str(n // 3), noise(n // 3)) for n in range(3 * length))
+        names = [int(frame.name) for frame in pick_varied(pictures, most=40)]
+        assert 20 <= len(names) <= 40 and len(set(np.diff(names))) == 1
+        assert names[0] == 0 and names[-1] > 0.9 * length
+
+
+def test_a_bag_and_a_video_are_laps_too(lqdm, tmp_path):
+    video = VideoWriter(tmp_path / "lap.mp4", 10)
+    for seed in range(5):
+        video.add(noise(seed))
+    video.close()
+    assert len(read_lap(tmp_path / "lap.mp4")[0]) == 5
+    assert lqdm("synth", "--bag", "--out", "bag", "--count", 4, "--size", "96x72")[0] == 0
+    frames, failures = read_lap(tmp_path / "bag")
+    assert len(frames) > 1 and frames[0].rgb.shape == (72, 96, 3) and not failures
+
+
+@pytest.mark.parametrize("roll", [0, 1, 2])
+def test_a_rolled_cameras_lap_is_learnt_upright(roll):
+    photo = Drive(
+        camera=Camera.from_field_of_view(320, 240, 70), floor_from_camera=camera_mount(0.7, 8)
+    ).photo(0)
+    frames = pick_varied([Picture("a", np.ascontiguousarray(np.rot90(photo, roll)))])
+    assert np.array_equal(upright(Learner("starter"), frames)[0].rgb, photo)
+
+
+def test_poured_spills_stay_on_the_floor_and_change_nothing_else(spill_view, spill_photo):
+    floor = spill_view.floor[::2, ::2] > 0
+    photo = np.ascontiguousarray(spill_photo[::2, ::2])
+    for seed in range(4):
+        rng = np.random.default_rng(seed)
+        wet, liquid = pour(rng, photo, floor, made_up_panorama(rng))
+        change = cv2.absdiff(wet, photo).max(axis=2)
+        near = cv2.dilate(liquid, np.ones((21, 21))) > 0
+        assert (liquid == 1).mean() >= 0.005 and not liquid[~floor].any()
+        assert change[liquid == 1].mean() > 4 and (change[~near] > 1).mean() < 0.002
+    assert not pour(rng, photo, floor & False, made_up_panorama(rng))[1].any()
+
+
+def test_adapting_changes_only_the_liquid_head_and_keeps_its_spills(
+    lqdm, tmp_path, spill_photo, spill_view
+):
+    status, text = lqdm("adapt", lap(tmp_path / "lap"), "--out", "m.safetensors", "--steps", 8)
+    assert status == 0 and "false alarms" in text and "hit rate" in text
+    assert (tmp_path / "m_sheet.png").exists()
+    old, new = (load_model(model)[1].state_dict() for model in ("starter", "m.safetensors"))
+    changed = {name.split(".")[1] for name in old if not torch.equal(old[name], new[name])}
+    assert changed == {"own"}
+    labels = Segmenter.load("m.safetensors", "cpu")(spill_photo).labels
+    assert labels[spill_view.liquid > 0].mean() > 0.7
+
+
+def test_what_was_marked_on_a_dry_floor_is_unlearnt(spill_photo):
+    learner = Learner("starter")
+    view = learner.look(spill_photo)[0]  # said to be dry, as a stain that looks wet would be
+    before = learner.mark(learner.chances(view)).mean()
+    learner.train([view], [], 40)
+    assert learner.mark(learner.chances(view)).mean() < 0.1 * before
+    assert learner.still_found() > 0.8
+
+
+def test_a_worse_model_is_not_written(lqdm, tmp_path, monkeypatch):
+    monkeypatch.setattr("lqdm_core.adapt.learner.LEARNING_RATE", 1.0)
+    monkeypatch.setattr(run, "BLENDS", (1.0,))
+    status, text = lqdm("adapt", lap(tmp_path / "lap"), "--out", "m.safetensors", "--steps", 4)
+    assert status == 1 and "worse" in text and not (tmp_path / "m.safetensors").exists()
+
+
+@pytest.mark.parametrize("fault", ["real spill", "show a floor"])
+def test_a_lap_that_would_mislead_is_refused_with_its_frames(lqdm, tmp_path, fault):
+    if fault == "real spill":
+        lap(tmp_path / "lap", wet=True)
+    for seed in range(8) if fault == "show a floor" else ():
+        put(tmp_path / "lap" / f"{seed}.png", np.full((48, 64, 3), 255 * (seed % 2), np.uint8))
+    status, text = lqdm("adapt", "lap", "--out", "m.safetensors")
+    assert status == 1 and fault in text and "m_sheet.png" in text
+    assert {path.name for path in tmp_path.iterdir()} == {"lap", "m_sheet.png"}
+
+
+def test_a_model_with_nothing_to_rehearse_is_not_adapted(lqdm, tmp_path, tiny_model):
+    status, text = lqdm("adapt", ".", "--out", "m.safetensors", "--model", tiny_model)
+    assert status == 1 and "forget" in text
