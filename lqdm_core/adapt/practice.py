@@ -50,6 +50,9 @@ def _vary(rng: Generator, sighting: Sighting) -> tuple[Array, Array]:
     shift = rng.uniform(-1, 1, 2) * centre * (zoom - 1)
     linear = np.diag([side * zoom, zoom])
     move = np.column_stack((linear, centre + shift - linear @ centre))
-    rgb, floor = (cv2.warpAffine(a, move, (width, height), borderMode=1) for a in (rgb, floor))
+    rgb, floor = (
+        np.asarray(cv2.warpAffine(a, move, (width, height), borderMode=cv2.BORDER_REPLICATE))
+        for a in (rgb, floor)
+    )
     gains = np.exp(rng.normal(0, 0.15) + rng.normal(0, 0.04, 3))
     return np.clip(rgb * gains, 0, 255).astype(np.uint8), floor > 0

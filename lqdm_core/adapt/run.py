@@ -64,13 +64,14 @@ class Adaptation:
 
         pictures = [(s.frame.name, s.frame.rgb, s.view) for s in _most_marked(lap)[: SHOWN // 3]]
         pictures += [("rendered spill", *spill) for spill in spills[: SHOWN // 6]]
-        before, left = measure(), [self._tile(f"before: {name}", *rest) for name, *rest in pictures]
+        before = measure()
+        left = [self._tile(f"before: {name}", rgb, view) for name, rgb, view in pictures]
         learner.train(dry, wet, self.steps)
         for share in BLENDS:
             learner.blend(share)
             if not (after := measure()).is_worse_than(before):
                 break
-        right = [self._tile("after", *rest) for _, *rest in pictures]
+        right = [self._tile("after", rgb, view) for _, rgb, view in pictures]
         self._save([tile for pair in zip(left, right, strict=True) for tile in pair])
         return before, after
 
