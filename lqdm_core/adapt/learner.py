@@ -44,6 +44,8 @@ class Learner:
                 f"{model} carries no views to rehearse, so adapting would make it forget spills. "
                 "Adapt the starter, or a model that was fine-tuned from it"
             )
+        if "floor" not in self.spec.heads:
+            raise LqdmError(f"{model} has no floor mask, so there is nowhere to render spills")
         if int8.is_supported():
             self.network.use_int8()
         self.mark = partial(marks, rule=self.spec.rule(OWN))

@@ -60,9 +60,9 @@ def run(arguments: Namespace) -> None:
     )
     dataset = open_layer(source, "val", arguments.layer or "liquid")
     named = head_named_by(dataset)
-    layer = arguments.layer or (named if named in segmenter.spec.head_classes else "liquid")
-    if layer not in ("liquid", *segmenter.spec.head_classes) and "liquid" in segmenter.class_names:
-        raise LqdmError(f"{arguments.model} has no {layer} mask: it finds liquid alone")
+    layer = arguments.layer or (named if named in segmenter.spec.heads else "liquid")
+    if layer not in ("liquid", *segmenter.spec.heads) and "liquid" in segmenter.class_names:
+        raise LqdmError(f"{arguments.model} has no {layer} mask to score")
     evaluation = evaluate(segmenter, dataset, layer)
     print(dataset.summary(), end="\n\n")
     groups = report.as_dict(evaluation)

@@ -37,7 +37,7 @@ def run(arguments: Namespace) -> None:
     from lqdm_core import Segmenter
 
     segmenter = Segmenter.load(arguments.model, arguments.device)
-    layers = [n for n in LAYER_FOLDERS if n == "liquid" or n in segmenter.spec.head_classes]
+    layers = [n for n in LAYER_FOLDERS if n == "liquid" or n in segmenter.spec.heads]
     dataset = DatasetWriter(results.write, {n: segmenter.classes_of(n) for n in layers})
     done, marked = 0, dict.fromkeys(layers, 0)
     with closing(results), closing(dataset):

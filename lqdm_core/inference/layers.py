@@ -5,6 +5,7 @@ from functools import cache
 from pathlib import Path
 
 from lqdm_core.arrays import Array
+from lqdm_core.errors import LqdmError
 from lqdm_core.inference.pipeline import Segmentation
 from lqdm_core.inference.segmenter import Segmenter
 from lqdm_core.inference.torch_backend import Precision
@@ -34,12 +35,14 @@ class LayerModels:
             if models[layer] in NO_MODEL:
                 continue
             path, liquid = model_path(models[layer]).resolve(), segmenters.get("liquid")
-            if liquid and models[layer] == "starter" and layer in liquid.spec.head_classes:
+            if liquid and models[layer] == "starter" and layer in liquid.spec.heads:
                 segmenters[layer] = liquid
             elif liquid and models[layer] == "starter" and device != "cpu" and liquid.is_onnx:
                 segmenters[layer] = load(path, "auto", "auto")  # torch may lack that device
             else:
                 segmenters[layer] = load(path, device, precision)
+            if layer in segmenters[layer].spec.untrained:
+                raise LqdmError(f"{path} was never trained for {layer}: use 'starter' or 'none'")
         return cls(segmenters)
 
     @property

@@ -95,8 +95,9 @@ class Pipeline:
         if boundary:
             chance = protocols.enlarge(scores[-1], (height, width))
             edges = (chance * 255).to(torch.uint8).cpu().numpy()
-        named = zip(self.spec.head_classes, heads, strict=True)
-        return Segmentation(own[0], own[1], edges, {name: Segmentation(*p) for name, p in named})
+        named = dict(zip(self.spec.head_classes, heads, strict=True))
+        further = {head: Segmentation(*named[head]) for head in self.spec.heads}
+        return Segmentation(own[0], own[1], edges, further)
 
     def _upload(self, rgb: Array) -> Tensor:
         # Safe to reuse: the last frame's copy ended before its labels came back.

@@ -122,6 +122,7 @@ class ModelSpec(Strict):
     architecture: Architecture
     class_names: ClassNames
     head_classes: dict[str, ClassNames] = {}  # of the further masks
+    untrained: list[str] = []  # heads that no recipe has taught, whose output is noise
     marking: dict[str, Marking] = {}  # by mask
     preprocessing: Preprocessing
     kept_views: dict[str, tuple[PositiveInt, Patches, Patches]] = {}  # by mask: count, grid
@@ -146,6 +147,11 @@ class ModelSpec(Strict):
     def masks(self) -> dict[str, list[str]]:
         """Each mask's classes, in the order of the network's score channels."""
         return {OWN: self.class_names, **self.head_classes}
+
+    @property
+    def heads(self) -> list[str]:
+        """The further masks that it gives."""
+        return [head for head in self.head_classes if head not in self.untrained]
 
     def rule(self, mask: str) -> Marking:
         return self.marking.get(mask, Marking())

@@ -49,6 +49,7 @@ def assemble(
         hub_pin=base.hub_pin if base else None,
         credits=list(dict.fromkeys([*(base.credits if base else []), *recipe.credits])),
     )
+    spec.untrained = [h for h in (base.untrained if base else spec.heads) if h not in trained]
     asked = {spec.mask_for(layer): value for layer, value in recipe.marking.items()}
     spec.marking = {**(base.marking if base else {}), **asked}
     if recipe.keep_views and architecture.name != "trio":

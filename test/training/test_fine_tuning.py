@@ -8,6 +8,7 @@ import yaml
 from test_runs import CONFIGS, checkpoint, run
 
 from lqdm_core import LqdmError, Segmenter
+from lqdm_core.inference.layers import LayerModels
 from lqdm_core.models.model_file import load_model
 from lqdm_core.train import checkpoints
 from lqdm_core.train.recipe import load_recipe
@@ -49,12 +50,22 @@ def test_each_set_teaches_the_masks_that_it_labels(tmp_path):
         "keep_views": {"liquid": 5},
         "trainer": {"steps": 70, "batch_size": 6},
     }
-    spec = load_model(run(tiny.put(tmp_path / "r.yaml", yaml.safe_dump(settings))))[0]
+    path = run(tiny.put(tmp_path / "r.yaml", yaml.safe_dump(settings)))
+    spec = load_model(path)[0]
     # The same squares are in both sets, so a set that denied the other's mask would spoil it.
     assert (
         spec.scores["spills_val/mean_iou"] > 0.6 and spec.scores["panes_val_glass/mean_iou"] > 0.6
     )
     assert spec.kept_views == {"own": (5, 4, 4)}
+    # No set taught floor, so that head's noise must reach nobody.
+    result = Segmenter.load(path, "cpu")(tiny.square()[0])
+    assert result.floor is None and result.glass is not None
+    models = LayerModels.load({"liquid": path, "glass": "starter", "floor": "starter"}, "cpu")
+    assert (
+        models.segmenters["glass"] is models.segmenters["liquid"] is not models.segmenters["floor"]
+    )
+    with pytest.raises(LqdmError, match="never trained for floor"):
+        LayerModels.load({"floor": path}, "cpu")
 
 
 @pytest.mark.parametrize(
