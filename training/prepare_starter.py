@@ -20,7 +20,7 @@ from lqdm_core.files import new_folder
 from lqdm_core.limits import UNLABELLED
 from lqdm_core.media.drawing import save_mask
 from lqdm_core.sim.assets import Assets
-from lqdm_core.sim.pouring import pour
+from lqdm_core.sim.pouring import Kind, pour
 
 ROOMS = ("unlabelled_photos", "no_glass")
 AISLES = ("dry_warehouses", "dry_halls")
@@ -76,14 +76,14 @@ def floor_crops(
         yield rng, pictures.Picture(f"{index:04d}_{name}", rgb, kinds), kinds == kind
 
 
-def poured(root: Path, seed: int, count: int, tops: float, clear: bool) -> Iterator[Example]:
+def poured(root: Path, seed: int, count: int, tops: float, kind: Kind) -> Iterator[Example]:
     """Four in five get rendered spills."""
     assets = Assets.read(root / "panoramas")
     for index, (rng, picture, surface) in enumerate(floor_crops(root, seed, count, tops)):
         name, rgb, kinds = picture
         liquid = 0 * kinds
         if index % 5:
-            rgb, liquid = pour(rng, rgb, surface, assets.panorama(rng), clear)
+            rgb, liquid = pour(rng, rgb, surface, assets.panorama(rng), kind)
         yield name, rgb, (liquid, mask_of(kinds, GLASS), mask_of(kinds, FLOOR))
 
 
@@ -125,8 +125,9 @@ def main() -> None:
         "shopfronts": shopfronts(root),
         "panorama_views": dry(pictures.panorama_views(root, np.random.default_rng(0), tilts)),
         "wet_ground": puddles(root),
-        "poured": poured(root, 1, 2400, tops=0.15, clear=False),
-        "poured_water": poured(root, 2, 500, tops=0.4, clear=True),
+        "poured": poured(root, 1, 2400, tops=0.15, kind="any"),
+        "poured_water": poured(root, 2, 500, tops=0.4, kind="clear"),
+        "poured_oil": poured(root, 4, 400, tops=0.6, kind="oil"),
         "decoys": decoys(root, 900),
     }
     for name, examples in sets.items():

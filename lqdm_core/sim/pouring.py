@@ -1,6 +1,7 @@
 """Rendered spills on the floor of a real photo, with reflections taken from the photo."""
 
 import math
+from typing import Literal
 
 import cv2
 import numpy as np
@@ -13,9 +14,10 @@ from lqdm_core.sim import shading
 from lqdm_core.sim.materials import Panorama, Texture, log_uniform, noise
 from lqdm_core.sim.render import View
 from lqdm_core.sim.scene import Scene, Spill
-from lqdm_core.sim.spills import random_spill
+from lqdm_core.sim.spills import oil_pool, random_spill
 from lqdm_core.sim.synth import joined, unless_faint
 
+Kind = Literal["any", "clear", "oil"]
 ATTEMPTS = 8
 LEAST_SHARE = 0.005  # of the photo
 GAMMA = 2.2
@@ -23,26 +25,26 @@ NO_TEXTURE = Texture(np.zeros((1, 1, 3), np.float32))
 
 
 def pour(
-    rng: Generator, rgb: Array, floor: Array, room: Panorama, clear: bool = False
+    rng: Generator, rgb: Array, floor: Array, room: Panorama, kind: Kind = "any"
 ) -> tuple[Array, Array]:
     """The photo with spills on its boolean `floor`, and their mask.
 
     What a spill mirrors from outside the photo comes from `room`. With too little floor to pour
-    on, the photo comes back as it was, with an empty mask. `clear` pours only water that shows
-    by little more than the glints along its shore.
+    on, the photo comes back as it was, with an empty mask. "clear" is water that shows by
+    little more than the glints along its shore, and "oil" is a dark, round pool.
     """
     clearance = cv2.distanceTransform(np.pad(floor, 1).astype(np.uint8), cv2.DIST_L2, 3)
     inner = clearance[1:-1, 1:-1] > 0.04 * len(floor)
     for _ in range(ATTEMPTS if inner.any() else 0):
         view = _PhotoView(rng, floor, room)
         for _ in range(rng.choice([1, 1, 1, 2, 3])):
-            view.spill_at(rng, int(rng.choice(np.flatnonzero(inner))), clear)
+            view.spill_at(rng, int(rng.choice(np.flatnonzero(inner))), kind)
         liquid = view.liquid * floor
         # A pool ends at its own shore, not at that of the floor's mask.
         if liquid.mean() < LEAST_SHARE or liquid.sum() < 0.93 * view.liquid.sum():
             continue
         wet = view.wet_photo(rng, rgb)
-        if clear:
+        if kind == "clear":
             return _glinting(rng, wet, liquid), joined(liquid)
         liquid = unless_faint(liquid, wet, rgb)
         if (liquid == 1).mean() >= LEAST_SHARE:
@@ -74,11 +76,13 @@ class _PhotoView(View):
         super().__init__(scene, camera, camera_mount(log_uniform(rng, 0.3, 1.3), tilt))
         self._real_floor = floor
 
-    def spill_at(self, rng: Generator, pixel: int, clear: bool) -> None:
+    def spill_at(self, rng: Generator, pixel: int, kind: Kind) -> None:
         x, y = self._hits.points[pixel, :2].tolist()
         size = float(self._hits.distance[pixel]) * log_uniform(rng, 0.25, 1.5)
         spill = random_spill(rng, (x, y), size, porous=rng.random() < 0.25)
-        if clear:
+        if kind == "oil":
+            spill = oil_pool(rng, (x, y), size / 2)
+        if kind == "clear":
             spill = Spill(spill.picture, spill.centre, size, spill.yaw, rim=spill.rim)
             spill.tint, spill.caustic = np.full(3, rng.uniform(0.85, 1)), rng.uniform(0, 1)
             spill.bulge, spill.shine = rng.uniform(0.5, 1.3), rng.uniform(0.15, 1)

@@ -47,6 +47,16 @@ def random_spill(rng: Generator, centre: Point, size: float, porous: bool = Fals
     return spill
 
 
+def oil_pool(rng: Generator, centre: Point, size: float) -> Spill:
+    """A thick liquid that was poured slowly, and has spread almost evenly."""
+    spill = Spill(_outline(rng, "round"), centre, size, rng.uniform(0, 2 * np.pi))
+    _, tint, body = LIQUIDS["black oil"]
+    spill.tint, spill.body = np.array(tint), np.array(body) * log_uniform(rng, 0.6, 5)
+    spill.opacity, spill.rim = rng.uniform(1.2, 2.5), rng.uniform(0.002, 0.006)
+    spill.bulge, spill.shine = rng.uniform(0.5, 1.4), rng.uniform(0.3, 1)
+    return spill
+
+
 def _outline(rng: Generator, lie: str) -> Array:
     if lie == "splash":
         return spill_outline(rng)
@@ -54,6 +64,8 @@ def _outline(rng: Generator, lie: str) -> Array:
     field = rng.uniform(0.45, 0.7) - np.hypot(x, y * rng.uniform(1, 1.7))
     if lie in ("film", "soaked"):
         field += rng.uniform(0.08, 0.22) * noise(rng, SIDE, int(rng.integers(4, 9)), 5)
+    elif lie == "round":
+        field += rng.uniform(0.005, 0.05) * noise(rng, SIDE, int(rng.integers(3, 8)), 2)
     else:  # surface tension rounds a pool's lobes
         field += rng.uniform(0.03, 0.17) * noise(rng, SIDE, int(rng.integers(4, 11)), 2)
     wet = (field > 0).astype(np.uint8)
@@ -68,7 +80,8 @@ def _outline(rng: Generator, lie: str) -> Array:
     elif lie == "drops":
         wet[:] = 0
     shore = np.argwhere(np.abs(field + (-0.2 if lie == "drops" else 0.08)) < 0.2)
-    count = rng.integers(25, 110) if lie == "drops" else rng.choice([0, 3, 8, 25])
+    drops = [0, 0, 1, 3] if lie == "round" else [0, 3, 8, 25]
+    count = rng.integers(25, 110) if lie == "drops" else rng.choice(drops)
     for row, column in shore[rng.integers(len(shore), size=count)].tolist():
         radius = log_uniform(rng, 2, 10)
         axes = (round(radius * rng.uniform(1, 1.5)), round(radius))

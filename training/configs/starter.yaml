@@ -19,13 +19,14 @@ data:
   train:
     - {path: rooms, layers: [liquid], weight: 6, views: 1}
     - {path: aisles, layers: [liquid], weight: 2, views: 1}
-    - {path: ../dry_warehouses, format: dry, weight: 6, views: 1}
+    - {path: ../dry_warehouses, format: dry, weight: 8, views: 2}
     - {path: panorama_views, layers: [liquid], weight: 5, views: 1}
     - {path: floored_rooms, layers: [liquid], weight: 3, views: 2}
     - {path: wet_ground, layers: [liquid], weight: 27, views: 3}
     - {path: scenes, layers: [liquid], weight: 35, views: 1}
     - {path: poured, layers: [liquid], weight: 24, views: 1}
     - {path: poured_water, layers: [liquid], weight: 7, views: 1}
+    - {path: poured_oil, layers: [liquid], weight: 5, views: 1}
     - {path: decoys, layers: [liquid], weight: 12, views: 1}
   val:
     - {path: ../puddles}
@@ -33,7 +34,7 @@ data:
   augment: {scale: [0.5, 1.0], brightness: 0.3, contrast: 0.3, saturation: 0.4, hue: 0.03}
 loss: {boundary_weight: 10, points: 2048}
 optimiser: {lr: 1.0e-3, clip_norm: 2.0, head_warmup: 0.03}
-trainer: {steps: 2500, batch_size: 8, checkpoint_every: 250, validate_every: 5}
+trainer: {steps: 3000, batch_size: 8, checkpoint_every: 250, validate_every: 5}
 marking: {liquid: {threshold: 0.3, core: 0.7}}
 keep_views: {liquid: 240}
 half_file: true
