@@ -35,7 +35,7 @@ data:
 loss: {boundary_weight: 10, points: 2048}
 optimiser: {lr: 1.0e-3, clip_norm: 2.0, head_warmup: 0.03}
 trainer: {steps: 3000, batch_size: 8, checkpoint_every: 250, validate_every: 5}
-marking: {liquid: {threshold: 0.3, core: 0.7}}
+marking: {liquid: {threshold: 0.3, core: 0.7}, glass: {threshold: 0.3, core: 0.9}}
 keep_views: {liquid: 240}
 half_file: true
 credits:
