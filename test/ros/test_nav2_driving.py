@@ -3,7 +3,6 @@ the drive does. They skip where Nav2 is absent."""
 
 import math
 import os
-from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
