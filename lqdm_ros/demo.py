@@ -1,4 +1,4 @@
-"""Both real nodes over DDS, on a simulated drive toward a spill and glass, or on your pictures."""
+"""The real nodes over DDS, on a simulated drive round a spill and glass, or on your pictures."""
 
 import argparse
 import sys
@@ -16,7 +16,6 @@ from nav_msgs.msg import OccupancyGrid
 from PIL import Image
 from sensor_msgs.msg import Image as ImageMessage
 from std_srvs.srv import Trigger
-from tqdm import tqdm
 from vision_msgs.msg import LabelInfo
 
 from lqdm_core.arrays import Array
@@ -33,13 +32,12 @@ from lqdm_core.mapping.pictures import draw_map, triptych
 from lqdm_core.mapping.settings import LAYERS
 from lqdm_core.media.frames import decode_mask
 from lqdm_core.media.inputs import Pictures
-from lqdm_core.sim.drive import GLASS_WALL, Drive, glazed_aisle, true_outline
 from lqdm_ros.messages import GRID_TOPICS, read_grid
 from lqdm_ros.sim.processes import isolate
 from lqdm_ros.sim.robot import Robot
+from lqdm_ros.sim.showcase import START_TIMEOUT_S, Showcase
 from lqdm_ros.subscriptions import LATCHED
 
-START_TIMEOUT_S = 600  # the first start downloads the backbone
 MOST_PICTURES, VIDEO_STEP, LONGEST_SIDE = 100, 5, 640
 
 
@@ -101,29 +99,6 @@ class Demo:
         self.seconds.append(time.monotonic() - start)
         return result
 
-    def drive(self) -> Iterator[Array]:
-        drive, progress = Drive(glazed_aisle()), np.linspace(0, 1, self.arguments.frames)
-        photos = [
-            drive.photo(done) for done in tqdm(progress, "rendering", leave=False, disable=None)
-        ]
-        centre, outline = true_outline(drive.scene.spills[0])
-        wall = np.array(GLASS_WALL)
-        self.robot.mount(drive.floor_from_camera)
-        for done, rgb in zip(progress, photos, strict=True):
-            masks, grids, _ = self.show(rgb, drive.camera, drive.pose(done))
-            picture = draw_map(grids, (2.4, 0), 5.2, robot=drive.pose(done), lines=[outline, wall])
-            yield triptych(rgb, masks, picture, "lines: the true spill and glass")
-        marked = grids["liquid"].marked()
-        if not len(marked):
-            raise LqdmError("the model did not find the spill: the costmap is empty")
-        error = np.hypot(*(marked.mean(axis=0) - centre))
-        print(f"placing error: {100 * error:.1f} cm from the spill's true centre")
-        if "glass" in grids:
-            if not len(marked := grids["glass"].marked()):
-                raise LqdmError("the model did not find the glass wall: its costmap is empty")
-            error = np.median(np.abs(marked[:, 0] - wall[0, 0]))
-            print(f"glass error: {100 * error:.1f} cm from the true wall")
-
     def own_pictures(self, pictures: Pictures) -> Iterator[Array]:
         """With no odometry to link them, each picture gets a map of its own."""
         height, tilt, fov = self.arguments.height, self.arguments.tilt, self.arguments.fov
@@ -158,6 +133,21 @@ def _summary(grids: dict[str, Grid]) -> str:
     return note
 
 
+def _save(
+    frames: list[Array], seconds: list[float], pause_ms: int, animation: Path, still: Path
+) -> None:
+    print(f"frame rate: {1 / median(seconds[1:]):.1f} per second, from image to costmap")
+    images = [Image.fromarray(frame) for frame in frames]
+    # Pillow's own palettes drop the rare colours, which are those of the marks.
+    sample = Image.fromarray(np.vstack([frame[::4, ::4] for frame in frames]))
+    palette = sample.quantize(method=Image.Quantize.MAXCOVERAGE)
+    first, *rest = (image.quantize(palette=palette, dither=Image.Dither.NONE) for image in images)
+    with atomic_path(animation) as scratch:
+        first.save(scratch, save_all=True, append_images=rest, duration=pause_ms, loop=0)
+    images[-1].save(still)
+    print(f"wrote {animation} and {still}")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser("demo", description=__doc__)
     parser.add_argument("--input", type=Path, help="a photo, a folder or a video")
@@ -169,7 +159,7 @@ def main() -> None:
         "--fov", type=options.ranged(float, 20, 150), default=70, help="degrees wide"
     )
     parser.add_argument(
-        "--frames", type=options.ranged(int, 3, 300), default=24, help="of the drive"
+        "--frames", type=options.ranged(int, 3, 300), default=32, help="of the drive's animation"
     )
     parser.add_argument("--out", type=Path, default=Path("out/demo"), help="a folder")
     options.add_model(parser)
@@ -180,17 +170,20 @@ def main() -> None:
         refuse_overwrite(output, pictures.files if pictures else ())
 
     isolate()
+    if not pictures:
+        drive = Showcase(arguments.model, arguments.device)
+        chosen = np.unique(np.linspace(0, len(drive.frames) - 1, arguments.frames).round())
+        print(*drive.report(), sep="\n")
+        _save([drive.frames[int(i)] for i in chosen], drive.seconds, 200, animation, still)
+        if faults := drive.simulation.scenario.faults(drive.simulation.outcome):
+            raise LqdmError(f"the drive went wrong: {'; '.join(faults)}")
+        return
     with Robot() as robot:
         demo = Demo(robot, arguments)
-        frames = [*map(Image.fromarray, demo.own_pictures(pictures) if pictures else demo.drive())]
+        frames = list(demo.own_pictures(pictures))
     if frames:
-        print(f"frame rate: {1 / median(demo.seconds[1:]):.1f} per second, from image to costmap")
-        with atomic_path(animation) as scratch:
-            pause = 1200 if pictures and not pictures.is_video else 160
-            frames[0].save(scratch, save_all=True, append_images=frames[1:], duration=pause, loop=0)
-        frames[-1].save(still)
-        print(f"wrote {animation} and {still}")
-    options.refuse_failures(pictures.failures if pictures else [])
+        _save(frames, demo.seconds, 160 if pictures.is_video else 1200, animation, still)
+    options.refuse_failures(pictures.failures)
 
 
 if __name__ == "__main__":

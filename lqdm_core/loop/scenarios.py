@@ -131,10 +131,10 @@ def scenarios() -> dict[str, Scenario]:
 def showcase() -> Scenario:
     """The demo's: a spill, and then a glass wall, on the straight way to the goal."""
     world = World(
-        (-1.0, -2.0, 6.5, 2.0),
-        spills=[pool((2.0, -0.1), 0.6, 0.7)],
-        glass=[((4.0, 0.5), (4.0, -2.0))],
+        (-1.0, -2.0, 6.8, 2.0),
+        spills=[pool((2.2, 0.1), 0.6, 0.7)],
+        glass=[((4.6, 0.0), (4.6, -2.0))],
         seed=4,
         decorated=True,
     )
-    return Scenario(world, (5.4, -0.4), camera_tilt=20, frame_rate=3.0, gives_up=FROZEN_S)
+    return Scenario(world, (5.8, -0.6), camera_tilt=20, frame_rate=3.0, gives_up=FROZEN_S)

@@ -39,7 +39,7 @@ class Simulation:
         self.marks = np.empty((0, 2))  # of the map under test: was a contact with a known hazard?
         self._began: int | None = None
         self._next_shot = self._stall_began = self.now
-        self._stall_xy, self._travelled = self.xy, 0.0
+        self._stall_xy, self._farthest = self.xy, 0.0
         self._shots: deque[tuple[int, Scene, Array]] = deque()
         self._sudden: Spill | None = None
         self._edges: dict[int, Array] = {}
@@ -119,11 +119,13 @@ class Simulation:
 
     def _score(self, moved: float, seconds: float) -> None:
         outcome, scenario = self.outcome, self.scenario
-        outcome.seconds, self._travelled = seconds, self._travelled + moved
+        outcome.seconds = seconds
         outcome.arrived |= math.dist(self.xy, scenario.goal) <= GOAL_M
         self.trail.append(self.xy)
-        if self._travelled < BLIND_M:
+        away = math.dist(self.xy, self.trail[0])
+        if self._farthest < away < BLIND_M:  # backing along its own track is not blind
             outcome.blind_speed = max(outcome.blind_speed, self.velocity.speed)
+        self._farthest = max(self._farthest, away)
         if self._during(scenario.camera_dead) and self.velocity.x > 0:
             outcome.rolled += moved
         if math.dist(self.xy, self._stall_xy) > STALL_M:

@@ -8,12 +8,10 @@ import numpy as np
 from lqdm_core.arrays import Array
 from lqdm_core.geometry.camera import Camera
 from lqdm_core.geometry.poses import camera_mount, planar_pose
-from lqdm_core.sim import floorings, glazing, materials
+from lqdm_core.sim import floorings, materials
 from lqdm_core.sim.assets import Assets
 from lqdm_core.sim.render import View
 from lqdm_core.sim.scene import Decal, Scene, Solid, Spill
-
-GLASS_WALL = (3.9, 0.3), (3.9, -2.1)
 
 
 def aisle(seed: int = 0) -> Scene:
@@ -33,13 +31,6 @@ def aisle(seed: int = 0) -> Scene:
     ]
     outline = materials.spill_outline(rng, splashy=False)
     scene.spills = [Spill(outline, (2.9, 0.15), 0.8, tint=(0.6, 0.32, 0.1))]
-    return scene
-
-
-def glazed_aisle() -> Scene:
-    """The aisle, with a glass wall across its right half, a metre beyond the spill."""
-    scene = aisle()
-    glazing.add_glass_wall(scene, np.random.default_rng(3), *GLASS_WALL)
     return scene
 
 

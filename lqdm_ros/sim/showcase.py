@@ -92,7 +92,7 @@ class Showcase:
             scenario.goal + 0.1 * np.column_stack((np.cos(angles), np.sin(angles))),
         ]
         grids = {"floor": messages.read_grid(loop.last["clean_floor"])} | loop.grids
-        picture = draw_map(grids, (3.1, 0), 7.4, robot=simulation.pose, lines=lines)
+        picture = draw_map(grids, (3.4, 0), 8.4, robot=simulation.pose, lines=lines)
         masks = {
             layer: decode_mask(loop.last[f"{layer}/mask"])
             for layer in LAYERS

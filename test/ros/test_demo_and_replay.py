@@ -27,16 +27,12 @@ def demo(*arguments):
     return subprocess.run(command, capture_output=True, text=True, timeout=600)
 
 
-def test_the_demo_places_its_spill_within_ten_centimetres_and_its_glass_within_fifteen(
-    tmp_path, starter
-):
+def test_the_demo_steers_round_its_spill_and_its_glass_on_the_starters_masks(tmp_path):
     done = demo("--frames", 8, "--out", tmp_path)
     assert done.returncode == 0, done.stderr
     assert float(re.search(r"placing error: ([\d.]+) cm", done.stdout)[1]) <= 10
-    glass = re.findall(r"glass error: ([\d.]+) cm", done.stdout)
-    assert [float(error) <= 15 for error in glass] == [True] * (
-        "glass" in starter.spec.head_classes
-    )
+    assert float(re.search(r"glass error: ([\d.]+) cm", done.stdout)[1]) <= 15
+    assert float(re.search(r"arrived .* nearer than ([\d.]+) m .* stand-in", done.stdout)[1]) > 0.1
     assert "frame rate" in done.stdout and Image.open(tmp_path / "demo.gif").n_frames == 8
 
 
