@@ -31,13 +31,14 @@ class Sighting(NamedTuple):
 
 
 def upright(learner: Learner, frames: list[Frame]) -> list[Frame]:
-    """As the node will turn them, if the floor lies clearly at the top or at one side."""
-    floors = [learner.look(frame.rgb)[1] for frame in frames[:: max(len(frames) // 6, 1)]]
-    below = [
-        np.mean([np.array_split(np.rot90(floor, turns), 2)[1].mean() for floor in floors])
-        for turns in range(4)
-    ]
-    turns = int(np.argmax(below)) if max(below) > below[0] + 0.25 else 0
+    """As the node will turn them. The model finds most floor at the foot of an upright frame."""
+
+    def floor_below(frame: Frame) -> float:
+        return float(np.array_split(learner.look(frame.rgb)[1], 2)[1].mean())
+
+    few = frames[:: -(-len(frames) // 5)]
+    below = [np.mean([floor_below(frame._replace(turns=n)) for frame in few]) for n in range(4)]
+    turns = int(np.argmax(below)) if max(below) > below[0] + 0.2 else 0
     return [frame._replace(turns=turns) for frame in frames]
 
 

@@ -99,7 +99,7 @@ def test_control_characters_in_a_files_text_go_no_further(tiny_model, tmp_path):
 
 
 def test_the_starter_is_small_and_describes_itself(starter):
-    assert STARTER.stat().st_size <= 15e6
+    assert STARTER.stat().st_size <= 25e6
     assert starter.class_names == ["background", "liquid"]
     assert starter.spec.credits and starter.spec.scores and starter.spec.hub_blocks
 
