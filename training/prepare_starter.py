@@ -1,4 +1,4 @@
-"""Write the starter's real-photo training sets. See docs/models.md."""
+"""Write the starter's training sets, but for those of `lqdm synth`. See docs/models.md."""
 
 import argparse
 import sys
@@ -20,7 +20,11 @@ from lqdm_core.files import new_folder
 from lqdm_core.limits import UNLABELLED
 from lqdm_core.media.drawing import save_mask
 from lqdm_core.sim.assets import Assets
+from lqdm_core.sim.film import Film
 from lqdm_core.sim.pouring import Kind, pour
+from lqdm_core.sim.random_scenes import wall_foot_shot
+from lqdm_core.sim.render import View
+from lqdm_core.sim.synth import training_masks
 
 ROOMS = ("unlabelled_photos", "no_glass")
 AISLES = ("dry_warehouses", "dry_halls")
@@ -98,6 +102,17 @@ def decoys(root: Path, count: int) -> Iterator[Example]:
         yield from dry([picture._replace(rgb=marked)])
 
 
+def wall_feet(root: Path, count: int) -> Iterator[Example]:
+    assets = Assets.read(root / "panoramas", [root / "floor_textures", root / "small_textures"])
+    for index in range(count):
+        rng = np.random.default_rng([5, index])
+        shot = wall_foot_shot(rng, assets, pictures.SIZE, wet=index % 3 == 0)
+        view = View(shot.scene, shot.camera, shot.world_from_camera)
+        film = Film.random(rng, view.radiance)
+        liquid, glass, floor = training_masks(view, film).values()
+        yield f"{index:04d}", film.expose(view.radiance), (liquid, glass, floor)
+
+
 def write(out: Path, examples: Iterable[Example]) -> None:
     new_folder(out)
     (out / "images").mkdir()
@@ -128,6 +143,8 @@ def main() -> None:
         "poured": poured(root, 1, 2400, tops=0.15, kind="any"),
         "poured_water": poured(root, 2, 500, tops=0.4, kind="clear"),
         "poured_oil": poured(root, 4, 400, tops=0.6, kind="oil"),
+        "flooded": poured(root, 6, 400, tops=0, kind="film"),
+        "wall_feet": wall_feet(root, 450),
         "decoys": decoys(root, 900),
     }
     for name, examples in sets.items():

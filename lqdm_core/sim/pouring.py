@@ -14,10 +14,10 @@ from lqdm_core.sim import shading
 from lqdm_core.sim.materials import Panorama, Texture, log_uniform, noise
 from lqdm_core.sim.render import View
 from lqdm_core.sim.scene import Scene, Spill
-from lqdm_core.sim.spills import oil_pool, random_spill
+from lqdm_core.sim.spills import oil_pool, random_spill, wide_film
 from lqdm_core.sim.synth import joined, unless_faint
 
-Kind = Literal["any", "clear", "oil"]
+Kind = Literal["any", "clear", "oil", "film"]
 ATTEMPTS = 8
 LEAST_SHARE = 0.005  # of the photo
 GAMMA = 2.2
@@ -31,7 +31,8 @@ def pour(
 
     What a spill mirrors from outside the photo comes from `room`. With too little floor to pour
     on, the photo comes back as it was, with an empty mask. "clear" is water that shows by
-    little more than the glints along its shore, and "oil" is a dark, round pool.
+    little more than the glints along its shore, "oil" is a dark, round pool, and "film" is
+    what a mop or a leak leaves over much of the floor.
     """
     clearance = cv2.distanceTransform(np.pad(floor, 1).astype(np.uint8), cv2.DIST_L2, 3)
     inner = clearance[1:-1, 1:-1] > 0.04 * len(floor)
@@ -41,7 +42,8 @@ def pour(
             view.spill_at(rng, int(rng.choice(np.flatnonzero(inner))), kind)
         liquid = view.liquid * floor
         # A pool ends at its own shore, not at that of the floor's mask.
-        if liquid.mean() < LEAST_SHARE or liquid.sum() < 0.93 * view.liquid.sum():
+        is_cut = kind != "film" and liquid.sum() < 0.93 * view.liquid.sum()
+        if liquid.mean() < LEAST_SHARE or is_cut:
             continue
         wet = view.wet_photo(rng, rgb)
         if kind == "clear":
@@ -80,6 +82,8 @@ class _PhotoView(View):
         x, y = self._hits.points[pixel, :2].tolist()
         size = float(self._hits.distance[pixel]) * log_uniform(rng, 0.25, 1.5)
         spill = random_spill(rng, (x, y), size, porous=rng.random() < 0.25)
+        if kind == "film":
+            spill = wide_film(rng, (x, y), float(self._hits.distance[pixel]) * rng.uniform(1.3, 3))
         if kind == "oil":
             spill = oil_pool(rng, (x, y), size / 2)
         if kind == "clear":

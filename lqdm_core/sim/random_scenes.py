@@ -50,6 +50,26 @@ def random_shot(
     return shot
 
 
+def wall_foot_shot(rng: Generator, assets: Assets, size: tuple[int, int], wet: bool) -> Shot:
+    """What a small robot sees as it nears a bare wall: little but two plain surfaces."""
+    scene = _bare_scene(rng, assets, soft=False, glossy=False)
+    pattern = floorings.flooring(rng, assets)
+    colour = pattern.mean(axis=(0, 1))
+    scene.floor = Texture(colour + (pattern - colour) * np.float32(log_uniform(rng, 0.15, 1)))
+    camera = Camera.from_field_of_view(*size, rng.uniform(55, 90))
+    mount = camera_mount(log_uniform(rng, 0.25, 0.9), rng.uniform(8, 32), rng.normal(0, 1))
+    shot = Shot(scene, camera, mount, 0.0)
+    site = _ahead(rng, shot, 1.4 * shot.eye[2], 3.5, rng.choice([0.1, 0.8]))
+    if rng.random() < 0.5:
+        walls.Decor.random(rng, assets).add_wall(site, (-9, 9))
+    else:  # not even a skirting board
+        paint = log_uniform(rng, 0.08, 0.7) * np.exp(rng.normal(0, 0.2, 3))
+        site.box(faced(np.full((8, 8, 3), paint, np.float32), side=8), (-9, 9), (0, 3), (0, 0.1))
+    if wet:
+        _spill(rng, shot)
+    return shot
+
+
 def _bare_scene(rng: Generator, assets: Assets, soft: bool, glossy: bool) -> Scene:
     floor = Texture(rugs.carpet(rng) if soft else floorings.flooring(rng, assets))
     scene = Scene(assets.panorama(rng), floor, radius=16, panorama_yaw=rng.uniform(0, 2 * np.pi))

@@ -57,6 +57,17 @@ def oil_pool(rng: Generator, centre: Point, size: float) -> Spill:
     return spill
 
 
+def wide_film(rng: Generator, centre: Point, size: float) -> Spill:
+    """Water too thin to be smooth, so that its reflections break into glitter."""
+    lie = pick(rng, {"film": 3, "mopped": 1.5, "drops": 1})
+    spill = Spill(_outline(rng, lie), centre, size, rng.uniform(0, 2 * np.pi))
+    spill.tint = np.array([0.7, 0.68, 0.65]) ** rng.uniform(0.3, 1.4)
+    spill.rim, spill.ripple = rng.uniform(0.002, 0.006), rng.uniform(0.005, 0.04)
+    spill.bulge, spill.grain = rng.uniform(0.2, 1), log_uniform(rng, 0.02, 0.12)
+    spill.shine = rng.uniform(1, 2.5)
+    return spill
+
+
 def _outline(rng: Generator, lie: str) -> Array:
     if lie == "splash":
         return spill_outline(rng)

@@ -26,7 +26,9 @@ data:
     - {path: scenes, layers: [liquid], weight: 35, views: 1}
     - {path: poured, layers: [liquid], weight: 24, views: 1}
     - {path: poured_water, layers: [liquid], weight: 7, views: 1}
-    - {path: poured_oil, layers: [liquid], weight: 5, views: 1}
+    - {path: poured_oil, layers: [liquid], weight: 3, views: 1}
+    - {path: flooded, layers: [liquid], weight: 6, views: 1}
+    - {path: wall_feet, layers: [liquid], weight: 5, views: 1}
     - {path: decoys, layers: [liquid], weight: 12, views: 1}
   val:
     - {path: ../puddles}
@@ -34,7 +36,7 @@ data:
   augment: {scale: [0.5, 1.0], brightness: 0.3, contrast: 0.3, saturation: 0.4, hue: 0.03}
 loss: {boundary_weight: 10, points: 2048}
 optimiser: {lr: 1.0e-3, clip_norm: 2.0, head_warmup: 0.03}
-trainer: {steps: 3000, batch_size: 8, checkpoint_every: 250, validate_every: 5}
+trainer: {steps: 2500, batch_size: 8, checkpoint_every: 250, validate_every: 5}
 marking: {liquid: {threshold: 0.3, core: 0.7}, glass: {threshold: 0.3, core: 0.9}}
 keep_views: {liquid: 240}
 half_file: true

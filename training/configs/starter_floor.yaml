@@ -12,11 +12,12 @@ data:
     - {path: wet_ground, layers: [floor], weight: 3, views: 2}
     - {path: scenes, layers: [floor], weight: 36, views: 1}
     - {path: poured, layers: [floor], weight: 8, views: 1}
+    - {path: wall_feet, layers: [floor], weight: 9, views: 1}
     - {path: decoys, layers: [floor], weight: 9, views: 1}
   val:  # the file's own scores
     - {path: ../puddles}
     - {path: ../dry_warehouses}
     - {path: ../glass_photos, layers: [glass]}
-trainer: {steps: 900}
+trainer: {steps: 1100}
 keep_knowledge: false  # this head knows nothing yet
 keep_views: {floor: 40}

@@ -13,6 +13,7 @@ data:
     - {path: wet_ground, layers: [glass], weight: 2, views: 2}
     - {path: scenes, layers: [glass], weight: 27, views: 1}
     - {path: poured, layers: [glass], weight: 4, views: 1}
+    - {path: wall_feet, layers: [glass], weight: 2, views: 1}
   val: [{path: ../glass_photos, layers: [glass]}]
 trainer: {steps: 1000}
 keep_knowledge: false  # this head knows nothing yet
