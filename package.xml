@@ -28,12 +28,18 @@
 
   <test_depend>cv_bridge</test_depend>
   <test_depend>lifecycle_msgs</test_depend>
+  <test_depend>nav2_behaviors</test_depend>
+  <test_depend>nav2_bt_navigator</test_depend>
   <test_depend>nav2_collision_monitor</test_depend>
+  <test_depend>nav2_controller</test_depend>
   <test_depend>nav2_costmap_2d</test_depend>
   <test_depend>nav2_map_server</test_depend>
+  <test_depend>nav2_mppi_controller</test_depend>
   <test_depend>nav2_msgs</test_depend>
   <test_depend>nav2_navfn_planner</test_depend>
   <test_depend>nav2_planner</test_depend>
+  <test_depend>nav2_regulated_pure_pursuit_controller</test_depend>
+  <test_depend>nav2_velocity_smoother</test_depend>
   <test_depend>tf2_ros_py</test_depend>
 
   <export>

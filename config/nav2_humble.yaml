@@ -1,10 +1,14 @@
-# On Humble, use the costmaps of nav2.yaml with these changes, and keep your own behaviour tree.
+# On Humble, this goes on top of nav2.yaml. Its navigator cannot read nav2_tree.xml, so keep your own.
 
 global_costmap:
   global_costmap:
     ros__parameters:
       hazard_layer:
         combination_method: 1  # Humble has no 2
+
+bt_navigator:
+  ros__parameters:
+    default_nav_to_pose_bt_xml: $(find-pkg-share nav2_bt_navigator)/behavior_trees/navigate_to_pose_w_replanning_and_recovery.xml
 
 # Humble's ignores a source that has gone silent. The guard stops the robot when perception dies.
 collision_monitor:

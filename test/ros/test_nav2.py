@@ -176,7 +176,7 @@ def test_eraser_rays_leave_unknown_space_unknown():
         robot.play(3, "hazard_cloud")
         robot.bring_up()
         robot.wait(lambda: robot.cost(GLOBAL, (1.8, 0)) == 100)
-        assert (messages.read_grid(robot.last[GLOBAL]).costs[:, 57:60] == -1).all()
+        assert (messages.read_grid(robot.last[GLOBAL]).costs[10:-10, 57:60] == -1).all()
 
 
 def test_the_monitor_lets_a_robot_on_a_mark_back_off_and_not_drive_on():

@@ -3,6 +3,7 @@ the drive does. They skip where Nav2 is absent."""
 
 import math
 import os
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -44,3 +45,15 @@ def test_the_scenario_comes_out_right(controller, name):
     shipped = ["nav2.yaml", *["nav2_graded.yaml"] * ("class_costs" in scenario.parameters)]
     outcome = drive(scenario, controller, *(ROOT / "config" / file for file in shipped))
     assert scenario.faults(outcome, bare) == []
+
+
+def test_a_false_alarm_under_the_robot_does_not_freeze_it_without_the_guard():
+    files = ROOT / "config/nav2.yaml", OWN / "unguarded.yaml"
+    outcome = drive(SCENARIOS["false_alarm_late_masks"], "pure_pursuit", *files, guarded=False)
+    assert outcome.arrived and outcome.longest_stall < 30
+
+
+def test_the_tree_keeps_watching_a_blocked_corridor_until_it_is_mopped():
+    corridor = SCENARIOS["mopped_corridor"]
+    scenario = replace(corridor, sudden=replace(corridor.sudden, lasts=30.0))
+    assert scenario.faults(drive(scenario, "pure_pursuit", ROOT / "config/nav2.yaml")) == []
