@@ -25,7 +25,7 @@ from lqdm_core.models.spec import OWN
 
 LEARNING_RATE = 2e-4
 DRY_PER_STEP, WET_PER_STEP, KEPT_PER_STEP = 3, 2, 4
-REHEARSAL_WEIGHT = 3.0
+DRY_WEIGHT, REHEARSAL_WEIGHT = 8.0, 3.0
 
 
 class View(NamedTuple):
@@ -51,8 +51,7 @@ class Learner:
         self.mark = partial(marks, rule=self.spec.rule(OWN))
         self.read = partial(self.network.chances, OWN)
         self._head = self.network.get_submodule(f"heads.{OWN}")
-        self._before = copy.deepcopy(self._head.state_dict())
-        self._after = self._before
+        self._before = self._after = self._head.state_dict()
         net, cpu = ScoreNet(self.network, self.spec), torch.device("cpu")
         self._prepare = Pipeline(self.spec, net, self.network.stride, cpu, False).prepare
 
@@ -79,6 +78,7 @@ class Learner:
     def train(self, dry: list[View], wet: list[View], steps: int) -> None:
         """Dry views are drawn by how nearly they raised an alarm when last seen."""
         rng, parameters = np.random.default_rng(0), list(self._head.parameters())
+        self._before = copy.deepcopy(self._head.state_dict())
         torch.manual_seed(0)
         optimiser = torch.optim.AdamW(parameters, LEARNING_RATE, weight_decay=0)
         schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, LEARNING_RATE, steps + 1)
@@ -90,7 +90,8 @@ class Learner:
             for row in rng.choice(len(dry), DRY_PER_STEP, p=(alarm + 0.02) / (alarm + 0.02).sum()):
                 chances = self.read(dry[row].codes.float(), dry[row].grid)
                 alarm[row] = float(chances.detach().max())
-                loss = loss + balanced_entropy(chances, 0 * chances.detach()) / DRY_PER_STEP
+                error = balanced_entropy(chances, 0 * chances.detach())
+                loss = loss + DRY_WEIGHT * error / DRY_PER_STEP
             for row in rng.integers(len(wet), size=WET_PER_STEP) if wet else ():
                 chances = self.read(wet[row].codes.float(), wet[row].grid)
                 labels = torch.as_tensor(wet[row].labels)[None]
@@ -104,7 +105,7 @@ class Learner:
         self._after = copy.deepcopy(self._head.state_dict())
 
     def blend(self, share: float) -> None:
-        """0 gives the head as it came, and 1 as it was trained."""
+        """0 gives the head as it was before the last training, and 1 as it was after."""
         weights = {name: old.lerp(self._after[name], share) for name, old in self._before.items()}
         self._head.load_state_dict(weights)
 

@@ -26,7 +26,7 @@ SHOWN, TILE = 24, (300, 225)
 
 
 class Figures(NamedTuple):
-    """Each from 0 to 1, and on what was never trained on."""
+    """Each from 0 to 1, and on what had not been trained on."""
 
     false_alarms: float  # on the held-back frames
     hit_rate: float  # of rendered spills on those frames
@@ -54,7 +54,7 @@ class Adaptation:
         held, taught = ([s for s, h in zip(lap, is_held, strict=True) if h == x] for x in (1, 0))
         spills = list(practice.wet_views(rng, learner, held, max(self.steps // 4, 4)))
         wet = [view for _, view in practice.wet_views(rng, learner, taught, self.steps // 2)]
-        dry = practice.dry_views(rng, learner, taught, self.steps // 2)
+        dry = practice.dry_views(rng, learner, taught, self.steps)
 
         def measure() -> Figures:
             alarms = np.array([self._marks(s.view).mean() > FALSE_ALARM_SHARE for s in lap])
@@ -62,15 +62,25 @@ class Adaptation:
             hit_rate = sum(hits) / max(len(hits), 1)
             return Figures(alarms[is_held].mean(), hit_rate, learner.still_found(), alarms.mean())
 
-        pictures = [(s.frame.name, s.frame.rgb, s.view) for s in _most_marked(lap)[: SHOWN // 3]]
-        pictures += [("rendered spill", *spill) for spill in spills[: SHOWN // 6]]
+        pictures = [(s.frame.name, s.frame.rgb, s.view) for s in self._most_marked(lap)[:8]]
+        pictures += [("rendered spill", *spill) for spill in spills[:4]]
         before = measure()
         left = [self._tile(f"before: {name}", rgb, view) for name, rgb, view in pictures]
-        learner.train(dry, wet, self.steps)
-        for share in BLENDS:
-            learner.blend(share)
-            if not (after := measure()).is_worse_than(before):
-                break
+
+        def learn(views: list[View], steps: int, blends: tuple[float, ...]) -> Figures:
+            learner.train(views, wet, steps)
+            for share in blends:
+                learner.blend(share)
+                if not (figures := measure()).is_worse_than(before):
+                    break
+            return figures
+
+        after = learn(dry, self.steps, BLENDS)
+        if after.lap_alarms and not after.is_worse_than(before):
+            # The held-back frames have given their figure, and are the user's floor too.
+            dry += practice.dry_views(rng, learner, held, self.steps // 8)
+            final = learn(dry, self.steps // 3, (*BLENDS, 0.0))
+            after = final._replace(false_alarms=after.false_alarms)
         right = [self._tile("after", rgb, view) for _, rgb, view in pictures]
         self._save([tile for pair in zip(left, right, strict=True) for tile in pair])
         return before, after
@@ -89,7 +99,7 @@ class Adaptation:
                 f"only {floored} of {len(lap)} frames show a floor. Look at them in {self.sheet}: "
                 "is the camera tilted down, lit and uncovered?"
             )
-        wet = _most_marked([sighting for sighting in lap if sighting.looks_wet])
+        wet = self._most_marked([sighting for sighting in lap if sighting.looks_wet])
         if wet and not is_dry:
             self._show(wet[:SHOWN])
             raise LqdmError(
@@ -103,6 +113,9 @@ class Adaptation:
     def _marks(self, view: View) -> Array:
         return self.learner.mark(self.learner.chances(view))
 
+    def _most_marked(self, sightings: list[Sighting]) -> list[Sighting]:
+        return sorted(sightings, key=lambda s: (-self._marks(s.view).mean(), -s.chances.max()))
+
     def _tile(self, text: str, rgb: Array, view: View) -> Array:
         marks = cv2.resize(self._marks(view).astype(np.uint8), rgb.shape[1::-1])
         return caption(fit(overlay(rgb, marks), *TILE), text[-36:])
@@ -115,7 +128,3 @@ class Adaptation:
         sheet = np.vstack([np.hstack(tiles[row : row + 4]) for row in range(0, len(tiles), 4)])
         with atomic_path(self.sheet) as scratch:
             Image.fromarray(sheet).save(scratch, "PNG")
-
-
-def _most_marked(sightings: list[Sighting]) -> list[Sighting]:
-    return sorted(sightings, key=lambda sighting: -np.square(sighting.chances).mean())
