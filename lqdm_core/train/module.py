@@ -47,7 +47,7 @@ class SegmentationModule(lightning.LightningModule):
 
     def train_dataloader(self) -> DataLoader:
         settings, trainer = self.recipe.trainer, self.trainer
-        self._prepare_frozen_blocks()
+        self.prepare_frozen_blocks(self.device)
         if cache := self.recipe.data.cache:
             with trainer.precision_plugin.forward_context():
                 self.samples.fill_cache(cache, self.network, self.frozen_blocks, self.device)
@@ -116,13 +116,13 @@ class SegmentationModule(lightning.LightningModule):
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         self.scores = checkpoint[checkpoints.KEY]["scores"]
 
-    def _prepare_frozen_blocks(self) -> None:
+    def prepare_frozen_blocks(self, device: torch.device) -> None:
         """Where the robot's CPU would run them in int8, the heads learn from that."""
         if self.network.always_frozen and not self.network.is_calibrated:
             photos = torch.linspace(0, len(self.samples.sets[0]) - 1, CALIBRATION_VIEWS).long()
             views = [self.samples.image(0, photo, 0) for photo in photos.tolist()]
             self.network.calibrate(torch.cat(views).to(self.device))
-        if self.network.is_calibrated and self.device.type == "cpu" and int8.is_supported():
+        if self.network.is_calibrated and device.type == "cpu" and int8.is_supported():
             self.network.use_int8()
 
     def _anneal(self, done: float) -> None:

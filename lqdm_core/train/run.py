@@ -63,6 +63,7 @@ def train(recipe: Recipe, resume: Path | None = None) -> Path:
         share_batch_norms(network)
     folder = resume or _new_run(recipe, first)
     if first and recipe.init and recipe.keep_knowledge and not resume:
+        module.prepare_frozen_blocks(device)  # before and after, in the same arithmetic
         outcome.note_start(folder, model, val_sets, device)
     saver = ModelCheckpoint(
         folder, "last", enable_version_counter=False, save_on_train_epoch_end=True

@@ -101,6 +101,9 @@ def test_fine_tuning_the_starter_on_dry_photos_keeps_its_spills(
     assert (Segmenter.load(path, "cpu")(spill_photo).labels[spill_view.liquid > 0]).mean() > 0.7
     printed = capsys.readouterr().out
     assert "before" in printed and "kept_liquid/hit_rate" in printed
+    for untouched in ("rendered_glass", "rendered_floor"):
+        row = next(line.split() for line in printed.splitlines() if line.startswith(untouched))
+        assert row[1] == row[2]
     assert changed("starter", path) == {"heads.own"}
 
 

@@ -37,7 +37,7 @@ data:
 loss: {boundary_weight: 10, points: 2048}
 optimiser: {lr: 1.0e-3, clip_norm: 2.0, head_warmup: 0.03}
 trainer: {steps: 2500, batch_size: 8, checkpoint_every: 250, validate_every: 5}
-marking: {liquid: {threshold: 0.35, core: 0.8}, glass: {threshold: 0.3, core: 0.95}}
+marking: {liquid: {threshold: 0.35, core: 0.8}, glass: {threshold: 0.4}}
 keep_views: {liquid: 240}
 half_file: true
 credits:
