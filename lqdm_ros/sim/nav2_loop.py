@@ -131,7 +131,7 @@ class Nav2Run(Robot):
         return navigator
 
     def _start_hazard_node(self) -> None:
-        parameters = {"map_topic": "/map"} if self._is_graded else {}
+        parameters: dict[str, Any] = {"map_topic": "/map"} if self._is_graded else {}
         self.start(
             "hazard_node", use_sim_time=True, **parameters, **self.simulation.scenario.parameters
         )
