@@ -2,6 +2,8 @@
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
+UNION_TAGS = ("lqdm", "translab", "trio")  # pydantic puts them among the keys
+
 
 class Strict(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
@@ -11,7 +13,7 @@ def explain(error: ValidationError) -> str:
     """One line that names each offending key."""
     problems = []
     for problem in error.errors():
-        key = ".".join(str(part) for part in problem["loc"] if part not in ("lqdm", "translab"))
+        key = ".".join(str(part) for part in problem["loc"] if part not in UNION_TAGS)
         if problem["type"] == "extra_forbidden":
             problems.append(f"unknown key '{key}'")
         else:

@@ -42,13 +42,14 @@ def _draw(
 
 
 def _vary(rng: Generator, sighting: Sighting) -> tuple[Array, Array]:
-    """The frame and its floor from nearer, a little rolled, perhaps mirrored, and in other light."""
-    rgb, floor = sighting.frame.rgb, sighting.floor_mask.astype(np.uint8)
+    """The frame and its floor from nearer, a little rolled, perhaps mirrored, in other light."""
+    rgb = sighting.frame.rgb
+    floor: Array = sighting.floor_mask.astype(np.uint8)
     height, width = floor.shape
     zoom, side = rng.uniform(1, 1.8), rng.choice([-1, 1])
     centre = (np.array([width, height]) - 1) / 2
     shift = rng.uniform(-1, 1, 2) * centre * (zoom - 1)
-    linear = cv2.getRotationMatrix2D((0, 0), rng.normal(0, 8), zoom)[:, :2] * [side, 1]
+    linear = np.asarray(cv2.getRotationMatrix2D((0, 0), rng.normal(0, 8), zoom))[:, :2] * [side, 1]
     move = np.column_stack((linear, centre + shift - linear @ centre))
     rgb, floor = (
         np.asarray(cv2.warpAffine(a, move, (width, height), borderMode=cv2.BORDER_REFLECT))

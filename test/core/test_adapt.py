@@ -85,13 +85,18 @@ def test_adapting_changes_only_the_liquid_head_and_keeps_its_spills(
     assert labels[spill_view.liquid > 0].mean() > 0.7
 
 
-def test_what_was_marked_on_a_dry_floor_is_unlearnt(spill_photo):
+def test_what_was_marked_is_unlearnt_and_rehearsal_saves_other_spills(spill_photo, monkeypatch):
     learner = Learner("starter")
     view = learner.look(spill_photo)[0]  # said to be dry, as a stain that looks wet would be
     before = learner.mark(learner.chances(view)).mean()
     learner.train([view], [], 24)
     assert learner.mark(learner.chances(view)).mean() < 0.1 * before
-    assert learner.still_found() > 0.6
+    rehearsed = learner.still_found()
+    learner.blend(0)
+    assert learner.still_found() == 1
+    monkeypatch.setattr("lqdm_core.adapt.learner.REHEARSAL_WEIGHT", 0)
+    learner.train([view], [], 24)
+    assert learner.still_found() < rehearsed - 0.1
 
 
 def test_a_worse_model_is_not_written(lqdm, tmp_path, monkeypatch):

@@ -18,7 +18,7 @@ def test_the_wheel_holds_the_starter_and_leaves_a_robots_own_torch_alone(tmp_pat
         (metadata,) = (archive.read(name) for name in sizes if name.endswith("METADATA"))
     assert 1e6 < sizes["lqdm_core/weights/starter.safetensors"] <= 25e6
     assert any(name.endswith("launch/perception.launch.py") for name in sizes)
-    assert b"Requires-Dist: torch" in metadata.splitlines()  # with no version
+    assert b"Requires-Dist: torch>2.3.1" in metadata.splitlines()  # with no upper bound
     # What colcon needs in the robot's venv, with no extra.
     for requirement in (b"setuptools<80", b"packaging>=24.2"):
         assert b"Requires-Dist: " + requirement in metadata.splitlines()

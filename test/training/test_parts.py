@@ -44,7 +44,7 @@ def test_overrides_reach_nested_keys_and_lists():
     [
         ("model.querys=3", "unknown key 'model.querys'"),
         ("trainer.steps=-1", "trainer.steps"),
-        ("data.train.9.path=x", "cannot apply"),
+        ("data.train.99.path=x", "cannot apply"),
         ("steps", "key=value"),
     ],
 )

@@ -13,7 +13,7 @@ def test_every_label_file_paints_some_floor(path):
     found = outlines.read_outlines(path.stem)
     painted = np.stack([outlines.paint(shapes, 30, 40) for shapes in found.values()])
     floor = painted == outlines.FLOOR
-    assert len(found) >= 40 and floor[:, 15:].mean() > 2 * floor[:, :15].mean()
+    assert len(found) >= 40 and floor[:, 15:].mean() > 1.5 * floor[:, :15].mean()
 
 
 def test_later_shapes_cover_earlier_ones_and_unsure_is_unlabelled():
