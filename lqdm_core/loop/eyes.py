@@ -33,7 +33,7 @@ class ModelPerception(Perception):
         from lqdm_core import Segmenter
 
         self._segmenter = Segmenter.load(model, device)
-        heads = self._segmenter.spec.head_classes
+        heads = self._segmenter.spec.heads
         if "glass" not in heads:
             raise LqdmError(
                 f"{model} has no glass head: give a model of three masks, or --exact-masks"

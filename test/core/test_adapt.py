@@ -89,14 +89,14 @@ def test_what_was_marked_is_unlearnt_and_rehearsal_saves_other_spills(spill_phot
     learner = Learner("starter")
     view = learner.look(spill_photo)[0]  # said to be dry, as a stain that looks wet would be
     before = learner.mark(learner.chances(view)).mean()
-    learner.train([view], [], 24)
+    learner.train([view], [], 50)
     assert learner.mark(learner.chances(view)).mean() < 0.1 * before
     rehearsed = learner.still_found()
     learner.blend(0)
     assert learner.still_found() == 1
     monkeypatch.setattr("lqdm_core.adapt.learner.REHEARSAL_WEIGHT", 0)
-    learner.train([view], [], 24)
-    assert learner.still_found() < rehearsed - 0.1
+    learner.train([view], [], 50)
+    assert learner.still_found() < rehearsed - 0.3
 
 
 def test_a_worse_model_is_not_written(lqdm, tmp_path, monkeypatch):
