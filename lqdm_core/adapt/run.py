@@ -16,7 +16,7 @@ from lqdm_core.arrays import Array
 from lqdm_core.errors import LqdmError
 from lqdm_core.files import atomic_path
 from lqdm_core.limits import FALSE_ALARM_SHARE, HIT_SHARE
-from lqdm_core.media.drawing import caption, fit, overlay
+from lqdm_core.media.drawing import caption, fit, overlay, tiled
 
 LEAST_FRAMES = 8
 STRETCHES = 16  # of the lap, of which every fourth is held back
@@ -43,7 +43,7 @@ class Figures(NamedTuple):
 class Adaptation:
     learner: Learner
     sheet: Path
-    steps: int = 400
+    steps: int
 
     def run(self, frames: list[Frame], is_dry: bool = False) -> tuple[Figures, Figures]:
         """Leaves the learner with its best head, and returns the figures before and after."""
@@ -114,7 +114,9 @@ class Adaptation:
         return self.learner.mark(self.learner.chances(view))
 
     def _most_marked(self, sightings: list[Sighting]) -> list[Sighting]:
-        return sorted(sightings, key=lambda s: (-self._marks(s.view).mean(), -s.chances.max()))
+        """Before adapting."""
+        mark = self.learner.mark
+        return sorted(sightings, key=lambda s: (-mark(s.chances).mean(), -s.chances.max()))
 
     def _tile(self, text: str, rgb: Array, view: View) -> Array:
         marks = cv2.resize(self._marks(view).astype(np.uint8), rgb.shape[1::-1])
@@ -124,7 +126,5 @@ class Adaptation:
         self._save([self._tile(s.frame.name, s.frame.rgb, s.view) for s in sightings])
 
     def _save(self, tiles: list[Array]) -> None:
-        tiles += [np.zeros_like(tiles[0])] * (-len(tiles) % 4)
-        sheet = np.vstack([np.hstack(tiles[row : row + 4]) for row in range(0, len(tiles), 4)])
         with atomic_path(self.sheet) as scratch:
-            Image.fromarray(sheet).save(scratch, "PNG")
+            Image.fromarray(tiled(tiles, 4)).save(scratch, "PNG")

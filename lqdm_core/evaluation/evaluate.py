@@ -12,7 +12,7 @@ from lqdm_core.data.layers import use_head_classes
 from lqdm_core.evaluation.metrics import Scores
 from lqdm_core.inference.segmenter import Segmenter
 from lqdm_core.limits import HIT_SHARE, UNLABELLED
-from lqdm_core.media.drawing import caption, fit, overlay
+from lqdm_core.media.drawing import caption, fit, overlay, tiled
 
 WORST_KEPT, TILE = 12, (320, 240)
 
@@ -24,9 +24,7 @@ class Evaluation:
 
     def sheet(self) -> Array:
         """Labels beside predictions, for the photos with the most wrong pixels."""
-        tiles = [tile for _, _, tile in sorted(self.worst, reverse=True)]
-        tiles += [np.zeros_like(tiles[0])] * (len(tiles) % 2)
-        return np.vstack([np.hstack(tiles[row : row + 2]) for row in range(0, len(tiles), 2)])
+        return tiled([tile for _, _, tile in sorted(self.worst, reverse=True)], 2)
 
 
 def evaluate(segmenter: Segmenter, dataset: Dataset, layer: str = "liquid") -> Evaluation:

@@ -69,3 +69,9 @@ def fit(picture: Array, width: int, height: int) -> Array:
     x, y = (width - w) // 2, (height - h) // 2
     canvas[y : y + h, x : x + w] = cv2.resize(picture, (w, h), interpolation=cv2.INTER_AREA)
     return canvas
+
+
+def tiled(tiles: list[Array], columns: int) -> Array:
+    """Pictures of one size in rows, with black after the last."""
+    tiles = tiles + [np.zeros_like(tiles[0])] * (-len(tiles) % columns)
+    return np.vstack([np.hstack(tiles[n : n + columns]) for n in range(0, len(tiles), columns)])

@@ -24,7 +24,7 @@ from lqdm_core.arrays import Array
 from lqdm_core.geometry.frame_tree import SECOND, nanoseconds
 from lqdm_core.geometry.poses import xy_yaw
 from lqdm_core.guard.footprint import Velocity
-from lqdm_core.loop.run import Eyes, exact_eyes
+from lqdm_core.loop.eyes import Eyes, exact_eyes
 from lqdm_core.loop.scenarios import Outcome
 from lqdm_core.loop.simulation import STEP, Frame, Simulation
 from lqdm_core.loop.world import LIDAR_BEARINGS, LIDAR_HEIGHT_M, LIDAR_RANGE_M

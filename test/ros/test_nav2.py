@@ -106,6 +106,13 @@ def straight(path):
     return np.abs(path[:, 1]).max() < 0.12
 
 
+def start_facing_the_spill(robot):
+    robot.look(world.scene(SPILL))
+    robot.start("hazard_node")
+    robot.play(3, "hazard_cloud")
+    robot.bring_up()
+
+
 def test_the_path_bends_round_the_starters_spill_and_the_robot_stops_when_the_camera_dies():
     with Nav2("image") as robot:
         robot.start_perception(threads=1)
@@ -154,10 +161,7 @@ def test_a_pane_that_the_lidar_sees_through_is_avoided_and_slows_the_robot():
 
 def test_a_localisation_jump_leaves_no_ghost():
     with Nav2("liquid") as robot:
-        robot.look(world.scene(SPILL))
-        robot.start("hazard_node")
-        robot.play(3, "hazard_cloud")
-        robot.bring_up()
+        start_facing_the_spill(robot)
         robot.wait(lambda: robot.cost(GLOBAL, (1.8, 0)) == 100)
         robot.map_from_odom = planar_pose(0, 1.5) @ robot.map_from_odom
         robot.wait(
@@ -171,20 +175,14 @@ def test_a_localisation_jump_leaves_no_ghost():
 def test_eraser_rays_leave_unknown_space_unknown():
     with Nav2("liquid", unmapped=np.s_[:, 55:62]) as robot:
         robot.scan_range = np.inf  # the lidar's own rays would open it
-        robot.look(world.scene(SPILL))
-        robot.start("hazard_node")
-        robot.play(3, "hazard_cloud")
-        robot.bring_up()
+        start_facing_the_spill(robot)
         robot.wait(lambda: robot.cost(GLOBAL, (1.8, 0)) == 100)
         assert (messages.read_grid(robot.last[GLOBAL]).costs[10:-10, 57:60] == -1).all()
 
 
 def test_the_monitor_lets_a_robot_on_a_mark_back_off_and_not_drive_on():
     with Nav2("liquid") as robot:
-        robot.look(world.scene(SPILL))
-        robot.start("hazard_node")
-        robot.play(3, "hazard_cloud")
-        robot.bring_up()
+        start_facing_the_spill(robot)
         robot.wait(lambda: robot.cost(LOCAL, SPILL.centre) == 100)
         robot.look(world.scene(SPILL), world.pose(1.7))
         robot.speed = 0.3
