@@ -55,9 +55,9 @@ setup(
     entry_points={
         "console_scripts": [
             "lqdm = lqdm_ros.cli:main",
-            "segmentation_node = lqdm_ros.segmentation_node:main",
-            "hazard_node = lqdm_ros.hazard_node:main",
-            "guard_node = lqdm_ros.guard_node:main",
+            "segmentation_node = lqdm_ros.nodes.segmentation_node:main",
+            "hazard_node = lqdm_ros.nodes.hazard_node:main",
+            "guard_node = lqdm_ros.nodes.guard_node:main",
         ]
     },
     zip_safe=False,

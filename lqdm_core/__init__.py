@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from lqdm_core.errors import LqdmError
 
 if TYPE_CHECKING:
-    from lqdm_core.inference.segmenter import Segmentation, Segmenter
+    from lqdm_core.perception.segmenter import Segmentation, Segmenter
 
 __version__ = "0.1.0"
 __all__ = ["LqdmError", "Segmentation", "Segmenter"]
@@ -18,7 +18,7 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 def __getattr__(name: str) -> Any:
     # On first use only, so that the hazard node never pays for importing torch.
     if name in ("Segmentation", "Segmenter"):
-        from lqdm_core.inference import segmenter
+        from lqdm_core.perception import segmenter
 
         return getattr(segmenter, name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -11,7 +11,7 @@ from lqdm_ros import doctor
 
 
 def _time_nodes(arguments: Any) -> dict[str, Any]:
-    from lqdm_ros.sim.latency import time_nodes
+    from lqdm_ros.demo.latency import time_nodes
 
     return time_nodes(arguments.model, arguments.device, arguments.size, arguments.seconds)
 

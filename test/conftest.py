@@ -1,7 +1,7 @@
 import pytest
 from hypothesis import HealthCheck, settings
 
-from lqdm_ros.sim.processes import isolate
+from lqdm_ros.demo.processes import isolate
 
 isolate()
 settings.register_profile(

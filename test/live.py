@@ -11,9 +11,9 @@ from rosgraph_msgs.msg import Clock
 from sensor_msgs.msg import PointCloud2
 
 from lqdm_core.sim.render import View
-from lqdm_ros import messages
-from lqdm_ros.sim.robot import CAMERA_FRAME, Robot
-from lqdm_ros.subscriptions import LATCHED
+from lqdm_ros.demo.robot import CAMERA_FRAME, Robot
+from lqdm_ros.support import messages
+from lqdm_ros.support.subscriptions import LATCHED
 
 _NAMES = itertools.count()
 

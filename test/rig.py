@@ -6,8 +6,8 @@ import world
 from lqdm_core.geometry.frame_tree import SECOND
 from lqdm_core.geometry.poses import invert, move_xy, translation_and_quaternion
 from lqdm_core.mapping.mapper import Mapper
-from lqdm_core.mapping.settings import MapSettings
 from lqdm_core.mapping.streams import Stamped
+from lqdm_core.settings import MapSettings
 from lqdm_core.sim.render import CLASSES, View
 
 ALL = tuple(CLASSES)

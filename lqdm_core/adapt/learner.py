@@ -13,15 +13,15 @@ from tqdm import trange
 
 from lqdm_core.arrays import Array
 from lqdm_core.errors import LqdmError
-from lqdm_core.inference.marking import marks
-from lqdm_core.inference.pipeline import Pipeline
-from lqdm_core.inference.scoring import ScoreNet, normalise
 from lqdm_core.limits import UNLABELLED
 from lqdm_core.models import int8
 from lqdm_core.models.kept import balanced_entropy
 from lqdm_core.models.model_file import load_model, save_model
 from lqdm_core.models.network import Grid
 from lqdm_core.models.spec import OWN
+from lqdm_core.perception.marking import marks
+from lqdm_core.perception.pipeline import Pipeline
+from lqdm_core.perception.scoring import ScoreNet, normalise
 
 LEARNING_RATE = 2e-4
 DRY_PER_STEP, WET_PER_STEP, KEPT_PER_STEP = 3, 2, 4

@@ -20,12 +20,12 @@ from lqdm_core.files import writer_into
 from lqdm_core.geometry.frame_tree import SECOND, nanoseconds
 from lqdm_core.geometry.poses import BODY_FROM_OPTICAL, translation_and_quaternion
 from lqdm_core.geometry.upright import turned
-from lqdm_core.inference.layers import LayerModels
 from lqdm_core.mapping.mapper import Mapper
-from lqdm_core.mapping.picture_check import PictureCheck
 from lqdm_core.mapping.streams import Stamped
 from lqdm_core.media.frames import decode_colour
 from lqdm_core.media.inputs import VideoWriter
+from lqdm_core.perception.layers import LayerModels
+from lqdm_core.sensors.picture_check import PictureCheck
 
 MOUNTING_CURE = "give the camera's mounting with --height and --tilt"
 

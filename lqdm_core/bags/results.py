@@ -11,15 +11,16 @@ import numpy as np
 from PIL import Image
 
 from lqdm_core.arrays import Array
+from lqdm_core.costmap import grids
+from lqdm_core.costmap.drawing import draw_map, triptych
 from lqdm_core.errors import LqdmError
 from lqdm_core.files import new_folder, write_json
+from lqdm_core.geometry import cells
 from lqdm_core.geometry.poses import move_xy
-from lqdm_core.mapping import cells, grids
 from lqdm_core.mapping.hazard_map import HazardMap
 from lqdm_core.mapping.mapper import Mapper
-from lqdm_core.mapping.pictures import draw_map, triptych
-from lqdm_core.mapping.settings import HAZARD_LAYERS
 from lqdm_core.media.inputs import VideoWriter
+from lqdm_core.settings import HAZARD_LAYERS
 
 HAZARDS_FORMAT_VERSION = 1
 UNFINISHED = ".unfinished_replay"

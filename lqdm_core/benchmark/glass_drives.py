@@ -13,7 +13,7 @@ from lqdm_core.geometry.frame_tree import SECOND
 from lqdm_core.geometry.poses import camera_mount, planar_pose
 from lqdm_core.loop.eyes import Perception
 from lqdm_core.loop.wiring import move, show, start_mapper
-from lqdm_core.mapping.settings import MapSettings
+from lqdm_core.settings import MapSettings
 from lqdm_core.sim import glazing, walls
 from lqdm_core.sim.assets import Assets
 from lqdm_core.sim.building import Site

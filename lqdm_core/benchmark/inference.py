@@ -16,9 +16,9 @@ import torch
 from lqdm_core.arrays import Array
 from lqdm_core.benchmark.measure import count_gmac, memory_mb, percentiles
 from lqdm_core.benchmark.peers import EomtSmall, literal_pipeline
-from lqdm_core.inference.devices import pick_device
-from lqdm_core.inference.segmenter import Segmenter
-from lqdm_core.inference.torch_backend import Precision, TorchBackend
+from lqdm_core.perception.devices import pick_device
+from lqdm_core.perception.segmenter import Segmenter
+from lqdm_core.perception.torch_backend import Precision, TorchBackend
 
 OURS, FLOAT32, LITERAL, PEER = "default", "float32", "unoptimised", "EoMT-S"
 STAGES = ("pre", "network", "post")

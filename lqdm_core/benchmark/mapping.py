@@ -12,8 +12,8 @@ from lqdm_core.benchmark.measure import memory_mb, percentiles
 from lqdm_core.geometry.frame_tree import SECOND
 from lqdm_core.geometry.poses import planar_pose, translation_and_quaternion
 from lqdm_core.mapping.mapper import Mapper
-from lqdm_core.mapping.settings import HAZARD_LAYERS, LAYERS, MapSettings
 from lqdm_core.mapping.streams import Stamped
+from lqdm_core.settings import HAZARD_LAYERS, LAYERS, MapSettings
 from lqdm_core.sim.drive import Drive
 from lqdm_core.sim.render import View
 from lqdm_core.sim.scene import Pane

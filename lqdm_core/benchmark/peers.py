@@ -6,9 +6,9 @@ from typing import Any
 import torch
 
 from lqdm_core.arrays import Array
-from lqdm_core.inference.pipeline import Pipeline
-from lqdm_core.inference.scoring import ScoreNet
 from lqdm_core.models.model_file import load_model
+from lqdm_core.perception.pipeline import Pipeline
+from lqdm_core.perception.scoring import ScoreNet
 
 
 def literal_pipeline(model: str | Path, device: torch.device) -> Pipeline:

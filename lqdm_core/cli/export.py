@@ -26,9 +26,9 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> None:
     from lqdm_core.files import refuse_overwrite
-    from lqdm_core.inference.export import export_model
     from lqdm_core.media.inputs import Pictures
     from lqdm_core.models.model_file import model_path
+    from lqdm_core.perception.export import export_model
 
     refuse_overwrite(arguments.out, [model_path(arguments.model)])
     source = Pictures(arguments.pictures)

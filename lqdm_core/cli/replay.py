@@ -51,9 +51,9 @@ def run(arguments: Namespace) -> None:
     from lqdm_core.bags.replay import Options, Replay, missing_for_a_map
     from lqdm_core.bags.results import results_folder
     from lqdm_core.bags.topics import find_topics
-    from lqdm_core.inference.layers import LayerModels
     from lqdm_core.mapping.mapper import Mapper
-    from lqdm_core.mapping.parameter_file import read_settings
+    from lqdm_core.parameter_file import read_settings
+    from lqdm_core.perception.layers import LayerModels
 
     settings, camera = read_settings(arguments.params_file, arguments.set, arguments.camera)
     chosen = Options(arguments.rate, arguments.dataset, _mounting(arguments))

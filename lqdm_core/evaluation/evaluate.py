@@ -10,9 +10,9 @@ from lqdm_core.arrays import Array
 from lqdm_core.data.dataset import Dataset, Sample
 from lqdm_core.data.layers import use_head_classes
 from lqdm_core.evaluation.metrics import Scores
-from lqdm_core.inference.segmenter import Segmenter
 from lqdm_core.limits import HIT_SHARE, UNLABELLED
 from lqdm_core.media.drawing import caption, fit, overlay, tiled
+from lqdm_core.perception.segmenter import Segmenter
 
 WORST_KEPT, TILE = 12, (320, 240)
 

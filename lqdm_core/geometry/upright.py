@@ -10,8 +10,8 @@ import numpy as np
 from lqdm_core.arrays import Array
 
 if TYPE_CHECKING:
-    from lqdm_core.inference.layers import LayerModels
-    from lqdm_core.inference.pipeline import Segmentation
+    from lqdm_core.perception.layers import LayerModels
+    from lqdm_core.perception.pipeline import Segmentation
 
 STEEPEST_TILT = math.radians(80)  # beyond it, no side of the picture is the top
 

@@ -10,13 +10,13 @@ from statistics import median
 import numpy as np
 
 from lqdm_core.arrays import Array
+from lqdm_core.costmap.grids import Grid
+from lqdm_core.geometry.footprint import Footprint, Velocity
 from lqdm_core.geometry.frame_tree import SECOND
 from lqdm_core.geometry.poses import flattened, invert, move_xy
-from lqdm_core.guard.footprint import Footprint, Velocity
 from lqdm_core.guard.limits import Surroundings, Verdict, limit
 from lqdm_core.guard.settings import GuardSettings
-from lqdm_core.mapping.grids import Grid
-from lqdm_core.mapping.settings import HAZARD_LAYERS, LETHAL
+from lqdm_core.settings import HAZARD_LAYERS, LETHAL
 
 LEAST_PATIENCE_S, LATE_FACTOR = 1.0, 2.0  # a picture is late at twice the usual latency
 TRACK_M, TRACK_STEP_M, LEAP_M = 2.0, 0.02, 1.0

@@ -11,11 +11,11 @@ from typing import NamedTuple
 import numpy as np
 
 from lqdm_core.arrays import Array
+from lqdm_core.costmap.grids import Grid
+from lqdm_core.geometry.footprint import Footprint, Velocity
 from lqdm_core.geometry.poses import move_xy
-from lqdm_core.guard.footprint import Footprint, Velocity
 from lqdm_core.guard.settings import GuardSettings
-from lqdm_core.mapping.glass import BLIND_GUESS_M
-from lqdm_core.mapping.grids import Grid
+from lqdm_core.observation.glass import BLIND_GUESS_M
 
 STEP_M, LONGEST_M = 0.02, 8.0  # of the arc that is checked
 TOUCH_M = 0.035  # from a cell's centre. More would refuse gaps that a planner accepts

@@ -6,7 +6,7 @@ import numpy as np
 
 from lqdm_core.arrays import Array
 from lqdm_core.errors import LqdmError
-from lqdm_core.mapping.picture_check import PictureCheck, PictureInfo
+from lqdm_core.sensors.picture_check import PictureCheck, PictureInfo
 from lqdm_core.sim.render import CLASSES, View
 
 Seen = tuple[Mapping[str, Array], PictureInfo | None]  # masks by layer

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from lqdm_core.geometry.footprint import Velocity
 from lqdm_core.geometry.frame_tree import SECOND
-from lqdm_core.guard.footprint import Velocity
 from lqdm_core.guard.guard import Guard
 from lqdm_core.guard.settings import GuardSettings
 from lqdm_core.loop.eyes import Eyes, exact_eyes
@@ -15,7 +15,7 @@ from lqdm_core.loop.stand_in import StandInPlanner
 from lqdm_core.loop.wiring import move, show, start_mapper
 from lqdm_core.mapping.mapper import Mapper
 from lqdm_core.mapping.saved import SavedMap
-from lqdm_core.mapping.settings import HAZARD_LAYERS, MapSettings
+from lqdm_core.settings import HAZARD_LAYERS, MapSettings
 from lqdm_core.sim.render import CLASSES
 
 WARM_UP = SECOND

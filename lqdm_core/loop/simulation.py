@@ -9,9 +9,9 @@ import numpy as np
 
 from lqdm_core.arrays import Array
 from lqdm_core.geometry.camera import Camera
+from lqdm_core.geometry.footprint import Velocity
 from lqdm_core.geometry.frame_tree import SECOND
 from lqdm_core.geometry.poses import camera_mount, move_xy, planar_pose, xy_yaw
-from lqdm_core.guard.footprint import Velocity
 from lqdm_core.loop.scenarios import GOAL_M, RADIUS_M, Outcome, Scenario, Span
 from lqdm_core.loop.world import pool
 from lqdm_core.sim.drive import true_outline

@@ -12,12 +12,12 @@ from scipy.sparse import csr_matrix
 from scipy.sparse.csgraph import dijkstra
 
 from lqdm_core.arrays import Array
+from lqdm_core.costmap.grids import Grid, resampled
+from lqdm_core.geometry.footprint import Velocity
 from lqdm_core.geometry.frame_tree import SECOND
 from lqdm_core.geometry.poses import invert, move_xy
-from lqdm_core.guard.footprint import Velocity
 from lqdm_core.loop.scenarios import RADIUS_M, SPEED
-from lqdm_core.mapping.grids import Grid, resampled
-from lqdm_core.mapping.settings import LETHAL
+from lqdm_core.settings import LETHAL
 from lqdm_core.sim.scene import Point
 
 COARSE = 2  # map cells to a planning cell

@@ -7,8 +7,8 @@ from lqdm_core.geometry.camera import Camera
 from lqdm_core.geometry.poses import translation_and_quaternion
 from lqdm_core.loop.eyes import Seen
 from lqdm_core.mapping.mapper import Mapper
-from lqdm_core.mapping.settings import MapSettings
 from lqdm_core.mapping.streams import Stamped
+from lqdm_core.settings import MapSettings
 
 
 def start_mapper(

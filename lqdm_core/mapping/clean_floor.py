@@ -3,12 +3,12 @@
 import numpy as np
 
 from lqdm_core.arrays import Array
+from lqdm_core.costmap import grids
+from lqdm_core.costmap.grids import NO_COSTS, Grid
+from lqdm_core.geometry.floor_view import FloorView
 from lqdm_core.geometry.frame_tree import SECOND
-from lqdm_core.mapping import grids
-from lqdm_core.mapping.evidence import Evidence
-from lqdm_core.mapping.floor import FloorView
-from lqdm_core.mapping.grids import NO_COSTS, Grid
-from lqdm_core.mapping.settings import MapSettings
+from lqdm_core.observation.evidence import Evidence
+from lqdm_core.settings import MapSettings
 
 NOT_CLEAN = -1
 # Models miss small spills beyond this. A camera that sees no floor so near vouches for a strip.

@@ -7,13 +7,13 @@ import numpy as np
 from lqdm_core.arrays import Array
 from lqdm_core.errors import LqdmError
 from lqdm_core.geometry.camera import Camera
+from lqdm_core.geometry.floor_view import FloorView, polar
 from lqdm_core.geometry.frame_tree import SECOND
-from lqdm_core.mapping.camera_watch import CameraWatch
-from lqdm_core.mapping.evidence import Sight
-from lqdm_core.mapping.floor import FloorView, polar
-from lqdm_core.mapping.picture_check import CLEAR, PictureInfo
-from lqdm_core.mapping.settings import CameraSettings
 from lqdm_core.mapping.streams import Companion, Stamped, Stream
+from lqdm_core.observation.evidence import Sight
+from lqdm_core.sensors.camera_health import CameraWatch
+from lqdm_core.sensors.picture_check import CLEAR, PictureInfo
+from lqdm_core.settings import CameraSettings
 
 DEPTH_WIDTH = 320
 LEAST_VALID_DEPTH = 0.02

@@ -8,17 +8,19 @@ import itertools
 import numpy as np
 
 from lqdm_core.arrays import Array
+from lqdm_core.costmap import grids
 from lqdm_core.errors import LqdmError
+from lqdm_core.geometry import cells
+from lqdm_core.geometry.footprint import Footprint
 from lqdm_core.geometry.frame_tree import SECOND
 from lqdm_core.geometry.polygons import polygon_distance
 from lqdm_core.geometry.poses import invert, move_xy
-from lqdm_core.guard.footprint import Footprint
-from lqdm_core.mapping import cells, grids, hazards
+from lqdm_core.mapping import hazards
 from lqdm_core.mapping.anchor import Anchor
 from lqdm_core.mapping.clean_floor import NOT_CLEAN, CleanFloor
-from lqdm_core.mapping.evidence import Evidence
 from lqdm_core.mapping.memory import Memory, Witness
-from lqdm_core.mapping.settings import HAZARD_LAYERS, LETHAL, MapSettings
+from lqdm_core.observation.evidence import Evidence
+from lqdm_core.settings import HAZARD_LAYERS, LETHAL, MapSettings
 
 POINTING_ERROR_M = 0.25
 LONGEST_INTERVAL_S = 1.0  # so that clearing takes several clean masks, however slow they come

@@ -9,8 +9,8 @@ from scipy.sparse import coo_matrix
 from scipy.sparse.csgraph import connected_components
 
 from lqdm_core.arrays import Array
+from lqdm_core.geometry import cells
 from lqdm_core.geometry.poses import move_xy
-from lqdm_core.mapping import cells
 from lqdm_core.mapping.memory import Memory
 
 NEIGHBOURS = cells.disc(2.3)[cells.disc(2.3) > 0]  # a gap of one cell does not split a hazard

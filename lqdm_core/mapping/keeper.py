@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from lqdm_core.arrays import Array
+from lqdm_core.costmap.cloud import CloudBuilder, Ledger
+from lqdm_core.geometry import cells
 from lqdm_core.geometry.frame_tree import SECOND
 from lqdm_core.geometry.poses import invert, is_identity, planar_pose, xy_yaw
-from lqdm_core.mapping import cells
 from lqdm_core.mapping.anchor import JUMP_M, apart
-from lqdm_core.mapping.cloud import CloudBuilder, Ledger
 from lqdm_core.mapping.hazard_map import HazardMap
 from lqdm_core.mapping.memory import CELL, CONFIRMED
 from lqdm_core.mapping.saved import SAVED_CELL, Place, SavedMap, Sheet

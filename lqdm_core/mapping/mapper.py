@@ -10,23 +10,23 @@ from typing import Any
 import numpy as np
 
 from lqdm_core.arrays import Array
+from lqdm_core.costmap.cloud import CloudBuilder
 from lqdm_core.errors import LqdmError
 from lqdm_core.geometry.frame_tree import SECOND, FrameTree, nanoseconds
 from lqdm_core.geometry.poses import move_xy
 from lqdm_core.geometry.upright import quarter_turns
 from lqdm_core.limits import UNLABELLED
-from lqdm_core.mapping.cloud import CloudBuilder
-from lqdm_core.mapping.evidence import Evidence, FloorMask, Looks, Sight
 from lqdm_core.mapping.feed import Feed
-from lqdm_core.mapping.glass import observe_glass
 from lqdm_core.mapping.hazard_map import HazardMap
 from lqdm_core.mapping.keeper import Keeper
-from lqdm_core.mapping.locator import Locator
-from lqdm_core.mapping.roles import Roles, having, hazard_classes, roles_of
-from lqdm_core.mapping.settings import CameraSettings, MapSettings
-from lqdm_core.mapping.spills import observe_spills
 from lqdm_core.mapping.streams import Stamped, Stream
 from lqdm_core.media.frames import decode_depth, decode_mask
+from lqdm_core.observation.evidence import Evidence, FloorMask, Looks, Sight
+from lqdm_core.observation.glass import observe_glass
+from lqdm_core.observation.roles import Roles, having, hazard_classes, roles_of
+from lqdm_core.observation.spills import observe_spills
+from lqdm_core.sensors.locator import Locator
+from lqdm_core.settings import CameraSettings, MapSettings
 
 CLOCK_JUMP = 2 * SECOND  # a shorter step back is waited out
 NO_LIQUID = np.zeros((1, 1), np.uint8)

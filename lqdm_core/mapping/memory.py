@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from lqdm_core.arrays import Array
-from lqdm_core.mapping import cells
-from lqdm_core.mapping.evidence import NO_FOOTING, Evidence, Looks, would_show
-from lqdm_core.mapping.settings import MapSettings
+from lqdm_core.geometry import cells
+from lqdm_core.observation.evidence import NO_FOOTING, Evidence, Looks, would_show
+from lqdm_core.settings import MapSettings
 
 # A sighting adds 1 and a clean look takes 0.5, so two sightings in three masks confirm a cell.
 CLEAN_PENALTY, CONFIRMED = 0.5, 1.5

@@ -15,8 +15,8 @@ from pydantic import Field, ValidationError
 from lqdm_core.arrays import Array
 from lqdm_core.errors import LqdmError
 from lqdm_core.files import atomic_path
-from lqdm_core.mapping import cells
-from lqdm_core.mapping.settings import HAZARD_LAYERS
+from lqdm_core.geometry import cells
+from lqdm_core.settings import HAZARD_LAYERS
 from lqdm_core.validation import Strict, explain
 
 SAVED_CELL = np.dtype(

@@ -6,11 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lqdm_core.inference.marking import marks
-from lqdm_core.inference.pipeline import Pipeline
 from lqdm_core.models.kept import KeptViews
 from lqdm_core.models.network import Network
 from lqdm_core.models.spec import OWN, ModelSpec
+from lqdm_core.perception.marking import marks
+from lqdm_core.perception.pipeline import Pipeline
 from lqdm_core.sim.assets import Assets
 from lqdm_core.sim.synth import random_example
 from lqdm_core.train.samples import Samples

@@ -8,10 +8,10 @@ from torch import Tensor
 from torch.utils.data import DataLoader
 
 from lqdm_core.errors import LqdmError
-from lqdm_core.inference.pipeline import Pipeline
-from lqdm_core.inference.scoring import ScoreNet, normalise
 from lqdm_core.models import int8
 from lqdm_core.models.spec import OWN
+from lqdm_core.perception.pipeline import Pipeline
+from lqdm_core.perception.scoring import ScoreNet, normalise
 from lqdm_core.train import checkpoints, keeping, schedules
 from lqdm_core.train.assembly import Model
 from lqdm_core.train.losses import make_loss

@@ -7,9 +7,9 @@ import torch
 
 from lqdm_core.errors import LqdmError
 from lqdm_core.files import write_json
-from lqdm_core.inference.pipeline import Pipeline
-from lqdm_core.inference.scoring import ScoreNet
 from lqdm_core.models.model_file import save_model
+from lqdm_core.perception.pipeline import Pipeline
+from lqdm_core.perception.scoring import ScoreNet
 from lqdm_core.tables import table
 from lqdm_core.train import keeping
 from lqdm_core.train.assembly import Model

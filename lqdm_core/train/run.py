@@ -18,7 +18,7 @@ from lightning.pytorch.utilities.exceptions import SIGTERMException
 from timm.layers import convert_sync_batchnorm
 
 from lqdm_core.errors import LqdmError
-from lqdm_core.inference.devices import cpu_has_bfloat16, pick_device, unfuse_attention
+from lqdm_core.perception.devices import cpu_has_bfloat16, pick_device, unfuse_attention
 from lqdm_core.train import checkpoints, outcome
 from lqdm_core.train.assembly import assemble
 from lqdm_core.train.callbacks import Progress

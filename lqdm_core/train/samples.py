@@ -14,10 +14,10 @@ from tqdm import tqdm
 
 from lqdm_core.data.augment import Augmenter
 from lqdm_core.files import atomic_path
-from lqdm_core.inference.scoring import normalise
 from lqdm_core.models.model_file import in_first_blocks
 from lqdm_core.models.network import Network
 from lqdm_core.models.spec import ModelSpec
+from lqdm_core.perception.scoring import normalise
 from lqdm_core.train.losses import Target, make_target
 from lqdm_core.train.recipe import Recipe
 from lqdm_core.train.sets import MaskSets

@@ -6,9 +6,9 @@ import numpy as np
 
 from lqdm_core.arrays import Array
 from lqdm_core.evaluation.metrics import Scores
-from lqdm_core.inference.pipeline import Pipeline
 from lqdm_core.media.drawing import fit, overlay
 from lqdm_core.models.spec import OWN
+from lqdm_core.perception.pipeline import Pipeline
 from lqdm_core.train.sets import MaskSets
 
 SHOWN_PER_SET = 6

@@ -10,21 +10,21 @@ from rclpy.qos import DurabilityPolicy, ReliabilityPolicy
 
 from lqdm_core.arrays import Array
 from lqdm_core.camera_topics import is_rectified
+from lqdm_core.costmap.drawing import draw_floor_grid
 from lqdm_core.errors import LqdmError
 from lqdm_core.files import atomic_path
 from lqdm_core.geometry.camera import Camera
+from lqdm_core.geometry.floor_view import FloorView
 from lqdm_core.geometry.frame_tree import SECOND, NoTransformError, nanoseconds
 from lqdm_core.geometry.upright import quarter_turns
-from lqdm_core.mapping.floor import FloorView
-from lqdm_core.mapping.locator import Locator
-from lqdm_core.mapping.picture_check import BLIND, FEATURELESS, PictureCheck
-from lqdm_core.mapping.pictures import draw_floor_grid
 from lqdm_core.media.frames import decode_colour
 from lqdm_core.media.photos import jpeg
+from lqdm_core.sensors.locator import Locator
+from lqdm_core.sensors.picture_check import BLIND, FEATURELESS, PictureCheck
 from lqdm_ros.doctor import guard_checks
 from lqdm_ros.doctor.findings import FAULT, FINE, NOTE, Finding, problem
 from lqdm_ros.doctor.watch import Evidence
-from lqdm_ros.managed import ERROR, OK
+from lqdm_ros.support.managed import ERROR, OK
 
 # A policy, what a publisher may offer, and what a subscriber then cannot have.
 QOS_CLASHES = (
@@ -197,7 +197,7 @@ class Examination:
         yield FINE, f"wrote {self.picture}: check that its lines lie on the floor, a metre apart"
 
     def _cuda(self) -> Iterator[Finding]:
-        from lqdm_core.inference.devices import cuda_problem
+        from lqdm_core.perception.devices import cuda_problem
 
         if why := cuda_problem():
             yield NOTE, f"no CUDA on this machine: {why}"

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from typing import Any
 
+from lqdm_core.geometry.floor_view import FloorView
 from lqdm_core.guard.limits import top_speed
 from lqdm_core.mapping.clean_floor import trusted_ahead
-from lqdm_core.mapping.floor import FloorView
 from lqdm_ros.doctor.findings import FAULT, FINE, NOTE, Finding, problem
 from lqdm_ros.doctor.watch import Evidence
 

@@ -23,10 +23,10 @@ from lqdm_core.camera_topics import camera_info_topic, colour_topics, is_ours, r
 from lqdm_core.errors import LqdmError
 from lqdm_core.geometry.frame_tree import FrameTree, nanoseconds
 from lqdm_core.guard.settings import GuardSettings
-from lqdm_core.mapping.parameter_file import plain
-from lqdm_core.mapping.settings import LAYERS, CameraSettings, MapSettings
 from lqdm_core.media.frames import IMAGE_TYPES
-from lqdm_ros.subscriptions import MatchedSubscription, image_choices, type_name
+from lqdm_core.parameter_file import plain
+from lqdm_core.settings import LAYERS, CameraSettings, MapSettings
+from lqdm_ros.support.subscriptions import MatchedSubscription, image_choices, type_name
 
 # Topics show at once. A node's name may wait for a DDS heartbeat, which is 3 s apart.
 TOPICS_S, NODES_S = 1.5, 6.5

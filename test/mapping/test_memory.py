@@ -3,8 +3,8 @@ import pytest
 import world
 from rig import Rig
 
-from lqdm_core.mapping import cells
-from lqdm_core.mapping.settings import CameraSettings
+from lqdm_core.geometry import cells
+from lqdm_core.settings import CameraSettings
 
 WET, DRY = world.scene(world.spill()), world.scene()
 AWAY = world.pose(yaw=np.pi)

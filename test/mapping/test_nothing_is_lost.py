@@ -9,10 +9,10 @@ import pytest
 import world
 from rig import Rig
 
+from lqdm_core.geometry import cells
 from lqdm_core.geometry.camera import Camera
 from lqdm_core.geometry.poses import invert
-from lqdm_core.mapping import cells
-from lqdm_core.mapping.picture_check import CLEAR, PictureInfo
+from lqdm_core.sensors.picture_check import CLEAR, PictureInfo
 from lqdm_core.sim.scene import Solid
 
 CAMERA = Camera.from_field_of_view(160, 120, 80)

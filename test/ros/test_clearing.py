@@ -7,7 +7,7 @@ from live import Live
 from std_msgs.msg import Header, Int32
 from visualization_msgs.msg import MarkerArray
 
-from lqdm_ros.subscriptions import LATCHED
+from lqdm_ros.support.subscriptions import LATCHED
 
 ON_ROBOT = Header(frame_id="base_footprint")
 

@@ -19,7 +19,7 @@ from lqdm_core.bags.writer import write_bag
 from lqdm_core.geometry.camera import Camera
 from lqdm_core.geometry.frame_tree import nanoseconds
 from lqdm_core.sim.drive import Drive
-from lqdm_ros.subscriptions import LATCHED
+from lqdm_ros.support.subscriptions import LATCHED
 
 
 def demo(*arguments):

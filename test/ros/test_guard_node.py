@@ -10,10 +10,10 @@ from lqdm_core.errors import LqdmError
 from lqdm_core.loop.scenarios import scenarios
 from lqdm_core.loop.simulation import Simulation
 from lqdm_core.loop.stand_in import StandInPlanner
-from lqdm_ros import messages
-from lqdm_ros.managed import ERROR, WARN
-from lqdm_ros.sim.closed_loop import ClosedLoop
-from lqdm_ros.sim.showcase import PLANNED, drive_by_stand_in
+from lqdm_ros.demo.closed_loop import ClosedLoop
+from lqdm_ros.demo.showcase import PLANNED, drive_by_stand_in
+from lqdm_ros.support import messages
+from lqdm_ros.support.managed import ERROR, WARN
 
 
 class Driver:

@@ -14,8 +14,8 @@ from live import Live
 from sensor_msgs.msg import Image
 from tiny import copy_project, put
 
-from lqdm_ros.managed import OK
-from lqdm_ros.sim.processes import Process
+from lqdm_ros.demo.processes import Process
+from lqdm_ros.support.managed import OK
 
 pytestmark = pytest.mark.skipif(
     not (find_spec("launch_ros") and find_spec("colcon_core") and shutil.which("ros2")),

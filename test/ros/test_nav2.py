@@ -9,17 +9,17 @@ import pytest
 import world
 from geometry_msgs.msg import PoseStamped, Twist
 from live import Live
+from nav2_servers import start_servers
 from nav_msgs.msg import OccupancyGrid
 from rclpy.action import ActionClient
 from sensor_msgs.msg import LaserScan
 from tiny import ROOT
 
+from lqdm_core.costmap.grids import Grid
 from lqdm_core.geometry.poses import invert, move_xy, planar_pose
-from lqdm_core.mapping.grids import Grid
-from lqdm_ros import messages
-from lqdm_ros.sim.nav2_servers import start_servers
-from lqdm_ros.sim.processes import Process
-from lqdm_ros.subscriptions import LATCHED
+from lqdm_ros.demo.processes import Process
+from lqdm_ros.support import messages
+from lqdm_ros.support.subscriptions import LATCHED
 
 actions = pytest.importorskip("nav2_msgs.action", reason="needs Nav2")
 IS_HUMBLE = os.environ.get("ROS_DISTRO") == "humble"
@@ -196,7 +196,14 @@ def test_the_monitor_lets_a_robot_on_a_mark_back_off_and_not_drive_on():
 def test_graded_cost_reaches_both_costmaps_keeps_the_walls_and_clears():
     with Nav2("liquid", graded=True) as robot:
         robot.look(world.scene(SPILL))
-        command = ["-m", "lqdm_ros.hazard_node", "--ros-args", "-r", "__ns:=/lqdm", "--params-file"]
+        command = [
+            "-m",
+            "lqdm_ros.nodes.hazard_node",
+            "--ros-args",
+            "-r",
+            "__ns:=/lqdm",
+            "--params-file",
+        ]
         robot.enter_context(
             Process([sys.executable, *command, str(robot.files[-1])], robot.ros_home)
         )

@@ -21,7 +21,7 @@ SCENARIOS, OWN = scenarios(), Path(__file__).with_name("nav2")
 
 
 def drive(scenario, controller, *shipped, **options):
-    from lqdm_ros.sim.nav2_loop import Nav2Run
+    from nav2_loop import Nav2Run
 
     files = [OWN / "driving.yaml", OWN / f"{controller}.yaml", *shipped]
     with Nav2Run(Simulation(scenario), files, ROOT, **options) as run:

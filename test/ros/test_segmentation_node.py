@@ -20,10 +20,10 @@ from lqdm_core.geometry.frame_tree import SECOND, nanoseconds
 from lqdm_core.geometry.poses import camera_mount
 from lqdm_core.media.frames import decode_mask
 from lqdm_core.models.model_file import save_model
-from lqdm_ros import messages
-from lqdm_ros.managed import ERROR, OK
-from lqdm_ros.newest import NewestWorker
-from lqdm_ros.subscriptions import LATCHED
+from lqdm_ros.support import messages
+from lqdm_ros.support.managed import ERROR, OK
+from lqdm_ros.support.newest import NewestWorker
+from lqdm_ros.support.subscriptions import LATCHED
 
 NODE = "segmentation_node"
 

@@ -1,0 +1,215 @@
+"""A glass mask, reduced to the line on which the glass stands.
+
+Glass stands up, so along each bearing from the camera only its foot is an obstacle. The floor
+seen through it is neither marked nor cleared.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.ndimage import maximum_filter1d, minimum_filter1d
+from scipy.spatial import KDTree
+
+from lqdm_core.arrays import Array
+from lqdm_core.geometry import cells
+from lqdm_core.limits import UNLABELLED
+from lqdm_core.mapping.memory import Memory
+from lqdm_core.observation.evidence import PLAIN, Evidence, Looks, Sight
+from lqdm_core.observation.glass_feet import Feet, find_feet
+from lqdm_core.settings import MapSettings
+
+BLIND_GUESS_M = 0.5  # where to put glass that is nearer than any visible floor, for want of better
+SAME_PANE_M = 0.15
+LONGEST_JOIN_M = 0.4  # feet on neighbouring bearings are one pane if they are this close
+EDGE_ERROR_RAD = 0.03  # of a mask's edge, and of the camera's pitch
+
+
+class _Known(NamedTuple):
+    """The remembered cells near the camera."""
+
+    keys: Array
+    cells: Array
+    confirmed: Array
+    offsets: Array
+    ranges: Array
+    bearings: Array
+
+
+def observe_glass(
+    sight: Sight, mask: Array, is_container: Array, memory: Memory, settings: MapSettings
+) -> Evidence:
+    """`is_container` says, per class id, whether it is a thing that may stand on a table."""
+    resolution = settings.resolution
+    feet = find_feet(sight, mask, settings)
+    known = _recall(memory, sight, feet, settings)
+    on_table = _on_tables(sight, feet, is_container, resolution)
+    too_near = _below_the_picture(feet, resolution) & ~on_table
+    explains = _in_the_blind_zone(
+        known, feet, too_near | _no_floor_beneath(sight, feet), resolution
+    )
+    held = explains & known.confirmed
+    # A guess is made again where it was. One that moved with the robot would never be confirmed.
+    again = explains & ~held & too_near[known.bearings]
+
+    # A pane's upright edge lies along a bearing, which then meets it far too late.
+    feet.foot = np.where(np.isfinite(feet.foot), _least(feet.foot, 3), np.inf)
+    shadowed = _shadowed(feet.count, known.bearings[held | again], known.ranges[held | again])
+    seen_foot = np.where(feet.runs_off | on_table | shadowed, np.inf, feet.foot)
+    guess = np.where(too_near & ~shadowed, _guess(feet, seen_foot, too_near, resolution), np.inf)
+
+    guesses = _draw(sight.view.origin, feet, guess, resolution)
+    repeated = known.keys[again], feet.classes[known.bearings[again]]
+    evidence = _mark(
+        sight,
+        [_draw(sight.view.origin, feet, seen_foot, resolution), guesses, repeated],
+        resolution,
+    )
+    unmarked = ~cells.find(evidence.marked.keys, known.keys)[1] & ~held
+    clean = _clean(sight, mask, feet, known, settings)
+    evidence.clean = clean.where(cells.find(known.keys[unmarked], clean.keys)[1])
+    evidence.held = known.keys[held]
+    standing = np.where(feet.raised, np.inf, seen_foot)
+    evidence.misplaced = known.keys[unmarked & _misplaced(sight, feet, standing, known, resolution)]
+    return evidence
+
+
+def _least(values: Array, width: int) -> Array:
+    return minimum_filter1d(values, width, mode="wrap")
+
+
+def _recall(memory: Memory, sight: Sight, feet: Feet, settings: MapSettings) -> _Known:
+    origin = sight.view.origin
+    rows = memory.near(origin, settings.max_range, settings.resolution)
+    offsets = cells.centres(memory.keys[rows], settings.resolution) - origin
+    return _Known(
+        memory.keys[rows],
+        memory.cells[rows],
+        memory.confirmed[rows],
+        offsets,
+        np.hypot(*offsets.T),
+        feet.bearing_of(offsets),
+    )
+
+
+def _on_tables(sight: Sight, feet: Feet, is_container: Array, resolution: float) -> Array:
+    things = np.isfinite(feet.foot) & is_container[feet.classes]
+    in_front = np.where(things, np.maximum(feet.foot - resolution, feet.nearest_floor), 0)
+    return things & (feet.raised | sight.hidden(feet.directions * in_front[:, None]))
+
+
+def _below_the_picture(feet: Feet, resolution: float) -> Array:
+    """Bearings that come into view only far off graze the picture's side, not its bottom."""
+    return feet.runs_off & (feet.nearest_floor <= 2 * feet.nearest_floor.min() + resolution)
+
+
+def _no_floor_beneath(sight: Sight, feet: Feet) -> Array:
+    """Bearings with glass in a picture without floor, as when a sill fills its lower part."""
+    floorless = sight.floor is not None and not sight.floor.is_plausible
+    return np.isfinite(feet.foot) & floorless
+
+
+def _in_the_blind_zone(known: _Known, feet: Feet, runs_off: Array, resolution: float) -> Array:
+    """The remembered cells that explain glass with no visible foot."""
+    blind_to = feet.nearest_floor[known.bearings]
+    beside = maximum_filter1d(runs_off, 5, mode="wrap")[known.bearings]
+    return beside & np.isfinite(blind_to) & (known.ranges <= blind_to + 2 * resolution)
+
+
+def _mark(sight: Sight, lines: list[tuple[Array, Array]], resolution: float) -> Evidence:
+    """Each line is cells and their classes. The first was seen, and the others are guesses."""
+    view = sight.view
+    every_key, classes = (np.concatenate(column) for column in zip(*lines, strict=True))
+    keys, first = np.unique(every_key, return_index=True)
+    offsets = cells.centres(keys, resolution) - view.origin
+    marked = sight.look(keys, offsets, view.pixels(offsets))[0]
+    if sight.floor is not None:  # the floor ends at glass, so only floor that goes on clears it
+        marked.footing[:] = PLAIN
+    return Evidence(marked, classes[first], guessed=keys[first >= len(lines[0][0])])
+
+
+def _clean(sight: Sight, mask: Array, feet: Feet, known: _Known, settings: MapSettings) -> Looks:
+    pixels = sight.view.pixels(known.offsets)
+    looks, _, usable = sight.look(known.keys, known.offsets, pixels)
+    free_to = _least(feet.foot, 3)[known.bearings] - 1.5 * settings.resolution
+    in_front = known.ranges < np.minimum(free_to, settings.max_range)
+    # A guess cannot be looked at, but a pane there would show at the bottom of the picture.
+    floor_from = np.where(feet.starts_on_floor, feet.nearest_floor, np.inf)
+    blind_to, glass_from = (
+        _least(reach, feet.count // 24)[known.bearings] for reach in (floor_from, feet.foot)
+    )
+    wrong_guess = known.cells["guessed"] & (known.ranges < blind_to) & (blind_to < glass_from)
+    wrong_guess &= sight.can_clear
+    looks.footing[wrong_guess] = PLAIN
+    return looks.where(in_front & (wrong_guess | (usable & (pixels.read(mask, UNLABELLED) == 0))))
+
+
+def _misplaced(sight: Sight, feet: Feet, foot: Array, known: _Known, resolution: float) -> Array:
+    """Cells that a far look put a little off a pane, which a nearer one has since confirmed.
+
+    Those behind the pane could never be seen clean.
+    """
+    height = sight.view.height
+
+    def error(distance: Array) -> Array:
+        return EDGE_ERROR_RAD * (distance**2 + height**2) / height + resolution
+
+    at = np.flatnonzero(np.isfinite(foot))
+    points = feet.directions[at] * foot[at, None]
+    keys = cells.containing(points + sight.view.origin, resolution)
+    confirmed = np.zeros(feet.count, bool)
+    confirmed[at] = cells.find(known.keys[known.confirmed], keys)[1]
+    now, then = foot[known.bearings], known.cells["nearest"]
+    with np.errstate(invalid="ignore"):
+        off = (
+            confirmed[known.bearings]
+            & (now < 0.8 * then)
+            & (np.abs(known.ranges - now) < error(then))
+        )
+    if off.any():
+        off[off] = KDTree(points).query(known.offsets[off])[0] > error(now[off])
+    return off
+
+
+def _shadowed(count: int, on: Array, ranges: Array) -> Array:
+    """The bearings that pass close to a remembered cell."""
+    half = np.ceil(np.arctan2(SAME_PANE_M, ranges) / (2 * np.pi) * count).astype(int)
+    changes = np.zeros(3 * count + 1, int)
+    np.add.at(changes, count + on - half, 1)
+    np.add.at(changes, count + on + half + 1, -1)
+    return np.cumsum(changes)[:-1].reshape(3, count).sum(axis=0) > 0
+
+
+def _guess(feet: Feet, seen_foot: Array, too_near: Array, resolution: float) -> Array:
+    """A range for glass whose foot is below the picture: in line with any foot beside it."""
+    count, directions, nearest_floor = feet.count, feet.directions, feet.nearest_floor
+    # What hides the floor beneath raised glass may be a passer-by, with the glass far behind.
+    guess = np.where(feet.raised, np.inf, np.clip(nearest_floor - resolution, 0, BLIND_GUESS_M))
+    for start in np.flatnonzero(too_near & ~np.roll(too_near, 1)):
+        run = (start + np.arange(np.roll(too_near, -start).argmin())) % count
+        steps = np.arange(1, count // 24)
+        for beside in ((run[0] - steps) % count, (run[-1] + steps) % count):
+            beside = beside[seen_foot[beside] < 2 * nearest_floor[run].max() + 0.5]
+            points = directions[beside] * seen_foot[beside, None]
+            if len(points) < 6:
+                continue
+            normal = np.linalg.svd(points - points.mean(axis=0), full_matrices=False)[2][1]
+            with np.errstate(divide="ignore", invalid="ignore"):
+                reach = (points @ normal).mean() / (directions[run] @ normal)
+            fits = (reach > 0) & (reach <= nearest_floor[run] + 2 * resolution)
+            if np.ptp(points @ normal) < 2 * resolution:
+                guess[run[fits]] = reach[fits]
+    return guess
+
+
+def _draw(origin: Array, feet: Feet, ranges: Array, resolution: float) -> tuple[Array, Array]:
+    """The cells (with repeats) under a line through these ranges, and their classes."""
+    directions = feet.directions
+    at = np.flatnonzero(np.isfinite(ranges))
+    following = (at + 1) % len(ranges)
+    following = np.where(np.abs(ranges[following] - ranges[at]) < LONGEST_JOIN_M, following, at)
+    start, end = directions[at] * ranges[at, None], directions[following] * ranges[following, None]
+    shares = np.linspace(0, 1, int(LONGEST_JOIN_M / resolution) + 2)[:, None, None]
+    line = start + shares * (end - start)
+    # Half a cell thick, so that a foot which jitters still confirms the same cells.
+    points = np.stack((line, line + directions[at] * resolution / 2)).reshape(-1, 2)
+    return cells.containing(points + origin, resolution), np.tile(feet.classes[at], 2 * len(shares))

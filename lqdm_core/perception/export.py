@@ -1,0 +1,118 @@
+"""Self-contained model files and ONNX, each checked against its source before it is kept."""
+
+import logging
+import warnings
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+import torch
+
+from lqdm_core.arrays import Array
+from lqdm_core.errors import LqdmError
+from lqdm_core.files import atomic_path
+from lqdm_core.models.model_file import describe, load_model, save_model
+from lqdm_core.models.network import Network
+from lqdm_core.models.spec import ModelSpec
+from lqdm_core.perception.protocols import make_plan
+from lqdm_core.perception.scoring import ScoreNet
+from lqdm_core.perception.segmenter import Segmenter
+from lqdm_core.perception.torch_backend import simplify
+
+LEAST_EQUAL, LEAST_IOU, LEAST_JUDGED = 0.99, 0.97, 0.0005
+
+
+class Agreement(NamedTuple):
+    pictures: int
+    equal: float  # the share of pixels with the same label
+    iou: float  # over the pixels that either calls anything but background
+
+
+def export_model(
+    model: str | Path,
+    out: Path,
+    pictures: Iterable[Array],
+    frame_size: tuple[int, int] = (640, 480),
+    device: str = "auto",
+    half: bool = False,
+) -> Agreement:
+    """`frame_size` (width, height) is the camera's, and fixes the shape of an ONNX graph."""
+    suffix = out.suffix.lower()
+    if suffix not in (".safetensors", ".onnx"):
+        raise LqdmError(f"{out} must end in .safetensors or .onnx")
+    if half and suffix == ".onnx":
+        raise LqdmError("--half is for .safetensors files")
+    spec, network = load_model(model)
+    spec = spec.model_copy(update={"hub_blocks": 0, "hub_pin": None})
+    with atomic_path(out) as scratch:
+        if suffix == ".onnx":
+            _write_onnx(scratch, spec, network, frame_size)
+            if spec.preprocessing.protocol == "frame":  # compare like with like
+                pictures = (
+                    cv2.resize(p, frame_size, interpolation=cv2.INTER_AREA) for p in pictures
+                )
+        else:
+            save_model(scratch, spec, network, half)
+        del network
+        source = Segmenter.load(model, "cpu", "float32")
+        return require_agreement(source, Segmenter.load(scratch, device, "float32"), pictures)
+
+
+def require_agreement(source: Segmenter, copy: Segmenter, pictures: Iterable[Array]) -> Agreement:
+    """Each mask must agree. The result is that of the one that agrees least."""
+    count, totals = 0, np.zeros((len(source.spec.masks), 4))
+    for picture in pictures:
+        results = source(picture), copy(picture)
+        for row, mask in zip(totals, source.spec.masks, strict=True):
+            expected, got = (result.of(mask).labels for result in results)
+            same, marked = expected == got, (expected | got) > 0
+            row += same.sum(), same.size, (same & marked).sum(), marked.sum()
+        count += 1
+    equal, pixels, both, either = totals.T
+    if not either.any():
+        raise LqdmError(
+            f"the model finds nothing in these {count} pictures, so they cannot show that the "
+            "export works: give pictures of what it should find"
+        )
+    # A few stray pixels have no IoU to speak of, unless they are all that there is.
+    judged = either >= min(LEAST_JUDGED * pixels[0], either.max())
+    agreement = Agreement(count, min(equal / pixels), min(both[judged] / either[judged]))
+    if agreement.equal < LEAST_EQUAL or agreement.iou < LEAST_IOU:
+        raise LqdmError(
+            f"export refused: {agreement.equal:.2%} equal labels and IoU {agreement.iou:.3f} with "
+            f"its source, where {LEAST_EQUAL:.0%} and {LEAST_IOU} are needed. Nothing was written"
+        )
+    return agreement
+
+
+@torch.no_grad()
+def _write_onnx(path: Path, spec: ModelSpec, network: Network, frame_size: tuple[int, int]) -> None:
+    import onnx
+
+    net = ScoreNet(simplify(network), spec).eval()
+    if spec.preprocessing.protocol == "frame":
+        size = make_plan(spec.preprocessing, network.stride, *frame_size[::-1]).size
+        fixed = spec.preprocessing.model_copy(update={"protocol": "fixed", "size": size})
+        spec = spec.model_copy(update={"preprocessing": fixed})
+    example = torch.zeros(1, 3, *spec.preprocessing.size)
+    net(example)  # the position table is then a constant
+    for name in ("torch.onnx", "onnxscript", "onnx_ir"):
+        logging.getLogger(name).setLevel(logging.ERROR)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        program = torch.onnx.export(
+            net,
+            (example,),
+            input_names=["rgb"],
+            output_names=["scores"],
+            dynamo=True,
+            verbose=False,
+        )
+    assert program is not None
+    proto = program.model_proto
+    for node in proto.graph.node:  # stack traces, with the exporting machine's paths
+        del node.metadata_props[:]
+    onnx.helper.set_model_props(proto, describe(spec))
+    onnx.save(proto, path)

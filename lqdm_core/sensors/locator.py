@@ -1,0 +1,71 @@
+"""Where the robot and its cameras are, from TF. Times are nanoseconds."""
+
+import numpy as np
+
+from lqdm_core.arrays import Array
+from lqdm_core.errors import LqdmError
+from lqdm_core.geometry.camera import Camera
+from lqdm_core.geometry.floor_view import FloorView, check_mounting
+from lqdm_core.geometry.frame_tree import SECOND, FrameTree, NoTransformError
+from lqdm_core.geometry.poses import BODY_FROM_OPTICAL
+from lqdm_core.settings import CameraSettings, MapSettings
+
+BEARINGS = np.linspace(0, 2 * np.pi, 72, endpoint=False)
+FARTHEST_POSE_M = 1e7
+
+
+class Locator:
+    def __init__(self, frames: FrameTree, settings: MapSettings) -> None:
+        self._frames, self._settings = frames, settings
+
+    def newest_pose(self, now: int) -> tuple[int, Array]:
+        """The newest map_from_floor, and its stamp."""
+        frames = self._settings.map_frame, self._settings.floor_frame
+        latest = self._frames.latest(*frames)
+        stamp = now if latest is None else min(latest, now)
+        if (age := (now - stamp) / SECOND) > self._settings.stale_after:
+            raise NoTransformError(f"TF from '{frames[0]}' to '{frames[1]}' is {age:.1f} s old")
+        return stamp, self.map_from_floor(stamp)
+
+    def map_from_floor(self, stamp: int) -> Array:
+        pose = self._frames.lookup(self._settings.map_frame, self._settings.floor_frame, stamp)
+        if np.abs(pose[:3, 3]).max() > FARTHEST_POSE_M:
+            raise LqdmError(f"TF puts the robot over {FARTHEST_POSE_M:g} m from the map's origin")
+        return pose
+
+    def from_map(self, frame: str, stamp: int) -> Array | None:
+        """frame_from_map, if TF has one."""
+        try:
+            pose = self._frames.lookup_held(frame, self._settings.map_frame, stamp)
+        except NoTransformError:
+            return None
+        return pose if np.abs(pose[:3, 3]).max() <= FARTHEST_POSE_M else None
+
+    def mounting(self, camera: CameraSettings, frame_id: str, stamp: int | None) -> Array:
+        """floor_from_camera, of the optical frame."""
+        frame, floor = camera.camera_frame or frame_id, self._settings.floor_frame
+        if not frame:
+            raise LqdmError("the images have no frame_id: set camera_frame")
+        floor_from_camera = self._frames.lookup(floor, frame, stamp)
+        if not camera.frame_is_optical:
+            floor_from_camera = floor_from_camera @ BODY_FROM_OPTICAL
+        check_mounting(floor_from_camera, frame, floor)
+        return floor_from_camera
+
+    def floor_view(self, lens: Camera, memory_from_floor: Array, mounting: Array) -> FloorView:
+        view, reach = FloorView(lens, memory_from_floor, mounting), self._settings.max_range
+        if not view.bearings_in_view(BEARINGS, reach).any():
+            raise LqdmError(
+                f"the camera cannot see the floor within max_range ({reach:g} m): "
+                "tilt it down, or mend its transform"
+            )
+        return view
+
+    def covers(self, camera_frame: str, stamp: int) -> bool:
+        """Whether TF has come as far as this stamp."""
+        floor = self._settings.floor_frame
+        try:
+            ends = [self._frames.latest(floor, f) for f in (self._settings.map_frame, camera_frame)]
+        except LqdmError:
+            return False
+        return all(end is None or end >= stamp for end in ends)

@@ -1,0 +1,1 @@
+"""The simulated robot that `make demo`, the benchmark and the tests put on ROS topics."""

@@ -1,0 +1,1 @@
+"""The ROS nodes: each converts messages, calls lqdm_core and publishes."""

@@ -1,0 +1,204 @@
+"""Camera images in, masks out."""
+
+import sys
+import threading
+import time
+from collections import deque
+from statistics import median
+from typing import TYPE_CHECKING, Any, Literal
+
+from diagnostic_msgs.msg import DiagnosticArray
+from pydantic import Field
+from sensor_msgs.msg import Image
+from std_msgs.msg import UInt8
+from vision_msgs.msg import LabelInfo
+
+from lqdm_core.camera_topics import is_rectified
+from lqdm_core.errors import LqdmError
+from lqdm_core.geometry.upright import segment_upright
+from lqdm_core.media.drawing import overlay
+from lqdm_core.media.frames import OUTPUT_IMAGES, decode_colour
+from lqdm_core.sensors.picture_check import BLIND, PictureCheck
+from lqdm_core.validation import Strict
+from lqdm_ros.support import messages
+from lqdm_ros.support.managed import ERROR, OK, WARN, Health, ManagedNode, run_node
+from lqdm_ros.support.newest import NewestWorker
+from lqdm_ros.support.parameters import Parameters
+from lqdm_ros.support.subscriptions import LATCHED, image_choices
+
+if TYPE_CHECKING:
+    from lqdm_core.perception.layers import LayerModels
+
+SILENCE_S, STUCK_S = 3.0, 10.0
+
+
+class SegmentationSettings(Strict):
+    liquid_model: str = Field("starter", description="'starter', a model file, or '' for none")
+    glass_model: str = Field("starter", description="'starter', a model file, or '' for none")
+    floor_model: str = Field("starter", description="'starter', a model file, or '' for none")
+    device: str = Field("auto", description="auto, cpu, cuda[:N], or tensorrt[:N] for ONNX")
+    precision: Literal["auto", "float32", "float16", "bfloat16"] = Field(
+        "auto", description="auto, float32, float16 or bfloat16"
+    )
+    threads: int = Field(0, ge=0, le=256, description="CPU threads for inference; 0 is automatic")
+    image_transport: Literal["auto", "raw", "compressed"] = Field(
+        "auto", description="auto takes raw if it is published, and else compressed"
+    )
+
+
+class SegmentationNode(ManagedNode):
+    def __init__(self) -> None:
+        super().__init__("segmentation_node")
+        fixed = SegmentationSettings.model_fields
+        self._settings = Parameters(self, SegmentationSettings, fixed, lambda: self.is_configured)
+        self._models: LayerModels
+        self._outputs: dict[str, Any] = {}
+        self._lock = threading.Lock()  # guards the timings, which the worker writes
+        self._timings: deque[tuple[float, float, float]] = deque(maxlen=30)
+        self._arrivals: deque[float] = deque(maxlen=60)
+        self._received = self._segmented = self._dropped = 0
+        self._busy_since: float | None = None
+        self._problem, self._problem_at = "", float("-inf")
+        self._turns, self._blindness = 0, ""
+
+    def configure(self) -> None:
+        import torch
+
+        from lqdm_core.perception.layers import LayerModels
+
+        settings = self._settings.value
+        if settings.threads:
+            torch.set_num_threads(settings.threads)
+        # In this order, since the hazard node holds each mask back until it has those before it.
+        files = {
+            "floor": settings.floor_model,
+            "glass": settings.glass_model,
+            "liquid": settings.liquid_model,
+        }
+        self._models = LayerModels.load(files, settings.device, settings.precision)
+        self.on_cleanup_do.callback(self._models.segmenters.clear)
+        if not self._models.segmenters.keys() - {"floor"}:
+            raise LqdmError("no model: set liquid_model or glass_model")
+        self._models.warm_up()
+        self._picture_info = self.advertise(DiagnosticArray, "picture_info", 5)
+        self._outputs.clear()
+        for layer in self._models.segmenters:
+            labels = f"{layer}/label_info"
+            self._outputs[labels] = self.advertise(LabelInfo, labels, LATCHED)
+            for topic in (f"{layer}/{name}" for name in OUTPUT_IMAGES):
+                self._outputs[topic] = self.advertise(Image, topic, 2)
+
+    def activate(self) -> None:
+        self._check = PictureCheck()
+        turns = [(self.resolve_topic_name("quarter_turns"), UInt8)]
+        self.follow(turns, self._on_turns, 1, latched=True)
+        for layer, class_names in self._models.class_names.items():
+            info = messages.label_info(class_names, messages.header(self.now(), ""))
+            self._outputs[f"{layer}/label_info"].publish(info)
+        self._worker = NewestWorker(self._process)
+        self.on_deactivate_do.callback(self._worker.stop)
+        wanted = {"auto": slice(None), "raw": slice(1), "compressed": slice(1, None)}
+        choices = image_choices(self, "image")[wanted[self._settings.value.image_transport]]
+        self._images = self.follow(choices, self._on_image, depth=1)
+        running = ", ".join(f"{layer} on {where}" for layer, where in self._runs_on().items())
+        self.get_logger().info(f"active: {running}")
+
+    def _runs_on(self) -> dict[str, str]:
+        return {layer: model.runs_on for layer, model in self._models.segmenters.items()}
+
+    def _on_turns(self, message: UInt8) -> None:
+        self._turns = message.data
+
+    def _on_image(self, message: Any) -> None:
+        self._received += 1
+        self._arrivals.append(time.monotonic())
+        self._worker.offer(message)
+
+    def _process(self, message: Any) -> None:
+        self._busy_since = start = time.monotonic()
+        try:
+            inference = self._segment(message)
+        except Exception as error:  # whatever a frame does, the next one gets its chance
+            self._dropped += 1
+            self._problem = str(error) if isinstance(error, LqdmError) else repr(error)
+            self._problem_at = time.monotonic()
+        else:
+            self._segmented += 1
+            end = time.monotonic()
+            with self._lock:
+                self._timings.append((end, inference, end - start - inference))
+        self._busy_since = None
+
+    def _segment(self, message: Any) -> float:
+        """Returns the seconds that the models took."""
+        rgb = decode_colour(message)
+        watched = {topic for topic, out in self._outputs.items() if out.get_subscription_count()}
+        picture = self._check(rgb, is_rectified(self._images.topic))
+        self._blindness = BLIND.get(picture.quality, "")
+        self._picture_info.publish(messages.picture_info(picture, message.header))
+        boundaries = [layer for layer in self._models.segmenters if f"{layer}/boundary" in watched]
+        start = time.monotonic()
+        results = segment_upright(self._models, rgb, self._turns, boundaries)
+        inference = time.monotonic() - start
+        for layer, result in results.items():
+            self._outputs[f"{layer}/mask"].publish(
+                messages.image(result.labels, "mono8", message.header)
+            )
+        for layer, result in results.items():
+            extras = {
+                f"{layer}/confidence": result.confidence,
+                f"{layer}/boundary": result.boundary,
+            }
+            if f"{layer}/overlay" in watched:
+                extras[f"{layer}/overlay"] = overlay(rgb, result.labels)
+            for topic, pixels in extras.items():
+                if topic in watched and pixels is not None:
+                    encoding = "mono8" if pixels.ndim == 2 else "rgb8"
+                    self._outputs[topic].publish(messages.image(pixels, encoding, message.header))
+        return inference
+
+    def health(self) -> Health:
+        now, busy_since = time.monotonic(), self._busy_since
+        with self._lock:
+            ends, inference, other = zip(*self._timings or [(float("-inf"), 0, 0)], strict=True)
+        values = {
+            "input_rate_hz": _rate(list(self._arrivals), now),
+            "output_rate_hz": _rate(list(ends), now),
+            "inference_ms": round(1000 * median(inference), 1),
+            "other_work_ms": round(1000 * median(other), 1),
+            "received": self._received,
+            "segmented": self._segmented,
+            "dropped": self._dropped,
+            "image_topic": self._images.topic,
+            "quarter_turns": self._turns,
+            **{f"{layer}_runs_on": where for layer, where in self._runs_on().items()},
+        }
+        if busy_since and now - busy_since > STUCK_S:
+            return Health(ERROR, f"inference has hung for {now - busy_since:.0f} s", values)
+        if not self._arrivals or now - self._arrivals[-1] > SILENCE_S:
+            why = (
+                "none arrive from its publisher"
+                if self._images.publishers
+                else "nothing publishes it"
+            )
+            return Health(ERROR, f"no images on {self._images.topic}: {why}", values)
+        if self._problem_at > ends[-1]:
+            return Health(ERROR, f"frames are dropped: {self._problem}", values)
+        if self._blindness:
+            return Health(ERROR, f"the camera is blind: {self._blindness}", values)
+        if now - self._problem_at < SILENCE_S:
+            return Health(WARN, f"some frames are dropped: {self._problem}", values)
+        return Health(OK, "segmenting", values)
+
+
+def _rate(times: list[float], now: float) -> float:
+    recent = [moment for moment in times if now - moment < 5]
+    return round((len(recent) - 1) / (now - recent[0]), 1) if len(recent) > 1 else 0.0
+
+
+def main() -> int:
+    return run_node(SegmentationNode)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,60 @@
+"""The operator's ways to clear one hazard, or one region."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+from geometry_msgs.msg import PointStamped, PolygonStamped
+from std_msgs.msg import Int32
+
+from lqdm_core.arrays import Array
+from lqdm_core.errors import LqdmError
+from lqdm_core.geometry.poses import move_xy
+from lqdm_core.mapping.mapper import Mapper
+from lqdm_ros.support.managed import ManagedNode
+
+
+class Clearing:
+    """Its topics are never latched: an old request must not clear a new hazard."""
+
+    def __init__(self, node: ManagedNode, mapper: Mapper, on_cleared: Callable[[], None]) -> None:
+        self._log, self._mapper, self._on_cleared = node.get_logger(), mapper, on_cleared
+        self.last = "none"  # what came of the last request
+        for topic, kind, clear in (
+            ("clear_hazard", Int32, self._by_id),
+            ("clear_point", PointStamped, self._by_point),
+            ("clear_region", PolygonStamped, self._by_region),
+        ):
+            subscription = node.create_subscription(kind, topic, partial(self._try, clear), 10)
+            node.on_cleanup_do.callback(node.destroy_subscription, subscription)
+
+    def _try(self, clear: Callable[[Any], str], message: Any) -> None:
+        try:
+            self.last = f"cleared {clear(message)}"
+        except LqdmError as error:
+            self.last = f"nothing was cleared: {error}"
+            self._log.warning(self.last)
+        else:
+            self._log.info(self.last)
+            self._on_cleared()
+
+    def _by_id(self, message: Int32) -> str:
+        self._mapper.map.clear_hazard(message.data)
+        return f"hazard #{message.data}"
+
+    def _by_point(self, message: PointStamped) -> str:
+        hazard = self._mapper.map.hazard_at(self._in_map(message, [message.point])[0])
+        return self._by_id(Int32(data=hazard))
+
+    def _by_region(self, message: PolygonStamped) -> str:
+        area = self._mapper.map.clear_region(self._in_map(message, message.polygon.points))
+        return f"{area:.3f} m2"
+
+    def _in_map(self, message: Any, points: list[Any]) -> Array:
+        xy = np.array([(point.x, point.y) for point in points]).reshape(-1, 2)
+        if not np.isfinite(xy).all():
+            raise LqdmError("a coordinate is not a finite number")
+        if not (frame := message.header.frame_id):
+            raise LqdmError("header.frame_id is empty")
+        return move_xy(self._mapper.frames.lookup(self._mapper.settings.map_frame, frame), xy)

@@ -1,0 +1,187 @@
+"""What the nodes share: the lifecycle, diagnostics, and starting up."""
+
+import contextlib
+import traceback
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import rclpy
+from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
+from rcl_interfaces.msg import ParameterDescriptor
+from rclpy.clock import Clock, ClockType
+from rclpy.exceptions import InvalidTopicNameException, ParameterException
+from rclpy.executors import ExternalShutdownException, SingleThreadedExecutor
+from rclpy.lifecycle import LifecycleNode, LifecycleState, TransitionCallbackReturn
+
+from lqdm_core.errors import LqdmError
+from lqdm_core.exit_status import guarded
+from lqdm_ros.support import messages
+from lqdm_ros.support.subscriptions import Choice, MatchedSubscription
+
+OK, WARN, ERROR = DiagnosticStatus.OK, DiagnosticStatus.WARN, DiagnosticStatus.ERROR
+
+
+class Health(NamedTuple):
+    level: bytes
+    message: str
+    values: dict[str, Any]
+
+
+class ManagedNode(LifecycleNode):
+    """Subclasses make things in `configure` and `activate`, and say how to undo each.
+
+    What `configure` made is undone on cleanup, and what `activate` made on deactivation.
+    """
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        descriptor = ParameterDescriptor(
+            description="Configure and activate at start", read_only=True
+        )
+        self.autostart = self.declare_parameter("autostart", True, descriptor).value
+        self.is_configured = self.is_active = False
+        self.failure: str | None = None
+        self.on_cleanup_do, self.on_deactivate_do = contextlib.ExitStack(), contextlib.ExitStack()
+        self._matched: list[MatchedSubscription] = []
+        self._level = OK
+        self._diagnostics = self.create_publisher(DiagnosticArray, "/diagnostics", 10)
+        # Timers are steady, so that a missing /clock is reported instead of silencing the node.
+        self._steady = Clock(clock_type=ClockType.STEADY_TIME)
+        self.create_timer(1.0, self._report, clock=self._steady)
+
+    def configure(self) -> None:
+        raise NotImplementedError
+
+    def activate(self) -> None:
+        raise NotImplementedError
+
+    def health(self) -> Health:
+        raise NotImplementedError
+
+    def now(self) -> int:
+        return self.get_clock().now().nanoseconds
+
+    def advertise(self, kind: type, topic: str, qos: Any) -> Any:
+        """Until cleanup."""
+        publisher = self.create_publisher(kind, topic, qos)
+        self.on_cleanup_do.callback(self.destroy_publisher, publisher)
+        return publisher
+
+    def choice(self, topic: str, kind: type) -> list[Choice]:
+        return [(self.resolve_topic_name(topic), kind)]
+
+    def follow(
+        self,
+        choices: list[Choice],
+        callback: Callable[[Any], None],
+        depth: int,
+        latched: bool = False,
+    ) -> MatchedSubscription:
+        """Until deactivation."""
+        subscription = MatchedSubscription(self, choices, callback, depth, latched)
+        self._matched.append(subscription)
+        self.on_deactivate_do.callback(subscription.destroy)
+        return subscription
+
+    def every(self, seconds: float, callback: Callable[[], None]) -> None:
+        """Until deactivation."""
+        timer = self.create_timer(seconds, callback, clock=self._steady)
+        self.on_deactivate_do.callback(self.destroy_timer, timer)
+
+    def on_configure(self, state: LifecycleState) -> TransitionCallbackReturn:
+        self.is_configured = self._attempt(self.configure, self.on_cleanup_do)
+        return _outcome(self.is_configured)
+
+    def on_activate(self, state: LifecycleState) -> TransitionCallbackReturn:
+        self.on_deactivate_do.callback(self._matched.clear)
+        self.every(0.5, self._follow_publishers)
+        self.is_active = self._attempt(self.activate, self.on_deactivate_do)
+        return _outcome(self.is_active)
+
+    def on_deactivate(self, state: LifecycleState) -> TransitionCallbackReturn:
+        self.is_active = False
+        self.on_deactivate_do.close()
+        return _outcome(True)
+
+    def on_cleanup(self, state: LifecycleState) -> TransitionCallbackReturn:
+        self.is_configured = False
+        self.on_cleanup_do.close()
+        return _outcome(True)
+
+    def on_shutdown(self, state: LifecycleState) -> TransitionCallbackReturn:
+        self.on_deactivate(state)
+        return self.on_cleanup(state)
+
+    def _attempt(self, transition: Callable[[], None], undo: contextlib.ExitStack) -> bool:
+        self.failure = None
+        try:
+            transition()
+        except (LqdmError, ParameterException, InvalidTopicNameException) as error:
+            self.failure = str(error)
+        except Exception:  # rclpy would swallow it without a word
+            self.failure = traceback.format_exc()
+        if self.failure:
+            undo.close()
+        return self.failure is None
+
+    def _follow_publishers(self) -> None:
+        for subscription in self._matched:
+            subscription.refresh()
+
+    def _report(self) -> None:
+        idle = Health(ERROR, self.failure, {}) if self.failure else Health(WARN, "not active", {})
+        level, message, values = self.health() if self.is_active else idle
+        if level != self._level and level == OK:
+            self.get_logger().info(message)
+        elif level != self._level:
+            self.get_logger().warning(message)
+        elif level == ERROR:
+            self.get_logger().warning(message, throttle_duration_sec=10, skip_first=True)
+        self._level = level
+        status = DiagnosticStatus(
+            level=level,
+            name=self.get_fully_qualified_name().lstrip("/"),
+            hardware_id="lqdm_ros",
+            message=message,
+            values=[KeyValue(key=key, value=str(value)) for key, value in values.items()],
+        )
+        self._diagnostics.publish(
+            DiagnosticArray(header=messages.header(self.now(), ""), status=[status])
+        )
+
+
+def _outcome(success: bool) -> TransitionCallbackReturn:
+    return TransitionCallbackReturn.SUCCESS if success else TransitionCallbackReturn.FAILURE
+
+
+def run_node(make: Callable[[], ManagedNode]) -> int:
+    """Returns the exit status."""
+
+    def spin() -> None:
+        rclpy.init()
+        try:
+            node = make()
+        except ParameterException as error:
+            raise LqdmError(f"bad parameter: {error}") from error
+        try:
+            for trigger in (
+                (node.trigger_configure, node.trigger_activate) if node.autostart else ()
+            ):
+                if trigger() != TransitionCallbackReturn.SUCCESS:
+                    raise LqdmError(node.failure)
+            executor = SingleThreadedExecutor()
+            executor.add_node(node)
+            executor.spin()
+        except (KeyboardInterrupt, ExternalShutdownException):
+            pass
+        except Exception:
+            if rclpy.ok():  # otherwise a signal took the context from under a callback
+                raise
+        finally:
+            # Ctrl-C comes twice under ros2 launch: from the terminal, and from launch itself.
+            with contextlib.suppress(KeyboardInterrupt):
+                node.on_deactivate_do.close()
+                node.on_cleanup_do.close()
+                rclpy.try_shutdown()
+
+    return guarded(spin)

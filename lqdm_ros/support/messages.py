@@ -1,0 +1,156 @@
+"""Arrays to ROS messages. Payloads go in as `array.array`: bytes or lists can take seconds."""
+
+from array import array
+
+import numpy as np
+from builtin_interfaces.msg import Time
+from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
+from geometry_msgs.msg import Point, TransformStamped, Twist, TwistStamped
+from nav_msgs.msg import OccupancyGrid
+from sensor_msgs.msg import CameraInfo, Image, PointCloud2, PointField
+from std_msgs.msg import ColorRGBA, Header
+from tf2_msgs.msg import TFMessage
+from vision_msgs.msg import LabelInfo, VisionClass
+from visualization_msgs.msg import Marker, MarkerArray
+
+from lqdm_core.arrays import Array
+from lqdm_core.costmap.drawing import LAYER_COLOURS
+from lqdm_core.costmap.grids import Grid
+from lqdm_core.geometry.camera import Camera
+from lqdm_core.geometry.footprint import Velocity
+from lqdm_core.geometry.frame_tree import SECOND
+from lqdm_core.geometry.poses import translation_and_quaternion
+from lqdm_core.mapping.hazards import Hazard
+from lqdm_core.sensors.picture_check import BLIND, PictureInfo
+
+GRID_TOPICS = {"liquid": "spill_costmap", "glass": "obstacle_costmap"}
+
+
+def header(stamp: int, frame: str) -> Header:
+    seconds, nanoseconds = divmod(stamp, SECOND)
+    return Header(stamp=Time(sec=seconds, nanosec=nanoseconds), frame_id=frame)
+
+
+def image(pixels: Array, encoding: str, head: Header) -> Image:
+    height, width = pixels.shape[:2]
+    data = array("B", pixels.tobytes())
+    return Image(
+        header=head,
+        height=height,
+        width=width,
+        encoding=encoding,
+        step=len(data) // height,
+        data=data,
+    )
+
+
+def label_info(class_names: list[str], head: Header) -> LabelInfo:
+    classes = [
+        VisionClass(class_id=index, class_name=name) for index, name in enumerate(class_names)
+    ]
+    return LabelInfo(header=head, class_map=classes)
+
+
+def picture_info(picture: PictureInfo, head: Header) -> DiagnosticArray:
+    status = DiagnosticStatus(
+        level=DiagnosticStatus.ERROR if picture.quality in BLIND else DiagnosticStatus.OK,
+        name="picture",
+        message=picture.quality,
+        values=[
+            KeyValue(key="checksum", value=str(picture.checksum)),
+            KeyValue(key="rectified", value=str(picture.rectified).lower()),
+        ],
+    )
+    return DiagnosticArray(header=head, status=[status])
+
+
+def read_picture_info(message: DiagnosticArray) -> PictureInfo | None:
+    for status in message.status:
+        values = {item.key: item.value for item in status.values}
+        if values.get("checksum", "").isdecimal():
+            rectified = values.get("rectified") == "true"
+            return PictureInfo(status.message, int(values["checksum"]), rectified)
+    return None
+
+
+def occupancy_grid(grid: Grid, head: Header) -> OccupancyGrid:
+    message = OccupancyGrid(header=head, data=array("b", grid.costs.tobytes()))
+    info = message.info
+    info.map_load_time, info.resolution = head.stamp, grid.resolution
+    info.height, info.width = grid.costs.shape
+    info.origin.position.x, info.origin.position.y = grid.origin
+    info.origin.orientation.w = 1.0
+    return message
+
+
+def read_grid(message: OccupancyGrid) -> Grid:
+    info = message.info
+    costs = np.frombuffer(message.data, np.int8).reshape(info.height, info.width)
+    return Grid(costs, (info.origin.position.x, info.origin.position.y), info.resolution)
+
+
+def point_cloud(points: Array, head: Header) -> PointCloud2:
+    fields = [
+        PointField(name=name, offset=4 * index, datatype=PointField.FLOAT32, count=1)
+        for index, name in enumerate("xyz")
+    ]
+    return PointCloud2(
+        header=head,
+        height=1,
+        width=len(points),
+        fields=fields,
+        point_step=12,
+        row_step=12 * len(points),
+        data=array("B", points.astype("<f4", copy=False).tobytes()),
+        is_dense=True,
+    )
+
+
+def markers(hazards: list[Hazard], head: Header) -> MarkerArray:
+    """The whole list each time: first a DELETEALL, then an outline and a label per hazard."""
+    items = [Marker(header=head, action=Marker.DELETEALL)]
+    for hazard in hazards:
+        red, green, blue = (value / 255 for value in LAYER_COLOURS[hazard.layer])
+        common = {
+            "header": head,
+            "id": hazard.id,
+            "color": ColorRGBA(r=red, g=green, b=blue, a=1.0),
+            "text": f"{hazard.class_name} #{hazard.id}, {hazard.area:.3f} m2",
+        }
+        outline = Marker(ns=hazard.layer, type=Marker.LINE_STRIP, **common)
+        outline.points = [Point(x=x, y=y, z=0.02) for x, y in [*hazard.outline, hazard.outline[0]]]
+        outline.scale.x = 0.02
+        label = Marker(ns=f"{hazard.layer}/label", type=Marker.TEXT_VIEW_FACING, **common)
+        label.pose.position = Point(x=hazard.centre[0], y=hazard.centre[1], z=0.2)
+        label.scale.z = 0.12
+        items += [outline, label]
+    return MarkerArray(markers=items)
+
+
+def camera_info(camera: Camera, head: Header) -> CameraInfo:
+    return CameraInfo(
+        header=head,
+        width=camera.width,
+        height=camera.height,
+        distortion_model=camera.model,
+        d=[float(value) for value in camera.distortion],
+        k=camera.matrix.ravel(),
+        r=np.eye(3).ravel(),
+        p=(camera.matrix @ np.eye(3, 4)).ravel(),
+    )
+
+
+def transforms(stamp: int, links: dict[tuple[str, str], Array]) -> TFMessage:
+    """`links` maps (parent, child) to parent_from_child."""
+    items = []
+    for (parent, child), pose in links.items():
+        item = TransformStamped(header=header(stamp, parent), child_frame_id=child)
+        t, q = item.transform.translation, item.transform.rotation
+        (t.x, t.y, t.z), (q.x, q.y, q.z, q.w) = translation_and_quaternion(pose)
+        items.append(item)
+    return TFMessage(transforms=items)
+
+
+def read_velocity(message: Twist | TwistStamped) -> Velocity:
+    twist = getattr(message, "twist", message)
+    return Velocity(twist.linear.x, twist.linear.y, twist.angular.z)
