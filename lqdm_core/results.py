@@ -11,10 +11,10 @@ from typing import TextIO
 
 from lqdm_core.errors import LqdmError
 from lqdm_core.files import writer_into
-from lqdm_core.media.photos import is_litter
+from lqdm_core.media.photos import is_hidden
 
 
-class Results:
+class OutputFolder:
     """Its journal names the input, then each file written and its digest, a JSON line each.
 
     The first write clears away the last run, and only if that is still as it was written.
@@ -79,7 +79,7 @@ class Results:
             path.relative_to(self.root): path
             for place in self.places
             for path in sorted([place, *place.rglob("*")])
-            if path.is_file() and not is_litter(path.relative_to(self.root))
+            if path.is_file() and not is_hidden(path.relative_to(self.root))
         }
         for name, path in found.items():
             if digests.get(name.as_posix()) != _digest(path.read_bytes()):

@@ -28,10 +28,10 @@ def run(arguments: Namespace) -> None:
     from lqdm_core.media.drawing import overlay_layers
     from lqdm_core.media.inputs import Pictures
     from lqdm_core.media.photos import jpeg
-    from lqdm_core.results import Results
+    from lqdm_core.results import OutputFolder
 
     places = ["overlays", *(PLACES if arguments.coco else LAYER_FOLDERS.values())]
-    results = Results(arguments.out, JOURNAL, arguments.input, places)
+    results = OutputFolder(arguments.out, JOURNAL, arguments.input, places)
     pictures = Pictures(arguments.input, skip=tuple(results.places))
 
     from lqdm_core import Segmenter

@@ -40,8 +40,8 @@ def run(arguments: Namespace) -> None:
         raise LqdmError("the renderer's limit is 3840 x 2160 pixels")
     assets = Assets.read(arguments.panoramas, arguments.textures, arguments.rugs, arguments.photos)
     if arguments.bag:
-        from lqdm_core.bags.writer import write_bag
         from lqdm_core.geometry.camera import Camera
+        from lqdm_core.sim.bag import write_bag
         from lqdm_core.sim.drive import Drive, aisle
 
         scene, rng = aisle(arguments.seed), np.random.default_rng(arguments.seed)

@@ -10,7 +10,7 @@ IGNORED = ("__ignore__", "ignored")  # LabelMe's and CVAT's names for what is le
 JOINERS = dict.fromkeys((0x200C, 0x200D))  # unprintable, but part of Persian words and of emoji
 
 
-def tidy(name: object) -> str:
+def clean_class_name(name: object) -> str:
     """On one line, and fit for a terminal."""
     title = "" if name is None else " ".join(str(name).split())
     if not title or not title.translate(JOINERS).isprintable():
@@ -30,7 +30,7 @@ class ClassList:
         self._ids = dict.fromkeys(IGNORED, UNLABELLED)
 
     def id_of(self, name: object) -> int:
-        title = tidy(name)
+        title = clean_class_name(name)
         if is_background(title):
             return 0
         if title.lower() not in self._ids:
@@ -41,7 +41,7 @@ class ClassList:
         return self._ids[title.lower()]
 
 
-def agreed(lists: Mapping[str, list[str]]) -> list[str] | None:
+def common_names(lists: Mapping[str, list[str]]) -> list[str] | None:
     """The class names that these files all give."""
     first = next(iter(lists), None)
     for where, names in lists.items():
@@ -54,8 +54,8 @@ def to_model(
     theirs: list[str], ours: list[str], rename: Mapping[str, str], used: Iterable[int], named: bool
 ) -> dict[int, int]:
     """Each of a dataset's class ids as one of a model's. `used` are those that label anything."""
-    if strangers := rename.keys() - {"*", *theirs}:
-        raise LqdmError(f"rename: it has no class {sorted(strangers)}")
+    if unknown := rename.keys() - {"*", *theirs}:
+        raise LqdmError(f"rename: it has no class {sorted(unknown)}")
     ids = {name.lower(): index for index, name in enumerate(ours)}
     targets = {
         index: rename.get(name, name if name.lower() in ids else rename.get("*", name))

@@ -15,7 +15,7 @@ from xml.etree import ElementTree
 
 from lqdm_core.errors import LqdmError
 from lqdm_core.limits import MAX_ARCHIVE_EXPANSION, MAX_ARCHIVE_MEMBER_BYTES
-from lqdm_core.media.photos import is_litter
+from lqdm_core.media.photos import is_hidden
 
 Name = PurePosixPath
 
@@ -42,7 +42,7 @@ class DatasetFiles:
     def __contains__(self, name: Name) -> bool:
         return name in self._places
 
-    def label(self, name: Name) -> str:
+    def describe(self, name: Name) -> str:
         """How messages refer to the file."""
         return str(self.root / name)
 
@@ -60,18 +60,18 @@ class DatasetFiles:
             try:
                 return base64.b64decode(self.json(holder)[key])
             except (TypeError, ValueError) as error:
-                raise LqdmError(f"{self.label(holder)}: its {key} is damaged") from error
+                raise LqdmError(f"{self.describe(holder)}: its {key} is damaged") from error
         path, member = self._places[name]
         try:
             return path.read_bytes() if member is None else _open(path).read(member)
         except (OSError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
-            raise LqdmError(f"{self.label(name)}: cannot be read ({error})") from error
+            raise LqdmError(f"{self.describe(name)}: cannot be read ({error})") from error
 
     def text(self, name: Name) -> str:
         try:
             return self.read(name).decode("utf-8-sig")
         except UnicodeDecodeError as error:
-            raise LqdmError(f"{self.label(name)}: not UTF-8 text; save it as UTF-8") from error
+            raise LqdmError(f"{self.describe(name)}: not UTF-8 text; save it as UTF-8") from error
 
     def lines(self, name: Name) -> list[str]:
         """Those that are not blank."""
@@ -85,7 +85,7 @@ class DatasetFiles:
         try:
             return json.loads(data)
         except (ValueError, RecursionError) as error:
-            raise LqdmError(f"{self.label(name)}: not valid JSON ({error})") from error
+            raise LqdmError(f"{self.describe(name)}: not valid JSON ({error})") from error
 
     def xml(self, name: Name, tag: str) -> ElementTree.Element | None:
         """None unless its root has this tag."""
@@ -95,11 +95,11 @@ class DatasetFiles:
         try:
             root = ElementTree.fromstring(data.lstrip())
         except (ElementTree.ParseError, LookupError, ValueError) as error:
-            raise LqdmError(f"{self.label(name)}: not valid XML ({error})") from error
+            raise LqdmError(f"{self.describe(name)}: not valid XML ({error})") from error
         return root if root.tag == tag else None
 
     def _add(self, name: str, path: Path, member: str | None) -> None:
-        if not is_litter(clean_name(name)):
+        if not is_hidden(clean_name(name)):
             self._places[clean_name(name)] = (path, member)
 
     def _add_archive(self, archive: Path, folder: str) -> None:

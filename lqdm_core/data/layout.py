@@ -2,28 +2,23 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, TypeVar
 from urllib.parse import unquote
 
+from lqdm_core.data.classes import ClassList
 from lqdm_core.data.files import Name, clean_name
-from lqdm_core.data.shapes import MALFORMED, Shape
+from lqdm_core.data.shapes import MALFORMED, Shape, cause_of
 from lqdm_core.errors import LqdmError
 
+T = TypeVar("T")
 Format = Literal[
     "auto", "masks", "yolo", "coco", "labelme", "cvat", "voc", "dry", "lqds", "ade20k", "trans10k"
 ]
-SPLITS = {
-    "train": "train",
-    "training": "train",
-    "val": "val",
-    "valid": "val",
-    "validation": "val",
-    "test": "test",
-    "testing": "test",
-}
+SPLIT_ALIASES = {"training": "train", "valid": "val", "validation": "val", "testing": "test"}
+SPLITS = {name: name for name in SPLIT_ALIASES.values()} | SPLIT_ALIASES
 
 
 @dataclass
@@ -41,8 +36,10 @@ class Entry:
         try:
             yield
         except (LqdmError, *MALFORMED) as error:
-            cause = f"{error} is missing" if isinstance(error, KeyError) else error
-            self.fault = self.fault or f"{part}: {cause}"
+            self.fault = self.fault or f"{part}: {cause_of(error)}"
+
+    def add(self, shape: Shape) -> None:
+        self.shapes = [*(self.shapes or ()), shape]
 
     def set_size(self, height: str | float | None, width: str | float | None) -> None:
         size = int(float(height or 0)), int(float(width or 0))
@@ -64,11 +61,6 @@ class Layout:
         self.left_out.append((split or split_of(name), f"{name}: {reason}"))
         self.sources.add(name)
 
-    def leave_out_unlabelled(self, photos: Iterable[Name]) -> None:
-        """No one may have looked at these, so they do not count as dry."""
-        for photo in sorted(set(photos) - {entry.photo for entry in self.entries}):
-            self.leave_out(photo, "no labels mention it")
-
 
 def split_named(word: str) -> str | None:
     return SPLITS.get(re.sub(r"\d+$", "", word.lower()))
@@ -82,7 +74,7 @@ def key(name: Name) -> str:
     return str(name.with_suffix("")).lower()
 
 
-def beside(photo: Name, folder: str, instead_of: str = "images") -> str | None:
+def sibling(photo: Name, folder: str, instead_of: str = "images") -> str | None:
     """The key of the photo's twin: the last `images` in its path becomes `folder`."""
     parts = key(photo).split("/")
     if instead_of not in parts[:-1]:
@@ -153,16 +145,40 @@ class PhotoFinder:
         return [photo for photo, fit in fits.items() if fit == best]
 
 
-def add_drawn(
-    layout: Layout, found: list[Name], written: str, labels: Name, split: str | None
-) -> Entry | None:
-    """A new entry with no shapes yet, if just one photo was `found` for these labels."""
-    if len(found) != 1:
-        count = "several photos fit" if found else "no photo goes with"
-        layout.leave_out(labels, f"{count} its labels of {written}", split)
-        return None
-    layout.entries.append(Entry(found[0], labels, split or split_of(found[0]), shapes=[]))
-    return layout.entries[-1]
+class ShapeLayoutBuilder:
+    """Collects the photos and classes of a format whose labels are shapes."""
+
+    def __init__(self, format: Format, photos: list[Name]) -> None:
+        self.layout, self.classes, self.finder = Layout(format), ClassList(), PhotoFinder(photos)
+        self._photos = photos
+
+    def add(self, found: list[Name], written: str, labels: Name, split: str | None) -> Entry | None:
+        """A new entry with no shapes yet, if just one photo was `found` for these labels."""
+        if len(found) != 1:
+            count = "several photos fit" if found else "no photo goes with"
+            self.layout.leave_out(labels, f"{count} its labels of {written}", split)
+            return None
+        self.layout.entries.append(Entry(found[0], labels, split or split_of(found[0]), shapes=[]))
+        return self.layout.entries[-1]
+
+    def parse_each(self, names: list[Name], parse: Callable[[Name], T]) -> Iterator[tuple[Name, T]]:
+        """For a file per photo, where one that cannot be parsed is only that photo's fault."""
+        for name in names:
+            try:
+                yield name, parse(name)
+            except LqdmError as error:
+                self.layout.faults.append((split_of(name), str(error)))
+                self.layout.sources.add(name)
+
+    def finish(self) -> Layout | None:
+        layout = self.layout
+        if not (layout.entries or layout.sources):
+            return None
+        # No one may have looked at these, so they do not count as dry.
+        for photo in sorted(set(self._photos) - {entry.photo for entry in layout.entries}):
+            layout.leave_out(photo, "no labels mention it")
+        layout.class_names = self.classes.names
+        return layout
 
 
 def _shared(one: tuple[str, ...], other: tuple[str, ...]) -> int:

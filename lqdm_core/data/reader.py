@@ -28,7 +28,7 @@ class EntryReader:
 
     def read(self, entry: Entry) -> tuple[Array, Array, Regions | None]:
         """The photo, its codes and, unless they come from a mask, its regions."""
-        data, name = self.files.read(entry.photo), self.files.label(entry.photo)
+        data, name = self.files.read(entry.photo), self.files.describe(entry.photo)
         # The papers' loaders ignore EXIF rotation, so their masks fit the photo as stored.
         upright = self.layout.format not in PAPERS
         rgb = read_photo(io.BytesIO(data), name, upright)
@@ -67,7 +67,7 @@ class EntryReader:
         return masks.read_mask_codes(data, where, self._colours)
 
     def where(self, entry: Entry) -> str:
-        return self.files.label(entry.labels or entry.photo)
+        return self.files.describe(entry.labels or entry.photo)
 
 
 def paint(regions: Regions, size: tuple[int, ...]) -> Array:

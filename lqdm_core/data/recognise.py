@@ -67,8 +67,8 @@ def _account_for_the_rest(files: DatasetFiles, layout: Layout) -> None:
     for one, other in zip(layout.entries, layout.entries[1:], strict=False):
         if one.photo == other.photo:
             raise LqdmError(
-                f"{files.label(one.photo)} is labelled twice, in {one.labels} and {other.labels}: "
-                "keep one"
+                f"{files.describe(one.photo)} is labelled twice, "
+                f"in {one.labels} and {other.labels}: keep one"
             )
     if all(entry.shapes is None for entry in layout.entries):
         return  # every photo has its own mask, so none passes for dry

@@ -11,6 +11,10 @@ from lqdm_core.arrays import Array
 MALFORMED = (LookupError, TypeError, ValueError, AttributeError, OverflowError)
 
 
+def cause_of(error: Exception) -> str:
+    return f"{error} is missing" if isinstance(error, KeyError) else str(error)
+
+
 @dataclass(frozen=True)
 class Polygons:
     code: int

@@ -1,14 +1,11 @@
 """A model's masks with their photos, as a dataset to correct and train on."""
 
-import io
 from collections.abc import Mapping
-
-from PIL import Image
 
 from lqdm_core.arrays import Array
 from lqdm_core.data.coco_writer import CocoWriter
 from lqdm_core.files import Write
-from lqdm_core.media.drawing import PALETTE
+from lqdm_core.media.drawing import palette_png
 from lqdm_core.media.photos import jpeg
 
 LAYER_FOLDERS = {"liquid": "masks", "glass": "glass_masks", "floor": "floor_masks"}
@@ -51,7 +48,4 @@ class DatasetWriter:
 def write_masks(write: Write, name: str, masks: Mapping[str, Array]) -> None:
     """Each as a palette PNG of class ids, in its layer's folder."""
     for layer, labels in masks.items():
-        image, file = Image.fromarray(labels), io.BytesIO()
-        image.putpalette(PALETTE.tobytes())
-        image.save(file, "PNG")
-        write(f"{LAYER_FOLDERS[layer]}/{name}.png", file.getvalue())
+        write(f"{LAYER_FOLDERS[layer]}/{name}.png", palette_png(labels))

@@ -1,5 +1,6 @@
 """Masks as palette PNGs, and as overlays on their photos."""
 
+import io
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -24,10 +25,15 @@ PALETTE = _palette()
 LAYER_TINTS = {"floor": ((60, 220, 90), 0.15), "glass": ((255, 150, 20), 0.35)}
 
 
-def save_mask(path: Path, labels: Array) -> None:
-    image = Image.fromarray(labels)
+def palette_png(labels: Array) -> bytes:
+    image, file = Image.fromarray(labels), io.BytesIO()
     image.putpalette(PALETTE.tobytes())
-    image.save(path)
+    image.save(file, "PNG")
+    return file.getvalue()
+
+
+def save_mask(path: Path, labels: Array) -> None:
+    path.write_bytes(palette_png(labels))
 
 
 def overlay_layers(rgb: Array, labels: Mapping[str, Array]) -> Array:

@@ -19,7 +19,7 @@ FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "PPM")
 Source = Path | IO[bytes]
 
 
-def is_litter(relative: PurePath) -> bool:
+def is_hidden(relative: PurePath) -> bool:
     """Hidden files, and what macOS adds to folders and archives."""
     return any(part.startswith(".") or part == "__MACOSX" for part in relative.parts)
 
@@ -30,7 +30,7 @@ def find_files(folder: Path, suffixes: Collection[str]) -> list[Path]:
         for path in folder.rglob("*")
         if path.suffix.lower() in suffixes
         and not path.is_dir()
-        and not is_litter(path.relative_to(folder))
+        and not is_hidden(path.relative_to(folder))
     )
 
 

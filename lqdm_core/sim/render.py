@@ -11,11 +11,12 @@ from lqdm_core.geometry.camera import Camera
 from lqdm_core.sim import shading, tracing
 from lqdm_core.sim.scene import Pane, Scene
 
-LIQUID_CLASSES = ["background", "liquid"]
-GLASS_CLASSES = ["background", "things", "stuff"]
-FLOOR_CLASSES = ["background", "floor"]
-CLASSES = {"liquid": LIQUID_CLASSES, "glass": GLASS_CLASSES, "floor": FLOOR_CLASSES}
-STUFF = GLASS_CLASSES.index("stuff")
+CLASSES = {
+    "liquid": ["background", "liquid"],
+    "glass": ["background", "things", "stuff"],
+    "floor": ["background", "floor"],
+}
+STUFF = CLASSES["glass"].index("stuff")
 SHADE_STEP = 3  # pixels between samples of the soft shade on the floor
 
 

@@ -10,17 +10,18 @@ from PIL import Image
 from tqdm import trange
 
 from lqdm_core.arrays import Array
+from lqdm_core.data.writer import LAYER_FOLDERS
 from lqdm_core.files import new_folder, write_json
+from lqdm_core.limits import UNLABELLED
 from lqdm_core.media.drawing import save_mask
 from lqdm_core.media.photos import jpeg
 from lqdm_core.sim.assets import Assets
 from lqdm_core.sim.film import Film, blinded, worn
 from lqdm_core.sim.random_scenes import random_shot
-from lqdm_core.sim.render import FLOOR_CLASSES, GLASS_CLASSES, LIQUID_CLASSES, View
+from lqdm_core.sim.render import CLASSES, View
 from lqdm_core.sim.shot import Shot
 
-FOLDERS = {"masks": LIQUID_CLASSES, "glass_masks": GLASS_CLASSES, "floor_masks": FLOOR_CLASSES}
-UNLABELLED = 255
+FOLDERS = {LAYER_FOLDERS[layer]: names for layer, names in CLASSES.items()}
 ATTEMPTS = 5
 GAP = 0.06  # of a picture's width
 LEAST_SHARE = 0.003  # of a picture, for the spills or the glass that were asked for

@@ -12,6 +12,7 @@ from lqdm_core.camera_topics import robot_topics
 from lqdm_core.errors import LqdmError
 
 LATCHED = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
+POLICIES = {"reliability": ReliabilityPolicy, "durability": DurabilityPolicy}
 Choice = tuple[str, type]  # a resolved topic and its message type
 
 
@@ -56,10 +57,7 @@ class MatchedSubscription:
         if latched:
             self._forced = {"reliability": LATCHED.reliability, "durability": LATCHED.durability}
         for topic in dict.fromkeys(topic for topic, _ in reversed(choices)):
-            for policy, kind in (
-                ("reliability", ReliabilityPolicy),
-                ("durability", DurabilityPolicy),
-            ):
+            for policy, kind in POLICIES.items():
                 if (forced := _override(node, topic, policy, kind)) is not None:
                     self._forced[policy] = forced
         self._current: tuple[Choice, dict[str, Any]] | None = None
@@ -86,13 +84,9 @@ class MatchedSubscription:
             return
         reliable = offers and all(q.reliability == ReliabilityPolicy.RELIABLE for q in offers)
         latched = reliable and all(q.durability == DurabilityPolicy.TRANSIENT_LOCAL for q in offers)
-        policies = {
-            "reliability": ReliabilityPolicy.RELIABLE
-            if reliable
-            else ReliabilityPolicy.BEST_EFFORT,
-            "durability": DurabilityPolicy.TRANSIENT_LOCAL
-            if latched
-            else DurabilityPolicy.VOLATILE,
+        policies: dict[str, Any] = {
+            "reliability": ReliabilityPolicy["RELIABLE" if reliable else "BEST_EFFORT"],
+            "durability": DurabilityPolicy["TRANSIENT_LOCAL" if latched else "VOLATILE"],
         }
         policies |= self._forced
         topic, kind = choice if offers else self._choices[0]

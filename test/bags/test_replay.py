@@ -8,15 +8,15 @@ from rig import Rig
 from rosbags.rosbag2 import Reader, Writer
 from tiny import LQDM_HEADS, ROOT, put, save_tiny
 
-from lqdm_core.bags import writer
 from lqdm_core.bags.clock import BagClock
 from lqdm_core.bags.results import UNFINISHED, write_hazards
-from lqdm_core.bags.writer import write_bag
 from lqdm_core.data.dataset import Dataset, DatasetSource
 from lqdm_core.geometry.camera import Camera
 from lqdm_core.geometry.frame_tree import SECOND
 from lqdm_core.geometry.poses import camera_mount
 from lqdm_core.media.inputs import read_video
+from lqdm_core.sim import bag as writer
+from lqdm_core.sim.bag import write_bag
 from lqdm_core.sim.drive import Drive, true_outline
 
 

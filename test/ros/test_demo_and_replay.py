@@ -15,9 +15,9 @@ from tf2_msgs.msg import TFMessage
 from tiny import put
 from visualization_msgs.msg import MarkerArray
 
-from lqdm_core.bags.writer import write_bag
 from lqdm_core.geometry.camera import Camera
 from lqdm_core.geometry.frame_tree import nanoseconds
+from lqdm_core.sim.bag import write_bag
 from lqdm_core.sim.drive import Drive
 from lqdm_ros.support.subscriptions import LATCHED
 
@@ -100,4 +100,7 @@ def test_the_benchmark_measures_every_part(lqdm, tmp_path, tiny_model, monkeypat
     gmac = {name: row["gmac"] for name, row in result["inference"].items()}
     assert 20 < gmac["EoMT-S"] < 30 and "unoptimised" in gmac
     assert result["map"]["last tenth"]["cells"] > 100
-    assert result["nodes"]["last third"]["latency"]["p99_ms"] > 0
+    nodes = result["nodes"]["last third"]
+    # Each figure is read from its node: a name that the node does not report reads as 0.
+    assert all(nodes[name] > 0 for name in ("inference_ms", "hazard_ms", "input_hz"))
+    assert nodes["latency"]["p99_ms"] > nodes["inference_ms"]

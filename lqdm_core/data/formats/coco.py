@@ -6,11 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from lqdm_core.data.classes import ClassList
 from lqdm_core.data.coco_writer import is_uncorrected
 from lqdm_core.data.files import DatasetFiles, Name
-from lqdm_core.data.layout import Entry, Layout, PhotoFinder, add_drawn, split_named, split_of
-from lqdm_core.data.shapes import MALFORMED, Polygons, Runs, Shape, box
+from lqdm_core.data.layout import Entry, Layout, ShapeLayoutBuilder, split_named, split_of
+from lqdm_core.data.shapes import MALFORMED, Polygons, Runs, Shape, box, cause_of
 from lqdm_core.errors import LqdmError
 
 Document = dict[str, Any]
@@ -24,11 +23,8 @@ def find(files: DatasetFiles, photos: list[Name], corrected_only: bool = False) 
         if "keypoints" not in name.stem
         and isinstance(document := files.json(name, "categories", "annotations"), dict)
     }
-    layout, classes, finder = (
-        Layout("coco", sources=set(documents)),
-        ClassList(),
-        PhotoFinder(photos),
-    )
+    builder = ShapeLayoutBuilder("coco", photos)
+    builder.layout.sources = set(documents)
     titles: dict[Name, set[str]] = {}
     for name, document in sorted(documents.items(), key=lambda pair: is_uncorrected(pair[1])):
         try:
@@ -36,15 +32,13 @@ def find(files: DatasetFiles, photos: list[Name], corrected_only: bool = False) 
             if is_uncorrected(document) and (corrected_only or _corrects(titles, documents, own)):
                 continue
             titles[name] = own
-            _add_file(layout, classes, finder, name, document)
+            _add_file(builder, name, document)
         except (LqdmError, *MALFORMED) as error:
-            cause = f"{error} is missing" if isinstance(error, KeyError) else error
-            raise LqdmError(f"{files.label(name)}: not valid COCO JSON ({cause})") from error
-    if not titles:
-        return None
-    layout.leave_out_unlabelled(photos)
-    _join_layers(layout, titles)
-    layout.class_names = classes.names
+            cause = cause_of(error)
+            raise LqdmError(f"{files.describe(name)}: not valid COCO JSON ({cause})") from error
+    layout = builder.finish() if titles else None
+    if layout:
+        _join_layers(layout, titles)
     return layout
 
 
@@ -72,9 +66,8 @@ def parse_annotation(annotation: Document, code: int) -> Shape:
     return Polygons(code, shape.parts, relative, shape.is_box)
 
 
-def _add_file(
-    layout: Layout, classes: ClassList, finder: PhotoFinder, name: Name, document: Document
-) -> None:
+def _add_file(builder: ShapeLayoutBuilder, name: Name, document: Document) -> None:
+    layout, classes, finder = builder.layout, builder.classes, builder.finder
     words = re.findall("[a-z]+", name.stem.lower())
     split = next(filter(None, map(split_named, words)), None) or split_of(name)
     annotations = defaultdict(list)
@@ -95,14 +88,13 @@ def _add_file(
         layout.faults.append((split, f"{name}: annotations are of the unknown image id {number}"))
     for number, image in images.items():
         written = str(image["file_name"])
-        if entry := add_drawn(layout, finder.named(written, name, split), written, name, split):
+        if entry := builder.add(finder.named(written, name, split), written, name, split):
             _read_image(entry, image, annotations[number], codes)
 
 
 def _read_image(
     entry: Entry, image: Document, annotations: list[Document], codes: dict[str, int]
 ) -> None:
-    entry.shapes = []
     with entry.parsing(f"the size of {entry.photo.name}"):
         entry.set_size(image.get("height"), image.get("width"))
     for annotation in annotations:
@@ -110,7 +102,7 @@ def _read_image(
             category = _id(annotation["category_id"])
             if category not in codes:
                 raise ValueError(f"unknown category id {category}")
-            entry.shapes.append(parse_annotation(annotation, codes[category]))
+            entry.add(parse_annotation(annotation, codes[category]))
 
 
 def _corrects(titles: dict[Name, set[str]], documents: dict[Name, Any], classes: set[str]) -> bool:

@@ -4,48 +4,42 @@ from xml.etree.ElementTree import Element
 
 import numpy as np
 
-from lqdm_core.data.classes import ClassList
 from lqdm_core.data.files import DatasetFiles, Name
-from lqdm_core.data.layout import Entry, Layout, PhotoFinder, add_drawn, split_named, split_of
+from lqdm_core.data.layout import Entry, Layout, ShapeLayoutBuilder, split_named, split_of
 from lqdm_core.data.shapes import Runs, Shape, box, ellipse, polygon
 from lqdm_core.errors import LqdmError
 
 
 def find(files: DatasetFiles, photos: list[Name]) -> Layout | None:
-    layout, classes, finder = Layout("cvat"), ClassList(), PhotoFinder(photos)
+    builder = ShapeLayoutBuilder("cvat", photos)
     for name in files.with_suffix(".xml"):
         root = files.xml(name, "annotations")
         if root is None:
             continue
         if root.find("track") is not None:
-            raise LqdmError(f"{files.label(name)} holds tracks: export as 'CVAT for images'")
-        layout.sources.add(name)
+            raise LqdmError(f"{files.describe(name)} holds tracks: export as 'CVAT for images'")
+        builder.layout.sources.add(name)
         for label in root.iterfind("meta/*/labels/label"):
             if label.findtext("type") != "tag":
-                classes.id_of(label.findtext("name"))
+                builder.classes.id_of(label.findtext("name"))
         for image in root.iterfind("image"):
             subset, written = image.get("subset", ""), image.get("name", "")
             split = split_named(subset) or split_named(name.stem) or split_of(name)
-            found = finder.named(f"{subset}/{written}" if subset else written, name, split)
-            if entry := add_drawn(layout, found, written, name, split):
-                _read_image(layout, entry, image, classes)
-    if not layout.sources:
-        return None
-    layout.leave_out_unlabelled(photos)
-    layout.class_names = classes.names
-    return layout
+            found = builder.finder.named(f"{subset}/{written}" if subset else written, name, split)
+            if entry := builder.add(found, written, name, split):
+                _read_image(builder, entry, image)
+    return builder.finish()
 
 
-def _read_image(layout: Layout, entry: Entry, image: Element, classes: ClassList) -> None:
-    entry.shapes = []
+def _read_image(builder: ShapeLayoutBuilder, entry: Entry, image: Element) -> None:
     with entry.parsing(entry.photo.name):
         entry.set_size(image.get("height"), image.get("width"))
         for element in sorted(image, key=lambda element: int(element.get("z_order", 0))):
             if element.tag == "tag":
                 reason = f"its tag '{element.get('label')}' has no area, so only shapes are read"
-                layout.leave_out(entry.photo, reason, entry.split)
+                builder.layout.leave_out(entry.photo, reason, entry.split)
             else:
-                entry.shapes.append(_shape(element, classes.id_of(element.attrib["label"])))
+                entry.add(_shape(element, builder.classes.id_of(element.attrib["label"])))
 
 
 def _shape(element: Element, code: int) -> Shape:

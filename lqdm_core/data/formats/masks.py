@@ -2,10 +2,10 @@
 
 import csv
 
-from lqdm_core.data.classes import agreed, is_background, tidy
+from lqdm_core.data.classes import clean_class_name, common_names, is_background
 from lqdm_core.data.files import DatasetFiles, Name
 from lqdm_core.data.labels import VOID, colour_code, is_lossless
-from lqdm_core.data.layout import Entry, Format, Layout, beside, key, pair
+from lqdm_core.data.layout import Entry, Format, Layout, key, pair, sibling
 from lqdm_core.errors import LqdmError
 from lqdm_core.limits import MAX_CLASSES, UNLABELLED
 from lqdm_core.media.drawing import PALETTE
@@ -25,11 +25,11 @@ def find(
         return any(f"/{folder.lower().strip('/')}/" in f"/{key(name)}" for folder in folders)
 
     def twins(photo: Name) -> list[str]:
-        stems = filter(None, (beside(photo, folder.strip("/")) for folder in folders))
+        stems = filter(None, (sibling(photo, folder.strip("/")) for folder in folders))
         return [stem + end for stem in stems for end in ("", "_mask")] + [f"{key(photo)}_mask"]
 
     # A folder on the way to images/ may have a mask folder's name too.
-    inputs = {photo for photo in photos if beside(photo, "images")}
+    inputs = {photo for photo in photos if sibling(photo, "images")}
     outside = [name for name in photos if name not in inputs and in_folder(name)]
     among = [] if mask_folder else [name for name in photos if key(name).endswith("_mask")]
     masks = sorted(filter(is_lossless, {*outside, *among}))
@@ -56,8 +56,8 @@ def find(
         layout.class_names = known.TRANS10K_CLASSES
         layout.codes = {0: 0, 85: 1, colour_code(255, 0, 0): 1, 255: 2}
     else:
-        lists = {files.label(n): read_listing(files, n) for n in sorted(filter(None, listings))}
-        layout.class_names = agreed(lists)
+        lists = {files.describe(n): read_listing(files, n) for n in sorted(filter(None, listings))}
+        layout.class_names = common_names(lists)
     return layout
 
 
@@ -90,13 +90,13 @@ def read_listing(files: DatasetFiles, name: Name) -> list[str]:
         if name.suffix == ".csv":  # Roboflow's: a header, then "value, name"
             rows = {int(row[0]): row[1] for row in csv.reader(lines[1:]) if any(row)}
             lines = [rows[value] for value in range(len(rows))]
-        names = [tidy(line) for line in lines]
+        names = [clean_class_name(line) for line in lines]
     except (LqdmError, ValueError, LookupError, csv.Error) as error:
-        raise LqdmError(f"{files.label(name)}: cannot read its classes ({error})") from error
+        raise LqdmError(f"{files.describe(name)}: cannot read its classes ({error})") from error
     if len(names) == 1 and not is_background(names[0]):
         return ["background", *names]
     if not 0 < len(names) <= MAX_CLASSES:
-        raise LqdmError(f"{files.label(name)}: must list from 1 to {MAX_CLASSES} classes")
+        raise LqdmError(f"{files.describe(name)}: must list from 1 to {MAX_CLASSES} classes")
     return names
 
 
@@ -119,7 +119,7 @@ def _published_set(files: DatasetFiles, entries: list[Entry]) -> Format:
 def _ade20k_names(files: DatasetFiles) -> list[str]:
     for name in files.names:
         if name.name == "objectInfo150.txt":
-            names = [tidy(row.split("\t")[-1]) for row in files.lines(name)[1:]]
+            names = [clean_class_name(row.split("\t")[-1]) for row in files.lines(name)[1:]]
             if len(set(names)) == len(known.ADE20K_CLASSES):
                 return names
     return known.ADE20K_CLASSES

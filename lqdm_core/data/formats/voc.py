@@ -9,11 +9,10 @@ from lqdm_core.data.formats.masks import read_listing
 from lqdm_core.data.labels import VOID, colour_code, is_lossless
 from lqdm_core.data.layout import (
     Layout,
-    PhotoFinder,
-    add_drawn,
-    beside,
+    ShapeLayoutBuilder,
     key,
     pair,
+    sibling,
     split_named,
     split_of,
 )
@@ -27,7 +26,7 @@ VOID_COLOUR = colour_code(224, 224, 192)
 
 
 def find(files: DatasetFiles, photos: list[Name]) -> Layout | None:
-    masks = [name for name in photos if beside(name, MASKS, MASKS) and is_lossless(name)]
+    masks = [name for name in photos if sibling(name, MASKS, MASKS) and is_lossless(name)]
     layout = _from_masks(files, photos, masks) if masks else _from_xml(files, photos)
     if layout:
         _split_by_lists(files, layout, "segmentation" if masks else "main")
@@ -35,14 +34,14 @@ def find(files: DatasetFiles, photos: list[Name]) -> Layout | None:
 
 
 def _from_masks(files: DatasetFiles, photos: list[Name], masks: list[Name]) -> Layout:
-    inputs = [photo for photo in photos if beside(photo, PHOTOS, PHOTOS)]
+    inputs = [photo for photo in photos if sibling(photo, PHOTOS, PHOTOS)]
     if not inputs:
         raise LqdmError(
             f"{files.root} has masks in SegmentationClass/ and no photos in JPEGImages/: "
             "put them there, or export with 'Save images'"
         )
     layout = Layout("voc")
-    for photo in pair(layout, inputs, masks, lambda photo: [beside(photo, MASKS, PHOTOS) or ""]):
+    for photo in pair(layout, inputs, masks, lambda photo: [sibling(photo, MASKS, PHOTOS) or ""]):
         layout.leave_out(photo, "has no PNG mask")
     names = ("labelmap.txt", "class_names.txt", "classes.txt")
     lists = [name for name in files.names if name.name in names]
@@ -71,7 +70,7 @@ def _read_labelmap(files: DatasetFiles, name: Name, layout: Layout) -> None:
                 if colours.setdefault(code, ids[-1]) != ids[-1]:
                     raise ValueError("another class has that colour")
         except (LqdmError, ValueError) as error:
-            raise LqdmError(f"{files.label(name)}: cannot use {line!r} ({error})") from error
+            raise LqdmError(f"{files.describe(name)}: cannot use {line!r} ({error})") from error
     if 0 in ids:  # index 0 is background, wherever it is listed
         ids.remove(0)
     layout.class_names = classes.names
@@ -90,35 +89,25 @@ def _usual_colour(index: int) -> int:
 
 
 def _from_xml(files: DatasetFiles, photos: list[Name]) -> Layout | None:
-    layout, classes, finder = Layout("voc"), ClassList(), PhotoFinder(photos)
-    for name in files.with_suffix(".xml"):
-        try:
-            root = files.xml(name, "annotation")
-        except LqdmError as error:
-            layout.faults.append((split_of(name), str(error)))
-            layout.sources.add(name)
-            continue
+    builder = ShapeLayoutBuilder("voc", photos)
+    finder, texts = builder.finder, files.with_suffix(".xml")
+    for name, root in builder.parse_each(texts, lambda name: files.xml(name, "annotation")):
         if root is None or not len(root):
             continue
         written = root.findtext("filename") or name.name
         found = finder.twins(name)
         if len(found) != 1:
-            twin = beside(name, PHOTOS, "annotations")
+            twin = sibling(name, PHOTOS, "annotations")
             found = finder.twins(Name(f"{twin}.xml")) or finder.named(written, name, split_of(name))
-        if entry := add_drawn(layout, found, written, name, split_of(name)):
-            entry.shapes = []
+        if entry := builder.add(found, written, name, split_of(name)):
             with entry.parsing("its size"):
                 entry.set_size(root.findtext("size/height"), root.findtext("size/width"))
             for number, element in enumerate(root.iterfind("object"), 1):
                 with entry.parsing(f"object {number}"):
                     if element.findtext("deleted") != "1":
-                        code = classes.id_of(element.findtext("name", ""))
-                        entry.shapes.append(_shape(element, code))
-    if not (layout.entries or layout.sources):
-        return None
-    layout.leave_out_unlabelled(photos)
-    layout.class_names = classes.names
-    return layout
+                        code = builder.classes.id_of(element.findtext("name", ""))
+                        entry.add(_shape(element, code))
+    return builder.finish()
 
 
 def _shape(element: Element, code: int) -> Shape:

@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 import yaml
 
-from lqdm_core.data.classes import ClassList, agreed, is_background
+from lqdm_core.data.classes import ClassList, common_names, is_background
 from lqdm_core.data.files import DatasetFiles, Name
-from lqdm_core.data.layout import Entry, Layout, beside, key, pair, split_of
+from lqdm_core.data.layout import Entry, Layout, key, pair, sibling, split_of
 from lqdm_core.data.shapes import Polygons
 from lqdm_core.errors import LqdmError
 from lqdm_core.limits import MAX_CLASSES
@@ -20,10 +20,10 @@ def find(files: DatasetFiles, photos: list[Name]) -> Layout | None:
     texts = [n for n in files.with_suffix(".txt") if n.name.lower() not in LISTINGS]
     keys = {key(photo) for photo in photos}
     homes = {name.parent for name in texts if key(name) in keys}  # Darknet keeps the two together
-    texts = [name for name in texts if name.parent in homes or beside(name, "labels", "labels")]
-    inputs = [photo for photo in photos if photo.parent in homes or beside(photo, "images")]
+    texts = [name for name in texts if name.parent in homes or sibling(name, "labels", "labels")]
+    inputs = [photo for photo in photos if photo.parent in homes or sibling(photo, "images")]
     layout = Layout("yolo")
-    bare = pair(layout, inputs, texts, lambda photo: [beside(photo, "labels") or "", key(photo)])
+    bare = pair(layout, inputs, texts, lambda photo: [sibling(photo, "labels") or "", key(photo)])
     if not layout.entries:
         return None
     names = _names(files, {folder for name in texts for folder in name.parents})
@@ -84,8 +84,8 @@ def _names(files: DatasetFiles, above_labels: set[Name]) -> list[str] | None:
             if isinstance(names, dict):
                 names = [names[str(index)] for index in range(len(names))]
         except (yaml.YAMLError, KeyError) as error:
-            raise LqdmError(f"{files.label(name)}: cannot read its names ({error})") from error
+            raise LqdmError(f"{files.describe(name)}: cannot read its names ({error})") from error
         if isinstance(names, list):
             lists[name] = [str(entry) for entry in names]
     near = [name for name in lists if name.parent in above_labels] or list(lists)
-    return agreed({files.label(name): lists[name] for name in near})
+    return common_names({files.describe(name): lists[name] for name in near})

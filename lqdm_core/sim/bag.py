@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from rosbags import interfaces as qos
 from rosbags.rosbag2 import StoragePlugin, Writer
 from rosbags.typesys import Stores, get_typestore
 from tqdm import trange
@@ -18,6 +19,11 @@ from lqdm_core.sim.drive import Drive
 STORE = get_typestore(Stores.ROS2_JAZZY)
 CAMERA_FRAME = "camera_optical_frame"
 START = 1000 * SECOND
+NEVER = qos.QosTime(0, 0)
+LATCHED = qos.Qos(
+    qos.QosHistory.KEEP_LAST, 1, qos.QosReliability.RELIABLE, qos.QosDurability.TRANSIENT_LOCAL,
+    NEVER, NEVER, qos.QosLiveliness.AUTOMATIC, NEVER, False,
+)  # fmt: skip
 
 
 def write_bag(
@@ -32,7 +38,7 @@ def write_bag(
         def write(topic: str, stamp: int, message: Any) -> None:
             kind = message.__msgtype__
             if topic not in connections:
-                latched = [_latched()] if topic == "/tf_static" else []
+                latched = [LATCHED] if topic == "/tf_static" else []
                 connections[topic] = bag.add_connection(
                     topic, kind, typestore=STORE, offered_qos_profiles=latched
                 )
@@ -53,16 +59,6 @@ def write_bag(
 
 def _message(kind: str, *fields: Any, **named: Any) -> Any:
     return STORE.types[kind.replace("/", "/msg/")](*fields, **named)
-
-
-def _latched() -> Any:
-    from rosbags import interfaces as qos
-
-    never = qos.QosTime(0, 0)
-    return qos.Qos(
-        qos.QosHistory.KEEP_LAST, 1, qos.QosReliability.RELIABLE, qos.QosDurability.TRANSIENT_LOCAL,
-        never, never, qos.QosLiveliness.AUTOMATIC, never, False,
-    )  # fmt: skip
 
 
 def _header(stamp: int, frame: str) -> Any:
