@@ -5,10 +5,10 @@ from typing import Literal
 
 from pydantic import Field, field_validator, model_validator
 
+from lqdm_core.geometry.grid import LETHAL
 from lqdm_core.limits import MAX_GRID_SIDE
 from lqdm_core.validation import Strict
 
-LETHAL = 100
 HAZARD_LAYERS = ("liquid", "glass")
 LAYERS = (*HAZARD_LAYERS, "floor")
 

@@ -1,12 +1,12 @@
-"""Drives a Mapper with the renderer's exact masks, on a clock of its own."""
+"""Drives a HazardPipeline with the renderer's exact masks, on a clock of its own."""
 
 import numpy as np
 import world
 
 from lqdm_core.geometry.frame_tree import SECOND
-from lqdm_core.geometry.poses import invert, move_xy, translation_and_quaternion
-from lqdm_core.mapping.mapper import Mapper
-from lqdm_core.mapping.streams import Stamped
+from lqdm_core.geometry.poses import invert, move_xy
+from lqdm_core.pipeline import HazardPipeline
+from lqdm_core.sensors.topic import Stamped
 from lqdm_core.settings import MapSettings
 from lqdm_core.sim.render import CLASSES, View
 
@@ -14,20 +14,26 @@ ALL = tuple(CLASSES)
 
 
 class Rig:
+    """`outputs` is what the last step published. `grids` and `clean_floor` keep the last sent."""
+
     def __init__(
-        self, camera=world.PLUMB_BOB, mount=world.MOUNT, feeds=None, wall_time=False, **settings
+        self,
+        camera=world.PLUMB_BOB,
+        mount=world.MOUNT,
+        cameras=None,
+        wall_time=False,
+        folder=None,
+        **settings,
     ):
-        self.mapper = Mapper(MapSettings(**settings), feeds, wall_time)
+        self.pipeline = HazardPipeline(MapSettings(**settings), cameras, wall_time, folder)
         self.camera, self.mount, self.now = camera, mount, 100 * SECOND
         self.odom_from_world = np.eye(4)  # the error of odometry
         self.map_from_odom = None  # the localiser's answer, if there is one
-        self.link("base_footprint", "camera", mount, None)
-        for feed in self.mapper.feeds.values():
-            feed.set_camera(camera, self.now)
-
-    def link(self, parent, child, pose, stamp):
-        translation, rotation = translation_and_quaternion(pose)
-        self.mapper.frames.add(parent, child, (*translation, *rotation), stamp)
+        self.grids, self.clean_floor, self._named = {}, None, set()
+        self.link = self.pipeline.add_transform
+        self.link("base_footprint", "camera", mount)
+        for name in cameras or [""]:
+            self.pipeline.add_camera_info(name, camera, 0)
 
     def view(self, scene, pose=world.START):
         return View(scene, self.camera, pose @ self.mount)
@@ -48,37 +54,59 @@ class Rig:
         **masks,
     ):
         for _ in range(frames):
-            self.wait(period, pose)
+            self._move(period, pose)
             for name in cameras:
-                feed = self.mapper.feeds[name]
                 if depth is not None:
-                    feed.add_depth(self.stamped(depth))
+                    self.pipeline.add_depth(name, self.stamped(depth))
                 if picture is not None:
-                    feed.add_picture(self.stamped(picture))
+                    self.pipeline.add_picture_info(name, self.stamped(picture))
                 for layer, mask in masks.items():
-                    if not (
-                        feed.floor_names if layer == "floor" else feed.stream(layer).class_names
-                    ):
-                        self.mapper.set_class_names(name, layer, dict(enumerate(CLASSES[layer])))
-                    self.mapper.add_mask(name, layer, self.stamped(mask))
-            self.mapper.step(self.now)
+                    if (name, layer) not in self._named:
+                        self.name_classes(layer, dict(enumerate(CLASSES[layer])), name)
+                    self.pipeline.add_mask(name, layer, self.stamped(mask))
+            self.step()
+
+    def name_classes(self, layer, names, camera=""):
+        self._named.add((camera, layer))
+        self.pipeline.add_class_names(camera, layer, names)
 
     def stamped(self, content):
         return Stamped(self.now, "camera", content, self.now)
 
     def wait(self, seconds, pose=world.START):
+        self._move(seconds, pose)
+        self.step()
+
+    def _move(self, seconds, pose):
         self.now += round(seconds * SECOND)
-        self.mapper.set_time(self.now)
+        if seconds < 0:
+            self.step()
         if pose is not None:
             self.link("odom", "base_footprint", self.odom_from_world @ pose, self.now)
         if self.map_from_odom is not None:
             self.link("map", "odom", self.map_from_odom, self.now)
-        self.mapper.step(self.now)
+
+    def step(self):
+        self.outputs = self.pipeline.step(self.now)
+        self.grids |= {layer: grid.content for layer, grid in self.outputs.grids.items()}
+        self.clean_floor = self.outputs.clean_floor or self.clean_floor
+        return self.outputs
+
+    @property
+    def cloud(self):
+        """The points that the last step published, or None."""
+        return self.outputs.cloud and self.outputs.cloud.content
+
+    def hazards(self, most=None):
+        return self.pipeline.hazards(most)
 
     def marks(self, layer="liquid"):
         """In the world, as the robot would find them."""
-        in_odom = self.mapper.map.points(np.unique(self.mapper.map.costs(layer).keys))
+        in_odom = np.unique(self.pipeline.marks(layer)[0], axis=0)
         return move_xy(invert(self.odom_from_world), in_odom)
 
+    def status(self):
+        return self.pipeline.status(self.now)
+
     def reasons(self):
-        return "; ".join(self.mapper.stop_reasons(self.now))
+        return "; ".join(self.status().errors)

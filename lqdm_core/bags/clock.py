@@ -1,6 +1,6 @@
 """A replay's clock: the stamps of the bag's images, less any stray one."""
 
-from lqdm_core.mapping.mapper import CLOCK_JUMP
+from lqdm_core.pipeline import CLOCK_JUMP
 
 FASTEST_SIMULATION = 10  # times as fast as the recorder's clock
 

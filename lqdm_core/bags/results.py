@@ -11,16 +11,15 @@ import numpy as np
 from PIL import Image
 
 from lqdm_core.arrays import Array
-from lqdm_core.costmap import grids
 from lqdm_core.costmap.drawing import draw_map, triptych
 from lqdm_core.errors import LqdmError
 from lqdm_core.files import new_folder, write_json
 from lqdm_core.geometry import cells
-from lqdm_core.geometry.poses import move_xy
-from lqdm_core.mapping.hazard_map import HazardMap
-from lqdm_core.mapping.mapper import Mapper
+from lqdm_core.geometry.grid import Grid
+from lqdm_core.geometry.poses import invert, move_xy
 from lqdm_core.media.inputs import VideoWriter
-from lqdm_core.settings import HAZARD_LAYERS
+from lqdm_core.pipeline import HazardPipeline, Outputs
+from lqdm_core.settings import HAZARD_LAYERS, LAYERS
 
 HAZARDS_FORMAT_VERSION = 1
 UNFINISHED = ".unfinished_replay"
@@ -44,15 +43,15 @@ def results_folder(out: Path) -> Iterator[Path]:
                 out.rmdir()
 
 
-def write_hazards(path: Path, hazard_map: HazardMap) -> None:
+def write_hazards(path: Path, pipeline: HazardPipeline) -> None:
     write_json(
         path,
         {
             "format": "lqdm_ros.hazards",
             "format_version": HAZARDS_FORMAT_VERSION,
-            "frame": hazard_map.settings.map_frame,
-            "resolution": hazard_map.settings.resolution,
-            "hazards": [asdict(hazard) for hazard in hazard_map.hazards()],
+            "frame": pipeline.settings.map_frame,
+            "resolution": pipeline.settings.resolution,
+            "hazards": [asdict(hazard) for hazard in pipeline.hazards()],
         },
     )
 
@@ -60,41 +59,41 @@ def write_hazards(path: Path, hazard_map: HazardMap) -> None:
 class Painter:
     """Draws the drive as it goes, and the whole map at its end."""
 
-    def __init__(self, mapper: Mapper, video: VideoWriter) -> None:
-        self._mapper, self._video = mapper, video
+    def __init__(self, pipeline: HazardPipeline, video: VideoWriter) -> None:
+        self._pipeline, self._video = pipeline, video
         self._path: deque[Array] = deque(maxlen=20_000)  # in the memory frame
         self._pose: Array | None = None
+        self._grids: dict[str, Grid] = {}
+
+    def update(self, outputs: Outputs) -> None:
+        fresh = {"floor": outputs.clean_floor, **outputs.grids}
+        self._grids |= {layer: grid.content for layer, grid in fresh.items() if grid}
 
     def add(self, stamp: int, rgb: Array, masks: Mapping[str, Array]) -> None:
-        hazard_map, note = self._mapper.map, ""
+        settings, note = self._pipeline.settings, ""
         try:
-            self._pose = self._mapper.locator.map_from_floor(stamp)
+            self._pose = self._pipeline.lookup(settings.map_frame, settings.floor_frame, stamp)
         except LqdmError:
             note = "no pose"
         centre = np.zeros(2) if self._pose is None else self._pose[:2, 3]
-        place = move_xy(hazard_map.anchor.memory_from_map, centre)
+        place = move_xy(invert(self._pipeline.odom_from_memory), centre)
         if not note and (not self._path or np.hypot(*(place - self._path[-1])) > 0.1):
             self._path.append(place)
-        layers = {"floor": hazard_map.clean_grid(centre, stamp)}
-        layers |= {layer: hazard_map.grid(layer, centre) for layer in HAZARD_LAYERS}
-        picture = draw_map(layers, centre, 2 * hazard_map.settings.max_range, robot=self._pose)
+        layers = {layer: self._grids[layer] for layer in LAYERS[::-1] if layer in self._grids}
+        picture = draw_map(layers, centre, 2 * settings.max_range, robot=self._pose)
         self._video.add(triptych(rgb, masks, picture, note))
 
     def save_map(self, file: Path) -> None:
-        hazard_map = self._mapper.map
-        costs = {layer: hazard_map.costs(layer) for layer in HAZARD_LAYERS}
-        places = {layer: hazard_map.points(costs[layer].keys) for layer in costs}
-        path = move_xy(hazard_map.map_from_memory, np.array(self._path).reshape(-1, 2))
-        everything = np.vstack([*places.values(), path, self._mapper.robot_xy])
+        marks = {layer: self._pipeline.marks(layer) for layer in HAZARD_LAYERS}
+        path = move_xy(self._pipeline.odom_from_memory, np.array(self._path).reshape(-1, 2))
+        everything = np.vstack([*(xy for xy, _ in marks.values()), path])
         centre = (everything.min(axis=0) + everything.max(axis=0)) / 2
         span = float(np.ptp(everything, axis=0).max()) + 2
         # Coarser for a long drive, so that nothing vanishes.
-        cell = max(hazard_map.settings.resolution, span / 500)
+        cell = max(self._pipeline.settings.resolution, span / 500)
         layers = {
-            layer: grids.window(
-                grids.Costs(cells.containing(xy, cell), costs[layer].values), centre, span, cell
-            )
-            for layer, xy in places.items()
+            layer: Grid.around(centre, span, cell).put(cells.containing(xy, cell), costs)
+            for layer, (xy, costs) in marks.items()
         }
         lines = [path] if len(path) else []
         Image.fromarray(draw_map(layers, centre, span, (1000, 1000), self._pose, lines)).save(file)

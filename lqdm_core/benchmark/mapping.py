@@ -10,9 +10,9 @@ import numpy as np
 from lqdm_core.arrays import Array
 from lqdm_core.benchmark.measure import memory_mb, percentiles
 from lqdm_core.geometry.frame_tree import SECOND
-from lqdm_core.geometry.poses import planar_pose, translation_and_quaternion
-from lqdm_core.mapping.mapper import Mapper
-from lqdm_core.mapping.streams import Stamped
+from lqdm_core.geometry.poses import planar_pose
+from lqdm_core.pipeline import HazardPipeline
+from lqdm_core.sensors.topic import Stamped
 from lqdm_core.settings import HAZARD_LAYERS, LAYERS, MapSettings
 from lqdm_core.sim.drive import Drive
 from lqdm_core.sim.render import View
@@ -39,31 +39,26 @@ def time_mapping(kilometres: float) -> dict[str, Any]:
     views = (View(scene, drive.camera, planar_pose(x, 0) @ drive.floor_from_camera) for x in places)
     masks = [{layer: getattr(view, layer) for layer in LAYERS} for view in views]
 
-    mapper = Mapper(MapSettings())
-    mapper.feeds[""].set_camera(drive.camera, 0)
-    translation, rotation = translation_and_quaternion(drive.floor_from_camera)
-    mapper.frames.add("base_footprint", "camera", (*translation, *rotation), None)
+    pipeline = HazardPipeline(MapSettings())
+    pipeline.add_camera_info("", drive.camera, 0)
+    pipeline.add_transform("base_footprint", "camera", drive.floor_from_camera)
     steps = max(round(kilometres * 1000 / STEP_M), 100)
-    parts = (*HAZARD_LAYERS, "clean floor", "cloud")
+    parts = ("cloud", *HAZARD_LAYERS)
     times, memory = np.zeros((steps, len(parts))), []
     for step in range(steps):
         now = round(step * STEP_M / SPEED * SECOND)
-        mapper.frames.add("odom", "base_footprint", (step * STEP_M, 0, 0, 0, 0, 0, 1), now)
+        pipeline.add_transform("odom", "base_footprint", planar_pose(step * STEP_M, 0), now)
         # Localised, with a heading that is slightly off: the slower case, since grids are turned.
-        mapper.frames.add("map", "odom", (0, 0, 0, 0, 0, 1e-8 * step, 1), now)
+        pipeline.add_transform("map", "odom", planar_pose(0, 0, 2e-8 * step), now)
+        with _timed(times[step], 0):  # with all else that goes out by the clock
+            pipeline.step(now)
         for layer in LAYERS[::-1]:  # the floor's time counts toward the glass, which needs it
             with _timed(times[step], parts.index("glass" if layer == "floor" else layer)):
-                mapper.add_mask(
-                    "", layer, Stamped(now, "camera", masks[step % len(masks)][layer], now)
-                )
-                for updated in mapper.step(now):
-                    mapper.map.grid(updated, mapper.robot_xy)
-        with _timed(times[step], 2):
-            mapper.map.clean_grid(mapper.robot_xy, now)
-        with _timed(times[step], 3):
-            mapper.cloud(now)
+                mask = masks[step % len(masks)][layer]
+                pipeline.add_mask("", layer, Stamped(now, "camera", mask, now))
+                pipeline.step(now)
         if step in (steps // 10, steps - 1):
-            stored = sum(len(layer.keys) for layer in mapper.map.layers.values())
+            stored = pipeline.status(now).values["cells"]
             memory.append({"memory_mb": round(memory_mb()), "cells": stored})
 
     def figures(part: Any) -> dict[str, Any]:

@@ -51,12 +51,12 @@ def run(arguments: Namespace) -> None:
     from lqdm_core.bags.replay import Options, Replay, missing_for_a_map
     from lqdm_core.bags.results import results_folder
     from lqdm_core.bags.topics import find_topics
-    from lqdm_core.mapping.mapper import Mapper
     from lqdm_core.parameter_file import read_settings
     from lqdm_core.perception.layers import LayerModels
+    from lqdm_core.pipeline import HazardPipeline
 
     settings, camera = read_settings(arguments.params_file, arguments.set, arguments.camera)
-    chosen = Options(arguments.rate, arguments.dataset, _mounting(arguments))
+    chosen = Options(arguments.rate, camera, arguments.dataset, _mounting(arguments))
     out = arguments.out or Path("out", f"{arguments.bag.resolve().stem}_replay")
     with open_bag(arguments.bag) as bag:
         topics = find_topics(bag, arguments.image, arguments.camera_info, arguments.depth)
@@ -73,7 +73,7 @@ def run(arguments: Namespace) -> None:
         models = LayerModels.load(files, arguments.device)
         if not models.segmenters.keys() - {"floor"}:
             raise LqdmError("no model: set --model or --glass-model")
-        replay = Replay(Mapper(settings, {"": camera}), models, topics, chosen)
+        replay = Replay(HazardPipeline(settings, {"": camera}), models, topics, chosen)
         with results_folder(out) as scratch:
             replay.run(bag, scratch)
             if not (replay.mapped or (arguments.dataset and replay.images)):
@@ -82,10 +82,10 @@ def run(arguments: Namespace) -> None:
     lines = [f"{replay.images} frames of {topics.image}"]
     if replay.mapped:
         lines += [f"  {count} not used: {why}" for why, count in replay.problems.most_common()]
-        lines += [f"  {problem}" for problem in replay.mapper.feeds[""].problems.values()]
+        lines += [f"  {problem}" for problem in replay.pipeline.status(0).warnings]
     else:
         lines.append(f"no map: {missing or replay.why_unmapped()}")
-    for hazard in replay.mapper.map.hazards():
+    for hazard in replay.pipeline.hazards():
         x, y = hazard.centre
         lines.append(
             f"hazard {hazard.id}: {hazard.class_name}, {hazard.area:.3f} m2 at ({x:.2f}, {y:.2f})"

@@ -6,8 +6,8 @@ import cv2
 import numpy as np
 
 from lqdm_core.arrays import Array
-from lqdm_core.costmap.grids import Grid
 from lqdm_core.geometry.floor_view import FloorView
+from lqdm_core.geometry.grid import Grid
 from lqdm_core.geometry.poses import move_xy
 from lqdm_core.media.drawing import caption, fit, overlay_layers
 
@@ -26,8 +26,8 @@ def draw_map(
 ) -> Array:
     """From above, with x up the picture and a line every metre. `span` is its height in metres.
 
-    `grids` is by layer; that of "floor" is the clean floor. `robot` is map_from_floor.
-    Each of `lines` is N x 2 in the map frame.
+    `grids` is by layer; that of "floor" is the clean floor. `robot` is odom_from_floor.
+    Each of `lines` is N x 2 in the odometry frame.
     """
     width, height = size
     scale = height / span
@@ -70,7 +70,7 @@ def triptych(rgb: Array, masks: Mapping[str, Array], map_picture: Array, note: s
     return np.hstack(panels)
 
 
-def draw_floor_grid(rgb: Array, view: FloorView, map_from_floor: Array, reach: int) -> Array:
+def draw_floor_grid(rgb: Array, view: FloorView, odom_from_floor: Array, reach: int) -> Array:
     """The picture with a line on the floor every metre from the robot's origin."""
     picture = rgb.copy()
     along = np.linspace(-reach, reach, 200 * reach + 1)
@@ -79,7 +79,7 @@ def draw_floor_grid(rgb: Array, view: FloorView, map_from_floor: Array, reach: i
         for is_range, xy in enumerate(
             (np.column_stack((along, across)), np.column_stack((across, along)))
         ):
-            positions, in_view = view.project(move_xy(map_from_floor, xy) - view.origin)
+            positions, in_view = view.project(move_xy(odom_from_floor, xy) - view.origin)
             points = (np.nan_to_num(positions) * rgb.shape[1::-1]).clip(-1e6, 1e6).astype(np.int32)
             runs = np.split(np.arange(len(xy)), np.flatnonzero(np.diff(in_view)) + 1)
             visible = [points[run] for run in runs if in_view[run[0]]]

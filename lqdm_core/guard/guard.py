@@ -10,9 +10,9 @@ from statistics import median
 import numpy as np
 
 from lqdm_core.arrays import Array
-from lqdm_core.costmap.grids import Grid
 from lqdm_core.geometry.footprint import Footprint, Velocity
 from lqdm_core.geometry.frame_tree import SECOND
+from lqdm_core.geometry.grid import Grid
 from lqdm_core.geometry.poses import flattened, invert, move_xy
 from lqdm_core.guard.limits import Surroundings, Verdict, limit
 from lqdm_core.guard.settings import GuardSettings

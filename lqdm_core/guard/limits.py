@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from lqdm_core.arrays import Array
-from lqdm_core.costmap.grids import Grid
 from lqdm_core.geometry.footprint import Footprint, Velocity
+from lqdm_core.geometry.grid import Grid
 from lqdm_core.geometry.poses import move_xy
 from lqdm_core.guard.settings import GuardSettings
 from lqdm_core.observation.glass import BLIND_GUESS_M

@@ -1,6 +1,8 @@
 """A scenario in one process: the real map and guard, behind the stand-in planner."""
 
 from collections.abc import Mapping
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 
@@ -10,11 +12,10 @@ from lqdm_core.guard.guard import Guard
 from lqdm_core.guard.settings import GuardSettings
 from lqdm_core.loop.eyes import Eyes, exact_eyes
 from lqdm_core.loop.scenarios import RADIUS_M, Outcome
-from lqdm_core.loop.simulation import Frame, Simulation
+from lqdm_core.loop.simulation import Simulation
 from lqdm_core.loop.stand_in import StandInPlanner
-from lqdm_core.loop.wiring import move, show, start_mapper
-from lqdm_core.mapping.mapper import Mapper
-from lqdm_core.mapping.saved import SavedMap
+from lqdm_core.loop.wiring import show, start_pipeline
+from lqdm_core.pipeline import HazardPipeline
 from lqdm_core.settings import HAZARD_LAYERS, MapSettings
 from lqdm_core.sim.render import CLASSES
 
@@ -35,8 +36,8 @@ class Run:
         scenario = simulation.scenario
         self.planner = StandInPlanner(scenario.world.static_map, scenario.goal)
         self.guard = Guard(GuardSettings(robot_radius=RADIUS_M)) if guarded and eyes else None
-        self.mapper: Mapper | None = None
-        self._saved: SavedMap | None = None
+        self.pipeline: HazardPipeline | None = None
+        self._home = TemporaryDirectory()
 
     def finish(self) -> Outcome:
         simulation, ready = self.simulation, self.simulation.now + WARM_UP
@@ -57,36 +58,30 @@ class Run:
             return
         frame = simulation.frame()
         if simulation.hazard_node_is_dead:
-            if self.mapper:
-                self._saved, self.mapper = self.mapper.keeper.snapshot(), None
+            if self.pipeline:
+                self.pipeline.close()
+            self.pipeline = None
             return
-        self.mapper = self.mapper or self._start_mapper()
-        move(self.mapper, simulation.pose, simulation.now)
+        pipeline = self.pipeline = self.pipeline or self._start_pipeline()
+        now = simulation.now
+        pipeline.add_transform("odom", "base_footprint", simulation.pose, now)
         if frame:
-            self._map(self.mapper, self._eyes, frame)
+            show(pipeline, self._eyes(frame.view), frame.stamp, now)
+        outputs = pipeline.step(now)
+        if outputs.mapped:
+            simulation.marks = np.concatenate([pipeline.marks(layer)[0] for layer in HAZARD_LAYERS])
+        for layer, grid in outputs.grids.items():
+            self.planner.set_hazards(layer, grid.content)
+            if self.guard:
+                self.guard.set_hazards(layer, grid.content)
+        if self.guard and (clean := outputs.clean_floor):
+            self.guard.set_clean_floor(clean.content, clean.stamp, now)
 
-    def _start_mapper(self) -> Mapper:
+    def _start_pipeline(self) -> HazardPipeline:
         simulation = self.simulation
         settings = MapSettings(**simulation.scenario.parameters)
-        mapper = start_mapper(
-            settings, simulation.camera, simulation.mounting, self._classes, simulation.now
-        )
-        if self._saved:
-            mapper.keeper.offer(self._saved)
+        folder = Path(self._home.name) if simulation.scenario.hazard_node_dead else None
         self.planner.forget_hazards()
-        return mapper
-
-    def _map(self, mapper: Mapper, eyes: Eyes, frame: Frame) -> None:
-        now = self.simulation.now
-        if not show(mapper, eyes(frame.view), frame.stamp, now):
-            return
-        self.simulation.marks = mapper.map.points(
-            np.concatenate([mapper.map.costs(layer).keys for layer in HAZARD_LAYERS])
+        return start_pipeline(
+            settings, simulation.camera, simulation.mounting, self._classes, folder
         )
-        for layer in HAZARD_LAYERS:
-            grid = mapper.map.grid(layer, mapper.robot_xy)
-            self.planner.set_hazards(layer, grid)
-            if self.guard:
-                self.guard.set_hazards(layer, grid)
-        if self.guard and (seen := mapper.seen_until(now)):
-            self.guard.set_clean_floor(mapper.map.clean_grid(mapper.robot_xy, seen), seen, now)

@@ -12,9 +12,9 @@ from scipy.sparse import csr_matrix
 from scipy.sparse.csgraph import dijkstra
 
 from lqdm_core.arrays import Array
-from lqdm_core.costmap.grids import Grid, resampled
 from lqdm_core.geometry.footprint import Velocity
 from lqdm_core.geometry.frame_tree import SECOND
+from lqdm_core.geometry.grid import Grid, resampled
 from lqdm_core.geometry.poses import invert, move_xy
 from lqdm_core.loop.scenarios import RADIUS_M, SPEED
 from lqdm_core.settings import LETHAL

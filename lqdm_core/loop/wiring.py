@@ -1,45 +1,34 @@
-"""A simulated robot's one camera and its odometry, fed to the map with no ROS between."""
+"""A simulated robot's one camera and its odometry, fed to the pipeline with no ROS between."""
 
 from collections.abc import Mapping
+from pathlib import Path
 
 from lqdm_core.arrays import Array
 from lqdm_core.geometry.camera import Camera
-from lqdm_core.geometry.poses import translation_and_quaternion
 from lqdm_core.loop.eyes import Seen
-from lqdm_core.mapping.mapper import Mapper
-from lqdm_core.mapping.streams import Stamped
+from lqdm_core.pipeline import HazardPipeline
+from lqdm_core.sensors.topic import Stamped
 from lqdm_core.settings import MapSettings
 
 
-def start_mapper(
+def start_pipeline(
     settings: MapSettings,
     camera: Camera,
     mounting: Array,
     classes: Mapping[str, list[str]],
-    now: int,
-) -> Mapper:
-    mapper = Mapper(settings)
-    mapper.feeds[""].set_camera(camera, now)
-    _link(mapper, "base_footprint", "camera", mounting, None)
+    folder: Path | None = None,
+) -> HazardPipeline:
+    pipeline = HazardPipeline(settings, folder=folder)
+    pipeline.add_camera_info("", camera, 0)
+    pipeline.add_transform("base_footprint", "camera", mounting)
     for layer, names in classes.items():
-        mapper.set_class_names("", layer, dict(enumerate(names)))
-    return mapper
+        pipeline.add_class_names("", layer, dict(enumerate(names)))
+    return pipeline
 
 
-def move(mapper: Mapper, pose: Array, now: int) -> None:
-    _link(mapper, "odom", "base_footprint", pose, now)
-
-
-def show(mapper: Mapper, seen: Seen, stamp: int, now: int) -> bool:
-    """Returns whether anything was mapped."""
+def show(pipeline: HazardPipeline, seen: Seen, stamp: int, now: int) -> None:
     masks, picture = seen
     if picture:
-        mapper.feeds[""].add_picture(Stamped(stamp, "camera", picture, now))
+        pipeline.add_picture_info("", Stamped(stamp, "camera", picture, now))
     for layer, mask in masks.items():
-        mapper.add_mask("", layer, Stamped(stamp, "camera", mask, now))
-    return bool(mapper.step(now))
-
-
-def _link(mapper: Mapper, parent: str, child: str, pose: Array, stamp: int | None) -> None:
-    translation, rotation = translation_and_quaternion(pose)
-    mapper.frames.add(parent, child, (*translation, *rotation), stamp)
+        pipeline.add_mask("", layer, Stamped(stamp, "camera", mask, now))

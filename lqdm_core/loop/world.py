@@ -8,7 +8,7 @@ from itertools import pairwise
 import numpy as np
 
 from lqdm_core.arrays import Array
-from lqdm_core.costmap.grids import Grid
+from lqdm_core.geometry.grid import Grid
 from lqdm_core.sim import glazing, materials, tracing
 from lqdm_core.sim.assets import Assets
 from lqdm_core.sim.building import Site

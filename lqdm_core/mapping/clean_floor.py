@@ -3,11 +3,10 @@
 import numpy as np
 
 from lqdm_core.arrays import Array
-from lqdm_core.costmap import grids
-from lqdm_core.costmap.grids import NO_COSTS, Grid
 from lqdm_core.geometry.floor_view import FloorView
 from lqdm_core.geometry.frame_tree import SECOND
-from lqdm_core.observation.evidence import Evidence
+from lqdm_core.geometry.grid import Grid, resampled
+from lqdm_core.observation.observation import Observation
 from lqdm_core.settings import MapSettings
 
 NOT_CLEAN = -1
@@ -37,13 +36,13 @@ class CleanFloor:
         self._times: Grid | None = None
         self._centre, self._epoch = np.zeros(2), 0
 
-    def record(self, seen: Evidence, stamp: int, xy: Array, settings: MapSettings) -> None:
+    def record(self, seen: Observation, stamp: int, xy: Array, settings: MapSettings) -> None:
         times = self._times
         moved = np.abs(xy - self._centre).max() > RECENTRE_AFTER_M
         if times is None or moved or not 0 < stamp - self._epoch < REBASE_AFTER_S * SECOND:
             times = self._rebuild(stamp, xy, settings)
         clean = seen.clean
-        shown = (clean.footing > 0) & _are_trusted(clean.ranges, settings)
+        shown = (clean.inset > 0) & _are_trusted(clean.ranges, settings)
         times.put(clean.keys[shown], (stamp - self._epoch) / SECOND)
         self.revoke(seen.marked.keys)
 
@@ -55,14 +54,14 @@ class CleanFloor:
         if self._times is not None:
             self._centre = (shift @ (*self._centre, 0, 1))[:2]
             side = len(self._times.costs) * self._times.resolution
-            target = grids.window(NO_COSTS, self._centre, side, self._times.resolution)
-            self._times = target._replace(costs=grids.resampled(self._times, shift, target))
+            target = Grid.around(self._centre, side, self._times.resolution)
+            self._times = target._replace(costs=resampled(self._times, shift, target))
 
-    def ages(self, stamp: int, map_from_memory: Array, like: Grid, settings: MapSettings) -> Array:
+    def ages(self, stamp: int, odom_from_memory: Array, like: Grid, settings: MapSettings) -> Array:
         """In the cells of `like`: whole seconds before `stamp`, or -1."""
         if self._times is None:
             return np.full_like(like.costs, NOT_CLEAN)
-        times = grids.resampled(self._times, map_from_memory, like)
+        times = resampled(self._times, odom_from_memory, like)
         ages = np.maximum(np.float32((stamp - self._epoch) / SECOND) - times, 0)
         return np.where((times >= 0) & (ages <= settings.clean_for), ages, NOT_CLEAN).astype(
             np.int8
@@ -72,10 +71,10 @@ class CleanFloor:
         """Round `xy`, and with a new epoch, since float32 is exact only near it."""
         epoch = stamp - REBASE_AFTER_S * SECOND // 2
         size = settings.window_size + 2 * RECENTRE_AFTER_M
-        target = grids.window(NO_COSTS, xy, size, settings.resolution)
+        target = Grid.around(xy, size, settings.resolution)
         times = target.costs.astype(np.float32)
         if self._times is not None:
-            old = grids.resampled(self._times, np.eye(4), target)
+            old = resampled(self._times, np.eye(4), target)
             times = np.where(old >= 0, old + np.float32((self._epoch - epoch) / SECOND), times)
         self._times, self._centre, self._epoch = target._replace(costs=times), xy, epoch
         return self._times

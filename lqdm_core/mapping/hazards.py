@@ -11,14 +11,14 @@ from scipy.sparse.csgraph import connected_components
 from lqdm_core.arrays import Array
 from lqdm_core.geometry import cells
 from lqdm_core.geometry.poses import move_xy
-from lqdm_core.mapping.memory import Memory
+from lqdm_core.mapping.layer import HazardLayer
 
 NEIGHBOURS = cells.disc(2.3)[cells.disc(2.3) > 0]  # a gap of one cell does not split a hazard
 
 
 @dataclass(frozen=True)
 class Hazard:
-    """In the map frame, in metres, without the margin."""
+    """In the odometry frame, in metres, without the margin."""
 
     id: int
     layer: str  # "liquid" or "glass"
@@ -28,7 +28,7 @@ class Hazard:
     outline: list[tuple[float, float]]
 
 
-def group(memory: Memory, rows: Array, new_ids: Iterator[int]) -> list[Array]:
+def group(memory: HazardLayer, rows: Array, new_ids: Iterator[int]) -> list[Array]:
     """Split these rows into hazards, and give each its id.
 
     When hazards merge, the oldest id lives on. When one splits, its largest part keeps it.
@@ -52,16 +52,16 @@ def group(memory: Memory, rows: Array, new_ids: Iterator[int]) -> list[Array]:
 class Describer:
     class_names: list[str]
     resolution: float
-    map_from_memory: Array
+    odom_from_memory: Array
 
-    def __call__(self, layer: str, memory: Memory, rows: Array) -> Hazard:
+    def __call__(self, layer: str, memory: HazardLayer, rows: Array) -> Hazard:
         keys = memory.keys[rows]
         centre = cells.centres(keys, self.resolution).mean(axis=0)
         points = move_xy(
-            self.map_from_memory, np.vstack((centre, _outline(keys) * self.resolution))
+            self.odom_from_memory, np.vstack((centre, _outline(keys) * self.resolution))
         )
         middle, *outline = [(x, y) for x, y in points.round(4).tolist()]
-        name = self.class_names[np.bincount(memory.cells["kind"][rows]).argmax()]
+        name = self.class_names[np.bincount(memory.cells["class_id"][rows]).argmax()]
         area = round(len(rows) * self.resolution**2, 6)
         return Hazard(int(memory.cells["hazard"][rows[0]]), layer, name, area, middle, outline)
 

@@ -13,9 +13,9 @@ from scipy.spatial import KDTree
 from lqdm_core.arrays import Array
 from lqdm_core.geometry import cells
 from lqdm_core.limits import UNLABELLED
-from lqdm_core.mapping.memory import Memory
-from lqdm_core.observation.evidence import PLAIN, Evidence, Looks, Sight
 from lqdm_core.observation.glass_feet import Feet, find_feet
+from lqdm_core.observation.observation import CellSamples, KnownCells, Observation, sample_cells
+from lqdm_core.sensors.frame import WELL_INSIDE, SyncedFrame
 from lqdm_core.settings import MapSettings
 
 BLIND_GUESS_M = 0.5  # where to put glass that is nearer than any visible floor, for want of better
@@ -25,27 +25,25 @@ EDGE_ERROR_RAD = 0.03  # of a mask's edge, and of the camera's pitch
 
 
 class _Known(NamedTuple):
-    """The remembered cells near the camera."""
+    """KnownCells, and where each lies from the camera."""
 
     keys: Array
-    cells: Array
     confirmed: Array
+    guessed: Array
+    nearest: Array
     offsets: Array
     ranges: Array
     bearings: Array
 
 
-def observe_glass(
-    sight: Sight, mask: Array, is_container: Array, memory: Memory, settings: MapSettings
-) -> Evidence:
-    """`is_container` says, per class id, whether it is a thing that may stand on a table."""
+def observe_glass(frame: SyncedFrame, stored: KnownCells, settings: MapSettings) -> Observation:
     resolution = settings.resolution
-    feet = find_feet(sight, mask, settings)
-    known = _recall(memory, sight, feet, settings)
-    on_table = _on_tables(sight, feet, is_container, resolution)
+    feet = find_feet(frame, settings)
+    known = _locate(stored, frame.view.origin, feet, resolution)
+    on_table = _on_tables(frame, feet, resolution)
     too_near = _below_the_picture(feet, resolution) & ~on_table
     explains = _in_the_blind_zone(
-        known, feet, too_near | _no_floor_beneath(sight, feet), resolution
+        known, feet, too_near | _no_floor_beneath(frame, feet), resolution
     )
     held = explains & known.confirmed
     # A guess is made again where it was. One that moved with the robot would never be confirmed.
@@ -57,44 +55,37 @@ def observe_glass(
     seen_foot = np.where(feet.runs_off | on_table | shadowed, np.inf, feet.foot)
     guess = np.where(too_near & ~shadowed, _guess(feet, seen_foot, too_near, resolution), np.inf)
 
-    guesses = _draw(sight.view.origin, feet, guess, resolution)
+    guesses = _draw(frame.view.origin, feet, guess, resolution)
     repeated = known.keys[again], feet.classes[known.bearings[again]]
-    evidence = _mark(
-        sight,
-        [_draw(sight.view.origin, feet, seen_foot, resolution), guesses, repeated],
+    observation = _mark(
+        frame,
+        [_draw(frame.view.origin, feet, seen_foot, resolution), guesses, repeated],
         resolution,
     )
-    unmarked = ~cells.find(evidence.marked.keys, known.keys)[1] & ~held
-    clean = _clean(sight, mask, feet, known, settings)
-    evidence.clean = clean.where(cells.find(known.keys[unmarked], clean.keys)[1])
-    evidence.held = known.keys[held]
+    unmarked = ~cells.find(observation.marked.keys, known.keys)[1] & ~held
+    clean = _clean(frame, feet, known, settings)
+    observation.clean = clean.where(cells.find(known.keys[unmarked], clean.keys)[1])
+    observation.held = known.keys[held]
     standing = np.where(feet.raised, np.inf, seen_foot)
-    evidence.misplaced = known.keys[unmarked & _misplaced(sight, feet, standing, known, resolution)]
-    return evidence
+    observation.misplaced = known.keys[
+        unmarked & _misplaced(frame, feet, standing, known, resolution)
+    ]
+    return observation
 
 
 def _least(values: Array, width: int) -> Array:
     return minimum_filter1d(values, width, mode="wrap")
 
 
-def _recall(memory: Memory, sight: Sight, feet: Feet, settings: MapSettings) -> _Known:
-    origin = sight.view.origin
-    rows = memory.near(origin, settings.max_range, settings.resolution)
-    offsets = cells.centres(memory.keys[rows], settings.resolution) - origin
-    return _Known(
-        memory.keys[rows],
-        memory.cells[rows],
-        memory.confirmed[rows],
-        offsets,
-        np.hypot(*offsets.T),
-        feet.bearing_of(offsets),
-    )
+def _locate(known: KnownCells, origin: Array, feet: Feet, resolution: float) -> _Known:
+    offsets = cells.centres(known.keys, resolution) - origin
+    return _Known(*known, offsets, np.hypot(*offsets.T), feet.bearing_of(offsets))
 
 
-def _on_tables(sight: Sight, feet: Feet, is_container: Array, resolution: float) -> Array:
-    things = np.isfinite(feet.foot) & is_container[feet.classes]
+def _on_tables(frame: SyncedFrame, feet: Feet, resolution: float) -> Array:
+    things = np.isfinite(feet.foot) & frame.glass_roles.container[feet.classes]
     in_front = np.where(things, np.maximum(feet.foot - resolution, feet.nearest_floor), 0)
-    return things & (feet.raised | sight.hidden(feet.directions * in_front[:, None]))
+    return things & (feet.raised | frame.hidden(feet.directions * in_front[:, None]))
 
 
 def _below_the_picture(feet: Feet, resolution: float) -> Array:
@@ -102,9 +93,9 @@ def _below_the_picture(feet: Feet, resolution: float) -> Array:
     return feet.runs_off & (feet.nearest_floor <= 2 * feet.nearest_floor.min() + resolution)
 
 
-def _no_floor_beneath(sight: Sight, feet: Feet) -> Array:
+def _no_floor_beneath(frame: SyncedFrame, feet: Feet) -> Array:
     """Bearings with glass in a picture without floor, as when a sill fills its lower part."""
-    floorless = sight.floor is not None and not sight.floor.is_plausible
+    floorless = frame.floor is not None and not frame.floor.is_plausible
     return np.isfinite(feet.foot) & floorless
 
 
@@ -115,21 +106,21 @@ def _in_the_blind_zone(known: _Known, feet: Feet, runs_off: Array, resolution: f
     return beside & np.isfinite(blind_to) & (known.ranges <= blind_to + 2 * resolution)
 
 
-def _mark(sight: Sight, lines: list[tuple[Array, Array]], resolution: float) -> Evidence:
+def _mark(frame: SyncedFrame, lines: list[tuple[Array, Array]], resolution: float) -> Observation:
     """Each line is cells and their classes. The first was seen, and the others are guesses."""
-    view = sight.view
+    view = frame.view
     every_key, classes = (np.concatenate(column) for column in zip(*lines, strict=True))
     keys, first = np.unique(every_key, return_index=True)
     offsets = cells.centres(keys, resolution) - view.origin
-    marked = sight.look(keys, offsets, view.pixels(offsets))[0]
-    if sight.floor is not None:  # the floor ends at glass, so only floor that goes on clears it
-        marked.footing[:] = PLAIN
-    return Evidence(marked, classes[first], guessed=keys[first >= len(lines[0][0])])
+    marked = sample_cells(frame, keys, offsets, view.pixels(offsets))[0]
+    if frame.floor is not None:  # the floor ends at glass, so only floor that goes on clears it
+        marked.inset[:] = WELL_INSIDE
+    return Observation(marked, classes[first], guessed=keys[first >= len(lines[0][0])])
 
 
-def _clean(sight: Sight, mask: Array, feet: Feet, known: _Known, settings: MapSettings) -> Looks:
-    pixels = sight.view.pixels(known.offsets)
-    looks, _, usable = sight.look(known.keys, known.offsets, pixels)
+def _clean(frame: SyncedFrame, feet: Feet, known: _Known, settings: MapSettings) -> CellSamples:
+    pixels = frame.view.pixels(known.offsets)
+    looks, _, usable = sample_cells(frame, known.keys, known.offsets, pixels)
     free_to = _least(feet.foot, 3)[known.bearings] - 1.5 * settings.resolution
     in_front = known.ranges < np.minimum(free_to, settings.max_range)
     # A guess cannot be looked at, but a pane there would show at the bottom of the picture.
@@ -137,28 +128,32 @@ def _clean(sight: Sight, mask: Array, feet: Feet, known: _Known, settings: MapSe
     blind_to, glass_from = (
         _least(reach, feet.count // 24)[known.bearings] for reach in (floor_from, feet.foot)
     )
-    wrong_guess = known.cells["guessed"] & (known.ranges < blind_to) & (blind_to < glass_from)
-    wrong_guess &= sight.can_clear
-    looks.footing[wrong_guess] = PLAIN
-    return looks.where(in_front & (wrong_guess | (usable & (pixels.read(mask, UNLABELLED) == 0))))
+    wrong_guess = known.guessed & (known.ranges < blind_to) & (blind_to < glass_from)
+    wrong_guess &= frame.can_clear
+    looks.inset[wrong_guess] = WELL_INSIDE
+    return looks.where(
+        in_front & (wrong_guess | (usable & (pixels.read(frame.mask, UNLABELLED) == 0)))
+    )
 
 
-def _misplaced(sight: Sight, feet: Feet, foot: Array, known: _Known, resolution: float) -> Array:
+def _misplaced(
+    frame: SyncedFrame, feet: Feet, foot: Array, known: _Known, resolution: float
+) -> Array:
     """Cells that a far look put a little off a pane, which a nearer one has since confirmed.
 
     Those behind the pane could never be seen clean.
     """
-    height = sight.view.height
+    height = frame.view.height
 
     def error(distance: Array) -> Array:
         return EDGE_ERROR_RAD * (distance**2 + height**2) / height + resolution
 
     at = np.flatnonzero(np.isfinite(foot))
     points = feet.directions[at] * foot[at, None]
-    keys = cells.containing(points + sight.view.origin, resolution)
+    keys = cells.containing(points + frame.view.origin, resolution)
     confirmed = np.zeros(feet.count, bool)
     confirmed[at] = cells.find(known.keys[known.confirmed], keys)[1]
-    now, then = foot[known.bearings], known.cells["nearest"]
+    now, then = foot[known.bearings], known.nearest
     with np.errstate(invalid="ignore"):
         off = (
             confirmed[known.bearings]

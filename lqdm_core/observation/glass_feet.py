@@ -7,7 +7,7 @@ import numpy as np
 from lqdm_core.arrays import Array
 from lqdm_core.geometry.floor_view import polar
 from lqdm_core.limits import UNLABELLED
-from lqdm_core.observation.evidence import NO_FOOTING, Sight
+from lqdm_core.sensors.frame import OFF_FLOOR, SyncedFrame
 from lqdm_core.settings import MapSettings
 
 LEAST_HEIGHT_M = 0.12  # glass covers at least half of this much, from its lower edge up
@@ -37,16 +37,16 @@ class Feet:
         return np.round(turns * self.count).astype(int) % self.count
 
 
-def find_feet(sight: Sight, mask: Array, settings: MapSettings) -> Feet:
+def find_feet(frame: SyncedFrame, settings: MapSettings) -> Feet:
     """Each bearing is a line of rays up the picture: from under the camera to over the horizon."""
-    view, height = sight.view, sight.view.height
+    view, height = frame.view, frame.view.height
     count = int(2 * np.pi * settings.max_range / (0.7 * settings.resolution))
     bearings = np.arange(count) * (2 * np.pi / count)
     directions = polar(bearings, np.ones(1)).astype(float)
     shown = np.flatnonzero(view.bearings_in_view(bearings, settings.max_range))
     ranges, slopes = _rays(height, settings)
     pixels = view.pixels_along(directions[shown], slopes)
-    classes = pixels.read(mask, UNLABELLED).reshape(len(shown), len(slopes))
+    classes = pixels.read(frame.mask, UNLABELLED).reshape(len(shown), len(slopes))
     visible = classes != UNLABELLED
     bottom = visible.argmax(axis=1)
     rows = np.arange(len(shown))
@@ -54,10 +54,10 @@ def find_feet(sight: Sight, mask: Array, settings: MapSettings) -> Feet:
     edge, has_glass = _lower_edge(visible & (classes != 0), visible, slopes, height)
     foot = edge
     starts_on_floor = np.ones(len(shown), bool)
-    if sight.floor is not None:
-        is_floor = pixels.read(sight.floor.footing, NO_FOOTING).reshape(classes.shape) > 0
+    if frame.floor is not None:
+        is_floor = pixels.read(frame.floor.inset, OFF_FLOOR).reshape(classes.shape) > 0
         starts_on_floor = is_floor[rows, bottom]
-        if sight.floor.is_plausible:
+        if frame.floor.is_plausible:
             foot = _floor_end(is_floor, edge, bottom)
     with np.errstate(invalid="ignore"):
         sill = height + slopes[edge] * ranges[foot]

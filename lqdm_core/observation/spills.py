@@ -6,36 +6,35 @@ from lqdm_core.arrays import Array
 from lqdm_core.geometry import cells
 from lqdm_core.geometry.floor_view import FloorView, Pixels
 from lqdm_core.limits import UNLABELLED
-from lqdm_core.observation.evidence import Evidence, Looks, Sight
-from lqdm_core.observation.roles import Roles
+from lqdm_core.observation.observation import CellSamples, Observation, sample_cells
+from lqdm_core.sensors.frame import SyncedFrame
 from lqdm_core.settings import MapSettings
 
 QUARTERS = np.array([[-1, -1], [-1, 1], [1, -1], [1, 1]], np.float32) / 4
-BESIDE_FLOOR = -0.6  # a footing
+BESIDE_FLOOR = -0.6  # an inset
 LEAST_CONTACT = 0.05  # of a spill's cells
 
 
-def observe_spills(
-    sight: Sight, mask: Array, glass: Array | None, glass_roles: Roles, settings: MapSettings
-) -> Evidence:
+def observe_spills(frame: SyncedFrame, mask: Array, settings: MapSettings) -> Observation:
     """Each cell looks itself up in the mask: no holes at range, and nothing above the horizon.
 
-    Liquid in a container of the `glass` mask is no spill, and no floor is clean through glass.
+    Liquid in a container of the glass mask is no spill, and no floor is clean through glass.
     """
-    keys, offsets, pixels = _cells_in_view(sight.view, settings)
-    looks, hidden, usable = sight.look(keys, offsets, pixels)
+    keys, offsets, pixels = _cells_in_view(frame.view, settings)
+    looks, hidden, usable = sample_cells(frame, keys, offsets, pixels)
     samples = (offsets.T[:, None] + QUARTERS.T[:, :, None] * settings.resolution).reshape(2, -1).T
-    classes = sight.view.pixels(samples).read(mask, UNLABELLED).reshape(len(QUARTERS), -1)
+    classes = frame.view.pixels(samples).read(mask, UNLABELLED).reshape(len(QUARTERS), -1)
     wet = (classes != 0) & (classes != UNLABELLED)
     # Half a cell decides either way, so what was marked at the picture's edge also clears there.
     is_wet = wet.sum(axis=0) >= 2
     is_dry = ~is_wet & ((classes == 0).sum(axis=0) >= 2)
+    glass, glass_roles = frame.glass, frame.glass_roles
     glass_class = np.zeros(len(keys), np.uint8) if glass is None else pixels.read(glass, 0)
     held_up = glass_roles.container[glass_class]
 
     marked = np.flatnonzero(is_wet & ~hidden & ~held_up)
-    marked = marked[_are_spills(looks.where(marked), sight, settings)]
-    return Evidence(
+    marked = marked[_are_spills(looks.where(marked), frame, settings)]
+    return Observation(
         looks.where(marked),
         (classes * wet).max(axis=0)[marked],
         looks.where(is_dry & usable & ~held_up & ~glass_roles.hazard[glass_class]),
@@ -55,7 +54,7 @@ def _cells_in_view(view: FloorView, settings: MapSettings) -> tuple[Array, Array
     return keys, np.stack((x[i], y[j])).T, Pixels(positions[in_view], in_view[in_view])
 
 
-def _are_spills(wet: Looks, sight: Sight, settings: MapSettings) -> Array:
+def _are_spills(wet: CellSamples, frame: SyncedFrame, settings: MapSettings) -> Array:
     """Not specks, and not drinks: blobs that touch no floor.
 
     Touching is enough, since a floor mask may well have a hole where the floor is wet.
@@ -63,6 +62,6 @@ def _are_spills(wet: Looks, sight: Sight, settings: MapSettings) -> Array:
     blobs = cells.blobs(wet.keys)
     sizes = np.bincount(blobs)
     real = sizes >= settings.min_cells
-    if sight.floor is not None and sight.floor.is_plausible:
-        real &= np.bincount(blobs, wet.footing >= BESIDE_FLOOR) >= LEAST_CONTACT * sizes
+    if frame.shows_floor:
+        real &= np.bincount(blobs, wet.inset >= BESIDE_FLOOR) >= LEAST_CONTACT * sizes
     return real[blobs]

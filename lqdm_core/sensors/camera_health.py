@@ -2,15 +2,21 @@
 
 from collections import deque
 
+import numpy as np
+
 from lqdm_core.arrays import Array
 from lqdm_core.errors import LqdmError
+from lqdm_core.geometry.floor_view import polar
 from lqdm_core.geometry.frame_tree import SECOND
 from lqdm_core.geometry.poses import separation
+from lqdm_core.sensors.frame import SyncedFrame
 from lqdm_core.sensors.picture_check import BLIND, CLEAR, PictureInfo
+from lqdm_core.sensors.topic import Stamped
 
 # Each is metres and radians.
 STILL, MOVED, PAST_ANY_WALL = (0.02, 0.015), (0.1, 0.1), (1.0, 2.5)
 MOVED_WITHIN = 10 * SECOND  # slower than that is the drift of a robot that stands still
+NEAR_FLOOR = polar(np.linspace(0, 2 * np.pi, 72), np.linspace(0.3, 3, 10))
 
 
 def _beyond(limit: tuple[float, float], a: Array, b: Array) -> bool:
@@ -18,8 +24,8 @@ def _beyond(limit: tuple[float, float], a: Array, b: Array) -> bool:
     return distance > limit[0] or angle > limit[1]
 
 
-class CameraWatch:
-    """For one camera. Poses are the camera's, in the map frame."""
+class CameraHealth:
+    """For one camera. Poses are the camera's, in the odometry frame."""
 
     def __init__(self) -> None:
         self._checksum: int | None = None
@@ -29,7 +35,15 @@ class CameraWatch:
         self._bare_since: Array | None = None
         self._is_fogged = False
 
-    def is_outdated(self, picture: PictureInfo, stamp: int, pose: Array) -> bool:
+    def judge(self, frame: SyncedFrame, picture: Stamped, pose: Array) -> bool:
+        """False for a picture that was taken elsewhere. Raises if the camera is blind or frozen."""
+        info: PictureInfo = picture.content
+        frame.can_clear &= info.quality == CLEAR
+        is_blocked = info.quality != CLEAR and _is_blocked(frame)
+        self._check_blindness(info, pose, frame.shows_floor, is_blocked)
+        return picture.stamp != frame.stamp or not self._is_outdated(info, frame.stamp, pose)
+
+    def _is_outdated(self, picture: PictureInfo, stamp: int, pose: Array) -> bool:
         """Whether this same picture came before, from elsewhere. Raises once that is a fault."""
         if picture.checksum != self._checksum or self._first_pose is None:
             self._checksum, self._first_pose, self._is_frozen = picture.checksum, pose, False
@@ -46,7 +60,7 @@ class CameraWatch:
             )
         return _beyond(STILL, self._first_pose, pose)
 
-    def check_sight(
+    def _check_blindness(
         self, picture: PictureInfo, pose: Array, shows_floor: bool, is_blocked: bool
     ) -> None:
         """Raises if the camera is blind. `is_blocked`: depth shows something close ahead."""
@@ -59,3 +73,8 @@ class CameraWatch:
         self._is_fogged |= _beyond(PAST_ANY_WALL, self._bare_since, pose)
         if self._is_fogged:
             raise LqdmError(f"the camera is blind: {BLIND['fogged']}")
+
+
+def _is_blocked(frame: SyncedFrame) -> bool:
+    """Whether depth shows something that covers the near floor."""
+    return bool(frame.hidden(NEAR_FLOOR).sum() > 0.8 * frame.view.project(NEAR_FLOOR)[1].sum())

@@ -19,22 +19,22 @@ class Locator:
         self._frames, self._settings = frames, settings
 
     def newest_pose(self, now: int) -> tuple[int, Array]:
-        """The newest map_from_floor, and its stamp."""
+        """The newest odom_from_floor, and its stamp."""
         frames = self._settings.map_frame, self._settings.floor_frame
         latest = self._frames.latest(*frames)
         stamp = now if latest is None else min(latest, now)
         if (age := (now - stamp) / SECOND) > self._settings.stale_after:
             raise NoTransformError(f"TF from '{frames[0]}' to '{frames[1]}' is {age:.1f} s old")
-        return stamp, self.map_from_floor(stamp)
+        return stamp, self.odom_from_floor(stamp)
 
-    def map_from_floor(self, stamp: int) -> Array:
+    def odom_from_floor(self, stamp: int) -> Array:
         pose = self._frames.lookup(self._settings.map_frame, self._settings.floor_frame, stamp)
         if np.abs(pose[:3, 3]).max() > FARTHEST_POSE_M:
             raise LqdmError(f"TF puts the robot over {FARTHEST_POSE_M:g} m from the map's origin")
         return pose
 
-    def from_map(self, frame: str, stamp: int) -> Array | None:
-        """frame_from_map, if TF has one."""
+    def from_odom(self, frame: str, stamp: int) -> Array | None:
+        """frame_from_odom, if TF has one."""
         try:
             pose = self._frames.lookup_held(frame, self._settings.map_frame, stamp)
         except NoTransformError:

@@ -21,12 +21,12 @@ from vision_msgs.msg import LabelInfo
 from lqdm_core.arrays import Array
 from lqdm_core.cli import options
 from lqdm_core.costmap.drawing import draw_map, triptych
-from lqdm_core.costmap.grids import Grid
 from lqdm_core.errors import LqdmError
 from lqdm_core.exit_status import guarded
 from lqdm_core.files import atomic_path, refuse_overwrite
 from lqdm_core.geometry.camera import Camera
 from lqdm_core.geometry.frame_tree import nanoseconds
+from lqdm_core.geometry.grid import Grid
 from lqdm_core.geometry.poses import camera_mount
 from lqdm_core.media.frames import decode_mask
 from lqdm_core.media.inputs import Pictures

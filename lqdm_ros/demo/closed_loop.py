@@ -15,9 +15,9 @@ from rosgraph_msgs.msg import Clock
 from sensor_msgs.msg import LaserScan
 
 from lqdm_core.arrays import Array
-from lqdm_core.costmap.grids import Grid
 from lqdm_core.geometry.footprint import Velocity
 from lqdm_core.geometry.frame_tree import SECOND, nanoseconds
+from lqdm_core.geometry.grid import Grid
 from lqdm_core.geometry.poses import translation_and_quaternion, xy_yaw
 from lqdm_core.loop.simulation import STEP, Frame, Simulation
 from lqdm_core.loop.world import LIDAR_BEARINGS, LIDAR_HEIGHT_M, LIDAR_RANGE_M

@@ -1,4 +1,4 @@
-"""The operator's ways to clear one hazard, or one region."""
+"""The operator's ways to clear one hazard, one region, or all."""
 
 from collections.abc import Callable
 from functools import partial
@@ -7,19 +7,20 @@ from typing import Any
 import numpy as np
 from geometry_msgs.msg import PointStamped, PolygonStamped
 from std_msgs.msg import Int32
+from std_srvs.srv import Trigger
 
 from lqdm_core.arrays import Array
 from lqdm_core.errors import LqdmError
 from lqdm_core.geometry.poses import move_xy
-from lqdm_core.mapping.mapper import Mapper
+from lqdm_core.pipeline import HazardPipeline
 from lqdm_ros.support.managed import ManagedNode
 
 
 class Clearing:
     """Its topics are never latched: an old request must not clear a new hazard."""
 
-    def __init__(self, node: ManagedNode, mapper: Mapper, on_cleared: Callable[[], None]) -> None:
-        self._log, self._mapper, self._on_cleared = node.get_logger(), mapper, on_cleared
+    def __init__(self, node: ManagedNode, pipeline: HazardPipeline) -> None:
+        self._log, self._pipeline = node.get_logger(), pipeline
         self.last = "none"  # what came of the last request
         for topic, kind, clear in (
             ("clear_hazard", Int32, self._by_id),
@@ -28,6 +29,14 @@ class Clearing:
         ):
             subscription = node.create_subscription(kind, topic, partial(self._try, clear), 10)
             node.on_cleanup_do.callback(node.destroy_subscription, subscription)
+        service = node.create_service(Trigger, "clear_hazards", self._all)
+        node.on_cleanup_do.callback(node.destroy_service, service)
+
+    def _all(self, _: Trigger.Request, response: Trigger.Response) -> Trigger.Response:
+        response.success = True
+        response.message = f"cleared {len(self._pipeline.hazards())} hazards"
+        self._pipeline.clear_all()
+        return response
 
     def _try(self, clear: Callable[[Any], str], message: Any) -> None:
         try:
@@ -37,24 +46,23 @@ class Clearing:
             self._log.warning(self.last)
         else:
             self._log.info(self.last)
-            self._on_cleared()
 
     def _by_id(self, message: Int32) -> str:
-        self._mapper.map.clear_hazard(message.data)
+        self._pipeline.clear_hazard(message.data)
         return f"hazard #{message.data}"
 
     def _by_point(self, message: PointStamped) -> str:
-        hazard = self._mapper.map.hazard_at(self._in_map(message, [message.point])[0])
+        hazard = self._pipeline.hazard_at(self._in_odom(message, [message.point])[0])
         return self._by_id(Int32(data=hazard))
 
     def _by_region(self, message: PolygonStamped) -> str:
-        area = self._mapper.map.clear_region(self._in_map(message, message.polygon.points))
+        area = self._pipeline.clear_region(self._in_odom(message, message.polygon.points))
         return f"{area:.3f} m2"
 
-    def _in_map(self, message: Any, points: list[Any]) -> Array:
+    def _in_odom(self, message: Any, points: list[Any]) -> Array:
         xy = np.array([(point.x, point.y) for point in points]).reshape(-1, 2)
         if not np.isfinite(xy).all():
             raise LqdmError("a coordinate is not a finite number")
         if not (frame := message.header.frame_id):
             raise LqdmError("header.frame_id is empty")
-        return move_xy(self._mapper.frames.lookup(self._mapper.settings.map_frame, frame), xy)
+        return move_xy(self._pipeline.lookup(self._pipeline.settings.map_frame, frame), xy)

@@ -1,17 +1,22 @@
 """The robot's outline, as Nav2's local costmap publishes it."""
 
+from typing import Any
+
 import numpy as np
 from geometry_msgs.msg import PolygonStamped
 
 from lqdm_core.geometry.footprint import Footprint
-from lqdm_core.geometry.frame_tree import FrameTree, nanoseconds
+from lqdm_core.geometry.frame_tree import nanoseconds
 from lqdm_core.geometry.poses import flattened, move_xy
 
 FOOTPRINT_TOPIC = "local_costmap/published_footprint"
 
 
-def read_footprint(message: PolygonStamped, frames: FrameTree, floor_frame: str) -> Footprint:
-    """The message is in the costmap's frame, at the robot's pose of that moment."""
+def read_footprint(message: PolygonStamped, frames: Any, floor_frame: str) -> Footprint:
+    """The message is in the costmap's frame, at the robot's pose of that moment.
+
+    `frames` is anything with FrameTree's `lookup`.
+    """
     corners = np.array([(point.x, point.y) for point in message.polygon.points]).reshape(-1, 2)
     frame, stamp = message.header.frame_id, nanoseconds(message.header.stamp)
     pose = flattened(frames.lookup(floor_frame, frame, stamp or None))

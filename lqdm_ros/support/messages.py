@@ -15,10 +15,10 @@ from visualization_msgs.msg import Marker, MarkerArray
 
 from lqdm_core.arrays import Array
 from lqdm_core.costmap.drawing import LAYER_COLOURS
-from lqdm_core.costmap.grids import Grid
 from lqdm_core.geometry.camera import Camera
 from lqdm_core.geometry.footprint import Velocity
 from lqdm_core.geometry.frame_tree import SECOND
+from lqdm_core.geometry.grid import Grid
 from lqdm_core.geometry.poses import translation_and_quaternion
 from lqdm_core.mapping.hazards import Hazard
 from lqdm_core.sensors.picture_check import BLIND, PictureInfo

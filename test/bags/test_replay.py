@@ -217,7 +217,7 @@ def test_hazards_json_keeps_its_released_form(tmp_path):
 
     rig = Rig()
     rig.look(world.scene(world.spill()), frames=2)
-    write_hazards(tmp_path / "hazards.json", rig.mapper.map)
+    write_hazards(tmp_path / "hazards.json", rig.pipeline)
     released, written = (
         json.loads(path.read_text())
         for path in (ROOT / "test/released/hazards_v1.json", tmp_path / "hazards.json")

@@ -78,11 +78,11 @@ def test_a_pane_that_it_touches_sideways_stays_a_wall():
 
 def test_the_cloud_has_no_mark_under_the_robot_and_the_map_loses_none():
     rig = Rig()
-    rig.mapper.map.footprint = ROUND
+    rig.pipeline.add_footprint(ROUND)
     rig.look(world.scene(world.spill(2)), frames=3)
     before = rig.marks()
     rig.wait(0.1, world.pose(1.8))
-    points = rig.mapper.cloud(rig.now)[1]
+    points = rig.cloud
     assert 0 < ROUND.distance(points[points[:, 2] > 0, :2]).min() < 0.02
     assert np.array_equal(rig.marks(), before)
 
@@ -90,23 +90,23 @@ def test_the_cloud_has_no_mark_under_the_robot_and_the_map_loses_none():
 def test_graded_cost_covers_wherever_the_robot_would_touch_and_that_floor_stays_clean():
     rig = Rig(class_costs=["liquid:60"])
     rig.look(world.scene(world.spill(1.5)), frames=3, layers=ALL)
-    hazard_map, centre = rig.mapper.map, rig.mapper.robot_xy
-    clean = hazard_map.clean_grid(centre, rig.now).costs
-    hazard_map.footprint = ROUND
-    grid = hazard_map.grid("liquid", centre)
+    clean = rig.clean_floor.content.costs
+    rig.pipeline.add_footprint(ROUND)
+    rig.look(world.scene(world.spill(1.5)), layers=ALL)
+    grid = rig.grids["liquid"]
     everywhere = grid._replace(costs=np.ones_like(grid.costs)).marked()
     gaps, costs = KDTree(rig.marks()).query(everywhere)[0], grid.costs.ravel()
     assert set(costs[gaps < 0.24]) == {60}
     assert set(costs[(gaps > 0.25) & (gaps < 0.41)]) == {30}
     assert set(costs[gaps > 0.43]) == {-1}
-    assert np.array_equal(hazard_map.clean_grid(centre, rig.now).costs, clean)
+    assert np.array_equal(rig.outputs.clean_floor.content.costs, clean)
 
 
 def test_lethal_cost_is_left_to_nav2s_inflation():
     rig = Rig()
-    rig.mapper.map.footprint = ROUND
+    rig.pipeline.add_footprint(ROUND)
     rig.look(world.scene(world.spill(1.5)), frames=3)
-    assert len(rig.mapper.map.grid("liquid", rig.mapper.robot_xy).marked()) == len(rig.marks())
+    assert len(rig.grids["liquid"].marked()) == len(rig.marks())
 
 
 @FOOTPRINTS

@@ -5,10 +5,10 @@ import math
 import numpy as np
 import pytest
 
-from lqdm_core.costmap.grids import Grid
 from lqdm_core.errors import LqdmError
 from lqdm_core.geometry.footprint import Footprint, Velocity
 from lqdm_core.geometry.frame_tree import SECOND
+from lqdm_core.geometry.grid import Grid
 from lqdm_core.geometry.poses import planar_pose
 from lqdm_core.guard.guard import Guard
 from lqdm_core.guard.limits import Surroundings, limit

@@ -1,5 +1,8 @@
 """Hazards stay put through drift, resets, steps of the clock and restarts."""
 
+from pathlib import Path
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import world
@@ -9,7 +12,8 @@ from tiny import ROOT
 from lqdm_core import LqdmError
 from lqdm_core.geometry.frame_tree import SECOND
 from lqdm_core.geometry.poses import invert, move_xy, planar_pose
-from lqdm_core.mapping.saved import load_map, save_map
+from lqdm_core.mapping import store
+from lqdm_core.mapping.saved import load_map
 
 SPILL = world.spill()
 WET, DRY = world.scene(SPILL), world.scene()
@@ -21,9 +25,24 @@ def localise(rig):
     rig.map_from_odom = MAP_FROM_WORLD @ invert(rig.odom_from_world)
 
 
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(store, "BOOT_ID", tmp_path / "boot_id")
+    store.BOOT_ID.write_text("first")
+
+
+def saving_rig(static_map="a", folder="home", **options):
+    rig = Rig(folder=Path(folder), **options)
+    if static_map:
+        origin = SimpleNamespace(position=SimpleNamespace(x=0, y=0))
+        info = SimpleNamespace(width=1, height=1, resolution=0.05, origin=origin)
+        rig.pipeline.add_static_map(SimpleNamespace(info=info, data=static_map.encode()))
+    return rig
+
+
 def marked_rig(localised=True, static_map="a", **options):
-    rig = Rig(**options)
-    rig.mapper.keeper.static_map = static_map
+    rig = saving_rig(static_map, **options)
     if localised:
         localise(rig)
     rig.look(WET, frames=2)
@@ -32,11 +51,12 @@ def marked_rig(localised=True, static_map="a", **options):
 
 def error(rig, pose=world.START):
     """How far from the spill the cloud, the grid and the hazard put it, at worst."""
-    points = rig.mapper.cloud(rig.now)[1]
+    rig.pipeline.publish_again()
+    points = rig.step().cloud.content
     world_from_odom = invert(rig.odom_from_world)
-    grid = rig.mapper.map.grid("liquid", rig.mapper.robot_xy).marked()
-    (hazard,) = rig.mapper.map.hazards()
-    assert 0.95 < len(grid) * rig.mapper.settings.resolution**2 / hazard.area < 1.25
+    grid = rig.grids["liquid"].marked()
+    (hazard,) = rig.hazards()
+    assert 0.95 < len(grid) * rig.pipeline.settings.resolution**2 / hazard.area < 1.25
     places = [
         move_xy(pose, points[points[:, 2] > 0, :2].mean(axis=0)),
         move_xy(world_from_odom, grid.mean(axis=0)),
@@ -105,13 +125,13 @@ def test_a_clock_that_is_set_back_keeps_the_map(seconds, wall_time):
 def test_one_late_mask_or_transform_changes_nothing():
     rig = marked_rig()
     rig.link("odom", "base_footprint", np.eye(4), rig.now - 60 * SECOND)
-    rig.mapper.add_mask("", "liquid", rig.stamped(UNSEEN)._replace(stamp=rig.now - 5 * SECOND))
-    rig.mapper.step(rig.now)
+    rig.pipeline.add_mask("", "liquid", rig.stamped(UNSEEN)._replace(stamp=rig.now - 5 * SECOND))
+    rig.step()
     assert error(rig) < 0.05
 
 
 @pytest.fixture
-def restart(tmp_path):
+def restart():
     def start_again(
         old,
         pose=world.START,
@@ -122,12 +142,11 @@ def restart(tmp_path):
         localised=False,
         **settings,
     ):
-        old.mapper.cloud(old.now)
-        save_map(tmp_path / "map.npz", old.mapper.keeper.snapshot())
-        rig = Rig(**settings)
-        rig.now, keeper = old.now + seconds * SECOND, rig.mapper.keeper
-        keeper.boot, keeper.static_map = boot or old.mapper.keeper.boot, static_map
-        keeper.offer(load_map(tmp_path / "map.npz"))
+        old.pipeline.close()
+        if boot:
+            store.BOOT_ID.write_text(boot)
+        rig = saving_rig(static_map, **settings)
+        rig.now = old.now + seconds * SECOND
         rig.odom_from_world = old.odom_from_world if odometry is None else odometry
         if localised:
             localise(rig)
@@ -141,9 +160,9 @@ def restart(tmp_path):
 @pytest.mark.parametrize("localised", [False, True])
 def test_a_restart_brings_the_hazards_back_and_they_still_clear(restart, localised, resolution):
     old, pose = marked_rig(localised), world.pose(1.5, 0.2)
-    (before,) = old.mapper.map.hazards()
+    (before,) = old.hazards()
     rig = restart(old, pose, static_map="grown by SLAM", resolution=resolution)
-    (after,) = rig.mapper.map.hazards()
+    (after,) = rig.hazards()
     assert error(rig, pose) < 0.05 and (after.id, after.class_name) == (before.id, "liquid")
     assert after.area == pytest.approx(before.area, rel=0.4 if resolution == 0.1 else 0.01)
     rig.look(DRY, frames=32)
@@ -152,10 +171,10 @@ def test_a_restart_brings_the_hazards_back_and_they_still_clear(restart, localis
 
 def test_a_restart_erases_the_marks_that_do_not_come_back(restart):
     old = marked_rig(localised=False)
-    sent = old.mapper.cloud(old.now)[1]
-    old.mapper.clear()
+    sent = old.cloud
+    old.pipeline.clear_all()
     rig = restart(old, seconds=600)
-    assert np.array_equal(rig.mapper.cloud(rig.now)[1], sent[sent[:, 2] < 0])
+    assert np.array_equal(rig.cloud, sent[sent[:, 2] < 0])
 
 
 @pytest.mark.parametrize(
@@ -181,38 +200,49 @@ def test_after_a_reboot_hazards_return_once_localised_however_many_restarts_that
     pose, rig = world.pose(-1, 1, 2), marked_rig(static_map=static_map)
     for boot in ("second", "third"):
         rig = restart(rig, pose, -40, boot, static_map, invert(pose))
-        assert not len(rig.marks()) and rig.mapper.keeper.waiting > 80 and not rig.reasons()
+        assert (
+            not len(rig.marks())
+            and rig.status().values["saved_cells_waiting"] > 80
+            and not rig.reasons()
+        )
     localise(rig)
     rig.show(pose, liquid=UNSEEN)
-    assert error(rig, pose) < 0.05 and not rig.mapper.keeper.waiting
+    assert error(rig, pose) < 0.05 and not rig.status().values["saved_cells_waiting"]
 
 
 def test_after_a_reboot_hazards_never_return_into_another_map(restart):
     rig = restart(marked_rig(), boot="second", static_map="upstairs", localised=True)
     assert not len(rig.marks())
-    rig = restart(marked_rig(static_map=None), boot="second", static_map=None)
+    rig.pipeline.close()
+    Path("home/hazard_map.npz").unlink()
+    rig = restart(marked_rig(static_map=None), boot="third", static_map=None)
     rig.map_from_odom = np.eye(4)  # SLAM, starting afresh
     rig.show(liquid=UNSEEN)
     assert not len(rig.marks())
-    rig.mapper.clear()
-    assert not rig.mapper.keeper.waiting
+    rig.pipeline.clear_all()
+    assert not rig.status().values["saved_cells_waiting"]
 
 
-def test_the_map_is_saved_when_it_changes_or_the_robot_moves_and_not_otherwise():
+def test_the_map_is_saved_when_it_changes_or_the_robot_moves_and_not_otherwise(monkeypatch):
+    saved = []
+    monkeypatch.setattr(store, "save_map", lambda path, snapshot: saved.append(snapshot))
+    at_once = SimpleNamespace(submit=lambda write, snapshot: write(snapshot))
+    monkeypatch.setattr(store, "ThreadPoolExecutor", lambda workers: at_once)
     rig = marked_rig()
-    keeper = rig.mapper.keeper
-    assert keeper.snapshot()
-    rig.look(WET)
-    assert not keeper.snapshot()
+    rig.look(WET, period=0.5)
+    count = len(saved)
+    rig.look(WET, period=0.5)
+    assert len(saved) == count > 0
     rig.show(world.pose(0.6), period=1, liquid=UNSEEN)
-    assert keeper.snapshot()
-    rig.mapper.clear()
-    assert not len(keeper.snapshot().sheets[0].layers["liquid"])
+    assert len(saved) == count + 1
+    rig.pipeline.clear_all()
+    rig.step()
+    assert not len(saved[-1].sheets[0].layers["liquid"])
 
 
 def test_a_damaged_or_newer_file_is_refused_by_name(tmp_path):
-    path = tmp_path / "map.npz"
-    save_map(path, marked_rig().mapper.keeper.snapshot())
+    path = tmp_path / "home/hazard_map.npz"
+    marked_rig().pipeline.close()
     whole = path.read_bytes()
     for content in (b"", b"junk", whole[:900], whole[:1500] + b"x" * 9 + whole[1509:]):
         path.write_bytes(content)
@@ -223,13 +253,14 @@ def test_a_damaged_or_newer_file_is_refused_by_name(tmp_path):
         load_map(path)
 
 
-def test_the_first_released_format_opens():
-    rig = Rig()
-    rig.mapper.keeper.static_map = "a"
-    rig.mapper.keeper.offer(load_map(ROOT / "test/released/hazard_map_v1.npz"))
+def test_the_first_released_format_opens(monkeypatch):
+    Path("home").mkdir()
+    Path("home/hazard_map.npz").write_bytes((ROOT / "test/released/hazard_map_v1.npz").read_bytes())
+    monkeypatch.setattr("lqdm_core.pipeline.static_map_checksum", lambda message: "a")
+    rig = saving_rig()
     localise(rig)
     rig.show(frames=2, liquid=UNSEEN)
-    spill, glass = rig.mapper.map.hazards()
+    spill, glass = rig.hazards()
     assert (spill.class_name, glass.class_name) == ("liquid", "stuff")
     assert np.hypot(*np.subtract(spill.centre, SPILL.centre)) < 0.05
     assert np.hypot(*np.subtract(glass.centre, world.ahead(3))) < 0.1

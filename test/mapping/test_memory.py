@@ -42,11 +42,11 @@ def test_mopped_floor_clears_in_about_three_seconds_at_any_frame_rate(rate):
     rig.look(DRY, frames=round(2.5 * rate), period=1 / rate)
     assert len(rig.marks())
     rig.look(DRY, frames=rate, period=1 / rate)
-    assert not len(rig.mapper.map.layers["liquid"].keys)
+    assert not rig.status().values["cells"]
 
 
 def test_two_cameras_do_not_clear_twice_as_fast():
-    rig = Rig(feeds={"a": CameraSettings(), "b": CameraSettings()})
+    rig = Rig(cameras={"a": CameraSettings(), "b": CameraSettings()})
     rig.look(WET, frames=2, cameras="a")
     rig.look(DRY, frames=25, cameras="ab")
     assert len(rig.marks())
@@ -102,8 +102,8 @@ def test_depth_keeps_a_drink_off_the_map_and_a_spill_beside_it_on():
     blind, rig = Rig(), Rig()
     blind.look(scene, frames=3)
     rig.look(scene, frames=3, depth=True)
-    assert len(blind.mapper.map.hazards()) == 2
-    (hazard,) = rig.mapper.map.hazards()
+    assert len(blind.hazards()) == 2
+    (hazard,) = rig.hazards()
     assert np.hypot(*np.subtract(hazard.centre, world.ahead(1.8, 0.9))) < 0.05
 
 
@@ -128,7 +128,7 @@ def test_storage_is_bounded_and_the_longest_unseen_go_first():
     mask = rig.view(WET).liquid
     for stop in range(12):
         rig.show(world.pose(10 * stop), 2, liquid=mask)
-    assert len(rig.mapper.map.layers["liquid"].keys) == 500
+    assert rig.status().values["cells"] == 500
     assert np.hypot(*(rig.marks() - world.ahead(112)).T).max() < 55
 
 
@@ -136,42 +136,43 @@ def test_in_a_full_store_candidates_evict_no_hazard_and_a_new_spill_is_still_mar
     rig = marked_rig(max_cells=110)
     before, flood = rig.marks(), rig.view(DRY).floor
     rig.show(world.pose(10), liquid=flood)
-    assert np.array_equal(rig.marks(), before) and len(rig.mapper.map.layers["liquid"].keys) <= 220
+    assert np.array_equal(rig.marks(), before) and rig.status().values["cells"] <= 220
     rig.show(world.pose(20), 2, liquid=rig.view(WET).liquid)
     assert (np.hypot(*(rig.marks() - world.ahead(22)).T) < 0.5).sum() > 80
 
 
 def test_the_grid_is_a_window_and_the_memory_goes_beyond_it():
     rig = marked_rig()
-    grid = rig.mapper.map.grid("liquid", np.array(world.ahead(0)))
+    grid = rig.grids["liquid"]
     found = (np.argwhere(grid.costs == 100)[:, ::-1] + 0.5) * 0.05 + grid.origin
     assert set(np.unique(grid.costs)) == {-1, 100}
     assert np.array_equal(
         np.sort(cells.containing(found, 0.05)), cells.containing(rig.marks(), 0.05)
     )
-    assert (rig.mapper.map.grid("liquid", np.array(world.ahead(20))).costs == -1).all()
+    rig.look(DRY, world.pose(20))
+    assert (rig.grids["liquid"].costs == -1).all() and len(rig.marks()) == len(found)
 
 
 def test_costs_go_by_class_and_only_lethal_ones_reach_the_cloud():
     rig = Rig(class_costs=["Water: 60", "tea:0"])
-    rig.mapper.set_class_names("", "liquid", {1: "water", 2: "tea", 3: "oil"})
+    rig.name_classes("liquid", {1: "water", 2: "tea", 3: "oil"})
     masks = [rig.view(world.scene(world.spill(2, y, 0.5))).liquid for y in (-0.8, 0, 0.8)]
     rig.show(frames=2, liquid=masks[0] + 2 * masks[1] + 3 * masks[2])
-    assert sorted(hazard.class_name for hazard in rig.mapper.map.hazards()) == ["oil", "water"]
-    assert set(np.unique(rig.mapper.map.grid("liquid", rig.mapper.robot_xy).costs)) == {-1, 60, 100}
-    assert np.hypot(*(rig.mapper.map.lethal_points() - world.ahead(2, 0.8)).T).max() < 0.3
+    assert sorted(hazard.class_name for hazard in rig.hazards()) == ["oil", "water"]
+    assert set(np.unique(rig.grids["liquid"].costs)) == {-1, 60, 100}
+    assert np.hypot(*(rig.cloud[rig.cloud[:, 2] > 0, :2] - (2, 0.8)).T).max() < 0.3
 
 
 def test_the_margin_grows_costs_and_not_the_hazards_area():
     plain, grown = marked_rig(), marked_rig(margin=0.2)
     reach = [np.ptp(rig.marks(), axis=0) for rig in (plain, grown)]
     np.testing.assert_allclose(reach[1] - reach[0], 0.4, atol=1e-6)
-    assert plain.mapper.map.hazards() == grown.mapper.map.hazards()
+    assert plain.hazards() == grown.hazards()
 
 
 def test_a_hazard_keeps_its_id_as_it_grows_and_as_others_come_and_go():
     rig = marked_rig()
-    (first,) = rig.mapper.map.hazards()
+    (first,) = rig.hazards()
     outline = np.array(first.outline)
     x, y = (outline - outline.mean(axis=0)).T
     assert abs(x @ np.roll(y, 1) - y @ np.roll(x, 1)) / 2 == pytest.approx(first.area, rel=0.15)
@@ -179,7 +180,7 @@ def test_a_hazard_keeps_its_id_as_it_grows_and_as_others_come_and_go():
         np.hypot(*(outline.min(axis=0) + outline.max(axis=0) - 2 * np.array(first.centre))) < 0.12
     )
     rig.look(world.scene(world.spill(size=1.0), world.spill(1.3, 0.7, 0.3)), frames=2)
-    same, other = rig.mapper.map.hazards()
+    same, other = rig.hazards()
     assert same.id == first.id != other.id and same.area > 1.5 * first.area
     rig.look(world.scene(world.spill(1.3, 0.7, 0.3)), frames=35)
-    assert [hazard.id for hazard in rig.mapper.map.hazards()] == [other.id]
+    assert [hazard.id for hazard in rig.hazards()] == [other.id]

@@ -17,6 +17,7 @@ from lqdm_core.sim.scene import Solid
 
 CAMERA = Camera.from_field_of_view(160, 120, 80)
 PERIOD, CLEAR_AFTER, EXPIRE_AFTER, MAX_RANGE = 0.5, 3.0, 12.0, 3.0
+FIVE = np.ones((5, 5), np.uint8)
 FAULTS = ["none"] * 4 + [
     "black",
     "fog",
@@ -41,7 +42,7 @@ def shows(mask, world_from_camera, xy):
 
 
 def drive(seed):
-    """Yields the rig after each picture, with the true view, the pose and the fault."""
+    """Yields the rig after each picture, with the true view, the pose, the fault and the mask."""
     rng = np.random.default_rng(seed)
     rig = Rig(CAMERA, expire_after=EXPIRE_AFTER, max_range=MAX_RANGE)
     spills = [world.spill(*rng.uniform((1.2, -1, 0.3), (2.5, 1, 0.9))) for _ in range(3)]
@@ -89,14 +90,13 @@ def drive(seed):
             shown = inputs if "liquid" in inputs else shown
             depth = view.depth if has_depth and rng.random() < 0.7 else None
             rig.show(None if fault == "no pose" else pose, depth=depth, period=PERIOD, **inputs)
-            yield rig, view, pose, fault
+            yield rig, view, pose, fault, inputs.get("liquid", 0 * view.liquid)
 
 
 def lost_and_why(seed):
     clean_for, seen_at, seen_from, before, causes = {}, {}, {}, cells.NONE, []
-    last_clock = -1
-    for count, (rig, view, pose, fault) in enumerate(drive(seed)):
-        memory = rig.mapper.map.layers["liquid"]
+    for count, (rig, view, pose, fault, mask) in enumerate(drive(seed)):
+        after = cells.containing(rig.marks(), 0.05)
         xy = cells.centres(before, 0.05)
         ranges = np.hypot(*(xy - pose[:2, 3]).T)
         dry = shows(view.floor & (1 - view.liquid), pose @ rig.mount, xy)
@@ -106,7 +106,7 @@ def lost_and_why(seed):
         clean = dry & (fault not in ("black", "fog", "no masks", "no floor"))
         for key, is_clean, distance in zip(before.tolist(), clean, ranges, strict=True):
             clean_for[key] += PERIOD * is_clean
-            if key not in memory.keys:
+            if key not in after:
                 expired = (
                     distance > MAX_RANGE - 0.01
                     and (count - seen_at[key]) * PERIOD > EXPIRE_AFTER - 1
@@ -118,13 +118,16 @@ def lost_and_why(seed):
                     if expired
                     else "lost"
                 )
-        marked = memory.keys[memory.cells["seen"] > last_clock]
-        last_clock = rig.mapper.map.clock
-        distances = np.hypot(*(cells.centres(marked, 0.05) - pose[:2, 3]).T)
-        for key, distance in zip(marked.tolist(), distances, strict=True):
-            clean_for[key], seen_at[key] = 0, count
-            seen_from[key] = max(seen_from.get(key, 1.2), distance)
-        before = memory.keys[memory.confirmed]
+        # A sighting is known by the mask, to within a pixel either way.
+        keys = cells.union(before, after)
+        xy, mask = cells.centres(keys, 0.05), mask * bool(rig.outputs.mapped)
+        surely, maybe = (shows(m, pose @ rig.mount, xy) for m in (cv2.erode(mask, FIVE), mask))
+        for key, is_sure, is_possible, place in zip(keys.tolist(), surely, maybe, xy, strict=True):
+            if is_sure or key not in before:
+                clean_for[key], seen_at[key] = 0, count
+            if is_possible or key not in before:
+                seen_from[key] = max(seen_from.get(key, 1.2), np.hypot(*(place - pose[:2, 3])))
+        before = after
     return causes
 
 

@@ -40,7 +40,7 @@ def test_a_hidden_spill_stays(occluder, depth):
             frames=10, period=0.5, depth=DEPTHS.get(depth, DEPTHS["dead"])(view.depth), **masks
         )
         assert not view.liquid.any() and len(before) > 80 and np.array_equal(rig.marks(), before)
-        is_reported = "depth is lost" in "".join(rig.mapper.warnings(rig.now))
+        is_reported = "depth is lost" in "".join(rig.status().warnings)
         assert is_reported == (depth in ("dead", "invalid")) and not rig.reasons()
 
 
@@ -80,14 +80,14 @@ def test_a_floor_stream_that_dies_is_reported_and_nothing_clears():
     rig = Rig()
     rig.look(WET, frames=2, layers=WITH_FLOOR)
     rig.look(DRY, frames=20, period=0.5)
-    assert len(rig.marks()) and "floor is lost" in rig.mapper.warnings(rig.now)[0]
+    assert len(rig.marks()) and "floor is lost" in rig.status().warnings[0]
     rig.look(DRY, frames=32, layers=WITH_FLOOR)
-    assert not len(rig.marks()) and not rig.mapper.warnings(rig.now)
+    assert not len(rig.marks()) and not rig.status().warnings
 
 
 def test_of_many_classes_only_the_one_named_floor_is_floor():
     rig = Rig()
-    rig.mapper.set_class_names("", "floor", {1: "wall", 3: "Floor"})
+    rig.name_classes("floor", {1: "wall", 3: "Floor"})
     wet, dry = rig.view(WET), rig.view(DRY)
     rig.show(frames=2, liquid=wet.liquid, floor=3 * wet.floor)
     for class_id, stays in ((1, True), (3, False)):
@@ -140,7 +140,7 @@ def test_a_spill_is_marked_though_odometry_reads_a_third_low(layers):
 
 
 def test_a_camera_that_misses_a_spill_does_not_outvote_one_that_sees_it():
-    rig = Rig(feeds={"a": CameraSettings(), "b": CameraSettings()})
+    rig = Rig(cameras={"a": CameraSettings(), "b": CameraSettings()})
     wet, dry = rig.view(WET).liquid, rig.view(DRY).liquid
     for _ in range(2):
         rig.show(period=0.02, cameras="a", liquid=wet)
@@ -153,12 +153,12 @@ def test_a_camera_that_misses_a_spill_does_not_outvote_one_that_sees_it():
 
 def test_the_class_follows_the_evidence_and_not_the_last_mask():
     rig = Rig(class_costs=["water:30", "tea:0"])
-    rig.mapper.set_class_names("", "liquid", {1: "oil", 2: "water", 3: "tea"})
+    rig.name_classes("liquid", {1: "oil", 2: "water", 3: "tea"})
     wet = rig.view(WET).liquid
     for class_id, frames, name in ((1, 5, "oil"), (2, 1, "oil"), (3, 1, "oil"), (2, 6, "water")):
         rig.show(frames=frames, liquid=wet * class_id)
-        assert [hazard.class_name for hazard in rig.mapper.map.hazards()] == [name]
-        assert bool(len(rig.mapper.map.lethal_points())) == (name == "oil")
+        assert [hazard.class_name for hazard in rig.hazards()] == [name]
+        assert bool(len(rig.cloud[rig.cloud[:, 2] > 0, :2])) == (name == "oil")
 
 
 def test_an_ignored_class_hides_no_glass_and_is_no_hazard():
@@ -166,10 +166,10 @@ def test_an_ignored_class_hides_no_glass_and_is_no_hazard():
     mask = rig.view(world.scene(glass)).glass.copy()
     mask[150:200] = 1
     rig.show(frames=2, glass=mask)
-    assert [hazard.class_name for hazard in rig.mapper.map.hazards()] == ["stuff"]
+    assert [hazard.class_name for hazard in rig.hazards()] == ["stuff"]
     assert world.distance_to_pane(glass, rig.marks("glass")).max() < 0.15
-    rig.mapper.map.settings = rig.mapper.settings.model_copy(update={"class_costs": ["stuff:0"]})
-    assert not rig.mapper.map.hazards()
+    rig.pipeline.settings = rig.pipeline.settings.model_copy(update={"class_costs": ["stuff:0"]})
+    assert not rig.hazards()
 
 
 @pytest.mark.parametrize("share", [0.02, 0.1, 0.2])
@@ -181,7 +181,7 @@ def test_specks_are_dropped_and_a_small_spill_among_them_is_not(share, moving):
         rng = rng if moving else np.random.default_rng(0)
         specks = (rng.random(wet.shape) < share).astype(np.uint8)
         rig.show(liquid=wet | specks, glass=2 * specks * (share < 0.05))
-    hazards = rig.mapper.map.hazards()
+    hazards = rig.hazards()
     assert KDTree(rig.marks()).query(spill.centre)[0] < 0.05
     assert len(hazards) <= (1 if share < 0.05 else 60) and min(h.area for h in hazards) > 0.005
 
@@ -190,7 +190,7 @@ def test_only_the_nearest_of_very_many_hazards_are_described():
     rig = Rig(mount=camera_mount(1.5, 40))
     y, x = np.indices((240, 320))
     rig.show(frames=2, liquid=((x % 24 < 12) & (y % 24 < 12)).astype(np.uint8))
-    everyone, few = rig.mapper.map.hazards(), rig.mapper.map.hazards(most=10)
+    everyone, few = rig.hazards(), rig.hazards(most=10)
     ranges = [
         np.hypot(*np.subtract([h.centre for h in each], world.ahead(0)).T)
         for each in (everyone, few)
@@ -200,7 +200,7 @@ def test_only_the_nearest_of_very_many_hazards_are_described():
 
 def clean_age(rig, *point):
     """Of a point as the robot at its start would give it."""
-    grid = rig.mapper.map.clean_grid(rig.mapper.robot_xy, rig.mapper.seen_until(rig.now))
+    grid = rig.clean_floor.content
     place = move_xy(rig.odom_from_world, np.array(world.ahead(*point)))
     x, y = ((place - grid.origin) / grid.resolution).astype(int)
     return grid.costs[y, x]

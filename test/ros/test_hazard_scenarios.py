@@ -17,8 +17,8 @@ from sensor_msgs.msg import PointCloud2
 from std_srvs.srv import Trigger
 from visualization_msgs.msg import MarkerArray
 
-from lqdm_core.costmap.grids import Grid
 from lqdm_core.geometry.frame_tree import SECOND, nanoseconds
+from lqdm_core.geometry.grid import Grid
 from lqdm_core.geometry.poses import BODY_FROM_OPTICAL, camera_mount, invert, move_xy, planar_pose
 from lqdm_core.mapping.saved import load_map
 from lqdm_ros.support import messages

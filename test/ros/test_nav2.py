@@ -15,7 +15,7 @@ from rclpy.action import ActionClient
 from sensor_msgs.msg import LaserScan
 from tiny import ROOT
 
-from lqdm_core.costmap.grids import Grid
+from lqdm_core.geometry.grid import Grid
 from lqdm_core.geometry.poses import invert, move_xy, planar_pose
 from lqdm_ros.demo.processes import Process
 from lqdm_ros.support import messages

@@ -59,10 +59,10 @@ def test_a_blind_camera_keeps_the_hazards_and_stops_the_cloud_until_it_sees(spoi
     for _ in range(10):  # with masks that claim clean floor everywhere
         rig.show(period=0.5, picture=check(SPOILERS[spoil](photo())), liquid=EMPTY, floor=FULL)
     assert np.array_equal(rig.marks(), before) and len(before)
-    assert rig.mapper.cloud(rig.now) is None and "the camera is blind" in rig.reasons()
-    assert rig.mapper.seen_until(rig.now) is None
+    assert rig.cloud is None and "the camera is blind" in rig.reasons()
+    assert rig.outputs.clean_floor is None
     rig.show(frames=2, picture=check(photo()), liquid=EMPTY, floor=FULL)
-    assert rig.mapper.cloud(rig.now) is not None
+    assert rig.cloud is not None
 
 
 @pytest.mark.parametrize(
@@ -147,13 +147,13 @@ def test_a_rolled_cameras_picture_is_turned_upright(roll):
     ],
 )
 def test_a_rectified_topic_is_not_undistorted_again(topic, setting, rectified):
-    lens, rig = world.PLUMB_BOB, Rig(feeds={"": CameraSettings(rectified=setting)})
+    lens, rig = world.PLUMB_BOB, Rig(cameras={"": CameraSettings(rectified=setting)})
     info = SimpleNamespace(
         header=SimpleNamespace(frame_id="camera"), width=320, height=240, k=lens.matrix,
         p=(lens.matrix @ np.eye(3, 4)).ravel(), d=lens.distortion, distortion_model="plumb_bob",
         binning_x=0, binning_y=0, roi=SimpleNamespace(x_offset=0, y_offset=0, width=0, height=0),
     )  # fmt: skip
-    rig.mapper.feeds[""].set_camera_info(info, rig.now)
+    rig.pipeline.add_camera_info("", info, rig.now)
     rig.camera = replace(lens, distortion=(0.0,) * 5) if rectified else lens
     spill = world.spill(2.5, 1.3, 0.4)
     rig.look(

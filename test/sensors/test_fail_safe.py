@@ -10,7 +10,7 @@ from scipy.spatial import KDTree
 
 from lqdm_core.geometry.frame_tree import SECOND
 from lqdm_core.geometry.poses import BODY_FROM_OPTICAL, camera_mount, move_xy, planar_pose
-from lqdm_core.mapping.streams import Stamped
+from lqdm_core.sensors.topic import Stamped
 from lqdm_core.settings import CameraSettings, MapSettings
 
 WET, DRY = world.scene(world.spill()), world.scene()
@@ -18,7 +18,7 @@ CLEAN = np.zeros((240, 320), np.uint8)
 
 
 def send(rig, stamp, mask=CLEAN):
-    rig.mapper.add_mask("", "liquid", Stamped(stamp, "camera", mask, rig.now))
+    rig.pipeline.add_mask("", "liquid", Stamped(stamp, "camera", mask, rig.now))
 
 
 def no_masks(rig, start):
@@ -57,20 +57,20 @@ def test_a_fault_keeps_the_hazards_stops_the_cloud_is_named_and_passes(fault, wo
     rig = Rig()
     rig.look(WET, frames=2)
     before, start = rig.marks(), rig.now
-    assert rig.mapper.cloud(rig.now) is not None
+    assert rig.cloud is not None
     for _ in range(60):
         fault(rig, start)
-    assert rig.mapper.cloud(rig.now) is None and words in rig.reasons()
+    assert rig.cloud is None and words in rig.reasons()
     assert np.array_equal(rig.marks(), before)
     rig.look(WET, frames=12)
-    assert rig.mapper.cloud(rig.now) is not None
+    assert rig.cloud is not None
 
 
 def test_a_calibration_sent_once_holds_and_one_that_was_streaming_must_go_on():
     rig = Rig()
     rig.look(DRY, frames=50)
     assert not rig.reasons()
-    rig.mapper.feeds[""].set_camera(rig.camera, rig.now)
+    rig.pipeline.add_camera_info("", rig.camera, rig.now)
     rig.look(DRY, frames=35)
     assert "no fresh calibration" in rig.reasons()
 
@@ -79,7 +79,7 @@ def test_nothing_goes_out_before_the_first_mask_of_every_announced_stream():
     rig = Rig()
     rig.wait(0.1)
     assert "no mask has arrived" in rig.reasons()
-    rig.mapper.set_class_names("", "glass", {})
+    rig.name_classes("glass", {})
     rig.look(DRY, frames=2)
     assert rig.reasons() == "glass: no mask has arrived yet"
 
@@ -88,10 +88,10 @@ def test_no_cloud_goes_out_until_a_spill_could_have_been_confirmed_at_start_or_a
     rig = Rig()
     for _ in range(2):
         rig.look(WET)
-        assert rig.mapper.cloud(rig.now) is None and "starting" in rig.reasons()
+        assert rig.cloud is None and "starting" in rig.reasons()
         rig.look(WET)
         assert len(cloud_in_odom(rig)[0]) > 80
-        rig.mapper.clear()
+        rig.pipeline.clear_all()
         rig.wait(10)
 
 
@@ -102,7 +102,7 @@ def test_a_mask_waits_for_the_pose_at_its_own_stamp():
         stamp = rig.now + SECOND // 20
         rig.now = stamp
         send(rig, stamp, rig.view(world.scene(spill), world.pose(yaw=yaw - 0.1)).liquid)
-        assert rig.mapper.step(rig.now) == {}
+        assert not rig.step().mapped
         rig.wait(0.05, world.pose(yaw=yaw))
     assert len(rig.marks()) > 80 and np.hypot(*(rig.marks().mean(axis=0) - spill.centre)) < 0.04
 
@@ -116,7 +116,7 @@ def test_a_body_frame_is_named_and_a_parameter_mends_it(tilt):
         CameraSettings(frame_is_optical=False),
         CameraSettings(camera_frame="optical"),
     ):
-        rig = Rig(mount=mount, feeds={"": settings})
+        rig = Rig(mount=mount, cameras={"": settings})
         rig.link("base_footprint", "camera", mount @ BODY_FROM_OPTICAL.T, None)
         rig.link("camera", "optical", BODY_FROM_OPTICAL, None)
         rig.look(spill, frames=2)
@@ -140,26 +140,27 @@ def test_odd_but_good_mountings_are_accepted(mount):
 
 @pytest.mark.parametrize("optional", [True, False])
 def test_a_dead_camera_is_reported_and_stops_the_cloud_unless_optional(optional):
-    rig = Rig(feeds={"a": CameraSettings(optional=True), "b": CameraSettings(optional=optional)})
+    rig = Rig(cameras={"a": CameraSettings(optional=True), "b": CameraSettings(optional=optional)})
     rig.look(DRY, cameras="ab")
     rig.look(DRY, frames=40, cameras="a")
-    assert list(rig.mapper.camera_faults(rig.now)) == ["b"]
-    assert (rig.mapper.cloud(rig.now) is not None) == optional
+    (complaint,) = rig.status().errors + rig.status().warnings
+    assert "camera b: " in complaint
+    assert (rig.cloud is not None) == optional
     rig.wait(4)
-    assert rig.mapper.cloud(rig.now) is None  # a robot with no camera left is blind
+    assert rig.cloud is None  # a robot with no camera left is blind
 
 
 def test_a_clock_that_jumps_back_resets_poses_and_hazards_and_work_goes_on():
     rig = Rig()
     rig.look(WET, frames=30)
     rig.wait(-2.9, None)
-    assert not len(rig.marks()) and rig.mapper.cloud(rig.now) is None
+    assert not len(rig.marks()) and rig.cloud is None
     rig.look(WET, world.pose(0.5), frames=2)
     assert np.hypot(*(rig.marks().mean(axis=0) - world.ahead(2))) < 0.04 and not rig.reasons()
 
 
 def cloud_in_odom(rig, pose=world.START):
-    points = rig.mapper.cloud(rig.now)[1]
+    points = rig.cloud
     return [move_xy(pose, points[np.isclose(points[:, 2], z), :2]) for z in (0.3, -1.0)]
 
 
@@ -170,7 +171,7 @@ def test_the_cloud_holds_marks_and_dense_erasers_that_outlast_them():
     np.testing.assert_allclose(marks, rig.marks(), atol=1e-4)
     halo = (marks[:, None] + np.random.default_rng(0).uniform(-0.2, 0.2, (30, 2))).reshape(-1, 2)
     assert KDTree(erasers).query(halo)[0].max() < 0.025
-    rig.mapper.map.clear()
+    rig.pipeline.clear_all()
     rig.wait(60)  # an outage does not use up the erasers' time
     rig.look(DRY)
     sizes = []
@@ -207,5 +208,5 @@ def test_settings_out_of_range_are_refused(bad):
 
 
 def test_the_map_imports_neither_torch_nor_ros():
-    script = "import sys, lqdm_core.mapping.mapper; assert not {'torch', 'rclpy'} & {*sys.modules}"
+    script = "import sys, lqdm_core.pipeline; assert not {'torch', 'rclpy'} & {*sys.modules}"
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0

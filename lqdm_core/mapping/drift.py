@@ -1,6 +1,6 @@
-"""The frame that hazards are remembered in.
+"""The memory frame, in which hazards are remembered.
 
-It starts as the map frame (odometry). Once the robot is localised it is fixed to the global frame
+It starts as the odometry frame. Once the robot is localised it is fixed to the global frame
 instead, so that drift and odometry resets leave the hazards where they are.
 """
 
@@ -18,7 +18,7 @@ FASTEST_M_S, FASTEST_RAD_S, SLACK = 2.5, 4.0, 0.3
 CORRECTION_WAIT = 30 * SECOND
 
 
-class Carry(NamedTuple):
+class Correction(NamedTuple):
     """What was seen since this odometer reading moves by `shift`, with the robot."""
 
     since: float
@@ -30,17 +30,15 @@ def apart(a: Array, b: Array) -> float:
     return distance + LEVER_M * angle
 
 
-class Anchor:
+class DriftCorrector:
     def __init__(self) -> None:
-        self.memory_from_map = np.eye(4)
+        self.memory_from_odom = np.eye(4)
         self.memory_from_global: Array | None = None
-        self.map_from_floor: Array | None = None  # the robot, flattened, at `stamp`
+        self.odom_from_floor: Array | None = None  # the robot, flattened, at `stamp`
         self.stamp = 0
         self.odometer = 0.0
-        self._before_leap = (
-            0,
-            np.eye(4),
-        )  # when odometry last leapt, and memory_from_map till then
+        # When odometry last leapt, and memory_from_odom until then.
+        self._before_leap = 0, np.eye(4)
         self._lost_until = 0
 
     @property
@@ -48,16 +46,16 @@ class Anchor:
         """Odometry was reset, and the localiser has yet to make up for it."""
         return self.stamp < self._lost_until
 
-    def memory_from_map_at(self, stamp: int) -> Array:
+    def memory_from_odom_at(self, stamp: int) -> Array:
         leapt, before = self._before_leap
-        return before if stamp < leapt else self.memory_from_map
+        return before if stamp < leapt else self.memory_from_odom
 
     def restart_clock(self) -> None:
         self.stamp, self._lost_until, self._before_leap = 0, 0, (0, np.eye(4))
 
     def follow(
-        self, stamp: int, map_from_floor: Array, global_from_map: Array | None
-    ) -> Carry | None:
+        self, stamp: int, odom_from_floor: Array, global_from_odom: Array | None
+    ) -> Correction | None:
         """Take in the robot's newest pose.
 
         When the localiser jumps, it was wrong before. What odometry places better than that, being
@@ -65,24 +63,26 @@ class Anchor:
         """
         if stamp < self.stamp:
             return None
-        pose, last = flattened(map_from_floor), self.map_from_floor
+        pose, last = flattened(odom_from_floor), self.odom_from_floor
         last = pose if last is None else last
         self._travel(stamp, last, pose)
-        self.map_from_floor, self.stamp = pose, stamp
-        if global_from_map is None:
+        self.odom_from_floor, self.stamp = pose, stamp
+        if global_from_odom is None:
             return None
-        correction = flattened(global_from_map @ map_from_floor) @ invert(pose)
+        level = flattened(global_from_odom @ odom_from_floor) @ invert(pose)
         if self.memory_from_global is None:
-            self.memory_from_global = self.memory_from_map @ invert(correction)
-        old, new = self.memory_from_map, self.memory_from_global @ correction
-        self.memory_from_map = new
+            self.memory_from_global = self.memory_from_odom @ invert(level)
+        old, new = self.memory_from_odom, self.memory_from_global @ level
+        self.memory_from_odom = new
         jump = apart(old @ pose, new @ pose)
         if jump < JUMP_M:
             return None
         self._lost_until = 0
         if apart(old @ last, new @ pose) < jump / 2:  # it only undid a leap of odometry
             return None
-        return Carry(self.odometer - min(jump / WORST_DRIFT, LONGEST_CARRY_M), new @ invert(old))
+        return Correction(
+            self.odometer - min(jump / WORST_DRIFT, LONGEST_CARRY_M), new @ invert(old)
+        )
 
     def _travel(self, stamp: int, last: Array, pose: Array) -> None:
         distance, angle = separation(last, pose)
@@ -95,6 +95,6 @@ class Anchor:
         )
         if was_reset or too_fast:
             self.odometer += 2 * LONGEST_CARRY_M  # odometry says nothing of what came before
-            self._before_leap = stamp, self.memory_from_map
+            self._before_leap = stamp, self.memory_from_odom
         if was_reset and self.memory_from_global is not None:
             self._lost_until = stamp + CORRECTION_WAIT

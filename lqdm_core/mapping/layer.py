@@ -1,4 +1,4 @@
-"""What is remembered of one kind of hazard. Only cells with evidence are stored."""
+"""The cells of one layer, spills or glass. Only cells with evidence are stored."""
 
 from typing import NamedTuple
 
@@ -6,12 +6,13 @@ import numpy as np
 
 from lqdm_core.arrays import Array
 from lqdm_core.geometry import cells
-from lqdm_core.observation.evidence import NO_FOOTING, Evidence, Looks, would_show
+from lqdm_core.observation.observation import CellSamples, Observation, would_show
+from lqdm_core.sensors.frame import OFF_FLOOR
 from lqdm_core.settings import MapSettings
 
 # A sighting adds 1 and a clean look takes 0.5, so two sightings in three masks confirm a cell.
 CLEAN_PENALTY, CONFIRMED = 0.5, 1.5
-LONGEST_LEAD = 10
+MOST_VOTES = 10
 CELL = np.dtype(
     [
         ("seen", "f8"),  # last marked
@@ -21,21 +22,21 @@ CELL = np.dtype(
         ("clean_for", "f4"),
         ("farthest", "f4"),  # of all sightings
         ("nearest", "f4"),
-        ("footing", "f4"),  # the best of all sightings
+        ("inset", "f4"),  # the best of all sightings
         ("hazard", "i4"),  # 0 until hazards are next grouped
-        ("kind", "u2"),  # index into the map's class names
-        ("seers", "u2"),  # a bit per camera: it has seen the hazard...
-        ("doubters", "u2"),  # ...has called it clean since the last sighting...
-        ("blind", "u2"),  # ...or was proved wrong, and has never seen it
-        ("lead", "i1"),  # sightings of this kind, less those of others
+        ("class_id", "u2"),  # index into the map's class names
+        ("seen_by", "u2"),  # a bit per camera: it has seen the hazard...
+        ("clean_by", "u2"),  # ...has called it clean since the last sighting...
+        ("missed_by", "u2"),  # ...or was proved wrong, and has never seen it
+        ("class_votes", "i1"),  # sightings of this class, less those of others
         ("guessed", "?"),
     ],
     align=True,
 )
 
 
-class Witness(NamedTuple):
-    """Who took a mask, when and where."""
+class Source(NamedTuple):
+    """Which camera took a mask, when and where."""
 
     camera: int  # its bit
     now: float
@@ -44,7 +45,7 @@ class Witness(NamedTuple):
     odometer: float
 
 
-class Memory:
+class HazardLayer:
     """Times are seconds on the map's own clock, which runs only while masks arrive."""
 
     def __init__(self) -> None:
@@ -62,17 +63,22 @@ class Memory:
         return rows[np.hypot(*(cells.centres(self.keys[rows], resolution) - xy).T) <= reach]
 
     def update(
-        self, seen: Evidence, kinds: Array, witness: Witness, min_cells: int, settings: MapSettings
+        self,
+        seen: Observation,
+        class_ids: Array,
+        source: Source,
+        min_cells: int,
+        settings: MapSettings,
     ) -> None:
-        """`kinds` is the class of each marked cell. Under `min_cells`, a blob stays unconfirmed."""
+        """`class_ids` is per marked cell. Under `min_cells`, a blob stays unconfirmed."""
         fresh = seen.marked.keys[~cells.find(self.keys, seen.marked.keys)[1]]
         blank = np.zeros(len(fresh), CELL)
-        blank["guessed"], blank["nearest"], blank["footing"] = True, np.inf, NO_FOOTING
+        blank["guessed"], blank["nearest"], blank["inset"] = True, np.inf, OFF_FLOOR
         self._insert(fresh, blank)
-        self._mark(seen, kinds, witness, min_cells)
-        self._clean(seen.clean, witness)
+        self._mark(seen, class_ids, source, min_cells)
+        self._clean(seen.clean, source)
         self.cells["evidence"][self._rows(seen.misplaced)] = 0
-        self._forget(witness, settings)
+        self._forget(source, settings)
 
     def absorb(self, keys: Array, table: Array) -> None:
         """Add sorted cells. Where one is known already, the stronger evidence stays."""
@@ -88,7 +94,7 @@ class Memory:
         self.keep(~chosen)
         self.absorb(keys, table)
 
-    def _mark(self, seen: Evidence, kinds: Array, witness: Witness, min_cells: int) -> None:
+    def _mark(self, seen: Observation, class_ids: Array, source: Source, min_cells: int) -> None:
         looks, rows = seen.marked, self._rows(seen.marked.keys)
         part = _raw(self.cells)[rows].view(CELL)
         evidence = np.minimum(part["evidence"] + 1, CONFIRMED)
@@ -98,46 +104,44 @@ class Memory:
         evidence[alone] = np.maximum(part["evidence"][alone], 1)
         part["evidence"] = evidence
 
-        lead = part["lead"] + np.where(part["kind"] == kinds, 1, -1)
-        part["kind"] = np.where(lead < 0, kinds, part["kind"])
-        part["lead"] = np.minimum(np.abs(lead), LONGEST_LEAD)
-        part["seers"] |= witness.camera
-        part["blind"] = (part["blind"] | part["doubters"]) & ~part["seers"]
-        part["doubters"], part["odometer"] = 0, witness.odometer
+        votes = part["class_votes"] + np.where(part["class_id"] == class_ids, 1, -1)
+        part["class_id"] = np.where(votes < 0, class_ids, part["class_id"])
+        part["class_votes"] = np.minimum(np.abs(votes), MOST_VOTES)
+        part["seen_by"] |= source.camera
+        part["missed_by"] = (part["missed_by"] | part["clean_by"]) & ~part["seen_by"]
+        part["clean_by"], part["odometer"] = 0, source.odometer
         part["guessed"] &= cells.find(seen.guessed, looks.keys)[1]
         part["farthest"] = np.maximum(part["farthest"], looks.ranges)
         part["nearest"] = np.minimum(part["nearest"], looks.ranges)
-        part["footing"] = np.maximum(part["footing"], looks.footing)
+        part["inset"] = np.maximum(part["inset"], looks.inset)
         _raw(self.cells)[rows] = _raw(part)
 
         there, table = np.concatenate((rows, self._rows(seen.held))), self.cells
         table["clean_for"][there] = 0
-        table["seen"][there] = table["looked"][there] = witness.now
+        table["seen"][there] = table["looked"][there] = source.now
 
-    def _clean(self, clean: Looks, witness: Witness) -> None:
+    def _clean(self, clean: CellSamples, source: Source) -> None:
         index, found = cells.find(self.keys, clean.keys)
         rows, table = index[found], self.cells
-        rows = rows[would_show(clean.where(found), table["farthest"][rows], table["footing"][rows])]
-        table["doubters"][rows] |= witness.camera
-        rows = rows[table["blind"][rows] & witness.camera == 0]
+        rows = rows[would_show(clean.where(found), table["farthest"][rows], table["inset"][rows])]
+        table["clean_by"][rows] |= source.camera
+        rows = rows[table["missed_by"][rows] & source.camera == 0]
         # By the cell's own last look, so that two cameras do not clear twice as fast.
-        table["clean_for"][rows] += np.minimum(
-            witness.now - table["looked"][rows], witness.interval
-        )
-        table["looked"][rows] = witness.now
+        table["clean_for"][rows] += np.minimum(source.now - table["looked"][rows], source.interval)
+        table["looked"][rows] = source.now
         # Only a camera that saw it can take a sighting back.
         retracted = (table["evidence"][rows] < CONFIRMED) & (
-            table["seers"][rows] & witness.camera > 0
+            table["seen_by"][rows] & source.camera > 0
         )
         table["evidence"][rows[retracted]] -= CLEAN_PENALTY
 
-    def _forget(self, witness: Witness, settings: MapSettings) -> None:
+    def _forget(self, source: Source, settings: MapSettings) -> None:
         table, confirmed = self.cells, self.confirmed
         # The robot could turn or back onto these without seeing them again.
         in_reach = np.zeros(len(table), bool)
-        in_reach[self.near(witness.xy, settings.max_range, settings.resolution)] = True
-        patience = np.where(confirmed, settings.expire_after, settings.stale_after + 1e-3)
-        keep = (witness.now - table["seen"] <= patience) | (confirmed & in_reach)
+        in_reach[self.near(source.xy, settings.max_range, settings.resolution)] = True
+        timeout = np.where(confirmed, settings.expire_after, settings.stale_after + 1e-3)
+        keep = (source.now - table["seen"] <= timeout) | (confirmed & in_reach)
         keep &= (table["evidence"] > 0) & (table["clean_for"] < settings.clear_after - 1e-3)
         # Candidates have a store of their own: they evict no hazard, and can always become one.
         for store in (

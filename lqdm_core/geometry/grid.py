@@ -1,0 +1,48 @@
+"""A rectangle of cells, laid out as a `nav_msgs/OccupancyGrid`."""
+
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from lqdm_core.arrays import Array
+from lqdm_core.geometry import cells
+from lqdm_core.geometry.poses import invert, move_xy
+
+UNKNOWN, LETHAL = -1, 100
+
+
+class Grid(NamedTuple):
+    costs: Array  # int8, indexed [y, x]
+    origin: tuple[float, float]  # of the corner of cell [0, 0]
+    resolution: float
+
+    @classmethod
+    def around(cls, centre: Array, size: float, resolution: float) -> "Grid":
+        """An unknown square. It moves by whole cells, so hazards do not shimmer."""
+        side = round(size / resolution)
+        x, y = ((np.floor(centre / resolution) - side // 2) * resolution).tolist()
+        return cls(np.full((side, side), UNKNOWN, np.int8), (x, y), resolution)
+
+    def put(self, keys: Array, values: Array | float) -> "Grid":
+        """In place. Cells outside the grid are left out."""
+        corner = np.round(np.divide(self.origin, self.resolution)).astype(np.int64)
+        x, y = (cells.unpack(keys) - corner).T
+        inside = (x >= 0) & (x < self.costs.shape[1]) & (y >= 0) & (y < self.costs.shape[0])
+        self.costs[y[inside], x[inside]] = np.broadcast_to(values, keys.shape)[inside]
+        return self
+
+    def marked(self) -> Array:
+        """N x 2: the centres of the cells that have a cost."""
+        return (np.argwhere(self.costs > 0)[:, ::-1] + 0.5) * self.resolution + self.origin
+
+
+def resampled(source: Grid, target_from_source: Array, target: Grid) -> Array:
+    """The source's values in the target's cells, which are as large: -1 where it has none."""
+    back = invert(target_from_source)
+    first = move_xy(back, np.add(target.origin, target.resolution / 2))
+    matrix = np.column_stack((back[:2, :2], (first - source.origin) / source.resolution - 0.5))
+    flags = cv2.INTER_NEAREST | cv2.WARP_INVERSE_MAP
+    values = source.costs.astype(np.float32, copy=False)
+    result = cv2.warpAffine(values, matrix, target.costs.shape[::-1], flags=flags, borderValue=-1)
+    return result.astype(source.costs.dtype, copy=False)

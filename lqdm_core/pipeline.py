@@ -1,0 +1,366 @@
+"""Messages in, costmaps out: all of the hazard node but ROS. Replay and the simulators run it too.
+
+Inputs go in through `add_*`, and `step` returns what is to be published. Messages are read by their
+fields alone, so rclpy's and rosbags' both do. Times are nanoseconds, and `now` is the node's clock.
+"""
+
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lqdm_core.arrays import Array
+from lqdm_core.costmap import grids
+from lqdm_core.costmap.cloud import CloudBuilder, Ledger
+from lqdm_core.costmap.keepout import KeepoutMask
+from lqdm_core.errors import LqdmError
+from lqdm_core.geometry.footprint import Footprint
+from lqdm_core.geometry.frame_tree import SECOND, FrameTree
+from lqdm_core.geometry.grid import LETHAL, UNKNOWN, Grid
+from lqdm_core.geometry.poses import move_xy, translation_and_quaternion
+from lqdm_core.geometry.upright import quarter_turns
+from lqdm_core.mapping.hazard_map import HazardMap
+from lqdm_core.mapping.hazards import Hazard
+from lqdm_core.mapping.store import MapStore, static_map_checksum
+from lqdm_core.observation.observe import observe
+from lqdm_core.sensors.locator import Locator
+from lqdm_core.sensors.synchronizer import CameraSynchronizer
+from lqdm_core.sensors.topic import Stamped
+from lqdm_core.settings import HAZARD_LAYERS, CameraSettings, MapSettings
+
+CLOCK_JUMP = 2 * SECOND  # a shorter step back is waited out
+PERIODS = {"cloud": SECOND // 10, "hazards": SECOND // 2, "refresh": SECOND}
+MOST_HAZARDS = 200  # per layer; listing more would hold up the cloud
+
+
+class Output(NamedTuple):
+    stamp: int
+    frame_id: str
+    content: Any
+
+
+@dataclass
+class Outputs:
+    """What is due to be published."""
+
+    grids: dict[str, Output] = field(default_factory=dict)  # a Grid of costs, by layer
+    clean_floor: Output | None = None  # a Grid of ages
+    cloud: Output | None = None  # N x 3 points
+    hazards: Output | None = None  # a list of Hazard, when it has changed
+    keepout_mask: Output | None = None  # a Grid, when it has changed
+    quarter_turns: dict[str, int] = field(default_factory=dict)  # by camera, when it has changed
+    mapped: int = 0  # masks that this step put on the map
+
+
+class Status(NamedTuple):
+    errors: list[str]  # why the cloud is stopped. Its silence is what tells Nav2 to stop
+    warnings: list[str]
+    values: dict[str, Any]
+
+
+class HazardPipeline:
+    def __init__(
+        self,
+        settings: MapSettings,
+        cameras: dict[str, CameraSettings] | None = None,
+        on_wall_time: bool = False,
+        folder: Path | None = None,
+    ) -> None:
+        """The one camera of a robot that has no more is named "". Hazards are saved in `folder`."""
+        cameras = cameras or {name: CameraSettings() for name in settings.cameras or [""]}
+        self._cameras = {name: CameraSynchronizer(own, settings) for name, own in cameras.items()}
+        self._tf, self._map, self._cloud = FrameTree(), HazardMap(settings), CloudBuilder()
+        self._on_wall_time = on_wall_time
+        self._footprint: Footprint | None = None
+        self._keepout: KeepoutMask | None = None
+        self._robot_xy = np.zeros(2)  # the grids' centre
+        self._now = self._last_cloud = 0
+        self._slots: dict[str, int] = {}  # of each period, the last one served
+        self._fresh_grids: set[str] = set()
+        self._sent: dict[str, Any] = {}
+        self._store = MapStore(self._map, folder) if folder else None
+        self.start_warning: str | None = None
+        try:
+            if saved := self._store and self._store.load():
+                # Whatever became of the frames, Nav2's stale marks have these coordinates.
+                self._cloud.in_map = Ledger(saved.erase_in_map)
+                self._cloud.in_global = Ledger(saved.erase_in_global)
+        except LqdmError as error:
+            self.start_warning = f"starting with an empty map: {error}"
+
+    def close(self) -> None:
+        if self._store:
+            self._store.close((self._cloud.in_map.blocks, self._cloud.in_global.blocks))
+
+    @property
+    def settings(self) -> MapSettings:
+        return self._map.settings
+
+    @settings.setter
+    def settings(self, settings: MapSettings) -> None:
+        self._map.settings = settings
+        for camera in self._cameras.values():
+            camera.settings = settings
+
+    # Inputs. The content of a mask or of depth is an image message, or its decoded array.
+
+    def add_transforms(self, message: Any, static: bool) -> None:
+        self._tf.add_message(message, static)
+
+    def add_transform(self, parent: str, child: str, pose: Array, stamp: int | None = None) -> None:
+        """`pose` is parent_from_child. With no stamp it is static."""
+        translation, rotation = translation_and_quaternion(pose)
+        self._tf.add(parent, child, (*translation, *rotation), stamp)
+
+    def add_camera_info(self, camera: str, info: Any, now: int) -> None:
+        """`info` is a `sensor_msgs/CameraInfo` or a `Camera`."""
+        self._camera(camera, now).add_camera_info(info, now)
+
+    def add_class_names(self, camera: str, layer: str, names: dict[int, str]) -> None:
+        self._cameras[camera].add_class_names(layer, names)
+
+    def add_picture_info(self, camera: str, picture: Stamped) -> None:
+        self._camera(camera, picture.arrived).add_picture_info(picture)
+
+    def add_mask(self, camera: str, layer: str, mask: Stamped) -> None:
+        self._camera(camera, mask.arrived).add_mask(layer, mask)
+
+    def add_depth(self, camera: str, depth: Stamped) -> None:
+        self._camera(camera, depth.arrived).add_depth(depth)
+
+    def add_footprint(self, footprint: Footprint) -> None:
+        self._footprint = footprint
+
+    def add_static_map(self, message: Any, for_keepout_mask: bool = False) -> None:
+        if self._store:
+            self._store.static_map = static_map_checksum(message)
+        if for_keepout_mask:
+            self._keepout = KeepoutMask(message)
+
+    def step(self, now: int) -> Outputs:
+        """Call it after each input, and at least every 0.1 s."""
+        self._set_time(now)
+        slots = {name: now // period for name, period in PERIODS.items()}
+        due = {name for name, slot in slots.items() if slot != self._slots.get(name)}
+        self._slots, outputs = slots, Outputs()
+        pose = self._follow_robot(now) if due or self.pending_masks else None
+        self._map_frames(now, outputs)
+        if outputs.mapped:
+            outputs.clean_floor = self._clean_floor(now)
+        if "cloud" in due:
+            outputs.cloud = self._build_cloud(now, *pose) if pose else None
+            for name in self._cameras:
+                turns = self.quarter_turns(name)
+                if turns is not None and self._has_changed(f"{name}/quarter_turns", turns):
+                    outputs.quarter_turns[name] = turns
+        if "hazards" in due:
+            if self._has_changed("hazards", hazards := self.hazards(MOST_HAZARDS)):
+                outputs.hazards = Output(now, self.settings.map_frame, hazards)
+            if self._store:
+                self._store.save((self._cloud.in_map.blocks, self._cloud.in_global.blocks))
+        if "refresh" in due:
+            # A grid that no mask has refreshed still follows the robot, and shows any reset.
+            self._robot_xy = pose[1][:2, 3] if pose else self._robot_xy
+            for layer in set(HAZARD_LAYERS) - self._fresh_grids - outputs.grids.keys():
+                outputs.grids[layer] = self._grid(layer, now)
+            self._fresh_grids.clear()
+            outputs.keepout_mask = self._keepout_mask(now)
+        return outputs
+
+    # The operator's requests. Each raises if it names no hazard.
+
+    def clear_all(self) -> None:
+        self._map.clear()
+        if self._store:
+            self._store.discard()
+        self.publish_again()
+
+    def clear_hazard(self, hazard_id: int) -> None:
+        self._map.clear_hazard(hazard_id)
+        self.publish_again()
+
+    def clear_region(self, corners: Array) -> float:
+        """Returns the area of hazard that lay in the polygon."""
+        area = self._map.clear_region(corners)
+        self.publish_again()
+        return area
+
+    def publish_again(self) -> None:
+        """Makes the grids and the hazards due at the next step."""
+        self._slots, self._fresh_grids = {}, set()
+
+    # Questions. Places are in the odometry frame.
+
+    def status(self, now: int) -> Status:
+        errors, warnings = self._errors(now), []
+        for name, camera in self._cameras.items():
+            if camera.camera.optional and (fault := camera.fault(now)):
+                warnings.append(f"optional camera {name}: {fault}")
+            warnings += [f"camera {name}: {why}" if name else why for why in camera.warnings()]
+        warnings += [part.problem for part in (self._keepout, self._store) if part and part.problem]
+        topics = [t for camera in self._cameras.values() for t in camera.hazard_topics.values()]
+        values = {
+            "hazards": len(self._sent.get("hazards", ())),
+            "cells": sum(len(layer.keys) for layer in self._map.layers.values()),
+            "saved_cells_waiting": self._store.waiting if self._store else 0,
+            "dropped": sum(topic.dropped for topic in topics),
+        }
+        return Status(errors, warnings, values)
+
+    def hazards(self, most: int | None = None) -> list[Hazard]:
+        return self._map.hazards(most)
+
+    def hazard_at(self, xy: Array) -> int:
+        return self._map.hazard_at(xy)
+
+    def marks(self, layer: str) -> tuple[Array, Array]:
+        """The N x 2 centres of the whole map's marked cells, with the margin, and their costs."""
+        costs = self._costs(layer)
+        return self._map.points(costs.keys), costs.values
+
+    @property
+    def odom_from_memory(self) -> Array:
+        return self._map.odom_from_memory
+
+    def lookup(self, target: str, source: str, stamp: int | None = None) -> Array:
+        """target_from_source, from TF."""
+        return self._tf.lookup(target, source, stamp)
+
+    def quarter_turns(self, camera: str) -> int | None:
+        """What makes this camera's pictures upright, once TF says."""
+        own = self._cameras[camera]
+        with suppress(LqdmError):
+            return quarter_turns(self._locator.mounting(own.camera, own.frame_id, None))
+        return None
+
+    @property
+    def pending_masks(self) -> int:
+        """The longest queue of masks that still wait for something."""
+        topics = (t for camera in self._cameras.values() for t in camera.hazard_topics.values())
+        return max((len(topic.pending) for topic in topics), default=0)
+
+    def dropped_masks(self, camera: str, layer: str) -> tuple[int, str | None]:
+        """How many were not used, and why the last one was not."""
+        topic = self._cameras[camera].hazard_topics[layer]
+        return topic.dropped, topic.problem
+
+    @property
+    def _locator(self) -> Locator:
+        return Locator(self._tf, self.settings)
+
+    def _camera(self, name: str, now: int) -> CameraSynchronizer:
+        self._set_time(now)
+        return self._cameras[name]
+
+    def _set_time(self, now: int) -> None:
+        """When the clock jumps back, poses start again.
+
+        So do hazards if it is a bag's or a simulator's. Setting a wall clock mops nothing up.
+        """
+        if now < self._now - CLOCK_JUMP:
+            self._tf.forget_motion()
+            self._map.restart_clock(forget_place=not self._on_wall_time)
+            for camera in self._cameras.values():
+                camera.restart()
+            if not self._on_wall_time:
+                self.clear_all()
+        self._now = now
+
+    def _follow_robot(self, now: int) -> tuple[int, Array] | None:
+        """Bring the map up to the newest pose. Returns its stamp and odom_from_floor, if fresh."""
+        try:
+            stamp, odom_from_floor = self._locator.newest_pose(now)
+        except LqdmError:
+            return None
+        global_from_odom = self._locator.from_odom(self.settings.global_frame, stamp)
+        self._map.follow(stamp, odom_from_floor, global_from_odom)
+        if self._store:
+            self._store.restore()
+        return stamp, odom_from_floor
+
+    def _map_frames(self, now: int, outputs: Outputs) -> None:
+        hazard_map, stamps = self._map, dict[str, int]()
+        for number, camera in enumerate(self._cameras.values()):
+            for frame in camera.frames(now, self._locator, hazard_map.drift.memory_from_odom_at):
+                xy = frame.view.origin
+                seen, floor = observe(frame, hazard_map.known_near(frame.layer, xy), self.settings)
+                hazard_map.integrate(frame, seen, number)
+                hazard_map.clean_floor.record(floor, frame.stamp, xy, self.settings)
+                self._robot_xy = move_xy(hazard_map.odom_from_memory, xy)
+                stamps[frame.layer] = max(frame.stamp, stamps.get(frame.layer, 0))
+                outputs.mapped += 1
+        outputs.grids = {layer: self._grid(layer, stamp) for layer, stamp in stamps.items()}
+        self._fresh_grids |= stamps.keys()
+
+    def _errors(self, now: int) -> list[str]:
+        faults = {name: camera.fault(now) for name, camera in self._cameras.items()}
+        errors = [
+            f"camera {name}: {fault}" if name else fault
+            for name, fault in faults.items()
+            if fault and (not self._cameras[name].camera.optional or all(faults.values()))
+        ]
+        try:
+            self._locator.newest_pose(now)
+        except LqdmError as error:
+            errors.append(f"no fresh pose: {error}")
+        return errors
+
+    def _has_changed(self, name: str, value: Any) -> bool:
+        before, self._sent[name] = self._sent.get(name), value
+        return bool(before != value)
+
+    def _costs(self, layer: str, for_planning: bool = False) -> grids.Costs:
+        resolution = self.settings.resolution
+        costs = grids.with_margin(*self._map.costs(layer), self.settings.margin / resolution)
+        radius = round(self._footprint.radius, 2) if for_planning and self._footprint else 0.0
+        return grids.inflate_graded(costs, radius, resolution)
+
+    def _window(self, costs: grids.Costs) -> Grid:
+        return grids.rolling_window(costs, self.odom_from_memory, self._robot_xy, self.settings)
+
+    def _grid(self, layer: str, stamp: int) -> Output:
+        grid = self._window(self._costs(layer, for_planning=True))
+        return Output(stamp, self.settings.map_frame, grid)
+
+    def _clean_floor(self, now: int) -> Output | None:
+        """Once per picture, with the stamp of the stalest view that the robot needs."""
+        if self._errors(now):
+            return None
+        views = {
+            camera: min(topic.used or 0 for topic in topics.values())
+            for camera in self._cameras.values()
+            if (topics := camera.hazard_topics)
+        }
+        needed = [stamp for camera, stamp in views.items() if not camera.camera.optional]
+        stamp = min(needed, default=max(views.values()))
+        if not self._has_changed("clean_floor", stamp):
+            return None
+        hazards = self._window(grids.merged(*map(self._costs, HAZARD_LAYERS)))
+        ages = self._map.clean_floor.ages(stamp, self.odom_from_memory, hazards, self.settings)
+        ages[hazards.costs > 0] = UNKNOWN
+        return Output(stamp, self.settings.map_frame, hazards._replace(costs=ages))
+
+    def _build_cloud(self, now: int, stamp: int, odom_from_floor: Array) -> Output | None:
+        if self._errors(now):
+            return None
+        elapsed, self._last_cloud = min(max(now - self._last_cloud, 0) / SECOND, 0.5), now
+        global_from_odom = self._locator.from_odom(self.settings.global_frame, stamp)
+        # A cloud cannot carry a lower cost: Nav2 makes each of its marks lethal.
+        marks = np.concatenate(
+            [xy[costs == LETHAL] for xy, costs in map(self.marks, HAZARD_LAYERS)]
+        )
+        points = self._cloud.build(
+            marks, odom_from_floor, global_from_odom, elapsed, self._footprint
+        )
+        return Output(stamp, self.settings.floor_frame, points)
+
+    def _keepout_mask(self, now: int) -> Output | None:
+        if not self._keepout:
+            return None
+        map_from_odom = self._locator.from_odom(self._keepout.frame, self._map.drift.stamp or now)
+        map_from_memory = None if map_from_odom is None else map_from_odom @ self.odom_from_memory
+        costs = grids.merged(*(self._costs(layer, for_planning=True) for layer in HAZARD_LAYERS))
+        mask = self._keepout.update(costs, self.settings.resolution, map_from_memory)
+        return mask and Output(now, self._keepout.frame, mask)

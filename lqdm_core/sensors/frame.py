@@ -1,0 +1,67 @@
+"""One hazard mask, with all else that is known about its picture."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import cv2
+import numpy as np
+
+from lqdm_core.arrays import Array
+from lqdm_core.geometry.floor_view import FloorView
+from lqdm_core.sensors.classes import Roles
+
+EDGE_ERROR = 10 / 640  # how far a model's edges stray, as a share of the picture's long side
+INSET_SIDE = 320
+OFF_FLOOR, WELL_INSIDE = -2.0, 2.0  # the limits of an inset
+LEAST_FLOOR = 0.05  # a floor mask with less may have failed, and is trusted only to clear
+
+
+class FloorMask:
+    def __init__(self, is_floor: Array) -> None:
+        self._is_floor = is_floor
+
+    @cached_property
+    def is_plausible(self) -> bool:
+        return cv2.countNonZero(self._is_floor) >= LEAST_FLOOR * self._is_floor.size
+
+    @cached_property
+    def inset(self) -> Array:
+        """How far inside the mask each pixel lies, in units of EDGE_ERROR. Negative outside."""
+        step = max(max(self._is_floor.shape) // INSET_SIDE, 1)
+        small = np.ascontiguousarray(self._is_floor[step // 2 :: step, step // 2 :: step])
+        # Pinholes, joints and door tracks are floor too.
+        small = cv2.morphologyEx(
+            small if small.size else self._is_floor, cv2.MORPH_CLOSE, np.ones((3, 3), np.uint8)
+        )
+        inside, outside = (
+            cv2.distanceTransform(side, cv2.DIST_L1, 3, dstType=cv2.CV_8U)
+            for side in (small, 1 - small)
+        )
+        pixels = cv2.subtract(inside, outside, dtype=cv2.CV_32F)
+        return np.clip(pixels / np.float32(EDGE_ERROR * max(small.shape)), OFF_FLOOR, WELL_INSIDE)
+
+
+@dataclass
+class SyncedFrame:
+    layer: str
+    stamp: int
+    interval: float  # seconds since this camera's last mask of the layer
+    mask: Array  # class ids, where specks and ignored classes are background
+    class_names: dict[int, str]
+    view: FloorView  # in the memory frame
+    floor: FloorMask | None
+    depth: Array | None
+    glass: Array | None
+    glass_roles: Roles
+    has_liquid_layer: bool
+    can_clear: bool  # not if the picture is in doubt, or what tells floor apart is missing
+
+    @property
+    def shows_floor(self) -> bool:
+        return self.floor is not None and self.floor.is_plausible
+
+    def hidden(self, offsets: Array) -> Array:
+        """Where depth shows an object. Missing depth hides nothing, and nor does a reflection."""
+        if self.depth is None:
+            return np.zeros(len(offsets), bool)
+        return self.view.rise(offsets, self.depth) > 1

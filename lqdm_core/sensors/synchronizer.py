@@ -1,0 +1,215 @@
+"""Gathers one camera's messages into frames. Times are nanoseconds."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from lqdm_core.arrays import Array
+from lqdm_core.errors import LqdmError
+from lqdm_core.geometry.camera import Camera
+from lqdm_core.geometry.frame_tree import SECOND
+from lqdm_core.limits import UNLABELLED
+from lqdm_core.media.frames import decode_depth, decode_mask
+from lqdm_core.sensors.camera_health import CameraHealth
+from lqdm_core.sensors.classes import Roles, having, hazard_classes, roles_of
+from lqdm_core.sensors.frame import FloorMask, SyncedFrame
+from lqdm_core.sensors.locator import Locator
+from lqdm_core.sensors.topic import Stamped, Topic
+from lqdm_core.settings import HAZARD_LAYERS, CameraSettings, MapSettings
+
+DEPTH_WIDTH = 320
+LEAST_VALID_DEPTH = 0.02
+
+
+class CameraSynchronizer:
+    """Each hazard mask waits for its pose, and for the other messages of its picture."""
+
+    def __init__(self, camera: CameraSettings, settings: MapSettings) -> None:
+        self.camera, self.settings = camera, settings
+        self.frame_id = ""  # of the last picture, or else of the calibration
+        # By layer, "depth" or "picture". Once one is announced or heard, its silence is a loss.
+        self._topics: dict[str, Topic] = defaultdict(Topic)
+        self._health = CameraHealth()
+        self._info: Any = None
+        self._rectified = camera.rectified is True
+        self._lens: Camera | str = "no calibration: nothing has arrived on camera_info"
+        self._info_arrivals: list[int] = []  # the first and the last
+
+    @property
+    def hazard_topics(self) -> dict[str, Topic]:
+        return {name: topic for name, topic in self._topics.items() if name in HAZARD_LAYERS}
+
+    @property
+    def _timeout(self) -> int:
+        return round(self.settings.stale_after * SECOND)
+
+    def add_camera_info(self, info: Any, now: int) -> None:
+        self._info, self._info_arrivals = info, [*(self._info_arrivals[:1] or [now]), now]
+        if not isinstance(info, Camera):
+            self.frame_id = self.frame_id or info.header.frame_id
+        self._read_camera_info()
+
+    def add_class_names(self, layer: str, names: dict[int, str]) -> None:
+        self._topics[layer].class_names = names
+
+    def add_picture_info(self, picture: Stamped) -> None:
+        self._topics["picture"].add(picture)
+        self.frame_id = picture.frame_id
+        if self.camera.rectified == "auto" and picture.content.rectified != self._rectified:
+            self._rectified = picture.content.rectified
+            self._read_camera_info()
+
+    def add_mask(self, layer: str, mask: Stamped) -> None:
+        if (pixels := self._decode(layer, mask, decode_mask)) is None:
+            return
+        self.frame_id = mask.frame_id
+        if layer == "floor":
+            floor = FloorMask(having(self._roles(layer).floor, pixels))
+            self._topics[layer].add(mask._replace(content=floor))
+        else:
+            self._topics[layer].enqueue(mask._replace(content=pixels), self._timeout)
+
+    def add_depth(self, depth: Stamped) -> None:
+        if (image := self._decode("depth", depth, decode_depth)) is not None:
+            step = max(image.shape[1] // DEPTH_WIDTH, 1)
+            small = image[step // 2 :: step, step // 2 :: step]
+            self._topics["depth"].add(depth._replace(content=small.copy() if small.size else image))
+
+    def restart(self) -> None:
+        """The clock has jumped back. Calibration and class names are latched, and stay."""
+        self._topics.update({name: Topic(old.class_names) for name, old in self._topics.items()})
+        self._health, self._info_arrivals = CameraHealth(), []
+
+    def frames(
+        self, now: int, locator: Locator, memory_from_odom_at: Callable[[int], Array]
+    ) -> Iterator[SyncedFrame]:
+        """One for each mask that has what it needs, and can be trusted."""
+        for layer, topic in self.hazard_topics.items():
+            while topic.pending and not self._must_wait(layer, topic.pending[0], now, locator):
+                mask = topic.pending.popleft()
+                try:
+                    frame = self._frame(layer, mask, now, locator, memory_from_odom_at(mask.stamp))
+                except LqdmError as error:
+                    topic.drop(str(error))
+                    continue
+                topic.count_used(mask.stamp, self._timeout)
+                if frame:
+                    yield frame
+
+    def fault(self, now: int) -> str:
+        """Why this camera cannot be relied on, if it cannot."""
+        found = {}  # each cause once, though both layers suffer from it
+        for layer, topic in (self.hazard_topics or {"liquid": Topic()}).items():
+            if fault := topic.fault(now, self._timeout):
+                found[fault] = fault if fault in found else f"{layer}: {fault}"
+        if fault := self._calibration_fault(now):
+            found[fault] = fault
+        return "; ".join(found.values())
+
+    def warnings(self) -> list[str]:
+        others = (topic for name, topic in self._topics.items() if name not in HAZARD_LAYERS)
+        return [topic.problem for topic in others if topic.problem]
+
+    def _read_camera_info(self) -> None:
+        lens = self._info or self._lens
+        if not isinstance(lens, Camera | str):
+            try:
+                lens = Camera.from_camera_info(lens, self._rectified)
+            except LqdmError as error:
+                lens = str(error)
+        if lens != self._lens:  # otherwise keep the one whose tables are built
+            self._lens = lens
+
+    def _calibration_fault(self, now: int) -> str | None:
+        if isinstance(self._lens, str):
+            return self._lens
+        # A calibration that was sent once holds for good. One that was streaming must go on.
+        first, last = self._info_arrivals or (now, now)
+        if last - first > SECOND and now - last > self._timeout:
+            return f"no fresh calibration: camera_info stopped {(now - last) / SECOND:.0f} s ago"
+        return None
+
+    def _decode(self, name: str, item: Stamped, decode: Callable[[Any], Array]) -> Array | None:
+        topic = self._topics[name]
+        try:
+            return item.content if isinstance(item.content, np.ndarray) else decode(item.content)
+        except LqdmError as error:
+            topic.arrived = item.arrived
+            topic.drop(f"bad {name if name == 'depth' else f'{name} mask'}: {error}")
+            return None
+
+    def _must_wait(self, layer: str, mask: Stamped, now: int, locator: Locator) -> bool:
+        others = [topic for name, topic in self._topics.items() if name not in HAZARD_LAYERS]
+        if layer == "liquid" and (glass := self._topics.get("glass")) and glass.recent:
+            others.append(glass)
+        if any(topic.is_awaited(mask, now, self._timeout) for topic in others):
+            return True
+        if now - mask.arrived >= self.settings.pose_wait * SECOND:
+            return False
+        frame = self.camera.camera_frame or mask.frame_id
+        return bool(self._calibration_fault(now)) or not locator.covers(frame, mask.stamp)
+
+    def _frame(
+        self, layer: str, mask: Stamped, now: int, locator: Locator, memory_from_odom: Array
+    ) -> SyncedFrame | None:
+        """None for a picture that was taken elsewhere. Raises if it cannot be placed or trusted."""
+        if (fault := self._calibration_fault(now)) or isinstance(self._lens, str):
+            raise LqdmError(fault)
+        mounting = locator.mounting(self.camera, mask.frame_id, mask.stamp)
+        odom_from_floor = locator.odom_from_floor(mask.stamp)
+        view = locator.floor_view(self._lens, memory_from_odom @ odom_from_floor, mounting)
+        if mask.content.min() == UNLABELLED:
+            raise LqdmError("the whole mask is unlabelled (255)")
+        topic, floor, depth = self._topics[layer], self._match("floor", mask), self._depth(mask)
+        glass = self._topics.get("glass", Topic()).at(mask.stamp)
+        # Whatever has told floor from the things that hide it must go on doing so.
+        tells_floor = floor if "floor" in self._topics else depth
+        frame = SyncedFrame(
+            layer=layer,
+            stamp=mask.stamp,
+            interval=0.0 if topic.used is None else (mask.stamp - topic.used) / SECOND,
+            mask=hazard_classes(mask.content, self._roles(layer)),
+            class_names=topic.class_names,
+            view=view,
+            floor=floor and floor.content,
+            depth=depth and depth.content,
+            glass=glass and glass.content,
+            glass_roles=self._roles("glass"),
+            has_liquid_layer="liquid" in self._topics,
+            can_clear=bool(tells_floor) or not self._topics.keys() & {"floor", "depth"},
+        )
+        picture = self._topics.get("picture", Topic()).at(mask.stamp, within=SECOND)
+        is_current = not picture or self._health.judge(frame, picture, odom_from_floor @ mounting)
+        return frame if is_current else None
+
+    def _match(self, name: str, mask: Stamped) -> Stamped | None:
+        """That topic's message for the mask's picture."""
+        if name not in self._topics:
+            return None
+        topic = self._topics[name]
+        if found := topic.at(mask.stamp):
+            topic.count_used(mask.stamp, self._timeout)
+        elif topic.used is None:
+            topic.used = mask.stamp
+        elif mask.stamp - topic.used > self._timeout and not topic.problem:
+            seconds = self.settings.stale_after
+            topic.drop(f"{name} is lost: none has come with the masks for over {seconds:g} s")
+        return found
+
+    def _depth(self, mask: Stamped) -> Stamped | None:
+        if not (depth := self._match("depth", mask)):
+            return None
+        topic = self._topics["depth"]
+        if depth.frame_id.lstrip("/") != mask.frame_id.lstrip("/"):
+            topic.drop(
+                f"depth is in '{depth.frame_id}' and masks are in '{mask.frame_id}', so depth is "
+                "not used: give depth that is aligned to the colour camera"
+            )
+        elif np.isfinite(depth.content[::4, ::4]).mean() < LEAST_VALID_DEPTH:
+            topic.drop("depth is lost: its images hold no readings")
+        return None if topic.problem else depth
+
+    def _roles(self, layer: str) -> Roles:
+        return roles_of(layer, self._topics.get(layer, Topic()).class_names, self.settings)

@@ -1,0 +1,96 @@
+"""Messages of one kind from one camera, and whether they are fresh. Times are nanoseconds."""
+
+from collections import deque
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from lqdm_core.geometry.frame_tree import SECOND, nanoseconds
+
+SAME_MOMENT = SECOND // 10
+SYNC_WAIT = SECOND // 4  # for the other messages of the same picture
+MASKS_TO_CONFIRM = 2
+
+
+class Stamped(NamedTuple):
+    stamp: int
+    frame_id: str
+    content: Any
+    arrived: int
+
+    @classmethod
+    def of(cls, message: Any, now: int) -> "Stamped":
+        return cls(nanoseconds(message.header.stamp), message.header.frame_id, message, now)
+
+
+@dataclass
+class Topic:
+    class_names: dict[int, str] = field(default_factory=dict)
+    recent: deque[Stamped] = field(default_factory=lambda: deque(maxlen=64))
+    pending: deque[Stamped] = field(default_factory=lambda: deque(maxlen=64))  # hazard masks
+    arrived: int | None = None
+    used: int | None = None  # the stamp of the last mask that was mapped from it, or with it
+    problem: str | None = None  # why the last message was not used
+    dropped: int = 0
+    in_a_row: int = 0  # masks mapped, with no outage between
+
+    def add(self, item: Stamped) -> None:
+        self.recent.append(item)
+        self.arrived = item.arrived
+
+    def enqueue(self, mask: Stamped, timeout: int) -> None:
+        self.arrived = mask.arrived
+        if mask.stamp > mask.arrived + timeout:
+            self.drop(clock_mismatch(mask.stamp, mask.arrived))
+        elif self.recent and mask.stamp <= self.recent[-1].stamp:
+            self.drop("the camera's stamps have stopped advancing")
+        else:
+            self.add(mask)
+            self.pending.append(mask)
+
+    def at(self, stamp: int, within: int = SAME_MOMENT) -> Stamped | None:
+        best = min(self.recent, key=lambda item: abs(item.stamp - stamp), default=None)
+        return best if best and abs(best.stamp - stamp) <= within else None
+
+    def is_awaited(self, mask: Stamped, now: int, timeout: int) -> bool:
+        """Whether its message for this mask's picture may still come."""
+        if now - mask.arrived >= SYNC_WAIT:
+            return False
+        last = self.recent[-1] if self.recent else None
+        return not last or (
+            now - last.arrived <= timeout and last.stamp < mask.stamp - SECOND // 50
+        )
+
+    def count_used(self, stamp: int, timeout: int) -> None:
+        follows = self.used is not None and stamp - self.used <= timeout
+        self.used, self.problem, self.in_a_row = stamp, None, self.in_a_row + 1 if follows else 1
+
+    def drop(self, problem: str) -> None:
+        self.problem = problem
+        self.dropped += 1
+
+    def fault(self, now: int, timeout: int) -> str | None:
+        """Why this topic of hazard masks cannot be relied on."""
+        if self.used is not None and abs(now - self.used) <= timeout:
+            if self.in_a_row < MASKS_TO_CONFIRM:
+                return self.problem or "starting: one mask cannot confirm a hazard"
+            return None
+        if self.arrived is None:
+            return "no mask has arrived yet"
+        if now - self.arrived > timeout or not (self.problem or self.used is not None):
+            silence = (now - self.arrived) / SECOND
+            return f"no fresh mask for {silence:.0f} s: see the camera and the segmentation node"
+        if self.problem or self.used is None:
+            return self.problem
+        if self.arrived - self.used <= timeout:
+            return f"no fresh mask: the last is {(now - self.used) / SECOND:.0f} s old"
+        return clock_mismatch(self.used, self.arrived)
+
+
+def clock_mismatch(stamp: int, now: int) -> str:
+    gap = (now - stamp) / SECOND
+    text = (
+        f"masks are stamped {abs(gap):.1f} s {'before' if gap > 0 else 'after'} this node's clock"
+    )
+    if abs(gap) > 3600:
+        return f"{text}: simulated time against wall time? Set use_sim_time alike everywhere"
+    return f"{text}: {'inference is too slow, or ' if gap > 0 else ''}the clocks differ"
