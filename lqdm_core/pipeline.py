@@ -312,8 +312,8 @@ class HazardPipeline:
         return bool(before != value)
 
     def _costs(self, layer: str, for_planning: bool = False) -> grids.Costs:
-        resolution = self.settings.resolution
-        costs = grids.with_margin(*self._map.costs(layer), self.settings.margin / resolution)
+        resolution, margin = self.settings.resolution, self.settings.margin_of(layer)
+        costs = grids.with_margin(*self._map.costs(layer), margin / resolution)
         radius = round(self._footprint.radius, 2) if for_planning and self._footprint else 0.0
         return grids.inflate_graded(costs, radius, resolution)
 

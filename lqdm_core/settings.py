@@ -38,6 +38,9 @@ class MapSettings(Strict):
     min_area: float = Field(0.0075, ge=0, le=1, description="A smaller spill is a speck, m2")
     clean_for: float = Field(30.0, ge=1, le=100, description="Floor stays in clean_floor, s")
     margin: float = Field(0.0, ge=0, le=1, description="Hazards are grown by this, m")
+    spill_margin: float = Field(
+        0.08, ge=0, le=1, description="Spills are grown by at least this, to cover their drops, m"
+    )
     default_cost: int = Field(LETHAL, ge=1, le=LETHAL, description="Cost of a class not listed")
     class_costs: list[str] = Field([], description="'name:cost', from 0 (ignored) to 100 (lethal)")
     container_classes: list[str] = Field(
@@ -74,6 +77,9 @@ class MapSettings(Strict):
     @property
     def min_cells(self) -> int:
         return int(self.min_area / self.resolution**2 + 1e-6)
+
+    def margin_of(self, layer: str) -> float:
+        return max(self.margin, self.spill_margin) if layer == "liquid" else self.margin
 
     def cost_of(self, class_name: str) -> int:
         entries = (entry.rpartition(":") for entry in self.class_costs)

@@ -25,6 +25,7 @@ class Rig:
         folder=None,
         **settings,
     ):
+        settings.setdefault("spill_margin", 0)  # so that marks can be compared with the truth
         self.pipeline = HazardPipeline(MapSettings(**settings), cameras, wall_time, folder)
         self.camera, self.mount, self.now = camera, mount, 100 * SECOND
         self.odom_from_world = np.eye(4)  # the error of odometry
