@@ -1,0 +1,106 @@
+"""Follows corners of the floor from one picture to a later one. It runs where the pictures are."""
+
+from collections.abc import Callable
+
+import cv2
+import numpy as np
+
+from lqdm_core.arrays import Array
+from lqdm_core.geometry.frame_tree import SECOND
+
+NO_TRACKS = np.empty((0, 5), np.float32)
+LONG_SIDE, CORNERS, LEAST_TRACKS = 320, 48, 12
+SHORTEST, LONGEST = 0.09 * SECOND, 1.0 * SECOND  # between the two pictures of a track
+LEAST_FLOW_PX, AMPLE_FLOW_PX = 4.0, 36.0
+CRITERIA = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 10, 0.03)
+Expected = Callable[[int, int], Array]  # two stamps to the homography earlier_from_later
+
+
+class FloorTracker:
+    """For one camera."""
+
+    def __init__(self) -> None:
+        self._earlier: tuple[int, Array] | None = None
+        self._last_try = 0
+        self._rate = np.zeros((3, 3))  # of the floor's homography, per nanosecond
+
+    def __call__(self, rgb: Array, stamp: int, floor: Array | None = None) -> Array:
+        """N x 5: x and y in an earlier picture, x and y in this one, and the seconds between.
+
+        Positions run from 0 to 1. `floor` is a mask of any size, not 0 where corners may be taken.
+        """
+        if 0 <= stamp - self._last_try < SHORTEST:
+            return NO_TRACKS
+        return self.follow(texture(rgb), stamp, floor)
+
+    def follow(
+        self, grey: Array, stamp: int, floor: Array | None, expected: Expected | None = None
+    ) -> Array:
+        """The same, for a picture's `texture`. `expected` helps on small tiles, and at speed."""
+        self._last_try = stamp
+        earlier, self._earlier = self._earlier, (stamp, grey)
+        if not earlier or earlier[1].shape != grey.shape or not 0 < stamp - earlier[0] < 2 * SECOND:
+            return NO_TRACKS
+        interval, corners = stamp - earlier[0], _corners(grey, floor)
+        # The floor is stretched too much between the pictures for plain optical flow. So the
+        # earlier one is first warped as the floor moved last time, and then as it moved now.
+        guess: Array = (
+            expected(earlier[0], stamp) if expected else np.eye(3) + self._rate * interval
+        )
+        self._rate = np.zeros((3, 3))
+        for levels in (3, 0):
+            before, now = _follow(earlier[1], grey, corners, guess, levels)
+            if len(now) < LEAST_TRACKS:
+                return NO_TRACKS
+            if levels:
+                guess, agree = cv2.findHomography(now, before, cv2.RANSAC, 2.0, maxIters=100)
+                if guess is None or agree.sum() < LEAST_TRACKS / 2 or np.linalg.det(guess) < 0.01:
+                    return NO_TRACKS
+        self._rate = (guess / np.cbrt(np.linalg.det(guess)) - np.eye(3)) / interval
+        flow = np.sort(np.hypot(*(now - before).T))[-len(now) // 4]
+        if flow < AMPLE_FLOW_PX and interval < LONGEST:
+            self._earlier = earlier  # wait for a longer baseline
+        if self._earlier is earlier or flow < LEAST_FLOW_PX:
+            return NO_TRACKS
+        positions = (np.hstack((before, now)) + 0.5) / np.tile(grey.shape[::-1], 2)
+        return np.column_stack((positions, [interval / SECOND] * len(now))).astype(np.float32)
+
+
+def texture(rgb: Array) -> Array:
+    """Small and grey, without the shading that exposure and soft reflections change."""
+    grey = cv2.cvtColor(np.ascontiguousarray(rgb), cv2.COLOR_RGB2GRAY)
+    while max(grey.shape) >= 1.5 * LONG_SIDE and min(grey.shape) > 1:
+        height, width = grey.shape
+        grey = cv2.resize(grey, (width // 2, height // 2), interpolation=cv2.INTER_AREA)
+    return _detail(grey, 41)
+
+
+def _detail(grey: Array, side: int) -> Array:
+    return cv2.addWeighted(grey, 2, cv2.blur(grey, (side, side)), -2, 128)
+
+
+def _corners(grey: Array, floor: Array | None) -> Array:
+    half = cv2.pyrDown(grey)
+    if floor is not None:
+        floor = cv2.resize(floor, half.shape[::-1], interpolation=cv2.INTER_NEAREST)
+        floor = cv2.erode(floor, np.ones((7, 7), np.uint8))
+    found = cv2.goodFeaturesToTrack(half, CORNERS, 0.003, max(half.shape) / 20, mask=floor)
+    return np.empty((0, 2), np.float32) if found is None else 2 * found[:, 0]
+
+
+def _follow(
+    earlier: Array, grey: Array, corners: Array, earlier_from_now: Array, levels: int
+) -> tuple[Array, Array]:
+    """The corners that were found in the earlier picture: where they were, and where they are."""
+    if not len(corners):
+        return corners, corners
+    size, flags = grey.shape[::-1], cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+    warped = cv2.warpPerspective(earlier, earlier_from_now, size, flags=flags, borderValue=(128,))
+    if not levels:  # reflections are softer than the floor's grain, and would drag it along
+        grey, warped = _detail(grey, 5), _detail(warped, 5)
+    moved, found, _ = cv2.calcOpticalFlowPyrLK(
+        grey, warped, corners, corners.copy(), winSize=(16, 16), maxLevel=levels, criteria=CRITERIA
+    )
+    before = cv2.perspectiveTransform(moved[None], earlier_from_now)[0]
+    kept = (found[:, 0] > 0) & ((before > 4) & (before < np.subtract(size, 5))).all(axis=1)
+    return before[kept], corners[kept]
