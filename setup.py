@@ -27,7 +27,7 @@ setup(
         "setuptools<80",
         "packaging>=24.2",
         "backports.zstd; python_version < '3.14'",
-        "av>=12",
+        "av>=14.1",
         "huggingface_hub",
         "lz4",
         "numpy>=1.21",

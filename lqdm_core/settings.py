@@ -19,12 +19,18 @@ class CameraSettings(Strict):
     rectified: bool | Literal["auto"] = Field(
         "auto", description="The images are rectified: use P, not K and D. auto goes by their topic"
     )
+    trust_calibration: bool = Field(
+        False, description="Use a calibration that is off centre, or unlike the images in shape"
+    )
     optional: bool = Field(False, description="The cloud goes on while this camera is down")
 
 
 class MapSettings(Strict):
     map_frame: str = Field("odom", min_length=1, description="The odometry frame, and the grids'")
     floor_frame: str = Field("base_footprint", min_length=1, description="The floor is its z = 0")
+    floor_frame_height: float = Field(
+        0.0, ge=-2, le=2, description="Of floor_frame above the floor, m"
+    )
     global_frame: str = Field("map", description="Hazards stay put in it, once TF has it")
     cameras: list[str] = Field([], description="Camera names; each is a prefix to its topics")
     resolution: float = Field(0.05, ge=0.01, le=0.5, description="Side of a cell, m")

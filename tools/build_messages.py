@@ -16,6 +16,32 @@ import numpy as np
 
 PREFIX = Path(sys.prefix)
 PACKAGES = {
+    "foxglove_msgs": (
+        "builtin_interfaces",
+        {
+            "CompressedVideo": [
+                "builtin_interfaces/Time timestamp",
+                "string frame_id",
+                "uint8[] data",
+                "string format",
+            ]
+        },
+    ),
+    "ffmpeg_image_transport_msgs": (
+        "std_msgs",
+        {
+            "FFMPEGPacket": [
+                "std_msgs/Header header",
+                "int32 width",
+                "int32 height",
+                "string encoding",
+                "uint64 pts",
+                "uint8 flags",
+                "bool is_bigendian",
+                "uint8[] data",
+            ]
+        },
+    ),
     "tf2_msgs": ("geometry_msgs", {"TFMessage": ["geometry_msgs/TransformStamped[] transforms"]}),
     "vision_msgs": (
         "std_msgs",

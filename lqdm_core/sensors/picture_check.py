@@ -28,6 +28,9 @@ class PictureInfo(NamedTuple):
     quality: str  # CLEAR, FEATURELESS, or a key of BLIND
     checksum: int
     rectified: bool
+    size: tuple[int, int] | None = None  # width and height, as the camera sent it
+    tiles: Array | None = None  # see `measure_tiles`
+    tracks: Array | None = None  # of floor corners, for calibration
 
 
 class PictureCheck:

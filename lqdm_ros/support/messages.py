@@ -1,6 +1,9 @@
 """Arrays to ROS messages. Payloads go in as `array.array`: bytes or lists can take seconds."""
 
+import base64
+import io
 from array import array
+from contextlib import suppress
 
 import numpy as np
 from builtin_interfaces.msg import Time
@@ -24,6 +27,7 @@ from lqdm_core.mapping.hazards import Hazard
 from lqdm_core.sensors.picture_check import BLIND, PictureInfo
 
 GRID_TOPICS = {"liquid": "spill_costmap", "glass": "obstacle_costmap"}
+PICTURE_ARRAYS = ("tiles", "tracks")  # each goes as a .npy file in base64
 
 
 def header(stamp: int, frame: str) -> Header:
@@ -52,24 +56,37 @@ def label_info(class_names: list[str], head: Header) -> LabelInfo:
 
 
 def picture_info(picture: PictureInfo, head: Header) -> DiagnosticArray:
+    values = {"checksum": str(picture.checksum), "rectified": str(picture.rectified).lower()}
+    if picture.size:
+        values["width"], values["height"] = map(str, picture.size)
+    for name in PICTURE_ARRAYS:
+        if (content := getattr(picture, name)) is not None:
+            np.save(file := io.BytesIO(), content)
+            values[name] = base64.b64encode(file.getvalue()).decode()
     status = DiagnosticStatus(
         level=DiagnosticStatus.ERROR if picture.quality in BLIND else DiagnosticStatus.OK,
         name="picture",
         message=picture.quality,
-        values=[
-            KeyValue(key="checksum", value=str(picture.checksum)),
-            KeyValue(key="rectified", value=str(picture.rectified).lower()),
-        ],
+        values=[KeyValue(key=key, value=value) for key, value in values.items()],
     )
     return DiagnosticArray(header=head, status=[status])
 
 
 def read_picture_info(message: DiagnosticArray) -> PictureInfo | None:
+    """None if it is malformed."""
     for status in message.status:
         values = {item.key: item.value for item in status.values}
-        if values.get("checksum", "").isdecimal():
-            rectified = values.get("rectified") == "true"
-            return PictureInfo(status.message, int(values["checksum"]), rectified)
+        with suppress(KeyError, ValueError, EOFError):
+            return PictureInfo(
+                status.message,
+                int(values["checksum"]),
+                values.get("rectified") == "true",
+                (int(values["width"]), int(values["height"])) if "width" in values else None,
+                **{
+                    name: np.load(io.BytesIO(base64.b64decode(values[name])))
+                    for name in values.keys() & PICTURE_ARRAYS
+                },
+            )
     return None
 
 

@@ -33,7 +33,7 @@ def home(tmp_path, monkeypatch):
 
 
 def saving_rig(static_map="a", folder="home", **options):
-    rig = Rig(folder=Path(folder), **options)
+    rig = Rig(folder=Path(folder).absolute(), **options)
     if static_map:
         origin = SimpleNamespace(position=SimpleNamespace(x=0, y=0))
         info = SimpleNamespace(width=1, height=1, resolution=0.05, origin=origin)
