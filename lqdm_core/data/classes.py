@@ -1,6 +1,6 @@
 """A dataset's class names, and what they mean to a model."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 from lqdm_core.data.writer import LAYER_FOLDERS
 from lqdm_core.errors import LqdmError
@@ -25,9 +25,10 @@ def is_background(name: str) -> bool:
 class ClassList:
     """Gives each name an id as it is met."""
 
-    def __init__(self) -> None:
-        self.names = ["background"]
-        self._ids = dict.fromkeys(IGNORED, UNLABELLED)
+    def __init__(self, names: Sequence[str] = ("background",)) -> None:
+        self.names = list(names)
+        self._ids = {name.lower(): index for index, name in enumerate(names)}
+        self._ids |= dict.fromkeys(IGNORED, UNLABELLED)
 
     def id_of(self, name: object) -> int:
         title = clean_class_name(name)

@@ -1,5 +1,6 @@
 """One split of a dataset, checked from end to end before anything uses it."""
 
+import re
 from collections import Counter
 from contextlib import suppress
 from pathlib import Path
@@ -11,7 +12,7 @@ from lqdm_core.arrays import Array
 from lqdm_core.data import classes
 from lqdm_core.data import labels as masks
 from lqdm_core.data.files import DatasetFiles, clean_name
-from lqdm_core.data.formats.masks import decode
+from lqdm_core.data.formats.masks import COLOUR_NAME, decode, named_colours
 from lqdm_core.data.layout import SPLITS, Entry, Format
 from lqdm_core.data.reader import BadLabelsError, EntryReader, paint
 from lqdm_core.data.recognise import find_layout
@@ -20,6 +21,10 @@ from lqdm_core.errors import LqdmError, printable
 from lqdm_core.limits import UNLABELLED
 from lqdm_core.models.class_names import numbered_classes
 from lqdm_core.validation import Strict
+
+LOST_BRUSHES = (
+    "Label Studio's COCO and YOLO exports drop brush strokes: export as 'Brush labels to COCO'."
+)
 
 
 class DatasetSource(Strict):
@@ -51,6 +56,7 @@ class Dataset:
             strays = (entry.photo for entry in layout.entries if entry.split is None)
             self.left_out += [f"{photo}: is in no split" for photo in strays]
         self._merged = False
+        self._unused_classes: list[str] = []
         self._hard = _read_names(source.hard_list) if source.hard_list else None
         self._reader = EntryReader(self.files, layout)
         for entry in layout.entries:
@@ -61,21 +67,25 @@ class Dataset:
         self.class_names, self._table = self._decode_codes([set(counts) for _, counts in found])
         self.entries: list[Entry] = []
         self._pixels: Counter[int] = Counter()
+        remedy = ""
         for entry, counts in found:
             if unknown := sorted(counts.keys() - self._table.keys()):
                 listed = ", ".join(map(masks.describe_code, unknown[:4]))
                 faults.append(f"{self._reader.where(entry)}: unknown {listed}")
+                remedy = _colour_remedy(unknown[0]) if entry.shapes is None else ""
             else:
                 self.entries.append(entry)
                 self._pixels.update(counts)
         if faults and not source.skip_bad_labels:
             raise LqdmError(
                 f"{len(faults)} photos have bad labels. Mend them, or leave them out with "
-                f"skip_bad_labels:{_bullets(faults)}"
+                f"skip_bad_labels:{_bullets(faults)}{remedy}"
             )
         self.left_out += faults
         if not self.entries:
             raise LqdmError(f"no usable photos in {source.path}{_bullets(self.left_out)}")
+        if not layout.faults:
+            self._refuse_lost_shapes()
         self.boxed = [e.photo for e in self.entries if any(s.is_box for s in e.shapes or ())]
 
     @property
@@ -99,7 +109,8 @@ class Dataset:
 
     def use_classes(self, names: list[str]) -> None:
         """From now on, give labels as ids into a model's `names`."""
-        rename, named = self.source.rename, self.layout.class_names is not None
+        rename = {k: v for k, v in self.source.rename.items() if not re.fullmatch(COLOUR_NAME, k)}
+        named = self.layout.class_names is not None
         if not named and self.layout.format == "yolo" and len(names) == 2:
             # Unnamed kinds of the one thing that the model finds.
             self._merged = len(self.class_names) > 2 and "*" not in rename
@@ -127,11 +138,26 @@ class Dataset:
         text += f"\n  pixels: {listed}"
         if self.boxed:
             text += f"\n  {len(self.boxed)} photos have boxes, such as {self.boxed[0]}"
+        if unused := self._unused_classes:
+            text += f"\n  warning: no shape is of the class {', '.join(unused)}. {LOST_BRUSHES}"
         if self._merged:
             text += f"\n  its classes have no names, so all count as {self.class_names[1]}"
         return printable(
             text + (f"\n  left out:{_bullets(self.left_out)}" if self.left_out else "")
         )
+
+    def _refuse_lost_shapes(self) -> None:
+        """An export that dropped its labels would pass for a set of dry photos."""
+        entries, names = self.layout.entries, self.layout.class_names or []
+        if any(entry.shapes is None or entry.fault for entry in entries):
+            return
+        used = {shape.code for entry in entries for shape in entry.shapes or ()}
+        self._unused_classes = [name for code, name in enumerate(names) if code not in {0, *used}]
+        if self._unused_classes and not used:
+            raise LqdmError(
+                f"{self.source.path} names the classes {', '.join(names[1:])}, and has no shape at "
+                f"all. {LOST_BRUSHES} If all its photos are dry, set format to dry"
+            )
 
     def _concerns(self, split: str | None) -> bool:
         return split is None or self.split in ("all", split)
@@ -174,7 +200,7 @@ class Dataset:
         """The class names, and the class id of each code."""
         layout, names = self.layout, self.layout.class_names
         if names and layout.codes:
-            return names, layout.codes
+            return self._with_colours(names, layout.codes)
         if any(entry.shapes is not None for entry in layout.entries):
             codes = [shape.code for entry in layout.entries for shape in entry.shapes or ()]
             names = names or numbered_classes(max([1, *codes]) + 1)
@@ -190,15 +216,34 @@ class Dataset:
                 if self.split not in ("all", entry.split):
                     with suppress(LqdmError):  # whoever reads that split is told
                         used.append(set(masks.count_codes(self._reader.mask(entry))) & {1, 255})
+        colours = named_colours(self.source.rename).keys()
+        used = [codes - colours for codes in used]
+        if colours and not (names or set().union(*used) - {0, masks.VOID}):
+            layout.class_names = names = ["background"]  # the colours name all the rest
         try:
-            return decode(names, used)
+            return self._with_colours(*decode(names, used))
         except LqdmError as error:
             raise LqdmError(f"{self.source.path}: {error}") from error
+
+    def _with_colours(
+        self, names: list[str], table: dict[int, int]
+    ) -> tuple[list[str], dict[int, int]]:
+        """With the classes that `rename` gives to colours."""
+        found = classes.ClassList(names)
+        colours = named_colours(self.source.rename)
+        return found.names, table | {code: found.id_of(name) for code, name in colours.items()}
 
     def _group(self, entry: Entry) -> str | None:
         if self._hard is not None:
             return "hard" if {entry.photo.name, entry.photo.stem} & self._hard else "easy"
         return next((part for part in entry.photo.parts if part in ("easy", "hard")), None)
+
+
+def _colour_remedy(code: int) -> str:
+    if 255 < code < masks.COLOUR:
+        return ""
+    colour = f"#{code - masks.COLOUR if code >= masks.COLOUR else code * 0x010101:06x}"
+    return f"\nIf a colour is a class, name it with rename, as in --rename '{colour}=liquid'"
 
 
 def _read_names(path: Path) -> set[str]:

@@ -14,6 +14,7 @@ from lqdm_core.data.shapes import MALFORMED, Shape, cause_of
 from lqdm_core.errors import LqdmError
 
 T = TypeVar("T")
+Twins = Callable[[Name], list[str]]  # the keys that a photo's label file may have, best first
 Format = Literal[
     "auto", "masks", "yolo", "coco", "labelme", "cvat", "voc", "dry", "lqds", "ade20k", "trans10k"
 ]
@@ -29,6 +30,8 @@ class Entry:
     shapes: list[Shape] | None = None  # None where `labels` is a mask
     size: tuple[int, int] | None = None  # the height and width that the shapes were drawn on
     fault: str | None = None  # why its labels cannot be used
+    # Label Studio scales the points of the upright photo by the size of the stored one.
+    is_from_label_studio: bool = False
 
     @contextmanager
     def parsing(self, part: str) -> Iterator[None]:
@@ -83,9 +86,7 @@ def sibling(photo: Name, folder: str, instead_of: str = "images") -> str | None:
     return "/".join(parts)
 
 
-def pair(
-    layout: Layout, photos: list[Name], labels: list[Name], twins: Callable[[Name], list[str]]
-) -> list[Name]:
+def pair(layout: Layout, photos: list[Name], labels: list[Name], twins: Twins) -> list[Name]:
     """Gives each photo the first label file that has one of its `twins` for a key.
 
     Label files that are left over are named. Returns the photos that have none.

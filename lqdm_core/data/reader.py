@@ -1,6 +1,7 @@
 """One entry's photo and labels, brought to the same size and the same way up."""
 
 import io
+from dataclasses import replace
 
 import numpy as np
 
@@ -8,6 +9,7 @@ from lqdm_core.arrays import Array
 from lqdm_core.data import labels as masks
 from lqdm_core.data.files import DatasetFiles
 from lqdm_core.data.layout import Entry, Layout
+from lqdm_core.data.shapes import Polygons, Shape
 from lqdm_core.errors import LqdmError
 from lqdm_core.limits import check_image_size
 from lqdm_core.media.photos import read_photo
@@ -39,8 +41,12 @@ class EntryReader:
         if entry.fault:
             raise BadLabelsError(f"{self.where(entry)}, {entry.fault}")
         size = entry.size or rgb.shape[:2] if mask is None else mask.shape
+        shapes = entry.shapes or []
         if not masks.same_shape(size, rgb.shape[:2]) and masks.same_shape(size, rgb.shape[1::-1]):
-            rgb = read_photo(io.BytesIO(data), name, not upright)
+            if entry.is_from_label_studio:
+                shapes, size = [_relative(shape, size) for shape in shapes], rgb.shape[:2]
+            else:
+                rgb = read_photo(io.BytesIO(data), name, not upright)
         height, width = full = rgb.shape[:2]
         if mask is not None and self.layout.format == "lqds":
             return rgb, masks.resized(mask, full, offset=0), None  # as its authors' loader does
@@ -53,7 +59,7 @@ class EntryReader:
             return rgb, masks.resized(mask, full), None
         try:
             check_image_size(size[1], size[0])
-            regions = [(s.code, masks.resized(s.raster(*size), full)) for s in entry.shapes or ()]
+            regions = [(s.code, masks.resized(s.raster(*size), full)) for s in shapes]
         except (LqdmError, ValueError) as error:
             raise BadLabelsError(f"{self.where(entry)}, {entry.photo.name}: {error}") from error
         if self.layout.format == "coco":  # it has no order, so small shapes go on top
@@ -68,6 +74,12 @@ class EntryReader:
 
     def where(self, entry: Entry) -> str:
         return self.files.describe(entry.labels or entry.photo)
+
+
+def _relative(shape: Shape, size: tuple[int, ...]) -> Shape:
+    if not isinstance(shape, Polygons) or shape.relative:
+        return shape
+    return replace(shape, parts=[part / size[::-1] for part in shape.parts], relative=True)
 
 
 def paint(regions: Regions, size: tuple[int, ...]) -> Array:

@@ -9,6 +9,7 @@ from lqdm_core.data.files import DatasetFiles, Name
 from lqdm_core.data.formats import coco, cvat, labelme, masks, voc, yolo
 from lqdm_core.data.labels import is_lossless, read_mask_codes
 from lqdm_core.data.layout import Entry, Format, Layout, split_of
+from lqdm_core.data.unread_exports import refuse_known_export
 from lqdm_core.data.writer import LAYER_FOLDERS
 from lqdm_core.errors import LqdmError
 from lqdm_core.media.photos import PHOTO_SUFFIXES
@@ -31,6 +32,8 @@ def find_layout(files: DatasetFiles, format: Format, mask_folder: str | None) ->
     if found:
         _account_for_the_rest(files, found[0])
         return found[0]
+    if format == "auto":
+        refuse_known_export(files)
     if not photos:
         raise LqdmError(f"no photos in {files.root}")
     if format not in ("auto", "dry"):

@@ -22,6 +22,7 @@ def find(files: DatasetFiles, photos: list[Name], corrected_only: bool = False) 
         for name in files.with_suffix(".json")
         if "keypoints" not in name.stem
         and isinstance(document := files.json(name, "categories", "annotations"), dict)
+        and "items" not in document  # Datumaro's own format
     }
     builder = ShapeLayoutBuilder("coco", photos)
     builder.layout.sources = set(documents)
@@ -89,6 +90,7 @@ def _add_file(builder: ShapeLayoutBuilder, name: Name, document: Document) -> No
     for number, image in images.items():
         written = str(image["file_name"])
         if entry := builder.add(finder.named(written, name, split), written, name, split):
+            entry.is_from_label_studio = "Label Studio" in str(document.get("info"))
             _read_image(entry, image, annotations[number], codes)
 
 

@@ -1,18 +1,23 @@
 """A mask picture for each photo: our own layout, Roboflow's, and the papers' datasets."""
 
 import csv
+import re
+from collections import defaultdict
+from collections.abc import Callable
 
 from lqdm_core.data.classes import clean_class_name, common_names, is_background
 from lqdm_core.data.files import DatasetFiles, Name
 from lqdm_core.data.labels import VOID, colour_code, is_lossless
-from lqdm_core.data.layout import Entry, Format, Layout, key, pair, sibling
+from lqdm_core.data.layout import Entry, Format, Layout, Twins, key, pair, sibling
 from lqdm_core.errors import LqdmError
 from lqdm_core.limits import MAX_CLASSES, UNLABELLED
 from lqdm_core.media.drawing import PALETTE
 from lqdm_core.models import class_names as known
 
 MASK_FOLDERS = ("masks", "annotations", "labels")
+COLOUR_NAME = "#[0-9a-fA-F]{6}"
 LISTINGS = ("classes.txt", "_classes.csv")
+KIND_WORDS = {"image", "img", "rgb", "jpg", "jpeg", "png", "mask", "label", "gt", "seg"}
 ID_GAP = 16  # with no list to check against, an id this far past the others is a stray value
 
 
@@ -35,10 +40,14 @@ def find(
     masks = sorted(filter(is_lossless, {*outside, *among}))
     homes = {mask.parent for mask in among if not in_folder(mask)}
     inputs = (inputs | {photo for photo in photos if photo.parent in homes}) - set(masks)
-    layout = Layout("masks")
-    for photo in pair(layout, sorted(inputs), masks, twins):
-        layout.leave_out(photo, "has no PNG mask")
-    if not layout.entries:
+    for naming in (str, _without_kind, _numbers):  # each only if none pair by the one before
+        layout = Layout("masks")
+        named = _renamed_twins(masks, twins, naming) if naming is not str else twins
+        for photo in pair(layout, sorted(inputs), masks, named):
+            layout.leave_out(photo, "has no PNG mask")
+        if layout.entries:
+            break
+    else:
         return None
 
     listings = {_listing(files, entry.labels or Name()) for entry in layout.entries} - {None}
@@ -59,6 +68,18 @@ def find(
         lists = {files.describe(n): read_listing(files, n) for n in sorted(filter(None, listings))}
         layout.class_names = common_names(lists)
     return layout
+
+
+def named_colours(rename: dict[str, str]) -> dict[int, str]:
+    """The class of each code that `rename` gives as a colour, #rrggbb. A grey is its level too."""
+    named = {}
+    for colour, name in rename.items():
+        if re.fullmatch(COLOUR_NAME, colour):
+            red, green, blue = bytes.fromhex(colour[1:])
+            named[colour_code(red, green, blue)] = name
+            if red == green == blue:
+                named[red] = name
+    return named
 
 
 def decode(names: list[str] | None, masks: list[set[int]]) -> tuple[list[str], dict[int, int]]:
@@ -98,6 +119,29 @@ def read_listing(files: DatasetFiles, name: Name) -> list[str]:
     if not 0 < len(names) <= MAX_CLASSES:
         raise LqdmError(f"{files.describe(name)}: must list from 1 to {MAX_CLASSES} classes")
     return names
+
+
+def _renamed_twins(masks: list[Name], twins: Twins, naming: Callable[[str], object]) -> Twins:
+    """Finds a photo's mask in the same folders as `twins`, if only one has the same `naming`."""
+
+    def identity(path: str) -> tuple[str, object]:
+        folder, _, stem = path.rpartition("/")
+        return folder, naming(stem)
+
+    found = defaultdict(list)
+    for mask in masks:
+        found[identity(key(mask))].append(key(mask))
+    only = {name: keys[0] for name, keys in found.items() if len(keys) == 1 and name[1]}
+    return lambda photo: [only.get(identity(twin), "") for twin in twins(photo)]
+
+
+def _without_kind(stem: str) -> tuple[str, ...]:
+    """The same for wet1, wet1_gt, mask_wet1 and wet1.jpg."""
+    return tuple(word for word in re.findall(r"[^\W\d_]+|\d+", stem) if word not in KIND_WORDS)
+
+
+def _numbers(stem: str) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", stem)))
 
 
 def _listing(files: DatasetFiles, mask: Name) -> Name | None:

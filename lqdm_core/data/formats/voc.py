@@ -100,6 +100,7 @@ def _from_xml(files: DatasetFiles, photos: list[Name]) -> Layout | None:
             twin = sibling(name, PHOTOS, "annotations")
             found = finder.twins(Name(f"{twin}.xml")) or finder.named(written, name, split_of(name))
         if entry := builder.add(found, written, name, split_of(name)):
+            entry.is_from_label_studio = root.findtext("owner/name") == "Label Studio"
             with entry.parsing("its size"):
                 entry.set_size(root.findtext("size/height"), root.findtext("size/width"))
             for number, element in enumerate(root.iterfind("object"), 1):

@@ -1,0 +1,165 @@
+"""Exports that look sound and are not, and those that need another export or a hint."""
+
+import json
+
+import exports
+import numpy as np
+import pytest
+from exports import PHOTO, mask_of
+from PIL import Image
+from tiny import put
+
+from lqdm_core import LqdmError
+from lqdm_core.data.dataset import Dataset, DatasetSource
+
+MASK = np.minimum(mask_of("a"), 1)
+CORNERS = np.array([[16, 12], [48, 12], [48, 36], [16, 36]])
+RED, GREEN, WHITE = (255, 0, 0), (0, 255, 0), (255, 255, 255)
+
+
+def load(path, **options):
+    return Dataset(DatasetSource(path=path, **options), "train")
+
+
+def coco(size, outlines, tool="Label Studio", classes=("liquid",)):
+    return json.dumps(
+        {
+            "images": [{"id": 0, "file_name": "images/a.jpg", "width": size[0], "height": size[1]}],
+            "categories": [{"id": index, "name": name} for index, name in enumerate(classes)],
+            "annotations": [
+                {"image_id": 0, "category_id": 0, "segmentation": [points.ravel().tolist()]}
+                for points in outlines
+            ],
+            "info": {"contributor": tool},
+        }
+    )
+
+
+def save_turned(root, orientation):
+    """So that it shows as PHOTO. Returns its stored size."""
+    stored = Image.fromarray(np.rot90(PHOTO, {6: 1, 3: 2, 8: 3}[orientation]))
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    (root / "images").mkdir()
+    stored.save(root / "images/a.jpg", exif=exif)
+    return stored.size
+
+
+@pytest.mark.parametrize("orientation", [6, 8, 3])
+@pytest.mark.parametrize("has_stored_size", [True, False])
+def test_label_studios_points_lie_on_the_upright_photo(tmp_path, orientation, has_stored_size):
+    stored = save_turned(tmp_path, orientation)
+    size = stored if has_stored_size else (64, 48)
+    put(tmp_path / "result.json", coco(size, [CORNERS / (64, 48) * size]))
+    sample = load(tmp_path)[0]
+    assert sample.rgb.shape == PHOTO.shape and np.array_equal(sample.labels, MASK)
+
+
+def test_so_do_the_boxes_of_its_voc_export(tmp_path):
+    save_turned(tmp_path, 6)
+    put(
+        tmp_path / "Annotations/a.xml",
+        "<annotation><filename>a.jpg</filename><owner><name>Label Studio</name></owner>"
+        "<size><width>48</width><height>64</height></size><object><name>liquid</name><bndbox>"
+        "<xmin>12</xmin><ymin>16</ymin><xmax>36</xmax><ymax>48</ymax></bndbox></object></annotation>",
+    )
+    assert np.array_equal(load(tmp_path)[0].labels, MASK)
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"result.json": coco((64, 48), [])},
+        {"classes.txt": "liquid\n", "labels/a.txt": ""},
+        {
+            "annotations.xml": "<annotations><meta><task><labels><label><name>liquid</name></label>"
+            "</labels></task></meta><image name='a.jpg' width='64' height='48'/></annotations>"
+        },
+    ],
+)
+def test_classes_with_no_shape_at_all_are_not_taken_for_dry_photos(tmp_path, files):
+    for name, content in {"images/a.jpg": PHOTO, **files}.items():
+        put(tmp_path / name, content)
+    with pytest.raises(LqdmError, match=r"no shape at all.*Brush labels to COCO"):
+        load(tmp_path)
+    assert len(load(tmp_path, format="dry")) == 1
+
+
+def test_one_class_that_lost_its_shapes_is_named(tmp_path):
+    put(tmp_path / "images/a.jpg", PHOTO)
+    put(tmp_path / "result.json", coco((64, 48), [CORNERS], classes=("water", "oil")))
+    assert "no shape is of the class oil." in load(tmp_path).summary()
+
+
+@pytest.mark.parametrize("has_photo", [True, False])
+@pytest.mark.parametrize(
+    ("name", "content", "words"),
+    [
+        (
+            "project-1.json",
+            [{"annotations": [{"result": [{"from_name": "t", "value": {"brushlabels": []}}]}]}],
+            "Label Studio.*Brush labels to COCO",
+        ),
+        ("min.json", [{"label": [{"polygonlabels": ["a"]}]}], "Label Studio.*COCO with Images"),
+        ("task-1-annotation-1-by-1-tag-liquid-0.png", None, "Brush labels to COCO"),
+        ("ds/ann/a.jpg.json", {"objects": [{"classTitle": "liquid"}]}, "Supervisely.*COCO"),
+        ("via.json", {"a.jpg1": {"regions": [{"shape_attributes": {}}]}}, "VGG.*COCO"),
+        (
+            "annotations/default.json",
+            {"categories": {}, "items": [{"annotations": [{"label_id": 0}]}]},
+            "Datumaro.*COCO",
+        ),
+    ],
+)
+def test_an_unread_export_names_its_tool_and_one_to_use(tmp_path, name, content, words, has_photo):
+    put(tmp_path / name, json.dumps(content) if content else MASK * 255)
+    if has_photo:
+        put(tmp_path / "ds/img/a.jpg", PHOTO)
+    with pytest.raises(LqdmError, match=words):
+        load(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "pairs",
+    [
+        {"img001": "mask001", "img002": "mask002"},
+        {"frame_7": "0007", "frame_10": "0010"},
+        {"wet1": "wet1_gt", "dry1": "dry1_gt"},
+        {"hall": "hall.jpg", "aisle": "mask_aisle"},
+    ],
+)
+def test_masks_pair_by_number_or_by_the_rest_of_their_names(tmp_path, pairs):
+    for index, (photo, mask) in enumerate(pairs.items()):
+        put(tmp_path / f"images/{photo}.jpg", PHOTO)
+        put(tmp_path / f"masks/{mask}.png", MASK * index)
+    dataset = load(tmp_path)
+    assert {e.photo.stem: e.labels.stem for e in dataset.entries} == pairs
+
+
+def test_a_number_that_two_photos_share_pairs_neither(tmp_path):
+    for name in ("images/left1.jpg", "images/right1.jpg", "images/left2.jpg"):
+        put(tmp_path / name, PHOTO)
+    for number in (1, 2):
+        put(tmp_path / f"masks/m{number}.png", MASK)
+    dataset = load(tmp_path)
+    assert len(dataset) == 1 and "would both take it" in dataset.summary()
+
+
+@pytest.mark.parametrize(
+    ("colours", "rename"),
+    [
+        ([(0, 0, 0), RED, GREEN], {"#ff0000": "water", "#00FF00": "oil"}),
+        ([WHITE, RED, GREEN], {"#ffffff": "background", "#ff0000": "water", "#00ff00": "oil"}),
+        ([(0, 0, 0), (100,) * 3, (200,) * 3], {"#646464": "water", "#c8c8c8": "oil"}),
+    ],
+)
+def test_a_colour_with_no_class_says_how_to_name_it(tmp_path, colours, rename):
+    put(tmp_path / "images/a.jpg", PHOTO)
+    put(tmp_path / "masks/a.png", np.array(colours, np.uint8)[mask_of("a")])
+    with pytest.raises(LqdmError, match=r"--rename '#(00ff00|646464)=liquid'"):
+        load(tmp_path)
+    dataset = load(tmp_path, rename=rename)
+    dataset.use_classes(exports.NAMES)
+    assert np.array_equal(dataset[0].labels, mask_of("a"))
+    with pytest.raises(LqdmError, match="it has the class 'water'"):
+        load(tmp_path, rename=rename).use_classes(["background", "tea", "oil"])
