@@ -13,6 +13,7 @@ from lqdm_core.validation import explain
 
 NODE_ONLY = ("use_sim_time", "autostart", "map_topic", "save_map", "qos_overrides")
 LAYOUT = "parameters go under '/**/hazard_node:' and then 'ros__parameters:', with two underscores"
+Names = tuple[str, ...]
 
 
 def plain(value: Any) -> Any:
@@ -21,14 +22,15 @@ def plain(value: Any) -> Any:
 
 
 def read_settings(
-    path: Path | None, overrides: list[str], camera: str | None = None
+    path: Path | None, overrides: list[str], camera: str | None = None, namespace: str = ""
 ) -> tuple[MapSettings, CameraSettings]:
     """Each override is `name=value`, with the value in YAML.
 
     `camera` chooses among several, whose parameters have their names as a prefix.
+    `namespace` chooses among several robots. A topic of the robot's will do.
     """
     try:
-        values = _read_file(path) if path else {}
+        values = _read_file(path, namespace) if path else {}
         for override in overrides:
             name, equals, text = override.partition("=")
             if not equals:
@@ -70,18 +72,35 @@ def _choose(cameras: dict[str, CameraSettings], name: str | None) -> CameraSetti
     return cameras[""]
 
 
-def _read_file(path: Path) -> dict[str, Any]:
-    sections = list(_sections(path, yaml.safe_load(path.read_bytes()), ""))
-    values: dict[str, Any] = {}
+def _read_file(path: Path, namespace: str) -> dict[str, Any]:
     ours = {*MapSettings.model_fields, *CameraSettings.model_fields}
-    for node, parameters in sections:
+    sections = []  # each as the names in its path, and its parameters
+    for node, parameters in _sections(path, yaml.safe_load(path.read_bytes()), ""):
         if node.endswith("*"):  # for every node, so some belong to others
-            values |= {k: v for k, v in parameters.items() if k.rpartition(".")[2] in ours}
-        elif node.endswith("hazard_node"):
-            values |= parameters
-    if not any(node.endswith(("*", "hazard_node")) for node, _ in sections):
+            parameters = {k: v for k, v in parameters.items() if k.rpartition(".")[2] in ours}
+        if node.endswith(("*", "hazard_node")):
+            sections.append((_names(node), parameters))
+    if not sections:
         raise LqdmError(f"{path} has nothing for the hazard node: {LAYOUT}")
-    return values
+    robot = _choose_robot(path, {names for names, values in sections if values}, _names(namespace))
+    return {k: v for names, own in sections if robot[: len(names)] == names for k, v in own.items()}
+
+
+def _names(path: str) -> Names:
+    return tuple(name for name in path.split("/") if name not in ("", "*", "**", "hazard_node"))
+
+
+def _choose_robot(path: Path, given: set[Names], wanted: Names) -> Names:
+    """The hazard node's namespace that begins most like `wanted`."""
+    robots = [a for a in sorted(given) if not any(b[: len(a)] == a != b for b in given)]
+    shared = {r: sum(r[: n + 1] == wanted[: n + 1] for n in range(len(r))) for r in robots}
+    best = [robot for robot in robots if shared[robot] == max(shared.values())]
+    if len(best) > 1:
+        listed = ", ".join("/" + "/".join(robot) for robot in best)
+        raise LqdmError(
+            f"{path} is for several hazard nodes ({listed}): choose one with --namespace"
+        )
+    return best[0] if best else ()
 
 
 def _sections(path: Path, content: Any, node: str) -> Iterator[tuple[str, dict[str, Any]]]:

@@ -49,3 +49,17 @@ def test_a_cameras_own_parameters_are_read(tmp_path, rear):
     assert read_settings(path, [])[0].max_range == 2
     _, camera = read_settings(path, ["rear.camera_frame=lens"], "rear")
     assert camera == CameraSettings(optional=True, camera_frame="lens")
+
+
+@pytest.mark.parametrize("node", ["/{}/lqdm/hazard_node", "/{}/**", "/**/{}/hazard_node"])
+def test_of_several_robots_the_right_one_is_taken_or_asked_for(tmp_path, node):
+    text = HEAD + "    margin: 0.2\n/base/**:\n  ros__parameters:\n    speed: 1\n"
+    for name, setting in (("one", "max_range: 2"), ("two", "clear_after: 9")):
+        text += f"{node.format(name)}:\n  ros__parameters:\n    {setting}\n"
+    path = put(tmp_path / "p.yaml", text)
+    assert read_settings(path, [], None, "/one/camera/image")[0] == MapSettings(
+        margin=0.2, max_range=2
+    )
+    assert read_settings(path, [], None, "two")[0] == MapSettings(margin=0.2, clear_after=9)
+    with pytest.raises(LqdmError, match=r"/one.*/two.*--namespace"):
+        read_settings(path, [], None, "/camera/image")
