@@ -7,11 +7,12 @@ import re
 from collections.abc import Iterable
 
 OUR_IMAGES = re.compile(r"(^|/)(liquid|glass|floor)/(mask|confidence|overlay|boundary)$")
+TRANSPORTS = ("compressed", "ffmpeg", "foxglove", "h264")  # best first
 
 
 def base_topic(image: str) -> str:
     """Without its transport."""
-    return re.sub(r"/(compressed|compressedDepth)$", "", image)
+    return re.sub(f"/({'|'.join(TRANSPORTS)}|compressedDepth)$", "", image)
 
 
 def camera_info_topic(image: str) -> str:
@@ -21,8 +22,9 @@ def camera_info_topic(image: str) -> str:
 
 
 def is_rectified(image: str) -> bool:
-    """As in image_rect, image_rect_color and rgb/rect/image."""
-    return bool(re.search(r"(^|[/_])rect(ified)?($|[/_])", image))
+    """As in image_rect, image_rect_color and rgb/rect/image, but not in rect_robot/image_raw."""
+    folder, _, name = f"/{base_topic(image)}".rpartition("/")
+    return bool(re.search(r"(^|_)rect(ified)?($|_)", name) or re.search(r"/rect(ified)?$", folder))
 
 
 def is_ours(image: str) -> bool:
@@ -30,11 +32,12 @@ def is_ours(image: str) -> bool:
 
 
 def colour_topics(images: Iterable[str]) -> list[str]:
-    """Of image topics, those that may be a colour camera's: raw, where both transports exist."""
+    """Of image topics, those that may be a colour camera's, each in its best transport."""
     found = [t for t in images if "depth" not in t.lower() and not is_ours(t)]
-    return [
-        topic for topic in found if topic == base_topic(topic) or base_topic(topic) not in found
-    ]
+    best: dict[str, str] = {}
+    for topic in sorted(found, key=lambda t: (t != base_topic(t), t)):
+        best.setdefault(base_topic(topic), topic)
+    return list(best.values())
 
 
 def robot_topics(namespace: str, name: str) -> list[str]:

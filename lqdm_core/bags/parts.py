@@ -10,10 +10,11 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from rosbags.highlevel import AnyReader
-from rosbags.typesys import Stores, get_typestore
+from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 
 from lqdm_core.bags import salvage
 from lqdm_core.errors import LqdmError
+from lqdm_core.media.frames import VIDEO_TYPES
 
 STORAGE = re.compile(r"(?!\.).*\.(mcap|db3)(\.zstd)?")
 Raw = Iterator[tuple[str, int, bytes]]  # topic, time of recording, and the message as stored
@@ -22,7 +23,7 @@ Raw = Iterator[tuple[str, int, bytes]]  # topic, time of recording, and the mess
 class WholePart:
     def __init__(self, path: Path, stack: ExitStack) -> None:
         self._reader = reader = stack.enter_context(
-            AnyReader([path], default_typestore=get_typestore(Stores.ROS2_HUMBLE))
+            AnyReader([path], default_typestore=_typestore())
         )
         self.types = {_rooted(c.topic): c.msgtype for c in reader.connections if c.msgcount}
         self.counts: Counter[str] = Counter()
@@ -40,10 +41,10 @@ class WholePart:
 
 
 class SalvagedPart:
-    """Its messages are taken to be ROS's standard ones, which are all that we read."""
+    """Its messages are taken to have their usual definitions."""
 
     def __init__(self, path: Path) -> None:
-        self._path, self._store = path, get_typestore(Stores.ROS2_HUMBLE)
+        self._path, self._store = path, _typestore()
         self.types: dict[str, str] = {}
         self.counts: Counter[str] = Counter()
         self.duration, self.damage, start = 0, "", None
@@ -111,6 +112,13 @@ def _open_file(file: Path, stack: ExitStack, losses: list[str]) -> Part:
             f"{file} has no usable index, but its {part.counts.total()} messages are intact"
         )
     return part
+
+
+def _typestore() -> Any:
+    store = get_typestore(Stores.ROS2_HUMBLE)
+    for name, definition in VIDEO_TYPES.items():
+        store.register(get_types_from_msg(definition, name))
+    return store
 
 
 def _rooted(topic: str) -> str:

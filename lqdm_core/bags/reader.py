@@ -1,5 +1,6 @@
 """Reads a bag's messages in order."""
 
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -10,6 +11,7 @@ from typing import Any
 
 from lqdm_core.bags.parts import Part, open_parts
 from lqdm_core.errors import LqdmError, printable
+from lqdm_core.media.camera_decoder import CameraDecoder, CameraFrame
 
 CAMERA_INFO = "sensor_msgs/msg/CameraInfo"
 
@@ -20,7 +22,7 @@ class Bag:
         self.types = {topic: kind for part in parts for topic, kind in part.types.items()}
 
     def count(self, topic: str) -> int:
-        return sum(part.counts[topic] for part in self._parts)
+        return sum(part.counts[topic] for part in self._parts if topic in part.types)
 
     @property
     def duration(self) -> int:
@@ -30,7 +32,7 @@ class Bag:
         """Topic, time of recording, and message."""
         for part in self._parts:
             try:
-                for topic, time, data in part.raw(topics):
+                for topic, time, data in part.raw(part.types.keys() & topics):
                     try:
                         message = _in_ros2_terms(part.types[topic], part.decode(topic, data))
                     except Exception:  # each storage and codec has errors of its own
@@ -39,6 +41,34 @@ class Bag:
                         yield topic, time, message
             except Exception as error:  # as above
                 self.losses.append(f"{self.path} is damaged partway ({error}): the rest is lost")
+
+    def frames(self, topic: str, failures: list[str]) -> Iterator[CameraFrame]:
+        """A camera's frames, each with a stamp. Why one is missing is added to `failures`."""
+        decoder, recorded = CameraDecoder(), 0
+        for _, recorded, message in self.messages([topic]):
+            try:
+                frames = decoder(message)
+            except LqdmError as error:
+                failures.append(str(error))
+            else:
+                yield from (frame._replace(stamp=frame.stamp or recorded) for frame in frames)
+        yield from (frame._replace(stamp=frame.stamp or recorded) for frame in decoder.flush())
+
+
+def _latched_before(path: Path, parts: list[Part], stack: ExitStack) -> list[Part]:
+    """What is published only once lies in a split bag's first file. This holds no more of it."""
+    first = path.with_name(re.sub(r"_\d+(?=(\.[a-z3]+)+$)", "_0", path.name))
+    if first == path or not first.is_file():
+        return []
+    earlier, own = open_parts(first, stack, []), {topic for part in parts for topic in part.types}
+    for part in earlier:
+        part.duration = 0
+        part.types = {
+            topic: kind
+            for topic, kind in part.types.items()
+            if topic.endswith("/tf_static") or (kind == CAMERA_INFO and topic not in own)
+        }
+    return earlier
 
 
 def _in_ros2_terms(kind: str, message: Any) -> Any:
@@ -60,6 +90,8 @@ def open_bag(path: Path) -> Iterator[Bag]:
         parts = open_parts(path, stack, losses)
         if not any(part.types for part in parts):
             raise LqdmError("; ".join([f"{path} holds no message that can be read", *losses]))
+        if path.is_file():
+            parts = _latched_before(path, parts, stack) + parts
         try:
             yield Bag(path, parts, losses)
         finally:

@@ -36,9 +36,13 @@ class Camera:
         return cls(width, height, focal, focal, (width - 1) / 2, (height - 1) / 2)
 
     @classmethod
-    def from_camera_info(cls, info: Any, rectified: bool = False) -> "Camera":
+    def from_camera_info(
+        cls, info: Any, rectified: bool = False, whole_sensor: bool = False
+    ) -> "Camera":
         """From a `sensor_msgs/CameraInfo`, for the image as published: cropped and binned."""
-        use_p = rectified and info.p[0] != 0  # some drivers of ideal lenses fill in K alone
+        # Some drivers fill in only one of the two matrices.
+        use_p = info.p[0] != 0 and (rectified or info.k[0] == 0)
+        rectified = rectified or use_p
         matrix = np.reshape(info.p, (3, 4))[:, :3] if use_p else np.reshape(info.k, (3, 3))
         distortion = () if rectified else tuple(float(value) for value in info.d)
         finite = np.isfinite(matrix).all() and np.isfinite(distortion).all()
@@ -58,6 +62,9 @@ class Camera:
                 f"camera_info's distortion model '{model}' with {len(distortion)} coefficients is "
                 f"not supported: use one of {', '.join(COEFFICIENTS)}"
             )
+        if whole_sensor:
+            (fx, _, cx), (_, fy, cy), _ = matrix.tolist()
+            return cls(info.width, info.height, fx, fy, cx, cy, distortion, model)
         bin_x, bin_y = max(info.binning_x, 1), max(info.binning_y, 1)
         return cls(
             max((info.roi.width or info.width) // bin_x, 1),

@@ -4,7 +4,8 @@ It reads `sensor_msgs/Image` and `CompressedImage` by their fields, whichever li
 """
 
 import io
-from typing import Any
+import re
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
@@ -13,9 +14,15 @@ from rosbags.image.image import ImageError, convert_color, to_cvtype
 from lqdm_core.arrays import Array
 from lqdm_core.errors import LqdmError
 from lqdm_core.limits import check_image_size
-from lqdm_core.media.photos import open_image, read_photo
+from lqdm_core.media.photos import FRAME_FORMATS, BitDepth, open_image
 
-IMAGE_TYPES = ("sensor_msgs/msg/Image", "sensor_msgs/msg/CompressedImage")
+VIDEO_TYPES = {
+    "ffmpeg_image_transport_msgs/msg/FFMPEGPacket": "std_msgs/Header header\nint32 width\n"
+    "int32 height\nstring encoding\nuint64 pts\nuint8 flags\nbool is_bigendian\nuint8[] data",
+    "foxglove_msgs/msg/CompressedVideo": "builtin_interfaces/Time timestamp\nstring frame_id\n"
+    "uint8[] data\nstring format",
+}  # with their definitions, which a Humble bag lacks
+IMAGE_TYPES = ("sensor_msgs/msg/Image", "sensor_msgs/msg/CompressedImage", *VIDEO_TYPES)
 OUTPUT_IMAGES = ("mask", "confidence", "overlay", "boundary")  # ours, per layer
 # These name no colour order. Drivers that use them fill them from OpenCV, whose order is BGR.
 UNNAMED = {"8UC1": "mono8", "8UC3": "bgr8", "8UC4": "bgra8", "16UC1": "mono16"}
@@ -26,28 +33,71 @@ BT601 = np.array([[1.164, 0, 1.596], [1.164, -0.391, -0.813], [1.164, 2.018, 0]]
 PNG = b"\x89PNG"
 
 
+class Decoded(NamedTuple):
+    rgb: Array  # H x W x 3 uint8, perhaps reduced
+    size: tuple[int, int]  # the width and height that the camera sent
+
+
 def decode_colour(message: Any) -> Array:
-    """H x W x 3 uint8 RGB."""
+    """H x W x 3 uint8 RGB of one still image. A video needs a `CameraDecoder`."""
+    return decode_image(message, 0, BitDepth()).rgb
+
+
+def reduction(size: tuple[int, ...], enough: int) -> int:
+    """The largest whole divisor that leaves the shorter side `enough` long. 0 asks for all."""
+    return max(min(size) // enough, 1) if enough else 1
+
+
+def decode_image(message: Any, enough: int, bits: BitDepth) -> Decoded:
     if _is_compressed(message):
-        if "compressedDepth" in message.format:
-            raise LqdmError("this is a compressedDepth image, and a colour image is needed")
-        # The payload decides: drivers often get `format` wrong.
-        return read_photo(io.BytesIO(bytes(message.data)), "compressed frame", upright=False)
-    if message.encoding == "nv24":
-        return _nv24(message)
-    encoding = UNNAMED.get(message.encoding, message.encoding)
-    pixels = _pixels(message, encoding)
-    if pixels.dtype == np.uint16:  # rounded here, because rosbags-image truncates
-        pixels = cv2.convertScaleAbs(pixels, alpha=1 / 257)
-        encoding = encoding.replace("16", "8")
+        pixels, encoding, size = _decompressed(message, enough)
+    elif message.encoding == "nv24":
+        pixels, encoding, size = _nv24(message), "rgb8", None
+    else:
+        encoding = UNNAMED.get(message.encoding, message.encoding)
+        pixels, size = _pixels(message, encoding), None
+    if encoding.startswith(("rgb", "bgr", "mono")):  # these can be reduced first, which is cheaper
+        size, pixels = size or (pixels.shape[1], len(pixels)), _reduced(pixels, enough)
+    if pixels.dtype == np.uint16:
+        pixels, encoding = bits.to_8_bits(pixels), encoding.replace("16", "8")
     try:
         rgb = convert_color(pixels, encoding, "rgb8")
     except (ImageError, cv2.error):
         rgb = None
     if rgb is None or encoding[0].isdigit() or rgb.shape[2:] != (3,):
-        size = f"{message.width} x {message.height}"
-        raise LqdmError(f"cannot get colour from the encoding '{message.encoding}' at {size}")
-    return rgb
+        shape = f"{pixels.shape[1]} x {len(pixels)}"
+        raise LqdmError(f"cannot get colour from the encoding '{encoding}' at {shape}")
+    return Decoded(_reduced(rgb, enough), size or (rgb.shape[1], len(rgb)))
+
+
+def _reduced(pixels: Array, enough: int) -> Array:
+    step = reduction(pixels.shape[:2], enough)
+    size = pixels.shape[1] // step, len(pixels) // step
+    return cv2.resize(pixels, size) if step > 1 else pixels
+
+
+def _decompressed(message: Any, enough: int) -> tuple[Array, str, tuple[int, int]]:
+    """Its pixels, their encoding and its size. The payload decides: `format` is often wrong."""
+    if "compressedDepth" in message.format:
+        raise LqdmError("this is a compressedDepth image, and a colour image is needed")
+    data = bytes(message.data)
+    with open_image(io.BytesIO(data), "compressed frame", FRAME_FORMATS) as image:
+        size, bayer = image.size, re.match("bayer_[rgb]{4}", message.format)
+        if bayer and len(image.getbands()) == 1:  # the sensor's mosaic, compressed as grey
+            pixels, order = np.asarray(image), bayer[0]
+        elif image.mode.startswith("I"):
+            pixels, order = np.asarray(image), "mono"
+        elif data.startswith(PNG) and data[24] == 16:  # Pillow keeps only the top 8 bits of colour
+            image.load()
+            flags = cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH
+            pixels, order = np.asarray(cv2.imdecode(np.frombuffer(data, np.uint8), flags)), "bgr"
+        else:
+            step = reduction(size, enough)
+            image.draft("RGB", (size[0] // step, size[1] // step))
+            pixels, order = np.array(image if image.mode == "RGB" else image.convert("RGB")), "rgb"
+        if pixels.dtype == np.uint8:
+            return pixels, f"{order}8", size
+        return pixels.astype(np.uint16), f"{order}16", size
 
 
 def decode_mask(message: Any) -> Array:
@@ -119,7 +169,7 @@ def _compressed_depth(message: Any) -> Array:
             "this compressedDepth is RVL or damaged, and only PNG is read: "
             "set the transport's format parameter to png"
         )
-    with open_image(io.BytesIO(data[len(header) :]), "compressedDepth frame") as image:
+    with open_image(io.BytesIO(data[len(header) :]), "compressedDepth frame", ("PNG",)) as image:
         if not image.mode.startswith("I"):
             raise LqdmError("depth must be 16-bit grey")
         values = np.asarray(image).astype(np.float32)

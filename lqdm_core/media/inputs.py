@@ -1,12 +1,13 @@
 """A photo, a folder of photos or a video, as a stream of frames."""
 
-import os
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 import cv2
+import numpy as np
 
 from lqdm_core.arrays import Array
 from lqdm_core.errors import LqdmError
@@ -14,11 +15,11 @@ from lqdm_core.files import plainly_named
 from lqdm_core.limits import check_image_size
 from lqdm_core.media.photos import PHOTO_SUFFIXES, find_files, read_photo
 
-os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")  # we report faults ourselves
-
-VIDEO_SUFFIXES = frozenset({".mp4", ".avi", ".mov", ".mkv", ".webm", ".m4v", ".mpg", ".gif"})
+VIDEO_SUFFIXES = frozenset(
+    {".mp4", ".avi", ".mov", ".mkv", ".webm", ".m4v", ".mpg", ".gif", ".3gp", ".h264", ".h265"}
+)
 # Listed so that a folder run reports them, instead of passing over them in silence.
-UNREAD_SUFFIXES = frozenset({".heic", ".heif", ".avif", ".jxl", ".dng"})
+UNREAD_SUFFIXES = frozenset({".avif", ".jxl", ".dng"})
 
 
 class Picture(NamedTuple):
@@ -76,26 +77,27 @@ class Pictures:
 
 
 def read_video(path: Path) -> Iterator[Array]:
-    with plainly_named(path) as name:
-        capture = cv2.VideoCapture(name)
-    try:
-        promised, count = capture.get(cv2.CAP_PROP_FRAME_COUNT), 0
-        if capture.isOpened():
-            check_image_size(
-                *(
-                    int(capture.get(p))
-                    for p in (cv2.CAP_PROP_FRAME_WIDTH, cv2.CAP_PROP_FRAME_HEIGHT)
-                )
-            )
-        while (frame := capture.read())[0]:
-            count += 1
-            yield cv2.cvtColor(frame[1], cv2.COLOR_BGR2RGB)
-    finally:
-        capture.release()
+    """Upright. OpenCV's releases disagree on whether and which way to turn a phone's video."""
+    import av
+
+    promised = count = 0
+    with suppress(av.FFmpegError, OSError), path.open("rb") as file, av.open(file, "r") as video:
+        for stream in video.streams.video[:1]:
+            stream.thread_type = "AUTO"
+            # A trimmed clip keeps frames that it does not show, so its duration counts.
+            seconds = (stream.duration or 0) * (stream.time_base or 0) or (
+                video.duration or 0
+            ) / 1e6
+            promised = min(round(seconds * (stream.average_rate or 0)), stream.frames or 2**31)
+            for frame in video.decode(stream):
+                check_image_size(frame.width, frame.height)
+                count += 1
+                rgb = frame.to_ndarray(format="rgb24")
+                yield np.ascontiguousarray(np.rot90(rgb, round(frame.rotation / 90)))
     if not count:
         raise LqdmError(f"{path}: not a readable video")
     if count < 0.9 * promised - 2:  # containers only estimate their length
-        raise LqdmError(f"{path}: the video is cut short, at frame {count} of {promised:.0f}")
+        raise LqdmError(f"{path}: the video is cut short, at frame {count} of {promised}")
 
 
 class VideoWriter:

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path, PurePath
 from typing import IO
 
+import cv2
 import numpy as np
 from PIL import Image, ImageOps
 
@@ -14,9 +15,28 @@ from lqdm_core.arrays import Array
 from lqdm_core.errors import LqdmError
 from lqdm_core.limits import MAX_PIXELS, check_image_size
 
-PHOTO_SUFFIXES = frozenset({".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp", ".ppm"})
-FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "PPM")
+PHOTO_SUFFIXES = frozenset(
+    {".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp", ".ppm", ".heic", ".heif", ".hif"}
+)
+FRAME_FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "PPM")
+FORMATS = (*FRAME_FORMATS, "HEIF")
+DECODING_ERRORS = (OSError, ValueError, SyntaxError, EOFError, TypeError, RuntimeError)
 Source = Path | IO[bytes]
+
+
+class BitDepth:
+    """Sensors of 10, 12 or 14 bits fill 16 from the bottom, and no header says so.
+
+    The brightest value so far does. It is kept, so that darkness later on is not made bright.
+    """
+
+    def __init__(self) -> None:
+        self._brightest = 255
+
+    def to_8_bits(self, pixels: Array) -> Array:
+        self._brightest = max(self._brightest, int(pixels.max()))
+        bits = min(self._brightest.bit_length() + 1 & ~1, 16)
+        return cv2.convertScaleAbs(pixels, alpha=255 / (2**bits - 1))
 
 
 def is_hidden(relative: PurePath) -> bool:
@@ -35,21 +55,28 @@ def find_files(folder: Path, suffixes: Collection[str]) -> list[Path]:
 
 
 @contextmanager
-def open_image(source: Source, name: str | None = None) -> Iterator[Image.Image]:
+def open_image(
+    source: Source, name: str | None = None, formats: tuple[str, ...] = FORMATS
+) -> Iterator[Image.Image]:
     """Its size is checked before anything is decoded. Errors in the block name the file."""
     name = name or str(source)
+    if "HEIF" in formats and "HEIF" not in Image.OPEN:
+        from pillow_heif import register_heif_opener
+
+        register_heif_opener()
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", Image.DecompressionBombWarning)
-            opened = Image.open(source, formats=FORMATS)
+            opened = Image.open(source, formats=formats)
         with opened as image:
             check_image_size(*image.size)
             yield image
     except Image.DecompressionBombError as error:
         raise LqdmError(f"{name}: over the limit of {MAX_PIXELS // 10**6} megapixels") from error
     except Image.UnidentifiedImageError as error:
-        raise LqdmError(f"{name}: not a readable picture ({', '.join(FORMATS)})") from error
-    except (LqdmError, OSError, ValueError, SyntaxError, EOFError, TypeError) as error:
+        readable = ", ".join(formats)
+        raise LqdmError(f"{name}: not a readable picture: save it as one of {readable}") from error
+    except (LqdmError, *DECODING_ERRORS) as error:
         raise LqdmError(f"{name}: {getattr(error, 'strerror', None) or error}") from error
 
 
@@ -58,7 +85,7 @@ def read_photo(source: Source, name: str | None = None, upright: bool = True) ->
     with open_image(source, name) as stored:
         image = ImageOps.exif_transpose(stored) if upright else stored
         if image.mode.startswith("I"):  # Pillow would clip 16-bit grey instead of scaling it
-            image = Image.fromarray((np.asarray(image) >> 8).clip(0, 255).astype(np.uint8))
+            image = Image.fromarray(BitDepth().to_8_bits(np.asarray(image).astype(np.int32)))
         if image.mode == "F":
             raise LqdmError("floating-point pictures have no fixed range: save as 8 or 16 bits")
         return np.array(image.convert("RGB"))

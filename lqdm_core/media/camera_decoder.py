@@ -1,0 +1,65 @@
+"""One camera's messages to its frames, whatever the transport. Times are nanoseconds."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+from lqdm_core.arrays import Array
+from lqdm_core.errors import LqdmError
+from lqdm_core.geometry.frame_tree import nanoseconds
+from lqdm_core.limits import check_image_size
+from lqdm_core.media.frames import Decoded, decode_image, reduction
+from lqdm_core.media.photos import BitDepth
+from lqdm_core.media.video_stream import START_CODES, VideoStream
+
+UNREAD_CODECS = ("av1", "vp8", "vp9", "theora")
+
+
+class CameraFrame(NamedTuple):
+    """Its pixels are made only on demand, so a frame that is skipped costs little."""
+
+    stamp: int
+    frame_id: str
+    decode: Callable[[int], Decoded]  # takes the shortest side that is enough, or 0 for all
+
+    def rgb(self) -> Array:
+        return self.decode(0).rgb
+
+
+class CameraDecoder:
+    """Give it every message. One message of a video may complete no frame, or several."""
+
+    def __init__(self) -> None:
+        self._video, self._bits = VideoStream(), BitDepth()
+
+    def __call__(self, message: Any) -> list[CameraFrame]:
+        if hasattr(message, "header"):
+            header = nanoseconds(message.header.stamp), message.header.frame_id
+        else:  # Foxglove's messages
+            header = nanoseconds(message.timestamp), message.frame_id
+        if hasattr(message, "step"):
+            return [CameraFrame(*header, partial(decode_image, message, bits=self._bits))]
+        if bytes(message.data[:4]).startswith(START_CODES):
+            return _frames(self._video.decode(bytes(message.data), header))
+        name = message.format if hasattr(message, "format") else message.encoding
+        if hasattr(message, "pts") or name.lower() in UNREAD_CODECS:
+            raise LqdmError(f"this '{name}' video is not read: encode H.264 or H.265, as Annex B")
+        return [CameraFrame(*header, partial(decode_image, message, bits=self._bits))]
+
+    def flush(self) -> list[CameraFrame]:
+        """The frames that a video still holds back at its end."""
+        return _frames(self._video.flush())
+
+
+def _frames(pictures: list[tuple[Any, Any]]) -> list[CameraFrame]:
+    return [
+        CameraFrame(stamp, frame_id, partial(_converted, picture))
+        for (stamp, frame_id), picture in pictures
+    ]
+
+
+def _converted(picture: Any, enough: int) -> Decoded:
+    size = picture.width, picture.height
+    check_image_size(*size)
+    width, height = (side // reduction(size, enough) for side in size)
+    return Decoded(picture.to_ndarray(width=width, height=height, format="rgb24"), size)
