@@ -22,6 +22,7 @@ class CameraSettings(Strict):
     trust_calibration: bool = Field(
         False, description="Use a calibration that is off centre, or unlike the images in shape"
     )
+    self_calibrate: bool = Field(True, description="Correct the mounting and stamps while driving")
     optional: bool = Field(False, description="The cloud goes on while this camera is down")
 
 

@@ -18,20 +18,20 @@ LEAST_FLOOR = 0.05  # a floor mask with less may have failed, and is trusted onl
 
 class FloorMask:
     def __init__(self, is_floor: Array) -> None:
-        self._is_floor = is_floor
+        self.is_floor = is_floor
 
     @cached_property
     def is_plausible(self) -> bool:
-        return cv2.countNonZero(self._is_floor) >= LEAST_FLOOR * self._is_floor.size
+        return cv2.countNonZero(self.is_floor) >= LEAST_FLOOR * self.is_floor.size
 
     @cached_property
     def inset(self) -> Array:
         """How far inside the mask each pixel lies, in units of EDGE_ERROR. Negative outside."""
-        step = max(max(self._is_floor.shape) // INSET_SIDE, 1)
-        small = np.ascontiguousarray(self._is_floor[step // 2 :: step, step // 2 :: step])
+        step = max(max(self.is_floor.shape) // INSET_SIDE, 1)
+        small = np.ascontiguousarray(self.is_floor[step // 2 :: step, step // 2 :: step])
         # Pinholes, joints and door tracks are floor too.
         small = cv2.morphologyEx(
-            small if small.size else self._is_floor, cv2.MORPH_CLOSE, np.ones((3, 3), np.uint8)
+            small if small.size else self.is_floor, cv2.MORPH_CLOSE, np.ones((3, 3), np.uint8)
         )
         inside, outside = (
             cv2.distanceTransform(side, cv2.DIST_L1, 3, dstType=cv2.CV_8U)
@@ -55,6 +55,7 @@ class SyncedFrame:
     glass_roles: Roles
     has_liquid_layer: bool
     can_clear: bool  # not if the picture is in doubt, or what tells floor apart is missing
+    mounting_change: float = 0.0  # rad by which this camera's mounting has just been corrected
 
     @property
     def shows_floor(self) -> bool:

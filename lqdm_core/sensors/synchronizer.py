@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 
 from lqdm_core.arrays import Array
+from lqdm_core.calibration.estimator import MountingEstimator
 from lqdm_core.errors import LqdmError
 from lqdm_core.geometry.camera import Camera
 from lqdm_core.geometry.frame_tree import SECOND
+from lqdm_core.geometry.poses import separation
 from lqdm_core.limits import UNLABELLED
 from lqdm_core.media.frames import decode_depth, decode_mask
 from lqdm_core.sensors.camera_health import CameraHealth
@@ -31,7 +33,7 @@ class CameraSynchronizer:
         self.frame_id = ""  # of the last picture, or else of the calibration
         # By layer, "depth" or "picture". Once one is announced or heard, its silence is a loss.
         self._topics: dict[str, Topic] = defaultdict(Topic)
-        self._health = CameraHealth()
+        self._health, self._estimator = CameraHealth(), MountingEstimator()
         self._info: Any = None
         self._rectified = camera.rectified is True
         self._lens: Camera | str = "no calibration: nothing has arrived on camera_info"
@@ -110,7 +112,7 @@ class CameraSynchronizer:
 
     def warnings(self) -> list[str]:
         others = (topic for name, topic in self._topics.items() if name not in HAZARD_LAYERS)
-        return [topic.problem for topic in others if topic.problem]
+        return list(filter(None, (*(topic.problem for topic in others), self._estimator.warning)))
 
     def _read_camera_info(self) -> None:
         lens = self._info or self._lens
@@ -149,7 +151,8 @@ class CameraSynchronizer:
         if now - mask.arrived >= self.settings.pose_wait * SECOND:
             return False
         frame = self.camera.camera_frame or mask.frame_id
-        return bool(self._calibration_fault(now)) or not locator.covers(frame, mask.stamp)
+        taken = mask.stamp + max(self._estimator.time_offset, 0)
+        return bool(self._calibration_fault(now)) or not locator.covers(frame, taken)
 
     def _frame(
         self, layer: str, mask: Stamped, now: int, locator: Locator, memory_from_odom: Array
@@ -157,20 +160,35 @@ class CameraSynchronizer:
         """None for a picture that was taken elsewhere. Raises if it cannot be placed or trusted."""
         if (fault := self._calibration_fault(now)) or isinstance(self._lens, str):
             raise LqdmError(fault)
-        mounting = locator.mounting(self.camera, mask.frame_id, mask.stamp)
-        odom_from_floor = locator.odom_from_floor(mask.stamp)
-        view = locator.floor_view(self._lens, memory_from_odom @ odom_from_floor, mounting)
         if mask.content.min() == UNLABELLED:
             raise LqdmError("the whole mask is unlabelled (255)")
         topic, floor, depth = self._topics[layer], self._match("floor", mask), self._depth(mask)
         glass = self._topics.get("glass", Topic()).at(mask.stamp)
+        picture = self._topics.get("picture", Topic()).at(mask.stamp, within=SECOND)
+        classes = hazard_classes(mask.content, self._roles(layer))
+        estimator, change = self._estimator, 0.0
+        taken = mask.stamp + estimator.time_offset
+        urdf = locator.mounting(self.camera, mask.frame_id, taken)
+        odom_from_floor, mounting = locator.odom_from_floor(taken), estimator.corrected(urdf)
+        # Once for each picture.
+        if self.camera.self_calibrate and (layer == "liquid" or "liquid" not in self._topics):
+            masks = {"glass": glass and glass.content, "floor": floor and floor.content.is_floor}
+            masks = {
+                name: own for name, own in {**masks, layer: classes}.items() if own is not None
+            }
+            tracks = picture.content.tracks if picture and picture.stamp == mask.stamp else None
+            odometry = locator.odom_from_floor
+            if estimator.update(mask.stamp, self._lens, urdf, odometry, tracks, masks):
+                before, mounting = mounting, estimator.corrected(urdf)
+                change = separation(before, mounting)[1]
+        view = locator.floor_view(self._lens, memory_from_odom @ odom_from_floor, mounting)
         # Whatever has told floor from the things that hide it must go on doing so.
         tells_floor = floor if "floor" in self._topics else depth
         frame = SyncedFrame(
             layer=layer,
             stamp=mask.stamp,
             interval=0.0 if topic.used is None else (mask.stamp - topic.used) / SECOND,
-            mask=hazard_classes(mask.content, self._roles(layer)),
+            mask=classes,
             class_names=topic.class_names,
             view=view,
             floor=floor and floor.content,
@@ -179,8 +197,8 @@ class CameraSynchronizer:
             glass_roles=self._roles("glass"),
             has_liquid_layer="liquid" in self._topics,
             can_clear=bool(tells_floor) or not self._topics.keys() & {"floor", "depth"},
+            mounting_change=change,
         )
-        picture = self._topics.get("picture", Topic()).at(mask.stamp, within=SECOND)
         is_current = not picture or self._health.judge(frame, picture, odom_from_floor @ mounting)
         return frame if is_current else None
 
