@@ -1,7 +1,7 @@
 """A drive on which the camera is not where its URDF says, and odometry is not exact."""
 
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property
 
 import numpy as np
 from scipy.ndimage import gaussian_filter1d
@@ -11,10 +11,26 @@ from lqdm_core.errors import LqdmError
 from lqdm_core.geometry.camera import Camera
 from lqdm_core.geometry.frame_tree import SECOND
 from lqdm_core.geometry.poses import camera_mount, invert, planar_pose, rigid
+from lqdm_core.loop.world import World, pool
+from lqdm_core.sim import materials
+from lqdm_core.sim.drive import aisle
 from lqdm_core.sim.render import View
+from lqdm_core.sim.scene import Lamp
 
 CAMERA = Camera.from_field_of_view(320, 240, 70)
+SMALL = Camera.from_field_of_view(160, 120, 70)
 START, TICK = 100 * SECOND, 0.02
+
+
+@cache
+def hall(gloss=0.3, plain=False):
+    """Mottled concrete under lamps, with a spill 3.5 m ahead."""
+    shade = 1 + (0 if plain else 0.12) * materials.noise(np.random.default_rng(0), 512, 32, 3)
+    concrete = materials.Texture(materials.coloured(0.4 * shade, np.ones(3)))
+    lamps = [Lamp((x, 0.5, 2.5), (2, 2, 2)) for x in (4, 8)]
+    floor = replace(aisle(), floor=concrete, gloss=gloss, lamps=lamps)
+    scene = World((-2, -2, 14, 2), floor=floor).dry_scene
+    return replace(scene, spills=[pool((3.5, 0.2), 0.6, 0.5)])
 
 
 @dataclass
@@ -33,15 +49,18 @@ class UnsteadyDrive:
     dive: float = 2.0  # degrees per m/s2
     slips: tuple = (0.0, 0.0)  # between these seconds the wheels count 40% too much
     ramp: tuple = (np.inf, 0.0)  # the x at which it starts, and its degrees
+    bracket: object = field(
+        default_factory=lambda: np.eye(4)
+    )  # where on the robot the camera stands
     seed: int = 0
 
     @property
     def urdf(self):
-        return camera_mount(self.height, self.tilt)
+        return self.bracket @ camera_mount(self.height, self.tilt)
 
     @property
     def mounting(self):
-        return camera_mount(*np.add((self.height, self.tilt, 0), self.off))
+        return self.bracket @ camera_mount(*np.add((self.height, self.tilt, 0), self.off))
 
     @cached_property
     def _paths(self):
@@ -102,6 +121,3 @@ class UnsteadyDrive:
         layers = ("liquid", "glass", "floor")
         stack = self._seen(time, lambda view: np.dstack([getattr(view, name) for name in layers]))
         return dict(zip(layers, np.ascontiguousarray(stack.transpose(2, 0, 1)), strict=True))
-
-    def but(self, **changes):
-        return replace(self, **changes)

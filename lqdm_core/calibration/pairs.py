@@ -1,7 +1,8 @@
 """What two pictures of the floor, and the odometry between them, say of the camera's mounting.
 
-An *error* is five numbers: how far the camera is turned from its URDF about the level axes
-forward, left and up (rad), the log of its height over the URDF's, and the seconds to add to stamps.
+An *error* is six numbers: how far the camera is turned from its URDF about the level axes forward,
+left and up (rad), the log of its height over the URDF's, the seconds to add to its stamps, and how
+far the floor ahead slopes against the floor under the wheels (rad).
 """
 
 import math
@@ -17,9 +18,10 @@ from lqdm_core.arrays import Array, unit
 from lqdm_core.calibration.edges import Edges
 from lqdm_core.geometry.poses import planar_pose
 
-ROLL, TILT, YAW, HEIGHT, OFFSET = range(5)
+ROLL, TILT, YAW, HEIGHT, OFFSET, SLOPE = range(6)
 DEGREE = math.pi / 180
-LIKELY_ERROR = np.array([3 * DEGREE, 3 * DEGREE, 3 * DEGREE, 0.06, 0.1])
+LIKELY_ERROR = np.array([3 * DEGREE, 3 * DEGREE, 3 * DEGREE, 0.06, 0.1, 2 * DEGREE])
+SIZE = len(LIKELY_ERROR)
 LEAST_POINTS, EDGE_POINTS = 10, 48
 FARTHEST_M = 15.0
 NUDGE = 1e-4  # of a standard deviation, for derivatives
@@ -39,13 +41,14 @@ class Noise(NamedTuple):
 
     point: float
     sway: float  # of a whole picture: bumps, and the stray of a mask's edges
+    twist: float  # the same, in roll
     slope: float  # of the floor ahead, against the floor under the wheels
     independent_points: int
     largest_error: float  # that is believed
 
 
-CORNER_NOISE = Noise(0.06 * DEGREE, 0.3 * DEGREE, 1.0 * DEGREE, 40, 20 * DEGREE)
-EDGE_NOISE = Noise(0.4 * DEGREE, 0.35 * DEGREE, 0.2 * DEGREE, 8, 6 * DEGREE)
+CORNER_NOISE = Noise(0.06 * DEGREE, 0.3 * DEGREE, 0.3 * DEGREE, 0.5 * DEGREE, 40, 20 * DEGREE)
+EDGE_NOISE = Noise(0.45 * DEGREE, 0.35 * DEGREE, 0.9 * DEGREE, 0.2 * DEGREE, 8, 6 * DEGREE)
 # From a homography to rays of one picture, and the normals of the planes in which they should lie.
 Match = Callable[[Array], tuple[Array, Array]]
 
@@ -105,7 +108,7 @@ def _fit(a: Shot, b: Shot, match: Match, guess: Array, noise: Noise, rows: int) 
     Each point has `rows` residuals. Unknowns are in standard deviations from what is expected.
     """
     spread = np.append(_disturbances(a, b, noise), LIKELY_ERROR)
-    expected, count = np.append(np.zeros(len(spread) - 5), guess), len(spread)
+    expected, count = np.append(np.zeros(len(spread) - SIZE), guess), len(spread)
     state, nudges = np.zeros(count), NUDGE * np.eye(count + 1, count, -1)
     for slack in (20, 5, 1.5, 1):
         homographies = _homographies(a, b, expected + (state + nudges) * spread)
@@ -122,7 +125,7 @@ def _fit(a: Shot, b: Shot, match: Match, guess: Array, noise: Noise, rows: int) 
             jacobian.T @ (jacobian @ state - off[0] * weight),
         )
         state = np.linalg.solve(information + np.eye(count), target)
-    own, shared = slice(-5), slice(-5, None)
+    own, shared = slice(-SIZE), slice(-SIZE, None)
     fits, error = misfit < 1, guess + state[shared] * LIKELY_ERROR
     *up, height = corrected(b.mounting, error)[2]
     if (
@@ -132,7 +135,7 @@ def _fit(a: Shot, b: Shot, match: Match, guess: Array, noise: Noise, rows: int) 
         or (rays @ up).min() > -height / FARTHEST_M  # the skyline of a ramp is no horizon
     ):
         return None
-    gain = np.linalg.solve(information[own, own] + np.eye(count - 5), information[own, shared]).T
+    gain = np.linalg.solve(information[own, own] + np.eye(count - SIZE), information[own, shared]).T
     values, axes = np.linalg.eigh(information[shared, shared] - gain @ information[own, shared])
     strength, axes = np.sqrt(np.maximum(values, 1e-3)), axes.T
     design = strength[:, None] * axes / LIKELY_ERROR
@@ -147,7 +150,7 @@ def _disturbances(a: Shot, b: Shot, noise: Noise) -> Array:
     shift = 0.002 + 0.03 * distance + 0.03 * turn + jitter[:2].max()
     yaw = noise.sway / 2 + 0.01 * distance + 0.02 * turn + jitter[2]
     dive = [noise.sway + 3 * DEGREE * max(shot.acceleration - 0.1, 0) for shot in (a, b)]
-    sways = noise.sway, dive[0], noise.sway, dive[1]
+    sways = noise.twist, dive[0], noise.twist, dive[1]
     return np.array([shift, shift, yaw, 0.002, *sways, noise.slope, 0.3 * DEGREE])
 
 
@@ -159,7 +162,7 @@ def _homographies(a: Shot, b: Shot, unknowns: Array) -> Array:
         unknowns[:, 8:10],
         unknowns[:, 10:],
     )
-    pose_a, pose_b = (shot.pose + errors[:, OFFSET:] * shot.velocity for shot in (a, b))
+    pose_a, pose_b = (shot.pose + errors[:, OFFSET, None] * shot.velocity for shot in (a, b))
     x, y, yaw = (pose_a - pose_b + slip).T
     cos, sin = np.cos(pose_b[:, 2]), np.sin(pose_b[:, 2])
     shift = np.array((cos * x + sin * y, cos * y - sin * x, bounce)).T
@@ -177,5 +180,5 @@ def _homographies(a: Shot, b: Shot, unknowns: Array) -> Array:
         for body, shot in zip(bodies, (a, b), strict=True)
     )
     baseline = (eye_b - eye_a - shift[:, :, None]) / eye_b[:, 2:]
-    normal = slope @ np.eye(2, 3) + (0, 0, 1)
+    normal = slope @ np.eye(2, 3) + errors[:, SLOPE, None] * (1, 0, 0) + (0, 0, 1)
     return axes_a.transpose(0, 2, 1) @ (np.eye(3) - baseline * normal[:, None]) @ axes_b

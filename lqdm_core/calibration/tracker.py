@@ -10,7 +10,8 @@ from lqdm_core.geometry.frame_tree import SECOND
 
 NO_TRACKS = np.empty((0, 5), np.float32)
 LONG_SIDE, CORNERS, LEAST_TRACKS = 320, 48, 12
-SHORTEST, LONGEST = 0.09 * SECOND, 1.0 * SECOND  # between the two pictures of a track
+SHORTEST, LONGEST = SECOND // 11, SECOND  # between the two pictures of a track
+PAUSE = SECOND * 2 // 3  # after a failure, since the next try would most likely fail too
 LEAST_FLOW_PX, AMPLE_FLOW_PX = 4.0, 36.0
 CRITERIA = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 10, 0.03)
 Expected = Callable[[int, int], Array]  # two stamps to the homography earlier_from_later
@@ -21,7 +22,7 @@ class FloorTracker:
 
     def __init__(self) -> None:
         self._earlier: tuple[int, Array] | None = None
-        self._last_try = 0
+        self._next_try = 0
         self._rate = np.zeros((3, 3))  # of the floor's homography, per nanosecond
 
     def __call__(self, rgb: Array, stamp: int, floor: Array | None = None) -> Array:
@@ -29,7 +30,7 @@ class FloorTracker:
 
         Positions run from 0 to 1. `floor` is a mask of any size, not 0 where corners may be taken.
         """
-        if 0 <= stamp - self._last_try < SHORTEST:
+        if 0 < self._next_try - stamp <= PAUSE:
             return NO_TRACKS
         return self.follow(texture(rgb), stamp, floor)
 
@@ -37,26 +38,24 @@ class FloorTracker:
         self, grey: Array, stamp: int, floor: Array | None, expected: Expected | None = None
     ) -> Array:
         """The same, for a picture's `texture`. `expected` helps on small tiles, and at speed."""
-        self._last_try = stamp
+        self._next_try = stamp + SHORTEST
         earlier, self._earlier = self._earlier, (stamp, grey)
         if not earlier or earlier[1].shape != grey.shape or not 0 < stamp - earlier[0] < 2 * SECOND:
             return NO_TRACKS
         interval, corners = stamp - earlier[0], _corners(grey, floor)
         # The floor is stretched too much between the pictures for plain optical flow. So the
         # earlier one is first warped as the floor moved last time, and then as it moved now.
-        guess: Array = (
-            expected(earlier[0], stamp) if expected else np.eye(3) + self._rate * interval
-        )
+        guess = expected(earlier[0], stamp) if expected else np.eye(3) + self._rate * interval
         self._rate = np.zeros((3, 3))
-        for levels in (3, 0):
-            before, now = _follow(earlier[1], grey, corners, guess, levels)
-            if len(now) < LEAST_TRACKS:
-                return NO_TRACKS
-            if levels:
-                guess, agree = cv2.findHomography(now, before, cv2.RANSAC, 2.0, maxIters=100)
-                if guess is None or agree.sum() < LEAST_TRACKS / 2 or np.linalg.det(guess) < 0.01:
-                    return NO_TRACKS
-        self._rate = (guess / np.cbrt(np.linalg.det(guess)) - np.eye(3)) / interval
+        before, now = _follow(earlier[1], grey, corners, guess, 2 if expected else 3)
+        if (fitted := _homography(before, now)) is None:
+            self._next_try = stamp + PAUSE
+            self._earlier = self._earlier if expected else None
+            return NO_TRACKS
+        before, now = _follow(earlier[1], grey, corners, fitted, 0)
+        if len(now) < LEAST_TRACKS:
+            return NO_TRACKS
+        self._rate = (fitted / np.cbrt(np.linalg.det(fitted)) - np.eye(3)) / interval
         flow = np.sort(np.hypot(*(now - before).T))[-len(now) // 4]
         if flow < AMPLE_FLOW_PX and interval < LONGEST:
             self._earlier = earlier  # wait for a longer baseline
@@ -86,6 +85,14 @@ def _corners(grey: Array, floor: Array | None) -> Array:
         floor = cv2.erode(floor, np.ones((7, 7), np.uint8))
     found = cv2.goodFeaturesToTrack(half, CORNERS, 0.003, max(half.shape) / 20, mask=floor)
     return np.empty((0, 2), np.float32) if found is None else 2 * found[:, 0]
+
+
+def _homography(before: Array, now: Array) -> Array | None:
+    if len(now) < LEAST_TRACKS:
+        return None
+    fitted, agree = cv2.findHomography(now, before, cv2.RANSAC, 2.0, maxIters=100)
+    is_floor = fitted is not None and agree.sum() >= LEAST_TRACKS and np.linalg.det(fitted) > 0.01
+    return fitted if is_floor else None
 
 
 def _follow(
