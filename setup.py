@@ -32,7 +32,8 @@ setup(
         "lz4",
         "numpy>=1.21",
         "opencv-python-headless>=4.5",
-        "openvino>=2026.5",
+        "openvino>=2026.0",
+        "openvino-telemetry>=2026.5",  # which obeys OPENVINO_TELEMETRY_OPTOUT
         "pillow>=9.4",
         "pillow-heif>=0.16",
         "pydantic>=2.5",

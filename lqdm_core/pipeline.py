@@ -24,7 +24,7 @@ from lqdm_core.geometry.upright import quarter_turns
 from lqdm_core.mapping.hazard_map import HazardMap
 from lqdm_core.mapping.hazards import Hazard
 from lqdm_core.mapping.store import MapStore, static_map_checksum
-from lqdm_core.observation.observe import observe
+from lqdm_core.observation.observe import image_positions, observe
 from lqdm_core.sensors.locator import Locator
 from lqdm_core.sensors.synchronizer import CameraSynchronizer
 from lqdm_core.sensors.topic import Stamped
@@ -286,7 +286,9 @@ class HazardPipeline:
             for frame in camera.frames(now, self._locator, hazard_map.drift.memory_from_odom_at):
                 xy = frame.view.origin
                 seen, floor = observe(frame, hazard_map.known_near(frame.layer, xy), self.settings)
-                hazard_map.integrate(frame, seen, number)
+                if len(confirmed := hazard_map.integrate(frame, seen, number)):
+                    positions = image_positions(frame, confirmed, self.settings.resolution)
+                    camera.add_confirmed(frame.layer, confirmed, positions)
                 hazard_map.clean_floor.record(floor, frame.stamp, xy, self.settings)
                 self._robot_xy = move_xy(hazard_map.odom_from_memory, xy)
                 stamps[frame.layer] = max(frame.stamp, stamps.get(frame.layer, 0))

@@ -52,6 +52,14 @@ class FloorView:
     def pixels(self, offsets: Array) -> "Pixels":
         return Pixels(*self.project(offsets))
 
+    def nearest_in_view(self, offsets: Array) -> Array:
+        """Image positions. A point below the picture is moved out along its bearing, into view."""
+        positions, in_view = self.project(offsets)
+        for stretch in (1.2, 1.5, 2, 3, 5, 10):
+            if len(missing := np.flatnonzero(~in_view)):
+                positions[missing], in_view[missing] = self.project(offsets[missing] * stretch)
+        return np.nan_to_num(positions).clip(0, 1)
+
     def pixels_along(self, directions: Array, slopes: Array) -> "Pixels":
         """Of the rays that leave the camera at every slope (rise per metre) in every direction."""
         level = self._axes @ directions.T.astype(np.float32)
@@ -93,10 +101,16 @@ class Pixels:
         self.in_view = in_view
         self._u, self._v = positions[:, 0][in_view], positions[:, 1][in_view]
 
+    def paint(self, image: Array, value: int) -> None:
+        image.flat[self._indices(image)] = value
+
     def read(self, image: Array, outside: float) -> Array:
-        height, width = image.shape
-        rows = np.minimum((self._v * height).astype(np.int32), height - 1)
-        columns = np.minimum((self._u * width).astype(np.int32), width - 1)
-        values = np.full(len(self.in_view), outside, image.dtype)
-        values[self.in_view] = image.ravel().take(rows * width + columns)
+        """Per place, the image's value or row of values."""
+        values = np.full((len(self.in_view), *image.shape[2:]), outside, image.dtype)
+        values[self.in_view] = image.reshape(-1, *image.shape[2:]).take(self._indices(image), 0)
         return values
+
+    def _indices(self, image: Array) -> Array:
+        height, width = image.shape[:2]
+        rows = np.minimum((self._v * height).astype(np.int32), height - 1)
+        return rows * width + np.minimum((self._u * width).astype(np.int32), width - 1)

@@ -134,7 +134,7 @@ class FrameTree:
 
     def _chain(self, target: str, source: str) -> tuple[list[_Link], list[_Link]]:
         """The links from each of the two up to their common ancestor."""
-        up_target, up_source = self._ancestors(target), self._ancestors(source)
+        up_target, up_source = self.ancestors(target), self.ancestors(source)
         for steps, frame in enumerate(up_source):
             if frame in up_target:
                 sides = up_target[: up_target.index(frame)], up_source[:steps]
@@ -146,7 +146,7 @@ class FrameTree:
                 raise NoTransformError(f"the frame '{frame}' is not in TF (which has: {listed})")
         raise NoTransformError(f"TF does not connect '{target}' and '{source}'")
 
-    def _ancestors(self, frame: str) -> list[str]:
+    def ancestors(self, frame: str) -> list[str]:
         frames = [frame.lstrip("/")]
         while link := self._links.get(frames[-1]):
             if link.parent in frames:

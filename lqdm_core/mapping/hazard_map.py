@@ -34,6 +34,7 @@ class HazardMap:
         self.class_names: list[str] = []
         self._ids = itertools.count(1)
         self._newest: int | None = None
+        self._odometers: dict[tuple[int, str], float] = {}  # at each camera's last mask of a layer
         self.layers = {layer: HazardLayer() for layer in HAZARD_LAYERS}
 
     @property
@@ -89,8 +90,8 @@ class HazardMap:
                 memory.move(recent, correction.shift, self.settings.resolution)
             self.clean_floor.move(correction.shift)
 
-    def integrate(self, frame: SyncedFrame, seen: Observation, camera: int) -> None:
-        """`camera` is its number."""
+    def integrate(self, frame: SyncedFrame, seen: Observation, camera: int) -> Array:
+        """Returns the cells that it confirmed. `camera` is its number."""
         settings, layer = self.settings, frame.layer
         gap = 0.0 if self._newest is None else (frame.stamp - self._newest) / SECOND
         self.clock += min(max(gap, 0), settings.stale_after)
@@ -102,11 +103,18 @@ class HazardMap:
         if self.drift.is_lost:
             seen = replace(seen, clean=CellSamples())
         interval = min(max(frame.interval, 0), LONGEST_INTERVAL_S)
-        xy = frame.view.origin
-        source = Source(1 << camera % 16, self.clock, interval, xy, self.drift.odometer)
+        memory, bit, odometer = self.layers[layer], 1 << camera % 16, self.drift.odometer
+        if frame.mounting_change:
+            memory.cells["pitch_error"][memory.cells["seen_by"] == bit] += frame.mounting_change
+        driven = abs(odometer - self._odometers.get((bit, layer), odometer))
+        self._odometers[bit, layer] = odometer
+        # With neither floor nor depth, a bystander looks like clean floor. So it takes an expiry.
+        is_sure = frame.floor is not None or frame.depth is not None
+        rate = 1.0 if is_sure else min(settings.clear_after / settings.expire_after, 1)
+        source = Source(bit, self.clock, interval, frame.view.origin, odometer, driven, rate)
         # Two cells of glass may be all that shows of a pane, and its specks are dropped sooner.
         min_cells = settings.min_cells if layer == "liquid" else min(settings.min_cells, 2)
-        self.layers[layer].update(seen, class_ids[seen.classes], source, min_cells, settings)
+        return memory.update(seen, class_ids[seen.classes], source, min_cells, settings)
 
     def absorb(self, layer: str, keys: Array, table: Array) -> None:
         """Add cells from elsewhere. Their hazards keep their ids, if none has been given out."""
@@ -125,7 +133,11 @@ class HazardMap:
         rows = memory.near(xy, self.settings.max_range, self.settings.resolution)
         table = memory.cells[rows]
         return KnownCells(
-            memory.keys[rows], table["evidence"] >= CONFIRMED, table["guessed"], table["nearest"]
+            memory.keys[rows],
+            table["evidence"] >= CONFIRMED,
+            *(table[name] for name in ("guessed", "nearest", "clean_for")),
+            np.column_stack((table["brightness"], table["detail"])),
+            table["pitch_error"],
         )
 
     def costs(self, layer: str) -> tuple[Array, Array]:

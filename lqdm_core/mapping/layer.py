@@ -13,6 +13,8 @@ from lqdm_core.settings import MapSettings
 # A sighting adds 1 and a clean look takes 0.5, so two sightings in three masks confirm a cell.
 CLEAN_PENALTY, CONFIRMED = 0.5, 1.5
 MOST_VOTES = 10
+# A picture's quality at a hazard follows the range, and slow changes of light.
+QUALITY_FOLLOWS_M, QUALITY_FOLLOWS_S = 0.3, 120.0
 CELL = np.dtype(
     [
         ("seen", "f8"),  # last marked
@@ -23,6 +25,9 @@ CELL = np.dtype(
         ("farthest", "f4"),  # of all sightings
         ("nearest", "f4"),
         ("inset", "f4"),  # the best of all sightings
+        ("brightness", "f4"),  # of the picture there, when it was seen; 0 if unknown
+        ("detail", "f4"),
+        ("pitch_error", "f4"),  # by which the mounting has been corrected since it was last marked
         ("hazard", "i4"),  # 0 until hazards are next grouped
         ("class_id", "u2"),  # index into the map's class names
         ("seen_by", "u2"),  # a bit per camera: it has seen the hazard...
@@ -43,6 +48,8 @@ class Source(NamedTuple):
     interval: float  # since its last mask
     xy: Array
     odometer: float
+    driven: float  # since its last mask
+    clearing_rate: float  # seconds of `clear_after` per second of clean looks
 
 
 class HazardLayer:
@@ -69,16 +76,21 @@ class HazardLayer:
         source: Source,
         min_cells: int,
         settings: MapSettings,
-    ) -> None:
-        """`class_ids` is per marked cell. Under `min_cells`, a blob stays unconfirmed."""
+    ) -> Array:
+        """Returns the cells that it confirmed.
+
+        `class_ids` is per marked cell. Under `min_cells`, a blob stays unconfirmed.
+        """
         fresh = seen.marked.keys[~cells.find(self.keys, seen.marked.keys)[1]]
         blank = np.zeros(len(fresh), CELL)
         blank["guessed"], blank["nearest"], blank["inset"] = True, np.inf, OFF_FLOOR
         self._insert(fresh, blank)
-        self._mark(seen, class_ids, source, min_cells)
+        self._refresh(seen, source, settings.resolution)
+        confirmed = self._mark(seen, class_ids, source, min_cells)
         self._clean(seen.clean, source)
         self.cells["evidence"][self._rows(seen.misplaced)] = 0
         self._forget(source, settings)
+        return confirmed
 
     def absorb(self, keys: Array, table: Array) -> None:
         """Add sorted cells. Where one is known already, the stronger evidence stays."""
@@ -94,7 +106,7 @@ class HazardLayer:
         self.keep(~chosen)
         self.absorb(keys, table)
 
-    def _mark(self, seen: Observation, class_ids: Array, source: Source, min_cells: int) -> None:
+    def _mark(self, seen: Observation, class_ids: Array, source: Source, min_cells: int) -> Array:
         looks, rows = seen.marked, self._rows(seen.marked.keys)
         part = _raw(self.cells)[rows].view(CELL)
         evidence = np.minimum(part["evidence"] + 1, CONFIRMED)
@@ -102,7 +114,8 @@ class HazardLayer:
         # Specks that overlap by chance confirm a cell here and there.
         alone = ready[~cells.in_blobs_of(looks.keys[ready], min_cells)]
         evidence[alone] = np.maximum(part["evidence"][alone], 1)
-        part["evidence"] = evidence
+        confirmed = looks.keys[(evidence >= CONFIRMED) & (part["evidence"] < CONFIRMED)]
+        part["evidence"], part["pitch_error"] = evidence, 0
 
         votes = part["class_votes"] + np.where(part["class_id"] == class_ids, 1, -1)
         part["class_id"] = np.where(votes < 0, class_ids, part["class_id"])
@@ -112,13 +125,24 @@ class HazardLayer:
         part["clean_by"], part["odometer"] = 0, source.odometer
         part["guessed"] &= cells.find(seen.guessed, looks.keys)[1]
         part["farthest"] = np.maximum(part["farthest"], looks.ranges)
-        part["nearest"] = np.minimum(part["nearest"], looks.ranges)
         part["inset"] = np.maximum(part["inset"], looks.inset)
         _raw(self.cells)[rows] = _raw(part)
+        return confirmed
 
-        there, table = np.concatenate((rows, self._rows(seen.held))), self.cells
-        table["clean_for"][there] = 0
-        table["seen"][there] = table["looked"][there] = source.now
+    def _refresh(self, seen: Observation, source: Source, resolution: float) -> None:
+        """The marked and the held cells have been seen to be still there."""
+        keys = np.concatenate((seen.marked.keys, seen.held))
+        rows, table = self._rows(keys), self.cells
+        ranges = np.hypot(*(cells.centres(keys, resolution) - source.xy).T)
+        table["nearest"][rows] = np.minimum(table["nearest"][rows], ranges)
+        table["clean_for"][rows] = 0
+        table["seen"][rows] = table["looked"][rows] = source.now
+        if seen.quality:
+            quality = seen.quality[1][cells.find(seen.quality[0], keys)[0]]
+            share = min(source.driven / QUALITY_FOLLOWS_M + source.interval / QUALITY_FOLLOWS_S, 1)
+            for name, now in zip(("brightness", "detail"), np.nan_to_num(quality).T, strict=True):
+                then = table[name][rows]
+                table[name][rows] = np.where(then > 0, then + share * (now - then) * (now > 0), now)
 
     def _clean(self, clean: CellSamples, source: Source) -> None:
         index, found = cells.find(self.keys, clean.keys)
@@ -127,7 +151,9 @@ class HazardLayer:
         table["clean_by"][rows] |= source.camera
         rows = rows[table["missed_by"][rows] & source.camera == 0]
         # By the cell's own last look, so that two cameras do not clear twice as fast.
-        table["clean_for"][rows] += np.minimum(source.now - table["looked"][rows], source.interval)
+        table["clean_for"][rows] += source.clearing_rate * np.minimum(
+            source.now - table["looked"][rows], source.interval
+        )
         table["looked"][rows] = source.now
         # Only a camera that saw it can take a sighting back.
         retracted = (table["evidence"][rows] < CONFIRMED) & (

@@ -22,6 +22,8 @@ BLIND_GUESS_M = 0.5  # where to put glass that is nearer than any visible floor,
 SAME_PANE_M = 0.15
 LONGEST_JOIN_M = 0.4  # feet on neighbouring bearings are one pane if they are this close
 EDGE_ERROR_RAD = 0.03  # of a mask's edge, and of the camera's pitch
+RUNS_ON_M = 0.4  # so much floor shows beyond the place of a pane that has gone
+NEARER_M, OPENED_FOR_S = 0.1, 0.5
 
 
 class _Known(NamedTuple):
@@ -31,6 +33,7 @@ class _Known(NamedTuple):
     confirmed: Array
     guessed: Array
     nearest: Array
+    clean_for: Array
     offsets: Array
     ranges: Array
     bearings: Array
@@ -79,7 +82,7 @@ def _least(values: Array, width: int) -> Array:
 
 def _locate(known: KnownCells, origin: Array, feet: Feet, resolution: float) -> _Known:
     offsets = cells.centres(known.keys, resolution) - origin
-    return _Known(*known, offsets, np.hypot(*offsets.T), feet.bearing_of(offsets))
+    return _Known(*known[:5], offsets, np.hypot(*offsets.T), feet.bearing_of(offsets))
 
 
 def _on_tables(frame: SyncedFrame, feet: Feet, resolution: float) -> Array:
@@ -123,17 +126,22 @@ def _clean(frame: SyncedFrame, feet: Feet, known: _Known, settings: MapSettings)
     looks, _, usable = sample_cells(frame, known.keys, known.offsets, pixels)
     free_to = _least(feet.foot, 3)[known.bearings] - 1.5 * settings.resolution
     in_front = known.ranges < np.minimum(free_to, settings.max_range)
-    # A guess cannot be looked at, but a pane there would show at the bottom of the picture.
+    # A place below the picture cannot be looked at, but a pane there would show at its bottom.
     floor_from = np.where(feet.starts_on_floor, feet.nearest_floor, np.inf)
-    blind_to, glass_from = (
-        _least(reach, feet.count // 24)[known.bearings] for reach in (floor_from, feet.foot)
-    )
-    wrong_guess = known.guessed & (known.ranges < blind_to) & (blind_to < glass_from)
-    wrong_guess &= frame.can_clear
-    looks.inset[wrong_guess] = WELL_INSIDE
-    return looks.where(
-        in_front & (wrong_guess | (usable & (pixels.read(frame.mask, UNLABELLED) == 0)))
-    )
+    blind_to = maximum_filter1d(floor_from, 3, mode="wrap")[known.bearings]
+    glass_from = _least(feet.foot, feet.count // 24)[known.bearings]
+    below = np.isfinite(blind_to) & (known.ranges < blind_to) & frame.can_clear
+    # Glass is hardest to see from near, so the model must have shown that it can, from here.
+    would_show = (known.ranges > known.nearest - NEARER_M) | (known.clean_for > OPENED_FOR_S)
+    runs_on = frame.shows_floor & (blind_to + RUNS_ON_M < glass_from) & would_show
+    gone = _wrong_guesses(feet, known, floor_from, glass_from) & frame.can_clear | below & runs_on
+    looks.inset[gone] = WELL_INSIDE
+    return looks.where(in_front & (gone | (usable & (pixels.read(frame.mask, UNLABELLED) == 0))))
+
+
+def _wrong_guesses(feet: Feet, known: _Known, floor_from: Array, glass_from: Array) -> Array:
+    blind_to = _least(floor_from, feet.count // 24)[known.bearings]
+    return known.guessed & (known.ranges < blind_to) & (blind_to < glass_from)
 
 
 def _misplaced(

@@ -37,6 +37,9 @@ class KnownCells(NamedTuple):
     confirmed: Array
     guessed: Array
     nearest: Array  # the least range that each was seen from
+    clean_for: Array  # seconds
+    quality: Array  # N x 2: of the picture there, when each was seen
+    pitch_error: Array  # rad by which the camera's mounting has since been corrected
 
 
 @dataclass
@@ -49,6 +52,8 @@ class Observation:
     guessed: Array = field(default_factory=cells.NONE.copy)  # marked, though the place was not seen
     held: Array = field(default_factory=cells.NONE.copy)  # out of view, and known to be still there
     misplaced: Array = field(default_factory=cells.NONE.copy)  # now seen, from nearer, a little off
+    # The marked and held cells, sorted, and the picture's quality at each.
+    quality: tuple[Array, Array] | None = None
 
 
 def would_show(clean: CellSamples, farthest: Array, best_inset: Array) -> Array:

@@ -2,13 +2,18 @@
 
 import numpy as np
 
+from lqdm_core.arrays import Array, unit
+from lqdm_core.geometry import cells
+from lqdm_core.geometry.floor_view import Pixels
 from lqdm_core.observation.glass import observe_glass
-from lqdm_core.observation.observation import KnownCells, Observation
+from lqdm_core.observation.image_quality import is_as_good, quality_map
+from lqdm_core.observation.observation import CellSamples, KnownCells, Observation
 from lqdm_core.observation.spills import observe_spills
 from lqdm_core.sensors.frame import SyncedFrame
 from lqdm_core.settings import MapSettings
 
 NO_LIQUID = np.zeros((1, 1), np.uint8)
+MOST_DISPLACED_M = 1.5
 
 
 def observe(
@@ -16,10 +21,58 @@ def observe(
 ) -> tuple[Observation, Observation]:
     """What the frame says of its own layer, and what it says of the floor as a place to drive."""
     if frame.layer == "liquid":
-        spills = observe_spills(frame, frame.mask, settings)
-        return spills, spills
-    glass = observe_glass(frame, known, settings)
-    floor = Observation(marked=glass.marked)
-    if not frame.has_liquid_layer:  # which would have told of the clean floor
-        floor.clean = observe_spills(frame, NO_LIQUID, settings).clean
-    return glass, floor
+        seen, doubtful = observe_spills(frame, frame.mask, settings)
+        floor = Observation(marked=CellSamples(doubtful), clean=seen.clean)
+    else:
+        seen = observe_glass(frame, known, settings)
+        floor = Observation(marked=seen.marked)
+        if not frame.has_liquid_layer:  # which would have told of the clean floor
+            floor.clean = observe_spills(frame, NO_LIQUID, settings)[0].clean
+    if frame.tiles is not None and (len(known.keys) or len(seen.marked.keys)):
+        _compare_quality(frame, frame.tiles, seen, known, settings.resolution)
+    displaced = _displaced(frame, seen, known, settings.resolution)
+    seen.misplaced = cells.union(seen.misplaced, displaced, frame.withdrawn)
+    return seen, floor
+
+
+def image_positions(frame: SyncedFrame, keys: Array, resolution: float) -> Array:
+    return frame.view.nearest_in_view(cells.centres(keys, resolution) - frame.view.origin)
+
+
+def _compare_quality(
+    frame: SyncedFrame, tiles: Array, seen: Observation, known: KnownCells, resolution: float
+) -> None:
+    """Notes how well each sighting shows, and leaves out the clean looks that are worse."""
+    hazards = cells.centres(known.keys[known.confirmed], resolution) - frame.view.origin
+    qualities = quality_map(frame, tiles, frame.view.pixels(hazards))
+
+    def at(keys: Array) -> Array:
+        places = Pixels(image_positions(frame, keys, resolution), np.ones(len(keys), bool))
+        return places.read(qualities, np.nan)
+
+    there = cells.union(seen.marked.keys, seen.held)
+    seen.quality = there, at(there)
+    rows, found = cells.find(known.keys, seen.clean.keys)
+    clean, rows = seen.clean.where(found), rows[found]
+    seen.clean = clean.where(
+        is_as_good(at(clean.keys), known.quality[rows]) | ~known.confirmed[rows]
+    )
+
+
+def _displaced(
+    frame: SyncedFrame, seen: Observation, known: KnownCells, resolution: float
+) -> Array:
+    """Cells placed with a wrong mounting, whose hazard is now confirmed nearer or farther."""
+    marked = cells.find(seen.marked.keys, known.keys)[1]
+    suspects = np.flatnonzero((known.pitch_error > 0) & ~marked)
+    if not len(suspects):
+        return cells.NONE
+    points, height = cells.centres(known.keys[suspects], resolution), frame.view.height
+    error = known.pitch_error[suspects] * (known.nearest[suspects] ** 2 + height**2) / height
+    reach = np.minimum(1.3 * error + resolution, MOST_DISPLACED_M)
+    shares = np.linspace(-1, 1, 2 * int(reach.max() / resolution) + 3)[:, None, None]
+    along = points + shares * reach[:, None] * unit(points - frame.view.origin)
+    keys = cells.containing(along.reshape(-1, 2), resolution).reshape(len(shares), -1)
+    return known.keys[
+        suspects[cells.find(known.keys[marked & known.confirmed], keys)[1].any(axis=0)]
+    ]

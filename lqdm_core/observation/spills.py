@@ -5,6 +5,7 @@ import numpy as np
 from lqdm_core.arrays import Array
 from lqdm_core.geometry import cells
 from lqdm_core.geometry.floor_view import FloorView, Pixels
+from lqdm_core.geometry.poses import move_xy, planar_pose
 from lqdm_core.limits import UNLABELLED
 from lqdm_core.observation.observation import CellSamples, Observation, sample_cells
 from lqdm_core.sensors.frame import SyncedFrame
@@ -12,13 +13,16 @@ from lqdm_core.settings import MapSettings
 
 QUARTERS = np.array([[-1, -1], [-1, 1], [1, -1], [1, 1]], np.float32) / 4
 BESIDE_FLOOR = -0.6  # an inset
-LEAST_CONTACT = 0.05  # of a spill's cells
+LEAST_CONTACT = 0.25  # of a spill's width, in cells
 
 
-def observe_spills(frame: SyncedFrame, mask: Array, settings: MapSettings) -> Observation:
+def observe_spills(
+    frame: SyncedFrame, mask: Array, settings: MapSettings
+) -> tuple[Observation, Array]:
     """Each cell looks itself up in the mask: no holes at range, and nothing above the horizon.
 
     Liquid in a container of the glass mask is no spill, and no floor is clean through glass.
+    Also returns the cells that may be wet, given the frame's heading error.
     """
     keys, offsets, pixels = _cells_in_view(frame.view, settings)
     looks, hidden, usable = sample_cells(frame, keys, offsets, pixels)
@@ -28,17 +32,27 @@ def observe_spills(frame: SyncedFrame, mask: Array, settings: MapSettings) -> Ob
     # Half a cell decides either way, so what was marked at the picture's edge also clears there.
     is_wet = wet.sum(axis=0) >= 2
     is_dry = ~is_wet & ((classes == 0).sum(axis=0) >= 2)
+    doubtful = np.zeros(len(keys), bool)
+    if frame.heading_error * settings.max_range > settings.resolution:
+        for angle in (-frame.heading_error, frame.heading_error):
+            beside = frame.view.pixels(move_xy(planar_pose(0, 0, angle), offsets)).read(
+                mask, UNLABELLED
+            )
+            is_dry &= beside == 0
+            doubtful |= (beside != 0) & (beside != UNLABELLED)
     glass, glass_roles = frame.glass, frame.glass_roles
     glass_class = np.zeros(len(keys), np.uint8) if glass is None else pixels.read(glass, 0)
     held_up = glass_roles.container[glass_class]
 
     marked = np.flatnonzero(is_wet & ~hidden & ~held_up)
-    marked = marked[_are_spills(looks.where(marked), frame, settings)]
-    return Observation(
+    marked = marked[_are_spills(looks.where(marked), len(keys), frame, settings)]
+    doubtful[marked] = True
+    observation = Observation(
         looks.where(marked),
         (classes * wet).max(axis=0)[marked],
         looks.where(is_dry & usable & ~held_up & ~glass_roles.hazard[glass_class]),
     )
+    return observation, keys[doubtful]
 
 
 def _cells_in_view(view: FloorView, settings: MapSettings) -> tuple[Array, Array, Pixels]:
@@ -54,14 +68,16 @@ def _cells_in_view(view: FloorView, settings: MapSettings) -> tuple[Array, Array
     return keys, np.stack((x[i], y[j])).T, Pixels(positions[in_view], in_view[in_view])
 
 
-def _are_spills(wet: CellSamples, frame: SyncedFrame, settings: MapSettings) -> Array:
+def _are_spills(wet: CellSamples, in_view: int, frame: SyncedFrame, settings: MapSettings) -> Array:
     """Not specks, and not drinks: blobs that touch no floor.
 
-    Touching is enough, since a floor mask may well have a hole where the floor is wet.
+    Touching is enough, since a floor mask may well have a hole where the floor is wet. A pool
+    that covers most of the view may leave no floor to touch.
     """
     blobs = cells.blobs(wet.keys)
     sizes = np.bincount(blobs)
     real = sizes >= settings.min_cells
     if frame.shows_floor:
-        real &= np.bincount(blobs, wet.inset >= BESIDE_FLOOR) >= LEAST_CONTACT * sizes
+        contact = np.bincount(blobs, wet.inset >= BESIDE_FLOOR)
+        real &= (contact >= LEAST_CONTACT * np.sqrt(sizes)) | (sizes > in_view / 2)
     return real[blobs]

@@ -10,6 +10,7 @@ from lqdm_core.geometry.floor_view import polar
 from lqdm_core.geometry.frame_tree import SECOND
 from lqdm_core.geometry.poses import separation
 from lqdm_core.sensors.frame import SyncedFrame
+from lqdm_core.sensors.mist_check import MistCheck
 from lqdm_core.sensors.picture_check import BLIND, CLEAR, PictureInfo
 from lqdm_core.sensors.topic import Stamped
 
@@ -34,14 +35,20 @@ class CameraHealth:
         self._is_frozen = False
         self._bare_since: Array | None = None
         self._is_fogged = False
+        self._mist = MistCheck()
+        self.warning: str | None = None
 
     def judge(self, frame: SyncedFrame, picture: Stamped, pose: Array) -> bool:
         """False for a picture that was taken elsewhere. Raises if the camera is blind or frozen."""
         info: PictureInfo = picture.content
-        frame.can_clear &= info.quality == CLEAR
         is_blocked = info.quality != CLEAR and _is_blocked(frame)
         self._check_blindness(info, pose, frame.shows_floor, is_blocked)
-        return picture.stamp != frame.stamp or not self._is_outdated(info, frame.stamp, pose)
+        if picture.stamp == frame.stamp and self._is_outdated(info, frame.stamp, pose):
+            return False
+        self.warning = self._mist.doubt(frame, info.quality == CLEAR, pose)
+        is_plain_floor = frame.tiles is not None and frame.shows_floor and info.quality not in BLIND
+        frame.can_clear &= (info.quality == CLEAR or is_plain_floor) and not self.warning
+        return True
 
     def _is_outdated(self, picture: PictureInfo, stamp: int, pose: Array) -> bool:
         """Whether this same picture came before, from elsewhere. Raises once that is a fault."""

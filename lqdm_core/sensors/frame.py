@@ -1,14 +1,16 @@
 """One hazard mask, with all else that is known about its picture."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import cv2
 import numpy as np
 
 from lqdm_core.arrays import Array
+from lqdm_core.geometry import cells
 from lqdm_core.geometry.floor_view import FloorView
 from lqdm_core.sensors.classes import Roles
+from lqdm_core.sensors.picture_check import TILES
 
 EDGE_ERROR = 10 / 640  # how far a model's edges stray, as a share of the picture's long side
 INSET_SIDE = 320
@@ -55,11 +57,20 @@ class SyncedFrame:
     glass_roles: Roles
     has_liquid_layer: bool
     can_clear: bool  # not if the picture is in doubt, or what tells floor apart is missing
-    mounting_change: float = 0.0  # rad by which this camera's mounting has just been corrected
+    tiles: Array | None  # of the picture: see `measure_tiles`
+    mounting_change: float  # rad by which this camera's mounting has just been corrected
+    heading_error: float = 0.0  # rad by which a wrong stamp could turn the view
+    withdrawn: Array = field(default_factory=cells.NONE.copy)  # cells that no hazard had marked
 
     @property
     def shows_floor(self) -> bool:
         return self.floor is not None and self.floor.is_plausible
+
+    def floor_tiles(self) -> Array:
+        """Which of the picture's tiles show floor alone. With no floor mask, all may."""
+        if self.floor is None:
+            return np.ones(TILES[::-1], bool)
+        return cv2.resize(self.floor.inset, TILES, interpolation=cv2.INTER_AREA) > 1.8
 
     def hidden(self, offsets: Array) -> Array:
         """Where depth shows an object. Missing depth hides nothing, and nor does a reflection."""

@@ -18,8 +18,8 @@ BLIND = {
 # In grey levels. Of 561 real photos of floors and rooms, the plainest has a detail of 6.6, the
 # noisiest a noise of 14, the darkest a top of 89, and the brightest a bottom of 218.
 LEAST_DETAIL, MOST_NOISE, DARKEST_TOP, BRIGHTEST_BOTTOM = 4.0, 24.0, 24.0, 240.0
-THUMBNAIL = (80, 60)
-FOG_KEEPS, SAME_SCENE, OTHER_SCENE = 1 / 3, 0.9, 0.5
+DETAIL_SIZE, THUMBNAIL, TILES = (160, 120), (80, 60), (16, 12)
+FOG_KEEPS, FOG_COVERS, SAME_SCENE, OTHER_SCENE = 1 / 3, 1 / 3, 0.9, 0.5
 
 
 class PictureInfo(NamedTuple):
@@ -41,16 +41,20 @@ class PictureCheck:
     """
 
     def __init__(self) -> None:
-        self._last_clear: tuple[Array, float] | None = None  # its thumbnail and relative detail
+        # Its thumbnail, its relative detail, and that of each tile.
+        self._last_clear: tuple[Array, float, Array] | None = None
         self._is_fogged = False
 
     def __call__(self, rgb: Array, rectified: bool = False) -> PictureInfo:
         step = max(min(rgb.shape[:2]) // 480, 1)
         grey = cv2.cvtColor(np.ascontiguousarray(rgb[::step, ::step]), cv2.COLOR_RGB2GRAY)
-        return PictureInfo(self._quality(grey), zlib.crc32(grey.data), rectified)
+        half = cv2.resize(grey.astype(np.float32), DETAIL_SIZE, interpolation=cv2.INTER_AREA)
+        tiles = measure_tiles(half)
+        quality = self._quality(grey, half, relative_detail(tiles))
+        return PictureInfo(quality, zlib.crc32(grey.data), rectified, tiles=tiles)
 
-    def _quality(self, grey: Array) -> str:
-        small = cv2.resize(grey.astype(np.float32), THUMBNAIL, interpolation=cv2.INTER_AREA)
+    def _quality(self, grey: Array, half: Array, tile_detail: Array) -> str:
+        small = cv2.resize(half, THUMBNAIL, interpolation=cv2.INTER_AREA)
         bottom, top = np.percentile(small, (1, 99))
         if top < DARKEST_TOP:
             return "black"
@@ -66,14 +70,26 @@ class PictureCheck:
         if self._last_clear and relative < FOG_KEEPS * self._last_clear[1]:
             likeness = _likeness(small, self._last_clear[0])
             lasts = self._is_fogged and (is_bare or likeness > OTHER_SCENE)
-            if lasts or likeness > SAME_SCENE:
+            # A cable or a shoe that leaves takes its own detail along, and no other.
+            is_all_over = (tile_detail < 0.6 * self._last_clear[2]).mean() > FOG_COVERS
+            if lasts or (likeness > SAME_SCENE and is_all_over):
                 self._is_fogged = True
                 return "fogged"
         self._is_fogged = False
         if is_bare:
             return FEATURELESS
-        self._last_clear = small, relative
+        self._last_clear = small, relative, tile_detail
         return CLEAR
+
+
+def measure_tiles(grey: Array) -> Array:
+    """Rows x columns x 2, in grey levels: each tile's brightness, and its fine detail."""
+    detail = cv2.absdiff(grey, cv2.GaussianBlur(grey, (0, 0), 1))
+    return cv2.resize(cv2.merge((grey, detail)), TILES, interpolation=cv2.INTER_AREA)
+
+
+def relative_detail(tiles: Array) -> Array:
+    return tiles[..., 1] / (tiles[..., 0] + 10)
 
 
 def _likeness(a: Array, b: Array) -> float:

@@ -7,16 +7,13 @@ from typing import Any
 import numpy as np
 
 from lqdm_core.arrays import Array
-from lqdm_core.calibration.estimator import MountingEstimator
 from lqdm_core.errors import LqdmError
 from lqdm_core.geometry.camera import Camera
 from lqdm_core.geometry.frame_tree import SECOND
-from lqdm_core.geometry.poses import separation
-from lqdm_core.limits import UNLABELLED
 from lqdm_core.media.frames import decode_depth, decode_mask
-from lqdm_core.sensors.camera_health import CameraHealth
-from lqdm_core.sensors.classes import Roles, having, hazard_classes, roles_of
+from lqdm_core.sensors.classes import having, roles_of
 from lqdm_core.sensors.frame import FloorMask, SyncedFrame
+from lqdm_core.sensors.frame_builder import FrameBuilder, Messages
 from lqdm_core.sensors.locator import Locator
 from lqdm_core.sensors.topic import Stamped, Topic
 from lqdm_core.settings import HAZARD_LAYERS, CameraSettings, MapSettings
@@ -33,7 +30,7 @@ class CameraSynchronizer:
         self.frame_id = ""  # of the last picture, or else of the calibration
         # By layer, "depth" or "picture". Once one is announced or heard, its silence is a loss.
         self._topics: dict[str, Topic] = defaultdict(Topic)
-        self._health, self._estimator = CameraHealth(), MountingEstimator()
+        self._builder = FrameBuilder(camera)
         self._info: Any = None
         self._rectified = camera.rectified is True
         self._lens: Camera | str = "no calibration: nothing has arrived on camera_info"
@@ -68,7 +65,8 @@ class CameraSynchronizer:
             return
         self.frame_id = mask.frame_id
         if layer == "floor":
-            floor = FloorMask(having(self._roles(layer).floor, pixels))
+            roles = roles_of(layer, self._topics[layer].class_names, self.settings)
+            floor = FloorMask(having(roles.floor, pixels))
             self._topics[layer].add(mask._replace(content=floor))
         else:
             self._topics[layer].enqueue(mask._replace(content=pixels), self._timeout)
@@ -79,10 +77,15 @@ class CameraSynchronizer:
             small = image[step // 2 :: step, step // 2 :: step]
             self._topics["depth"].add(depth._replace(content=small.copy() if small.size else image))
 
+    def add_confirmed(self, layer: str, keys: Array, positions: Array) -> None:
+        """The cells that the last frame confirmed, in case their mark proves not to be real."""
+        self._builder.motion[layer].add_confirmed(keys, positions)
+
     def restart(self) -> None:
         """The clock has jumped back. Calibration and class names are latched, and stay."""
         self._topics.update({name: Topic(old.class_names) for name, old in self._topics.items()})
-        self._health, self._info_arrivals = CameraHealth(), []
+        self._info_arrivals = []
+        self._builder.restart()
 
     def frames(
         self, now: int, locator: Locator, memory_from_odom_at: Callable[[int], Array]
@@ -112,7 +115,7 @@ class CameraSynchronizer:
 
     def warnings(self) -> list[str]:
         others = (topic for name, topic in self._topics.items() if name not in HAZARD_LAYERS)
-        return list(filter(None, (*(topic.problem for topic in others), self._estimator.warning)))
+        return list(filter(None, (*(topic.problem for topic in others), *self._builder.warnings())))
 
     def _read_camera_info(self) -> None:
         lens = self._info or self._lens
@@ -151,56 +154,27 @@ class CameraSynchronizer:
         if now - mask.arrived >= self.settings.pose_wait * SECOND:
             return False
         frame = self.camera.camera_frame or mask.frame_id
-        taken = mask.stamp + max(self._estimator.time_offset, 0)
+        taken = mask.stamp + max(self._builder.estimator.time_offset, 0)
         return bool(self._calibration_fault(now)) or not locator.covers(frame, taken)
 
     def _frame(
         self, layer: str, mask: Stamped, now: int, locator: Locator, memory_from_odom: Array
     ) -> SyncedFrame | None:
-        """None for a picture that was taken elsewhere. Raises if it cannot be placed or trusted."""
         if (fault := self._calibration_fault(now)) or isinstance(self._lens, str):
             raise LqdmError(fault)
-        if mask.content.min() == UNLABELLED:
-            raise LqdmError("the whole mask is unlabelled (255)")
-        topic, floor, depth = self._topics[layer], self._match("floor", mask), self._depth(mask)
+        used, floor, depth = self._topics[layer].used, self._match("floor", mask), self._depth(mask)
         glass = self._topics.get("glass", Topic()).at(mask.stamp)
-        picture = self._topics.get("picture", Topic()).at(mask.stamp, within=SECOND)
-        classes = hazard_classes(mask.content, self._roles(layer))
-        estimator, change = self._estimator, 0.0
-        taken = mask.stamp + estimator.time_offset
-        urdf = locator.mounting(self.camera, mask.frame_id, taken)
-        odom_from_floor, mounting = locator.odom_from_floor(taken), estimator.corrected(urdf)
-        # Once for each picture.
-        if self.camera.self_calibrate and (layer == "liquid" or "liquid" not in self._topics):
-            masks = {"glass": glass and glass.content, "floor": floor and floor.content.is_floor}
-            masks = {
-                name: own for name, own in {**masks, layer: classes}.items() if own is not None
-            }
-            tracks = picture.content.tracks if picture and picture.stamp == mask.stamp else None
-            odometry = locator.odom_from_floor
-            if estimator.update(mask.stamp, self._lens, urdf, odometry, tracks, masks):
-                before, mounting = mounting, estimator.corrected(urdf)
-                change = separation(before, mounting)[1]
-        view = locator.floor_view(self._lens, memory_from_odom @ odom_from_floor, mounting)
-        # Whatever has told floor from the things that hide it must go on doing so.
-        tells_floor = floor if "floor" in self._topics else depth
-        frame = SyncedFrame(
-            layer=layer,
-            stamp=mask.stamp,
-            interval=0.0 if topic.used is None else (mask.stamp - topic.used) / SECOND,
-            mask=classes,
-            class_names=topic.class_names,
-            view=view,
+        messages = Messages(
+            layer,
+            mask,
+            interval=0.0 if used is None else (mask.stamp - used) / SECOND,
+            class_names={name: topic.class_names for name, topic in self._topics.items()},
             floor=floor and floor.content,
             depth=depth and depth.content,
             glass=glass and glass.content,
-            glass_roles=self._roles("glass"),
-            has_liquid_layer="liquid" in self._topics,
-            can_clear=bool(tells_floor) or not self._topics.keys() & {"floor", "depth"},
-            mounting_change=change,
+            picture=self._topics.get("picture", Topic()).at(mask.stamp, within=SECOND),
         )
-        is_current = not picture or self._health.judge(frame, picture, odom_from_floor @ mounting)
-        return frame if is_current else None
+        return self._builder.build(messages, self._lens, locator, memory_from_odom, self.settings)
 
     def _match(self, name: str, mask: Stamped) -> Stamped | None:
         """That topic's message for the mask's picture."""
@@ -228,6 +202,3 @@ class CameraSynchronizer:
         elif np.isfinite(depth.content[::4, ::4]).mean() < LEAST_VALID_DEPTH:
             topic.drop("depth is lost: its images hold no readings")
         return None if topic.problem else depth
-
-    def _roles(self, layer: str) -> Roles:
-        return roles_of(layer, self._topics.get(layer, Topic()).class_names, self.settings)

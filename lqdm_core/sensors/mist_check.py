@@ -1,0 +1,80 @@
+"""Mist that a model takes for floor.
+
+Even mist looks like a plain floor, and uneven mist like a mottled one. One picture cannot tell, so
+the floor is judged against its own past.
+"""
+
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from lqdm_core.arrays import Array
+from lqdm_core.errors import LqdmError
+from lqdm_core.geometry.poses import separation
+from lqdm_core.sensors.frame import SyncedFrame
+from lqdm_core.sensors.picture_check import BLIND, relative_detail
+
+STILL, DRIVEN_M, TURNED_RAD = 0.03, 0.3, 0.25  # the first is metres plus radians
+EDGES_KEPT, FLOOR_DETAIL_KEPT = 1 / 3, 0.5
+LEAST_FLOOR, LEAST_CHANGE = 0.25, 0.06  # shares of the picture, and of a tile's brightness
+LEAST_MOTTLE, SAME_MOTTLE = 0.015, 0.25  # shares of a tile's brightness, and of that mottle
+
+
+class _Past(NamedTuple):
+    pose: Array
+    tiles: Array
+    is_floor: Array
+
+
+class MistCheck:
+    """For one camera. Poses are the camera's, in the odometry frame."""
+
+    def __init__(self) -> None:
+        self._here: _Past | None = None  # the first picture from where the robot stands
+        self._pattern: _Past | None = None  # the first with this pattern of light and dark
+        self._floor_detail = 0.0
+
+    def doubt(self, frame: SyncedFrame, is_clear: bool, pose: Array) -> str | None:
+        """Why the floor in this picture may be mist. Raises once that is certain."""
+        if frame.tiles is None:
+            return None
+        now = _Past(pose, frame.tiles, frame.floor_tiles())
+        if not self._here or sum(separation(self._here.pose, pose)) > STILL:
+            self._here = now
+        if not self._pattern or not _has_same_mottle(self._pattern, now):
+            self._pattern = now
+        driven, turned = separation(self._pattern.pose, pose)
+        if turned > TURNED_RAD or (frame.shows_floor and _is_veiled(self._here, now)):
+            raise LqdmError(f"the camera is blind: {BLIND['fogged']}")
+        if driven > DRIVEN_M:  # which stripes along the way could also do
+            return "the floor does not move through the picture: see the lens for mist"
+        detail = (
+            float(np.median(relative_detail(now.tiles)[now.is_floor])) if now.is_floor.any() else 0
+        )
+        if not is_clear and 0 < detail < FLOOR_DETAIL_KEPT * self._floor_detail:
+            return "the floor has lost its detail all at once: see the lens for mist"
+        self._floor_detail = detail
+        return None
+
+
+def _is_veiled(then: _Past, now: _Past) -> bool:
+    """From one place: the picture's edges have gone, and most of the floor looks different."""
+    floor = then.is_floor & now.is_floor
+    (plain, edges_then), edges_now = (
+        np.percentile(relative_detail(then.tiles), (10, 90)),
+        np.percentile(relative_detail(now.tiles), 90),
+    )
+    # Noise alone is the same everywhere, and goes when the light improves.
+    if floor.mean() < LEAST_FLOOR or not max(edges_now, plain) < EDGES_KEPT * edges_then:
+        return False
+    gain = np.log((now.tiles[floor, 0] + 1) / (then.tiles[floor, 0] + 1))
+    return bool(np.median(np.abs(gain - np.median(gain))) > LEAST_CHANGE)
+
+
+def _has_same_mottle(then: _Past, now: _Past) -> bool:
+    """Whether most of the picture is mottled floor, and the mottle lies where it did."""
+    first, second = (np.log(past.tiles[..., 0] + 10) for past in (then, now))
+    first, second = (light - cv2.blur(light, (3, 3)) for light in (first, second))
+    mottle, change = (np.median(np.abs(each) * now.is_floor) for each in (first, second - first))
+    return bool(mottle > LEAST_MOTTLE and change < SAME_MOTTLE * mottle)
