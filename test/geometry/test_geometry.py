@@ -183,7 +183,7 @@ def test_a_pane_first_met_too_near_is_marked_nearer_than_any_visible_floor_until
     rig.look(world.scene(world.pane((0.4, -2), (0.4, 2))), frames=3, layers=GLASS)
     assert KDTree(rig.marks("glass")).query(world.ahead(0.4))[0] < 0.15
     assert np.hypot(*(rig.marks("glass") - world.ahead(0)).T).max() < 0.6
-    rig.look(world.scene(), frames=35, layers=GLASS)
+    rig.look(world.scene(), frames=35, layers=("glass", "floor"))
     assert not len(rig.marks("glass"))
 
 
@@ -198,5 +198,5 @@ def test_an_opened_door_clears_and_a_pane_behind_another_does_not():
     rig.look(world.scene(far), frames=3, layers=GLASS)
     rig.look(world.scene(far, world.pane((1.5, -1), (1.5, 1))), frames=40, layers=GLASS)
     assert foot_found(far, rig.marks("glass")) == 1
-    rig.look(world.scene(far), frames=35, layers=GLASS)
+    rig.look(world.scene(far), frames=35, layers=("glass", "floor"))
     assert world.distance_to_pane(far, rig.marks("glass")).max() < 0.2

@@ -118,7 +118,7 @@ def test_a_clock_that_is_set_back_keeps_the_map(seconds, wall_time):
     rig.wait(-seconds)
     rig.show(frames=2, liquid=UNSEEN)
     assert error(rig) < 0.05
-    rig.look(DRY, frames=40)
+    rig.look(DRY, frames=40, layers=("liquid", "floor"))
     assert not len(rig.marks())
 
 
@@ -165,7 +165,7 @@ def test_a_restart_brings_the_hazards_back_and_they_still_clear(restart, localis
     (after,) = rig.hazards()
     assert error(rig, pose) < 0.05 and (after.id, after.class_name) == (before.id, "liquid")
     assert after.area == pytest.approx(before.area, rel=0.4 if resolution == 0.1 else 0.01)
-    rig.look(DRY, frames=32)
+    rig.look(DRY, frames=32, layers=("liquid", "floor"))
     assert not len(rig.marks())
 
 

@@ -7,6 +7,7 @@ from lqdm_core.geometry import cells
 from lqdm_core.settings import CameraSettings
 
 WET, DRY = world.scene(world.spill()), world.scene()
+WITH_FLOOR = ("liquid", "floor")
 AWAY = world.pose(yaw=np.pi)
 
 
@@ -39,18 +40,18 @@ def test_two_noisy_frames_long_apart_mark_nothing():
 @pytest.mark.parametrize("rate", [2, 10, 30])
 def test_mopped_floor_clears_in_about_three_seconds_at_any_frame_rate(rate):
     rig = marked_rig()
-    rig.look(DRY, frames=round(2.5 * rate), period=1 / rate)
+    rig.look(DRY, frames=round(2.5 * rate), period=1 / rate, layers=WITH_FLOOR)
     assert len(rig.marks())
-    rig.look(DRY, frames=rate, period=1 / rate)
+    rig.look(DRY, frames=rate, period=1 / rate, layers=WITH_FLOOR)
     assert not rig.status().values["cells"]
 
 
 def test_two_cameras_do_not_clear_twice_as_fast():
     rig = Rig(cameras={"a": CameraSettings(), "b": CameraSettings()})
     rig.look(WET, frames=2, cameras="a")
-    rig.look(DRY, frames=25, cameras="ab")
+    rig.look(DRY, frames=25, cameras="ab", layers=WITH_FLOOR)
     assert len(rig.marks())
-    rig.look(DRY, frames=10, cameras="b")
+    rig.look(DRY, frames=10, cameras="b", layers=WITH_FLOOR)
     assert not len(rig.marks())
 
 
@@ -182,5 +183,5 @@ def test_a_hazard_keeps_its_id_as_it_grows_and_as_others_come_and_go():
     rig.look(world.scene(world.spill(size=1.0), world.spill(1.3, 0.7, 0.3)), frames=2)
     same, other = rig.hazards()
     assert same.id == first.id != other.id and same.area > 1.5 * first.area
-    rig.look(world.scene(world.spill(1.3, 0.7, 0.3)), frames=35)
+    rig.look(world.scene(world.spill(1.3, 0.7, 0.3)), frames=35, layers=WITH_FLOOR)
     assert [hazard.id for hazard in rig.hazards()] == [other.id]

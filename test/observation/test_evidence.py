@@ -95,14 +95,14 @@ def test_of_many_classes_only_the_one_named_floor_is_floor():
         assert bool(len(rig.marks())) == stays
 
 
-@pytest.mark.parametrize("layers", [WITH_FLOOR, ("liquid",)], ids=["floor", "no floor"])
+@pytest.mark.parametrize("layers", [WITH_FLOOR, ("liquid",)], ids=["floor", "depth"])
 def test_a_small_spill_seen_from_near_is_not_cleared_from_far(layers):
-    rig = Rig()
-    rig.look(world.scene(world.spill(1.2, size=0.35)), frames=3, layers=layers)
+    rig, depth = Rig(), "floor" not in layers
+    rig.look(world.scene(world.spill(1.2, size=0.35)), frames=3, layers=layers, depth=depth)
     before = rig.marks()
-    rig.look(DRY, world.pose(-2.3), 20, layers, period=0.5)
+    rig.look(DRY, world.pose(-2.3), 20, layers, depth, period=0.5)
     assert len(before) > 15 and np.array_equal(rig.marks(), before)
-    rig.look(DRY, frames=32, layers=layers)
+    rig.look(DRY, frames=32, layers=layers, depth=depth)
     assert not len(rig.marks())
 
 
@@ -141,13 +141,13 @@ def test_a_spill_is_marked_though_odometry_reads_a_third_low(layers):
 
 def test_a_camera_that_misses_a_spill_does_not_outvote_one_that_sees_it():
     rig = Rig(cameras={"a": CameraSettings(), "b": CameraSettings()})
-    wet, dry = rig.view(WET).liquid, rig.view(DRY).liquid
+    wet, dry, floor = rig.view(WET).liquid, rig.view(DRY).liquid, rig.view(DRY).floor
     for _ in range(2):
-        rig.show(period=0.02, cameras="a", liquid=wet)
-        rig.show(frames=2, period=0.09, cameras="b", liquid=dry)
-    rig.show(frames=10, period=0.5, cameras="b", liquid=dry)  # nor erase it once the other is gone
+        rig.show(period=0.02, cameras="a", liquid=wet, floor=floor)
+        rig.show(frames=2, period=0.09, cameras="b", liquid=dry, floor=floor)
+    rig.show(frames=10, period=0.5, cameras="b", liquid=dry, floor=floor)  # nor erase it later
     assert len(rig.marks()) > 80
-    rig.show(frames=32, cameras="a", liquid=dry)
+    rig.show(frames=32, cameras="a", liquid=dry, floor=floor)
     assert not len(rig.marks())
 
 
