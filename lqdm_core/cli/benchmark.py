@@ -1,4 +1,4 @@
-"""Times inference beside its peers, the map and the nodes, or scores simulated drives."""
+"""Times inference beside its peers, the map, the guard and the nodes, or scores simulated drives."""
 
 import os
 import platform
@@ -11,7 +11,7 @@ from typing import Any
 from lqdm_core.cli import options
 from lqdm_core.tables import table
 
-PARTS = ("inference", "map", "nodes")
+PARTS = ("inference", "map", "guard", "nodes")
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -54,6 +54,11 @@ def run(
 
         results["map"] = time_mapping(arguments.km)
         _print("A 640 x 480 mask to its grid, and the cloud", results["map"])
+    if "guard" in arguments.only:
+        from lqdm_core.benchmark.guard_checks import time_checks
+
+        results["guard"] = time_checks()
+        _print("The guard's check of one command", results["guard"])
     if "glass" in arguments.only:
         results["glass"] = _glass(arguments)
     if "layouts" in arguments.only:

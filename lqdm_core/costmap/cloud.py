@@ -1,23 +1,23 @@
 """The point cloud that makes Nav2's ObstacleLayer show the hazards, and nothing else.
 
 Nav2 clears along the ray to every point, and then marks the points above the floor. So each cloud
-holds marks, and under the floor erasers, which wipe wherever marks have lately been.
+holds marks, and under the floor clearing points, which clear wherever marks have lately been.
 """
 
 import numpy as np
 
 from lqdm_core.arrays import Array
-from lqdm_core.costmap.way_out import WayOut, make_room
+from lqdm_core.costmap.way_out import make_room
 from lqdm_core.geometry import cells
 from lqdm_core.geometry.footprint import Footprint
 from lqdm_core.geometry.poses import invert, move_xy
 
-MARK_Z, ERASER_Z = 0.3, -1.0
+MARK_Z, CLEARING_Z = 0.3, -1.0
 CLOSE_MARK_Z = 1.9  # over the costmaps' max_obstacle_height, and under the monitor's max_height
-REACH_M = 45.0  # under the layer's 50 m, so that a hazard left behind can still be erased
-ERASE_FOR_S = 5.0  # longer than one update of the slowest costmap
+REACH_M = 45.0  # under the layer's 50 m, so that a hazard left behind can still be cleared
+CLEAR_FOR_S = 5.0  # longer than one update of the slowest costmap
 BLOCK_M, GROW_BLOCKS = 0.1, 3.5
-# Three by three per block puts an eraser in every 5 cm cell, at any angle.
+# Three by three per block puts a clearing point in every 5 cm cell, at any angle.
 SPREAD = np.stack(np.meshgrid([-1, 0, 1], [-1, 0, 1]), axis=-1).reshape(-1, 2) * BLOCK_M / 3
 
 
@@ -25,13 +25,13 @@ class Ledger:
     """The blocks of one frame where marks have lately been sent."""
 
     def __init__(self, blocks: Array = cells.NONE) -> None:
-        # Ages grow only while clouds go out, so an outage loses no erasers.
+        # Ages grow only while clouds go out, so an outage loses no clearing points.
         self.blocks, self._ages = blocks, np.zeros(len(blocks))
 
     def record(self, marks: Array, elapsed: float) -> None:
         fresh = cells.union(cells.containing(marks, BLOCK_M))
         ages = self._ages + elapsed
-        recent = ages < ERASE_FOR_S
+        recent = ages < CLEAR_FOR_S
         blocks = np.concatenate((fresh, self.blocks[recent]))
         self.blocks, first = np.unique(blocks, return_index=True)
         self._ages = np.concatenate((np.zeros(len(fresh)), ages[recent]))[first]
@@ -40,34 +40,35 @@ class Ledger:
 class CloudBuilder:
     def __init__(self) -> None:
         self.in_map, self.in_global = Ledger(), Ledger()
-        self._way_out = WayOut()
 
     def build(
         self,
         marks: Array,
-        map_from_floor: Array,
-        global_from_map: Array | None,
+        odom_from_floor: Array,
+        global_from_odom: Array | None,
         elapsed: float,
         footprint: Footprint | None,
+        resolution: float = 0.05,
     ) -> Array:
-        """N x 3 float32 in the floor frame, from N x 2 `marks` in the map frame."""
-        marks = marks[np.hypot(*(marks - map_from_floor[:2, 3]).T) < REACH_M]
-        marks = self._way_out.open(marks, map_from_floor, footprint)
-        for_costmaps, close = make_room(marks, map_from_floor, footprint)
+        """N x 3 float32 in the floor frame, from N x 2 `marks` in the odometry frame."""
+        marks = marks[np.hypot(*(marks - odom_from_floor[:2, 3]).T) < REACH_M]
+        for_costmaps, close = make_room(marks, resolution, odom_from_floor, footprint)
         marks = np.concatenate((for_costmaps, close))
         self.in_map.record(marks, elapsed)
         blocks = self.in_map.blocks
-        if global_from_map is not None:
+        if global_from_odom is not None:
             # After a localisation jump, the global costmap has marks where the map has none.
-            self.in_global.record(move_xy(global_from_map, marks), elapsed)
-            ghosts = move_xy(invert(global_from_map), cells.centres(self.in_global.blocks, BLOCK_M))
+            self.in_global.record(move_xy(global_from_odom, marks), elapsed)
+            ghosts = move_xy(
+                invert(global_from_odom), cells.centres(self.in_global.blocks, BLOCK_M)
+            )
             blocks = cells.union(blocks, cells.containing(ghosts, BLOCK_M))
-        erasers = cells.centres(cells.grow(blocks, GROW_BLOCKS), BLOCK_M)[:, None] + SPREAD
+        clearing = cells.centres(cells.grow(blocks, GROW_BLOCKS), BLOCK_M)[:, None] + SPREAD
 
-        # Heights are along the map's z, so a far mark stays a mark when the robot pitches.
-        points = np.empty((len(marks) + erasers.size // 2, 3))
-        points[: len(marks), :2], points[len(marks) :, :2] = marks, erasers.reshape(-1, 2)
-        points[: len(marks), 2], points[len(marks) :, 2] = MARK_Z, ERASER_Z
+        # Heights are along odometry's z, so a far mark stays a mark when the robot pitches.
+        points = np.empty((len(marks) + clearing.size // 2, 3))
+        points[: len(marks), :2], points[len(marks) :, :2] = marks, clearing.reshape(-1, 2)
+        points[: len(marks), 2], points[len(marks) :, 2] = MARK_Z, CLEARING_Z
         points[len(for_costmaps) : len(marks), 2] = CLOSE_MARK_Z
-        points[:, :2] -= map_from_floor[:2, 3]
-        return (points @ map_from_floor[:3, :3]).astype(np.float32)
+        points[:, :2] -= odom_from_floor[:2, 3]
+        return (points @ odom_from_floor[:3, :3]).astype(np.float32)

@@ -10,6 +10,7 @@ from lqdm_core.geometry import cells
 from lqdm_core.geometry.poses import invert, move_xy
 
 UNKNOWN, LETHAL = -1, 100
+BLIND = -2  # in clean_floor: covered by a camera that is down
 
 
 class Grid(NamedTuple):

@@ -1,41 +1,64 @@
 """What the guard knows, and how fresh that is: all of the guard node but ROS.
 
-Times are nanoseconds. Grids and poses are in the hazard node's map frame.
+Times are nanoseconds. Grids are in the odometry frame.
 """
 
 import math
 from collections import deque
+from contextlib import suppress
 from statistics import median
 
-import numpy as np
-
 from lqdm_core.arrays import Array
+from lqdm_core.errors import LqdmError
 from lqdm_core.geometry.footprint import Footprint, Velocity
-from lqdm_core.geometry.frame_tree import SECOND
-from lqdm_core.geometry.grid import Grid
-from lqdm_core.geometry.poses import flattened, invert, move_xy
-from lqdm_core.guard.limits import Surroundings, Verdict, limit
-from lqdm_core.guard.settings import GuardSettings
-from lqdm_core.settings import HAZARD_LAYERS, LETHAL
+from lqdm_core.geometry.frame_tree import SECOND, FrameTree
+from lqdm_core.geometry.grid import BLIND, Grid
+from lqdm_core.geometry.poses import flattened, xy_yaw
+from lqdm_core.guard import limits
+from lqdm_core.guard.clearance import LethalCells
+from lqdm_core.guard.limits import Surroundings, Verdict
+from lqdm_core.guard.motion import Motion
+from lqdm_core.guard.settings import GuardSettings, parse_footprint
 
-LEAST_PATIENCE_S, LATE_FACTOR = 1.0, 2.0  # a picture is late at twice the usual latency
-TRACK_M, TRACK_STEP_M, LEAP_M = 2.0, 0.02, 1.0
+LEAST_TIMEOUT_S, LATE_FACTOR = 1.0, 2.0  # a picture is late at twice the usual latency
+TRACK_POSES, TRACK_STEP_M = 50, 0.04
+OVERRIDE_S = 60
+# A robot of unknown size is checked as a small one, and turns as slowly as a large one.
+SMALL_ROBOT, LARGE_ROBOT = Footprint(0.22), Footprint(1.0)
+
+OVERRIDDEN = "override: every command passes at creep speed, whatever is in the way"
+NO_FOOTPRINT = "creeping, because the robot's size is unknown: set footprint or robot_radius"
+NO_POSE = "TF has no fresh pose of the robot"
 
 
 class Guard:
     def __init__(self, settings: GuardSettings) -> None:
         self.settings = settings
+        self.frames, self.odom_frame, self.floor_frame = FrameTree(), "", ""
         self.published_footprint: Footprint | None = None
-        self._hazards: dict[str, Array] = {}
+        self.motion = Motion()
+        self._hazards: dict[str, LethalCells] = {}
         self._clean: Grid | None = None
         self._seen = 0  # the stamp of the picture behind `_clean`
         self._peak_ages: deque[float] = deque(maxlen=9)
-        self._pose: tuple[int, Array] | None = None
-        self._track: deque[Array] = deque(maxlen=round(TRACK_M / TRACK_STEP_M))
+        self._now = self._override_until = 0
+        self._pose: Array | None = None
+        self._pose_stamp = self._pose_time = 0  # the latter is never later than its arrival
+        self._track: deque[tuple[float, float, float]] = deque(maxlen=TRACK_POSES)
+        self._has_blind_floor = self._drives_blind = False
+
+    @property
+    def footprint_source(self) -> str:
+        if self.published_footprint:
+            return "published"
+        if parse_footprint(self.settings.footprint):
+            return "footprint"
+        return "robot_radius" if self.settings.robot_radius else "unknown"
 
     @property
     def footprint(self) -> Footprint:
-        return self.published_footprint or Footprint(self.settings.robot_radius)
+        given = self.published_footprint or parse_footprint(self.settings.footprint)
+        return given or Footprint(self.settings.robot_radius or SMALL_ROBOT.radius)
 
     @property
     def latency(self) -> float:
@@ -43,59 +66,100 @@ class Guard:
         return min(median(self._peak_ages or [math.inf]), self.settings.max_latency)
 
     @property
-    def patience(self) -> float:
-        return min(max(LATE_FACTOR * self.latency, LEAST_PATIENCE_S), self.settings.max_latency)
+    def timeout(self) -> float:
+        return min(max(LATE_FACTOR * self.latency, LEAST_TIMEOUT_S), self.settings.max_latency)
+
+    @property
+    def override_left(self) -> float:
+        return max(self._override_until - self._now, 0) / SECOND
+
+    def set_override(self, is_on: bool, now: int) -> None:
+        self.update(now)
+        self._override_until = now + OVERRIDE_S * SECOND if is_on else 0
 
     def set_hazards(self, layer: str, grid: Grid) -> None:
-        self._hazards[layer] = grid._replace(costs=grid.costs == LETHAL).marked()
+        self._hazards[layer] = LethalCells.of_grid(grid)
 
     def set_clean_floor(self, grid: Grid, stamp: int, now: int) -> None:
         if self._clean is not None and now >= self._seen:
             self._peak_ages.append((now - self._seen) / SECOND)
         self._clean, self._seen = grid, min(stamp, now)
+        self._has_blind_floor = bool((grid.costs == BLIND).any())
 
-    def set_pose(self, map_from_robot: Array, stamp: int) -> None:
-        """Only forward travel lays track, or backing would lay its own as it went."""
-        pose = flattened(map_from_robot)
-        xy = pose[:2, 3]
-        if self._pose and math.dist(xy, self._pose[1][:2, 3]) > LEAP_M:  # odometry was reset
-            self._track.clear()
-        if not self._track:
-            self._track.append(xy)
-        elif self._pose and (xy - self._pose[1][:2, 3]) @ pose[:2, 0] > 0:
-            last, length = self._track[-1], math.dist(xy, self._track[-1])
-            # After backing, the last of the track lies ahead, and no line leads from it to here.
-            steps = int(length / TRACK_STEP_M)
-            if steps and math.dist(last, self._pose[1][:2, 3]) > 2 * TRACK_STEP_M:
-                self._track.append(xy)
-            else:
-                self._track.extend(np.linspace(last, xy, steps + 1)[1:])
-        self._pose = stamp, pose
+    def update(self, now: int) -> None:
+        """Take the robot's newest pose from `frames`."""
+        if now < self._now:  # the poses from before the clock's step would pass for the newest
+            self.frames.forget_motion()
+            self.motion.restart()
+            self._pose, self._pose_stamp = None, 0
+            self._override_until -= self._now - now
+        self._now = now
+        frames = self.odom_frame, self.floor_frame
+        with suppress(LqdmError):  # the pose grows stale, which stops the robot
+            if all(frames) and (stamp := self.frames.latest(*frames) or now) != self._pose_stamp:
+                self.set_pose(self.frames.lookup(*frames), stamp, now)
 
-    def outage(self, now: int) -> str | None:
+    def set_pose(self, odom_from_robot: Array, stamp: int, now: int) -> None:
+        self._pose = flattened(odom_from_robot)
+        self._pose_stamp, self._pose_time = stamp, min(stamp, now)
+        self.motion.add_pose(self._pose, stamp / SECOND, self.settings)
+        self._lay_track(xy_yaw(self._pose))
+
+    def outage(self) -> str | None:
         if self._clean is None:
             return "nothing has arrived on clean_floor, so the hazard node is not mapping"
-        if (age := abs(now - self._seen) / SECOND) > self.patience:
+        if (age := abs(self._now - self._seen) / SECOND) > self.timeout:
             return f"perception is late: the last mapped picture is {age:.1f} s old"
-        if missing := set(HAZARD_LAYERS) - self._hazards.keys():
+        if missing := limits.NAMES.keys() - self._hazards.keys():
             return f"the hazard node's {min(missing)} grid has not arrived"
-        if not self._fresh_pose(now):
-            return "TF has no fresh pose of the robot"
-        return None
+        return NO_POSE if self._pose_age() > LEAST_TIMEOUT_S else None
 
     def check(self, command: Velocity, now: int) -> Verdict:
-        around = Surroundings(clean=self._clean, latency=self.latency, outage=self.outage(now))
-        settings = self.settings
-        if fresh := self._fresh_pose(now):
-            age, around.grid_from_robot = fresh
-            back = invert(around.grid_from_robot)
-            around.hazards = {k: move_xy(back, v) for k, v in self._hazards.items()}
-            around.track = move_xy(back, np.array(self._track))
-            # The robot has driven on since that pose.
-            settings = settings.model_copy(update={"reaction_time": settings.reaction_time + age})
-        return limit(command, self.footprint, around, settings)
+        """What may be sent now. The caller sends it, and the base's braking is measured by that."""
+        verdict = self.judge(command, now)
+        sent = command.scaled(verdict.velocity_scale) if verdict.velocity_scale else Velocity()
+        self.motion.add_command(sent, now / SECOND, self.settings)
+        if self.footprint.sweep_speed(sent):
+            self._drives_blind = self._has_blind_floor or bool(self.outage())
+        return verdict
 
-    def _fresh_pose(self, now: int) -> tuple[float, Array] | None:
-        if self._pose and abs(age := (now - self._pose[0]) / SECOND) <= LEAST_PATIENCE_S:
-            return max(age, 0), self._pose[1]
-        return None
+    def judge(self, command: Velocity, now: int) -> Verdict:
+        """The same verdict, for a command that is not sent."""
+        self.update(now)
+        if not limits.is_finite(command):
+            return Verdict(0.0, limits.NOT_FINITE)
+        is_known = self.footprint_source != "unknown"
+        radius = (self.footprint if is_known else LARGE_ROBOT).radius
+        creep = self.settings.creep_speed
+        creep /= max(command.speed + abs(command.yaw) * radius, creep)
+        if self.override_left:
+            return Verdict(creep, OVERRIDDEN)
+        if self._pose is None or (age := self._pose_age()) > LEAST_TIMEOUT_S:
+            return Verdict(0.0, f"stopped: {self.outage()}")
+        track = list(self._track)
+        around = Surroundings(
+            self._hazards, self._clean, self._pose, self.motion.velocity, track, self.latency
+        )
+        around.outage = self.outage()
+        real = {
+            "reaction_time": self.settings.reaction_time + age,  # it has driven on since the pose
+            "deceleration": self.motion.deceleration(self.settings),
+        }
+        verdict = limits.limit(
+            command, self.footprint, around, self.settings.model_copy(update=real)
+        )
+        return verdict if is_known else limits.strictest(Verdict(creep, NO_FOOTPRINT), verdict)
+
+    def _pose_age(self) -> float:
+        return math.inf if self._pose is None else max(self._now - self._pose_time, 0) / SECOND
+
+    def _lay_track(self, pose: tuple[float, float, float]) -> None:
+        """Not once it has been driven with a camera down, or the track would extend itself."""
+        x, y, yaw = self._track[-1] if self._track else pose
+        move = Velocity(pose[0] - x, pose[1] - y, math.remainder(pose[2] - yaw, math.tau))
+        steps = int(self.footprint.sweep_speed(move) / TRACK_STEP_M)
+        if not self._track or (steps > 5 and not self._drives_blind):  # no line leads over a leap
+            self._track.append(pose)
+        elif not self._drives_blind:
+            parts = (move.scaled((step + 1) / steps) for step in range(steps))
+            self._track.extend((x + part.x, y + part.y, yaw + part.yaw) for part in parts)

@@ -51,8 +51,8 @@ class Run:
     def _step(self, command: Velocity) -> None:
         simulation = self.simulation
         if self.guard:
-            self.guard.set_pose(simulation.pose, simulation.now)
-            command = command.scaled(self.guard.check(command, simulation.now).share)
+            self.guard.set_pose(simulation.pose, simulation.now, simulation.now)
+            command = command.scaled(self.guard.check(command, simulation.now).velocity_scale)
         simulation.step(command)
         if not self._eyes:
             return

@@ -5,14 +5,15 @@ import numpy as np
 from lqdm_core.arrays import Array
 from lqdm_core.geometry.floor_view import FloorView
 from lqdm_core.geometry.frame_tree import SECOND
-from lqdm_core.geometry.grid import Grid, resampled
+from lqdm_core.geometry.grid import BLIND, UNKNOWN, Grid, resampled
+from lqdm_core.geometry.poses import xy_yaw
 from lqdm_core.observation.observation import Observation
 from lqdm_core.settings import MapSettings
 
-NOT_CLEAN = -1
 # Models miss small spills beyond this. A camera that sees no floor so near vouches for a strip.
 TRUSTED_RANGE_M, LEAST_STRIP_M = 2.5, 1.5
 RECENTRE_AFTER_M, REBASE_AFTER_S = 1.0, 1000
+BEARINGS = np.radians(np.arange(0, 360, 2))
 
 
 def _are_trusted(ranges: Array, settings: MapSettings) -> Array:
@@ -27,6 +28,18 @@ def trusted_ahead(view: FloorView, settings: MapSettings) -> tuple[float, float]
     in_view = view.project(offsets)[1]
     trusted = along[in_view][_are_trusted(np.hypot(*offsets[in_view].T), settings)]
     return (float(trusted[0]), float(trusted[-1])) if len(trusted) else None
+
+
+def mark_blind(ages: Grid, odom_from_floor: Array, view: FloorView | None, reach: float) -> None:
+    """Marks the sector round the robot that a camera covers: all of it, if its view is unknown.
+
+    The view is in the floor frame.
+    """
+    is_covered = view.bearings_in_view(BEARINGS, reach) if view else np.ones(len(BEARINGS), bool)
+    x, y, yaw = xy_yaw(odom_from_floor)
+    rows, columns = ((np.arange(size) + 0.5) * ages.resolution for size in ages.costs.shape)
+    bearings = np.arctan2((rows + ages.origin[1] - y)[:, None], columns + ages.origin[0] - x) - yaw
+    ages.costs[is_covered.take(np.round(bearings / BEARINGS[1]).astype(int), mode="wrap")] = BLIND
 
 
 class CleanFloor:
@@ -48,7 +61,7 @@ class CleanFloor:
 
     def revoke(self, keys: Array) -> None:
         if self._times is not None:
-            self._times.put(keys, NOT_CLEAN)
+            self._times.put(keys, UNKNOWN)
 
     def move(self, shift: Array) -> None:
         if self._times is not None:
@@ -60,12 +73,10 @@ class CleanFloor:
     def ages(self, stamp: int, odom_from_memory: Array, like: Grid, settings: MapSettings) -> Array:
         """In the cells of `like`: whole seconds before `stamp`, or -1."""
         if self._times is None:
-            return np.full_like(like.costs, NOT_CLEAN)
+            return np.full_like(like.costs, UNKNOWN)
         times = resampled(self._times, odom_from_memory, like)
         ages = np.maximum(np.float32((stamp - self._epoch) / SECOND) - times, 0)
-        return np.where((times >= 0) & (ages <= settings.clean_for), ages, NOT_CLEAN).astype(
-            np.int8
-        )
+        return np.where((times >= 0) & (ages <= settings.clean_for), ages, UNKNOWN).astype(np.int8)
 
     def _rebuild(self, stamp: int, xy: Array, settings: MapSettings) -> Grid:
         """Round `xy`, and with a new epoch, since float32 is exact only near it."""

@@ -1,17 +1,21 @@
 """What the nodes share: the lifecycle, diagnostics, and starting up."""
 
 import contextlib
+import signal
 import traceback
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import rclpy
 from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
+from lifecycle_msgs.srv import ChangeState
 from rcl_interfaces.msg import ParameterDescriptor
 from rclpy.clock import Clock, ClockType
 from rclpy.exceptions import InvalidTopicNameException, ParameterException
-from rclpy.executors import ExternalShutdownException, SingleThreadedExecutor
+from rclpy.executors import SingleThreadedExecutor
 from rclpy.lifecycle import LifecycleNode, LifecycleState, TransitionCallbackReturn
+from rclpy.signals import SignalHandlerOptions
 
 from lqdm_core.errors import LqdmError
 from lqdm_core.exit_status import guarded
@@ -48,6 +52,9 @@ class ManagedNode(LifecycleNode):
         # Timers are steady, so that a missing /clock is reported instead of silencing the node.
         self._steady = Clock(clock_type=ClockType.STEADY_TIME)
         self.create_timer(1.0, self._report, clock=self._steady)
+        for service in self.services:
+            if service.srv_type is ChangeState:
+                service.callback = partial(_change_state, service.callback)
 
     def configure(self) -> None:
         raise NotImplementedError
@@ -150,6 +157,13 @@ class ManagedNode(LifecycleNode):
         )
 
 
+def _change_state(change: Callable[..., Any], request: Any, response: Any) -> Any:
+    """rclpy raises on a transition that the state does not allow, which would end the node."""
+    with contextlib.suppress(RuntimeError):
+        return change(request, response)
+    return ChangeState.Response(success=False)
+
+
 def _outcome(success: bool) -> TransitionCallbackReturn:
     return TransitionCallbackReturn.SUCCESS if success else TransitionCallbackReturn.FAILURE
 
@@ -158,7 +172,8 @@ def run_node(make: Callable[[], ManagedNode]) -> int:
     """Returns the exit status."""
 
     def spin() -> None:
-        rclpy.init()
+        # rclpy's own handlers shut the context down, and then a node could send no last message.
+        rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
         try:
             node = make()
         except ParameterException as error:
@@ -169,19 +184,15 @@ def run_node(make: Callable[[], ManagedNode]) -> int:
             ):
                 if trigger() != TransitionCallbackReturn.SUCCESS:
                     raise LqdmError(node.failure)
-            executor = SingleThreadedExecutor()
+            executor, signals = SingleThreadedExecutor(), []
             executor.add_node(node)
-            executor.spin()
-        except (KeyboardInterrupt, ExternalShutdownException):
-            pass
-        except Exception:
-            if rclpy.ok():  # otherwise a signal took the context from under a callback
-                raise
+            for number in (signal.SIGINT, signal.SIGTERM):
+                signal.signal(number, lambda received, _: signals.append(received))
+            while not signals:
+                executor.spin_once(timeout_sec=0.1)
         finally:
-            # Ctrl-C comes twice under ros2 launch: from the terminal, and from launch itself.
-            with contextlib.suppress(KeyboardInterrupt):
-                node.on_deactivate_do.close()
-                node.on_cleanup_do.close()
-                rclpy.try_shutdown()
+            node.on_deactivate_do.close()
+            node.on_cleanup_do.close()
+            rclpy.try_shutdown()
 
     return guarded(spin)

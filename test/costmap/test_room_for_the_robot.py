@@ -9,7 +9,7 @@ from scipy.spatial import KDTree
 from tiny import ROOT
 
 from lqdm_core.costmap.cloud import CloudBuilder
-from lqdm_core.costmap.way_out import WayOut
+from lqdm_core.costmap.way_out import make_room
 from lqdm_core.geometry.footprint import Footprint
 from lqdm_core.geometry.poses import invert, move_xy, planar_pose
 
@@ -30,39 +30,36 @@ def free_travel(marks, footprint, pose, sign):
     return lengths[inside.argmax()] if inside.any() else np.inf
 
 
-def driven_to(x, footprint):
-    way_out = WayOut()
-    for along in np.arange(x - 2, x, 0.04):
-        way_out.open(np.empty((0, 2)), planar_pose(along, 0), footprint)
-    return way_out
+def for_monitor(marks, pose, footprint):
+    return np.concatenate(make_room(marks, 0.05, pose, footprint))
 
 
 @FOOTPRINTS
 @pytest.mark.parametrize("x", [-0.15, 0.0, 0.3, 0.6])
 def test_a_robot_on_a_late_mark_can_back_all_the_way_off_and_never_go_farther_in(footprint, x):
-    spill, way_out = patch((0, 1.5), (-1, 1)), driven_to(x, footprint)
+    spill = patch((0, 1.5), (-1, 1))
     assert free_travel(spill, footprint, planar_pose(x, 0), -1) == 0
     for along in np.arange(x, -0.45, -0.03):
         pose = planar_pose(along, 0)
-        marks = way_out.open(spill, pose, footprint)
+        marks = for_monitor(spill, pose, footprint)
         assert free_travel(marks, footprint, pose, -1) == np.inf
         assert free_travel(marks, footprint, pose, 1) < (0.03 if along > -0.15 else 0.3)
-    assert way_out.open(spill, planar_pose(-0.5, 0), footprint) is spill
+    assert make_room(spill, 0.05, planar_pose(-0.6, 0), footprint)[0] is spill
 
 
 @FOOTPRINTS
 def test_a_mark_under_its_tail_lets_it_drive_on(footprint):
     pose = planar_pose(0, 0)
-    marks = driven_to(0, footprint).open(patch((-0.5, -0.12), (-0.3, 0.3)), pose, footprint)
+    marks = for_monitor(patch((-0.5, -0.12), (-0.3, 0.3)), pose, footprint)
     assert free_travel(marks, footprint, pose, 1) == np.inf
     assert free_travel(marks, footprint, pose, -1) < 0.03
 
 
 def test_turning_round_on_a_mark_does_not_turn_the_way_out():
-    spill, way_out = patch((0, 1.5), (-1, 1)), driven_to(0.3, ROUND)
+    spill = patch((0, 1.5), (-1, 1))
     for yaw in np.linspace(0, np.pi, 12):
         pose = planar_pose(0.3, 0, yaw)
-        marks = way_out.open(spill, pose, ROUND)
+        marks = for_monitor(spill, pose, ROUND)
         assert ROUND.distance(marks - (0.3, 0)).min() > 0
     assert free_travel(marks, ROUND, pose, 1) == np.inf
     assert free_travel(marks, ROUND, pose, -1) < 0.03
@@ -70,7 +67,7 @@ def test_turning_round_on_a_mark_does_not_turn_the_way_out():
 
 def test_a_pane_that_it_touches_sideways_stays_a_wall():
     pane = patch((-2, 2), (0.2, 0.21))
-    marks = driven_to(0, ROUND).open(pane, planar_pose(0, 0), ROUND)
+    marks = for_monitor(pane, planar_pose(0, 0), ROUND)
     facing = planar_pose(0, 0, np.pi / 2)
     assert free_travel(marks, ROUND, facing, 1) < 0.04
     assert free_travel(marks, ROUND, facing, -1) == np.inf
@@ -119,5 +116,5 @@ def test_costmaps_get_no_mark_within_a_cell_of_the_outline_and_the_monitor_loses
     marks = points[points[:, 2] > 0]
     assert 0.099 < footprint.distance(marks[marks[:, 2] < top, :2]).min() < 0.25
     assert marks[:, 2].max() < 2
-    whole = move_xy(invert(pose), WayOut().open(spill, pose, footprint))
+    whole = move_xy(invert(pose), for_monitor(spill, pose, footprint))
     assert KDTree(marks[:, :2]).query(whole)[0].max() < 1e-5

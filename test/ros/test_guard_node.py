@@ -1,16 +1,23 @@
 """The real guard beside the real hazard node, over DDS."""
 
+import signal
+import sys
+
 import pytest
 import world
 from geometry_msgs.msg import Point32, PolygonStamped, Twist, TwistStamped
+from lifecycle_msgs.msg import Transition
+from lifecycle_msgs.srv import ChangeState
 from live import Live
 from sensor_msgs.msg import LaserScan
+from std_srvs.srv import SetBool
 
 from lqdm_core.errors import LqdmError
 from lqdm_core.loop.scenarios import scenarios
 from lqdm_core.loop.simulation import Simulation
 from lqdm_core.loop.stand_in import StandInPlanner
 from lqdm_ros.demo.closed_loop import ClosedLoop
+from lqdm_ros.demo.processes import Process
 from lqdm_ros.demo.showcase import PLANNED, drive_by_stand_in
 from lqdm_ros.support import messages
 from lqdm_ros.support.managed import ERROR, WARN
@@ -21,6 +28,7 @@ class Driver:
         self.robot, self.kind, self.speed = robot, kind, 0.5
         robot.listen("cmd_vel_out", kind)
         robot.extras.append(self.send)
+        robot.simulated = 100 * 10**9
 
     def send(self, stamp):
         if self.speed is not None:
@@ -41,11 +49,11 @@ class Driver:
 def test_it_limits_says_why_stops_in_an_outage_and_resumes(kind):
     with Live("tf", "camera_info", "liquid", "floor") as robot:
         driver = Driver(robot, kind)
-        robot.start("guard_node")
+        robot.start("guard_node", use_sim_time=True, robot_radius=0.22)
         driver.gets(0)
         robot.says("guard_node", "nothing has arrived on clean_floor", ERROR)
 
-        robot.start("hazard_node")
+        robot.start("hazard_node", use_sim_time=True)
         driver.gets(0.1)
         robot.says("guard_node", "has not been seen clean")
         robot.look(world.scene(world.spill(2.9)), world.pose(0.9))
@@ -75,6 +83,61 @@ def test_it_limits_says_why_stops_in_an_outage_and_resumes(kind):
         robot.says("guard_node", "stopped for a spill", WARN)
         driver.speed = -0.1
         driver.gets(-0.1)
+
+
+def test_with_no_size_it_creeps_and_a_person_can_move_it_with_the_camera_dead():
+    with Live("tf", "camera_info", "liquid", "floor") as robot:
+        driver = Driver(robot, Twist)
+        robot.start("guard_node", use_sim_time=True)
+        robot.start("hazard_node", use_sim_time=True)
+        robot.says("guard_node", "set footprint or robot_radius", WARN)
+        robot.sends = set()
+        driver.gets(0)
+        assert robot.call("override", SetBool, SetBool.Request(data=True)).success
+        driver.gets(0.1)
+        robot.says("guard_node", "override", WARN)
+        robot.simulated += 60 * 10**9
+        driver.gets(0)
+        robot.says("guard_node", "stopped", ERROR)
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT], ids=lambda each: each.name)
+def test_it_outlives_a_wrong_transition_and_its_last_word_is_a_stop(number):
+    with Live() as robot:
+        driver = Driver(robot, TwistStamped)
+        robot.start("guard_node", use_sim_time=True, footprint="[[1, 0], [-1, 1], [-1, -1]]")
+        driver.gets(0)
+        configure = ChangeState.Request(transition=Transition(id=Transition.TRANSITION_CONFIGURE))
+        assert not robot.call("guard_node/change_state", ChangeState, configure).success
+        robot.call("override", SetBool, SetBool.Request(data=True))
+        driver.gets(0.1)
+        robot.says("guard_node", "override")
+        assert [robot.value("guard_node", key) for key in ("footprint", "front")] == [
+            "footprint",
+            "1.0",
+        ]
+        guard = robot.processes.pop("guard_node").popen
+        guard.send_signal(number)
+        robot.until(lambda: robot.last["cmd_vel_out"].twist.linear.x == 0, "a stop")
+        assert guard.wait(30) == 0
+
+
+IDLE = """import rclpy, sys
+from geometry_msgs.msg import Twist
+rclpy.init()
+node = rclpy.create_node("teleop")
+node.create_publisher(Twist, sys.argv[1], 1)
+rclpy.spin(node)"""
+
+
+def test_an_idle_publisher_of_the_other_type_silences_no_command():
+    with Live() as robot:
+        Driver(robot, TwistStamped)
+        idle = [sys.executable, "-c", IDLE, f"{robot.namespace}/cmd_vel_in"]
+        robot.enter_context(Process(idle, robot.ros_home))
+        robot.start("guard_node", use_sim_time=True)
+        robot.says("guard_node", "both Twist and TwistStamped publishers: only TwistStamped")
+        robot.play(40, "cmd_vel_out")
 
 
 def test_it_refuses_to_feed_itself():
