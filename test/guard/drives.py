@@ -45,7 +45,7 @@ class Drive:
 
     def __init__(
         self,
-        footprint=ROUND,
+        outline=ROUND,
         rates=(1, 1, 3.2),
         delay=1,
         noise=0.001,
