@@ -14,6 +14,7 @@
   <exec_depend>launch</exec_depend>
   <exec_depend>launch_ros</exec_depend>
   <exec_depend>nav_msgs</exec_depend>
+  <exec_depend>python3-yaml</exec_depend>
   <exec_depend>rcl_interfaces</exec_depend>
   <exec_depend>rclpy</exec_depend>
   <exec_depend>ros2launch</exec_depend>
@@ -29,6 +30,7 @@
   <test_depend>cv_bridge</test_depend>
   <test_depend>lifecycle_msgs</test_depend>
   <test_depend>nav2_behaviors</test_depend>
+  <test_depend>nav2_bringup</test_depend>
   <test_depend>nav2_bt_navigator</test_depend>
   <test_depend>nav2_collision_monitor</test_depend>
   <test_depend>nav2_controller</test_depend>

@@ -13,7 +13,7 @@ setup(
     license="Apache-2.0",
     python_requires=">=3.10",
     packages=find_packages(include=["lqdm_core*", "lqdm_ros*"]),
-    package_data={"lqdm_core": ["weights/*.safetensors"]},
+    package_data={"lqdm_core": ["weights/*.safetensors", "nav2/config/nav2*.yaml"]},
     data_files=[
         ("share/ament_index/resource_index/packages", [f"resource/{NAME}"]),
         (f"share/{NAME}", ["package.xml"]),
@@ -40,6 +40,7 @@ setup(
         "pyyaml",
         "rosbags>=0.11",
         "rosbags-image>=0.10.3",
+        "ruamel.yaml>=0.18",
         "safetensors",
         "scipy>=1.8",
         "timm>=1.0.20",

@@ -1,4 +1,4 @@
-# On Humble, this goes on top of nav2.yaml. Its navigator cannot read nav2_tree.xml, so keep your own.
+# On Humble, this goes on top of nav2.yaml.
 
 global_costmap:
   global_costmap:
@@ -8,24 +8,24 @@ global_costmap:
 
 bt_navigator:
   ros__parameters:
-    default_nav_to_pose_bt_xml: $(find-pkg-share nav2_bt_navigator)/behavior_trees/navigate_to_pose_w_replanning_and_recovery.xml
+    default_nav_to_pose_bt_xml: $(find-pkg-share lqdm_ros)/config/nav2_tree_humble.xml
+    default_nav_through_poses_bt_xml: $(find-pkg-share lqdm_ros)/config/nav2_tree_through_poses_humble.xml
+    plugin_lib_names:  # if you have this list, it needs these among its names
+      - nav2_back_up_action_bt_node
+      - nav2_clear_costmap_service_bt_node
+      - nav2_compute_path_through_poses_action_bt_node
+      - nav2_compute_path_to_pose_action_bt_node
+      - nav2_drive_on_heading_bt_node
+      - nav2_follow_path_action_bt_node
+      - nav2_goal_updated_condition_bt_node
+      - nav2_pipeline_sequence_bt_node
+      - nav2_rate_controller_bt_node
+      - nav2_recovery_node_bt_node
+      - nav2_remove_passed_goals_action_bt_node
+      - nav2_wait_action_bt_node
 
-# Humble's ignores a source that has gone silent. The guard stops the robot when perception dies.
+# Only if you run one. It ignores a silent source, so the guard alone stops for a dead camera.
 collision_monitor:
   ros__parameters:
-    cmd_vel_out_topic: cmd_vel_unguarded
-    source_timeout: 1.0
-    polygons: ["FootprintApproach"]
-    FootprintApproach:
-      type: polygon
-      action_type: approach
-      footprint_topic: /local_costmap/published_footprint
-      time_before_collision: 1.2
-      simulation_time_step: 0.1
+    HazardApproach:
       max_points: 2
-    observation_sources: ["scan", "lqdm"]
-    lqdm:
-      type: pointcloud
-      topic: /lqdm/hazard_cloud
-      min_height: 0.05
-      max_height: 2.0

@@ -4,7 +4,7 @@
   spins: a hazard clears only when the camera sees clean floor there.
 
   Blocked: the controller's codes 100 and 103 to 106, and the planner's 200, 205, 206 and 208.
-  An outage: 107 or 207, a stale costmap; or no code, when a server did not answer in time.
+  An outage: 107 or 207, a stale costmap; 0, 1, 2 or 108, a server that did not take the goal.
   Any other code ends the goal.
 -->
 <root BTCPP_format="4" main_tree_to_execute="MainTree">
@@ -72,8 +72,8 @@
         </Sequence>
       </RecoveryNode>
       <Sequence>
-        <AreErrorCodesPresent error_code="{follow_path_error_code}" error_codes_to_check="0;107"/>
-        <AreErrorCodesPresent error_code="{compute_path_error_code}" error_codes_to_check="0;207"/>
+        <AreErrorCodesPresent error_code="{follow_path_error_code}" error_codes_to_check="0;1;2;107;108"/>
+        <AreErrorCodesPresent error_code="{compute_path_error_code}" error_codes_to_check="0;1;2;207"/>
         <Wait wait_duration="1.0"/>
       </Sequence>
     </RecoveryNode>

@@ -15,6 +15,7 @@ from lqdm_core.cli import (
     evaluate,
     export,
     import_checkpoint,
+    nav2,
     replay,
     segment,
     synth,
@@ -39,6 +40,7 @@ COMMANDS = {
     "import": command(import_checkpoint),
     "export": command(export),
     "synth": command(synth),
+    "nav2": command(nav2),
     "replay": command(replay),
     "benchmark": command(benchmark),
 }

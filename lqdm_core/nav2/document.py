@@ -1,0 +1,137 @@
+"""A parameter file that is edited in place, keeping its comments, order and spelling."""
+
+import io
+import re
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml.comments import CommentedMap, CommentedSeq
+from ruamel.yaml.constructor import RoundTripConstructor
+from ruamel.yaml.representer import RoundTripRepresenter
+from ruamel.yaml.scalarbool import ScalarBoolean
+
+from lqdm_core.errors import LqdmError
+from lqdm_core.nav2.parameters import NodeParameters, leaves
+
+
+class Document:
+    """`changes` lists what was changed, by node and reason."""
+
+    def __init__(self, path: Path) -> None:
+        self._yaml = YAML()
+        self._yaml.Constructor, self._yaml.Representer = _Constructor, _Representer
+        self._yaml.preserve_quotes, self._yaml.width = True, 4096
+        if not re.search(
+            rb"^( +)\w+:\s*\n\1- ", path.read_bytes(), re.M
+        ):  # as its lists are indented
+            self._yaml.indent(mapping=2, sequence=4, offset=2)
+        try:
+            with path.open(encoding="utf-8-sig") as file:
+                self.content = self._yaml.load(file)
+        except (YAMLError, UnicodeDecodeError) as error:
+            cause = str(error).partition("To suppress this check")[0].strip()
+            raise LqdmError(f"cannot read {path}: {cause}") from error
+        self.changes: dict[tuple[str, str], list[str]] = {}
+
+    def text(self) -> str:
+        text = io.StringIO()
+        self._yaml.dump(self.content, text)
+        return text.getvalue()
+
+    def node(self, name: str) -> NodeParameters:
+        return NodeParameters(self.content, name)
+
+    def set(self, node: str, name: str, value: Any, why: str) -> None:
+        if (old := self.node(node).get(name)) == value:
+            return
+        if isinstance(value, list):
+            added = ", ".join(item for item in value if item not in (old or ()))
+            change = f"{name} gains {added}" if old else f"{name}: [{added}]"
+        else:
+            change = f"{name}: {value}" + f", was {old}" * (old is not None)
+        self.changes.setdefault((node, why), []).append(change)
+        holder, key = self._place(node, name)
+        if isinstance(value, list) and isinstance(holder.get(key), CommentedSeq):
+            _update_list(holder[key], value)
+        elif key in holder:
+            holder[key] = value
+        else:
+            _insert(holder, key, _flow_list(value) if isinstance(value, list) else value)
+
+    def add_block(self, node: str, block: str, values: dict[str, Any], why: str) -> None:
+        """`values` are by dotted name, all under `block`. One that the user has set stays."""
+        present, before = self.node(node).values(), self.changes.get((node, why), []).copy()
+        for name, value in values.items():
+            if name not in present:
+                self.set(node, name, value, why)
+        if not any(name in present for name in values):
+            self.changes[node, why] = [*before, f"{block} is new"]
+
+    def _place(self, node: str, name: str) -> tuple[Any, str]:
+        """The mapping that holds a parameter, or is to hold it, and its key there."""
+        if (holder := self.node(node).section) is None:
+            holder = CommentedMap()
+            self.content[node] = CommentedMap(ros__parameters=holder)
+        for found, owner, key in leaves(holder):
+            if found == name:
+                return owner, key
+        *groups, key = name.split(".")
+        for group in groups:
+            if not isinstance(holder.get(group), dict):
+                _insert(holder, group, CommentedMap())
+            holder = holder[group]
+        return holder, key
+
+
+def _insert(mapping: Any, key: str, value: Any) -> None:
+    """After the last plain line. A comment belongs to the line above it, and must stay there."""
+    places = [
+        index + 1
+        for index, (name, old) in enumerate(mapping.items())
+        if not (_is_commented(old) or name in mapping.ca.items)
+    ]
+    mapping.insert(max(places, default=0), key, value)
+
+
+def _is_commented(value: Any) -> bool:
+    if not isinstance(value, CommentedMap | CommentedSeq):
+        return False
+    children = value.values() if isinstance(value, dict) else value
+    return bool(value.ca.items or value.ca.comment or any(map(_is_commented, children)))
+
+
+def _update_list(old: CommentedSeq, new: list[str]) -> None:
+    """`new` has the old names in their order, and more. Those are quoted as the first one is."""
+    for index, name in enumerate(new):
+        if name not in old:
+            old.insert(index, type(old[0])(name) if old else name)
+
+
+def _flow_list(names: list[str]) -> CommentedSeq:
+    sequence = CommentedSeq(names)
+    sequence.fa.set_flow_style()
+    return sequence
+
+
+class _SpeltBoolean(ScalarBoolean):
+    """Nav2's files have both True and true, and ruamel.yaml would respell the first."""
+
+    spelling: str
+
+
+class _Constructor(RoundTripConstructor):
+    def boolean(self, node: Any) -> _SpeltBoolean:
+        value = _SpeltBoolean(bool(self.construct_yaml_bool(node)), anchor=node.anchor)
+        value.spelling = node.value
+        return value
+
+
+class _Representer(RoundTripRepresenter):
+    def boolean(self, value: _SpeltBoolean) -> Any:
+        return self.represent_scalar(BOOLEAN, value.spelling, anchor=value.yaml_anchor())
+
+
+BOOLEAN = "tag:yaml.org,2002:bool"
+_Constructor.add_constructor(BOOLEAN, _Constructor.boolean)
+_Representer.add_representer(_SpeltBoolean, _Representer.boolean)

@@ -1,0 +1,218 @@
+"""Adds this package to a user's Nav2 parameters. The values come from config/nav2*.yaml."""
+
+from pathlib import Path
+from typing import Any
+
+from lqdm_core.errors import LqdmError
+from lqdm_core.nav2.document import Document
+from lqdm_core.nav2.parameters import (
+    CONFIG,
+    COSTMAPS,
+    GLOBAL,
+    LOCAL,
+    MONITOR,
+    NodeParameters,
+    load,
+)
+from lqdm_core.nav2.robot import CLOUD, GRADED, NAMESPACE_KEYWORD, UNGUARDED, Nav2Robot
+
+NAVIGATOR, CONTROLLER = "bt_navigator", "controller_server"
+OVERLAYS = {
+    "humble": "nav2_humble.yaml",
+    "kilted": "nav2_kilted.yaml",
+    "lyrical": "nav2_kilted.yaml",
+}
+DEFAULT_LAYERS = {
+    "static_layer": "nav2_costmap_2d::StaticLayer",
+    "obstacle_layer": "nav2_costmap_2d::ObstacleLayer",
+    "inflation_layer": "nav2_costmap_2d::InflationLayer",
+}
+# By node and parameter: what our trees call for. Nav2's defaults have them all.
+TREE_NEEDS = {
+    (CONTROLLER, "controller_plugins"): ("FollowPath",),
+    ("planner_server", "planner_plugins"): ("GridBased",),
+    ("behavior_server", "behavior_plugins"): ("backup", "drive_on_heading", "wait"),
+}
+OUR_TREES_ADD = (
+    "Ours backs away and looks again instead of spinning, so that a mopped spill clears, and it "
+    "waits out a dead camera. See docs/nav2.md"
+)
+
+
+class Nav2Edit:
+    """After `apply`, `document` has the result and the changes, and `notes` what was left alone."""
+
+    def __init__(self, path: Path, distro: str, namespace: str | None, graded: bool) -> None:
+        self.document, self.notes = Document(path), list[str]()
+        self._distro, self._graded = distro, graded
+        files = ("nav2.yaml", OVERLAYS.get(distro), GRADED)
+        self._shipped_files = [load(CONFIG / name) for name in files if name]
+        self._prefix = self._topic_prefix(namespace)
+
+    def apply(self) -> None:
+        for costmap in COSTMAPS:
+            self._add_layer(costmap, "hazard_layer", "so that Nav2 plans round spills and glass")
+            if self._graded:
+                self._add_layer(
+                    costmap, "graded_layer", "so that a spill may be crossed, at a cost"
+                )
+        self._edit_monitor()
+        self._forbid_blind_reversing()
+        self._set_trees()
+        floor = Nav2Robot(self.document.content, self._distro).frames["floor_frame"]
+        if "footprint" not in floor:
+            self.notes.append(
+                f"{floor} is taken to be at floor level. If it is not, set floor_frame"
+            )
+
+    def _shipped(self, node: str, prefix: str) -> dict[str, Any]:
+        found = (NodeParameters(file, node).values(prefix) for file in self._shipped_files)
+        return {name: value for values in found for name, value in values.items()}
+
+    def _topic_prefix(self, namespace: str | None) -> str:
+        """What goes before lqdm/ in a costmap's topics."""
+        if namespace is not None:
+            return f"/{namespace.strip('/')}".rstrip("/") + "/"
+        if self._distro not in ("humble", "jazzy"):
+            default = ""  # resolves in whichever namespace the robot is launched
+        else:
+            uses_keyword = NAMESPACE_KEYWORD in str(self.document.content)
+            default = f"{NAMESPACE_KEYWORD}/" if uses_keyword else "/"
+        present = str(self.document.node(LOCAL).get("hazard_layer.lqdm.topic"))
+        return present.removesuffix(CLOUD) if present.endswith(f"/{CLOUD}") else default
+
+    def _add_block(self, node: str, block: str, why: str) -> None:
+        """The user may tune a block, but its topics and its method follow from the options."""
+        values, present = self._shipped(node, f"{block}."), self.document.node(node).values()
+        for name, value in values.items():
+            if name.endswith((".plugin", ".type", ".observation_sources")):
+                if present.get(name, value) != value:
+                    raise LqdmError(f"{node} has a {block} of its own: give it another name")
+            elif str(value).startswith("/lqdm/"):
+                values[name] = self._prefix + value.removeprefix("/")
+        self.document.add_block(node, block, values, why)
+        for name, value in values.items():
+            if name.endswith(("topic", ".combination_method")):
+                self.document.set(node, name, value, why)
+
+    def _add_layer(self, node: str, layer: str, why: str) -> None:
+        costmap = self.document.node(node)
+        if costmap.section is None:
+            raise LqdmError(f"the file has no ros__parameters for {node}: is it Nav2's?")
+        layers = costmap.names("plugins", tuple(DEFAULT_LAYERS))
+        if layers == list(DEFAULT_LAYERS):  # Nav2 knows their types only while the list is this one
+            for name, plugin in DEFAULT_LAYERS.items():
+                self.document.add_block(node, name, {f"{name}.plugin": plugin}, why)
+        place = _before_inflation(costmap, layers)
+        if layer not in layers:
+            layers.insert(place, layer)
+        elif layers.index(layer) > place:
+            raise LqdmError(f"{node}: {layer} comes after inflation. Move it before")
+        for later in layers[layers.index(layer) + 1 :]:
+            if _overwrites(costmap, later):
+                raise LqdmError(
+                    f"{node}: {later} would erase the hazards. Move it before inflation"
+                )
+        self._add_block(node, layer, why)
+        self.document.set(node, "plugins", layers, why)
+
+    def _edit_monitor(self) -> None:
+        document, monitor = self.document, self.document.node(MONITOR)
+        is_humble = self._distro == "humble"
+        if is_humble and monitor.section is None:
+            self.notes.append(
+                "Humble's bringup has no collision monitor, so navigation.launch.py sends Nav2's "
+                "commands straight to the guard"
+            )
+            return
+        if monitor.section is None:
+            frames = Nav2Robot(document.content, self._distro).frames
+            for name, frame in (("base_frame_id", "floor_frame"), ("odom_frame_id", "map_frame")):
+                document.set(MONITOR, name, frames[frame], "since Nav2's bringup starts one")
+        topic = str(document.node(MONITOR).get("cmd_vel_out_topic", "cmd_vel"))
+        # On Humble the guard publishes cmd_vel, and a monitor with another output comes after it.
+        if not topic.endswith(UNGUARDED) and (topic.strip("/") == "cmd_vel" or not is_humble):
+            why = f"so that commands pass the guard, which publishes {topic}"
+            document.set(MONITOR, "cmd_vel_out_topic", topic + UNGUARDED, why)
+
+        polygons, sources = monitor.names("polygons"), monitor.names("observation_sources")
+        theirs = [source for source in sources if source != "lqdm"]
+        for polygon in polygons:
+            if monitor.get(f"{polygon}.action_type") != "stop":
+                continue
+            why = f"since hazards in {polygon} would forbid backing away too"
+            if is_humble or not theirs:
+                self.notes.append(f"{MONITOR} does not get the hazards, {why}. The guard has them")
+                return
+            if monitor.get(f"{polygon}.sources_names") is None:
+                document.set(MONITOR, f"{polygon}.sources_names", theirs, why)
+        why = "so that it slows before a hazard"
+        for key, names, ours in (
+            ("observation_sources", sources, "lqdm"),
+            ("polygons", polygons, "HazardApproach"),
+        ):
+            self._add_block(MONITOR, ours, why)
+            document.set(MONITOR, key, list(dict.fromkeys([*names, ours])), why)
+
+    def _forbid_blind_reversing(self) -> None:
+        """For MPPI, alone or inside a rotation shim. A car-like robot must reverse to turn."""
+        server = self.document.node(CONTROLLER)
+        (slowest,) = self._shipped(CONTROLLER, "FollowPath.vx_min").values()
+        for name, plugin in server.values().items():
+            if not str(plugin).endswith("MPPIController"):
+                continue
+            owner = name.rpartition(".")[0]
+            if owner.partition(".")[0] not in server.names("controller_plugins", ("FollowPath",)):
+                continue
+            if "ackermann" not in str(server.get(f"{owner}.motion_model")).lower():
+                why = "so that MPPI does not reverse over floor that no camera has seen"
+                self.document.set(CONTROLLER, f"{owner}.vx_min", slowest, why)
+
+    def _set_trees(self) -> None:
+        document, navigator = self.document, self.document.node(NAVIGATOR)
+        if obstacle := self._why_our_trees_cannot_run():
+            self.notes.append(f"The behaviour trees stay, since {obstacle}. {OUR_TREES_ADD}")
+            return
+        why = "so that it looks again when blocked, and waits out a dead camera"
+        for name, tree in self._shipped(NAVIGATOR, "default_nav").items():
+            present = str(navigator.get(name, ""))
+            is_stock = "nav2_bt_navigator" in present and present.endswith(
+                ("pose_w_replanning_and_recovery.xml", "poses_w_replanning_and_recovery.xml")
+            )
+            if not present or is_stock or present.startswith(tree.rpartition("/")[0]):
+                document.set(NAVIGATOR, name, tree, why)
+            else:
+                self.notes.append(f"Your own {name} stays. {OUR_TREES_ADD}")
+        # On Humble this list replaces the built-in one, and older files lack some of its nodes.
+        if self._distro == "humble" and (listed := navigator.names("plugin_lib_names")):
+            needed = self._shipped(NAVIGATOR, "plugin_lib_names")["plugin_lib_names"]
+            document.set(NAVIGATOR, "plugin_lib_names", list(dict.fromkeys(listed + needed)), why)
+
+    def _why_our_trees_cannot_run(self) -> str | None:
+        for (node, key), needed in TREE_NEEDS.items():
+            listed = self.document.node(node).names(key, needed)
+            if missing := [name for name in needed if name not in listed]:
+                return f"{key} lacks {' and '.join(missing)}"
+        for key in ("goal_checker_plugins", "progress_checker_plugins", "path_handler_plugins"):
+            if len(self.document.node(CONTROLLER).names(key)) > 1:
+                return f"ours do not choose among several {key}"
+        return None
+
+
+def _before_inflation(costmap: NodeParameters, layers: list[str]) -> int:
+    """The last inflation layer's place in the list. It is known by its type, not by its name."""
+    types = [str(costmap.get(f"{layer}.plugin")).lower() for layer in layers]
+    if places := [index for index, plugin in enumerate(types) if "inflation" in plugin]:
+        return places[-1]
+    if costmap.node == GLOBAL or any("container" in plugin for plugin in types):
+        raise LqdmError(
+            f"{costmap.node} lists no inflation layer among its plugins, so paths would graze "
+            "hazards. Add one"
+        )
+    return len(layers)
+
+
+def _overwrites(costmap: NodeParameters, layer: str) -> bool:
+    if str(costmap.get(f"{layer}.plugin")).endswith("StaticLayer"):
+        return not (costmap.get("use_maximum") or costmap.get(f"{layer}.use_maximum"))
+    return bool(costmap.get(f"{layer}.combination_method") == 0)

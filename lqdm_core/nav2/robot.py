@@ -1,0 +1,115 @@
+"""What the launch files take from a Nav2 parameter file, so that nothing is stated twice."""
+
+import posixpath
+from collections.abc import Callable
+from typing import Any
+
+from lqdm_core.errors import LqdmError
+from lqdm_core.nav2.parameters import CONFIG, COSTMAPS, GLOBAL, LOCAL, MONITOR, NodeParameters, load
+
+# By distribution: the nodes of Nav2's bringup that publish past the monitor, and their topics.
+DIRECT_PUBLISHERS = {
+    "humble": ("velocity_smoother:cmd_vel_smoothed", "behavior_server:cmd_vel"),
+    "jazzy": ("docking_server:cmd_vel",),
+    "kilted": ("docking_server:cmd_vel",),
+    "lyrical": ("docking_server:cmd_vel", "following_server:cmd_vel"),
+}
+DISTROS = tuple(DIRECT_PUBLISHERS)
+UNGUARDED = "_unguarded"  # the guard's input is named as its output, with this ending
+CLOUD, GRADED = "lqdm/hazard_cloud", "nav2_graded.yaml"
+NAMESPACE_KEYWORD = "<robot_namespace>"  # Humble's and Jazzy's bringup fill it in
+
+
+def known_distro(name: str | None) -> str:
+    """Rolling is taken for the newest release."""
+    if name == "rolling":
+        return DISTROS[-1]
+    if name not in DISTROS:
+        raise LqdmError(f"the ROS distribution is {name or 'not set'}: use {', '.join(DISTROS)}")
+    return name
+
+
+class Nav2Robot:
+    """`namespace` is the robot's. `substitute` fills in a value's $(var ...) and the like."""
+
+    def __init__(
+        self, content: Any, distro: str, namespace: str = "", substitute: Callable[[str], str] = str
+    ) -> None:
+        self._content, self._distro, self._substitute = content, distro, substitute
+        self._root = f"/{namespace.strip('/')}".rstrip("/")
+
+    def _get(self, node: str, name: str, default: Any = None) -> Any:
+        value = NodeParameters(self._content, node).get(name, default)
+        if isinstance(value, str):
+            return self._substitute(value.replace(NAMESPACE_KEYWORD, self._root))
+        return value
+
+    def check(self) -> None:
+        """Refuses a file under which Nav2 would drive on without the hazards or the guard."""
+        cure = f"run lqdm nav2 on the Nav2 parameter file, with --distro {self._distro}"
+        cure += f" --namespace {self._root}" * bool(self._root)
+        for costmap in COSTMAPS:
+            if "hazard_layer" not in self._get(costmap, "plugins", []):
+                raise LqdmError(f"{costmap} has no hazard_layer: {cure}")
+            # Before Kilted, a layer's relative topic resolves under the costmap's own namespace.
+            below = costmap.partition("/")[0] if self._distro in ("humble", "jazzy") else ""
+            topic = self._get(costmap, "hazard_layer.lqdm.topic", "")
+            topic = posixpath.join(f"{self._root}/", below, topic)
+            if topic != f"{self._root}/{CLOUD}":
+                raise LqdmError(f"{costmap} reads {topic}, not {self._root}/{CLOUD}: {cure}")
+            method = self._get(costmap, "hazard_layer.combination_method", 1)
+            if self._distro == "humble" and method != 1:
+                raise LqdmError(f"{costmap}'s combination_method disables hazard_layer: {cure}")
+        if not self.guard_topics["cmd_vel_in"].endswith(UNGUARDED):
+            raise LqdmError(f"{MONITOR} publishes past the guard: {cure}")
+
+    @property
+    def guard_topics(self) -> dict[str, str]:
+        """Humble's bringup starts no monitor, so there the guard takes Nav2's own output."""
+        topic = self._get(MONITOR, "cmd_vel_out_topic", "cmd_vel")
+        if self._distro == "humble":
+            topic = f"cmd_vel{UNGUARDED}"
+        topic = posixpath.join(f"{self._root}/", topic)
+        return {"cmd_vel_in": topic, "cmd_vel_out": topic.removesuffix(UNGUARDED)}
+
+    @property
+    def remappings(self) -> list[tuple[str, str]]:
+        """Each names its node: a bare rule would cut the controller off from the smoother."""
+        topic = self.guard_topics["cmd_vel_in"]
+        return [(publisher, topic) for publisher in DIRECT_PUBLISHERS[self._distro]]
+
+    def parameters(self, node: str) -> dict[str, Any]:
+        """For one of the nodes that perception.launch.py starts."""
+        found: dict[str, Any] = {}
+        if self.is_graded:
+            for name, value in NodeParameters(load(CONFIG / GRADED), node).values().items():
+                found[name] = self._root + value if name.endswith("_topic") else value
+        return found | {"hazard_node": self.frames, "guard_node": self._guard}.get(node, {})
+
+    @property
+    def is_graded(self) -> bool:
+        return "graded_layer" in self._get(GLOBAL, "plugins", [])
+
+    @property
+    def frames(self) -> dict[str, str]:
+        """The hazard node's. base_footprint is on the floor, and base_link may not be."""
+        bases = [self._get(node, "base_frame_id") for node in (MONITOR, "amcl")]
+        bases = [*filter(None, bases), self._get(LOCAL, "robot_base_frame", "base_link")]
+        odometry = self._get(MONITOR, "odom_frame_id") or self._get("amcl", "odom_frame_id")
+        return {
+            "map_frame": odometry or self._get(LOCAL, "global_frame", "odom"),
+            "floor_frame": next((frame for frame in bases if "footprint" in frame), bases[-1]),
+            "global_frame": self._get(GLOBAL, "global_frame", "map"),
+        }
+
+    @property
+    def _guard(self) -> dict[str, Any]:
+        """Only what the file states: Nav2's own defaults describe no real robot."""
+        found: dict[str, Any] = {}
+        if (footprint := str(self._get(LOCAL, "footprint", ""))).strip("[] "):
+            found["footprint"] = footprint
+        elif radius := self._get(LOCAL, "robot_radius"):
+            found["robot_radius"] = float(radius)
+        if braking := float(self._get("velocity_smoother", "max_decel", [0])[0]):
+            found["deceleration"] = abs(braking)
+        return found
