@@ -6,20 +6,19 @@ faster than that, and it waits for whichever node falls behind.
 
 import time
 from array import array
-from collections.abc import Sequence
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from geometry_msgs.msg import PolygonStamped, PoseStamped, Twist
 from nav2_msgs.action import NavigateToPose
 from nav2_msgs.srv import ClearEntireCostmap
-from nav2_servers import start_servers
+from nav2_servers import add_lqdm, start_servers, users_file
 from nav_msgs.msg import OccupancyGrid, Odometry
 from rclpy.action import ActionClient
 from rosgraph_msgs.msg import Clock
 from sensor_msgs.msg import LaserScan
+from tiny import ROOT
 
 from lqdm_core.arrays import Array
 from lqdm_core.geometry.footprint import Velocity
@@ -50,18 +49,17 @@ LONGEST_WAIT_S = 1.0  # a node may itself be waiting for the clock
 
 
 class Nav2Run(Robot):
-    """`files` are Nav2's parameters. With no `eyes` the robot drives without this package."""
+    """`controller` names a file of test/ros/nav2. With no `eyes`, this package is left out."""
 
     def __init__(
         self,
         simulation: Simulation,
-        files: Sequence[Path],
-        share: Path,
+        controller: str,
         eyes: Eyes | None = exact_eyes,
         guarded: bool = True,
     ) -> None:
         super().__init__()
-        self.simulation, self._files, self._share = simulation, files, share
+        self.simulation, self._controller = simulation, controller
         self._eyes, self._guarded = eyes, guarded
         self._is_graded = "class_costs" in simulation.scenario.parameters
         self._commands = dict.fromkeys((BASE, CONTROLLER), (0, Velocity()))  # when, and what
@@ -118,7 +116,10 @@ class Nav2Run(Robot):
         servers = [*["lqdm_filter_info_server"] * self._is_graded, *SERVERS]
         navigator = ActionClient(self.node, NavigateToPose, "/navigate_to_pose")
         self.callback(navigator.destroy)
-        start_servers(self, servers, self._files, self._share, self._tick)
+        file = users_file(self, "driving", self._controller)
+        files = add_lqdm(file, self._is_graded) if self._eyes else [file]
+        files += [ROOT / "test/ros/nav2/unguarded.yaml"] * (not self._guarded)
+        start_servers(self, servers, files, self._tick)
 
         def is_ready() -> bool:
             sees = not self._eyes or "clean_floor" in self.last

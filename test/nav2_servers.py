@@ -1,17 +1,23 @@
 """Stock Nav2's servers as child processes of a simulated robot. Nav2 must be installed."""
 
+import os
 from collections.abc import Callable, Sequence
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
+import yaml
 from ament_index_python import get_package_prefix
 from lifecycle_msgs.msg import State, Transition
 from lifecycle_msgs.srv import ChangeState, GetState
+from tiny import ROOT
 
 from lqdm_core.errors import LqdmError
+from lqdm_core.nav2.edit import Nav2Edit
 from lqdm_ros.demo.processes import Process
 from lqdm_ros.demo.robot import Robot
 
+DISTRO = os.environ.get("ROS_DISTRO", "jazzy")
 SHARE = "$(find-pkg-share lqdm_ros)"
 TO_SMOOTHER = "cmd_vel:=cmd_vel_nav"
 # By node: its package, its program, and its remappings, which are nav2_bringup's.
@@ -36,18 +42,33 @@ PROGRAMS = {
 }
 
 
-def start_servers(
-    robot: Robot, nodes: Sequence[str], files: Sequence[Path], share: Path, tick: Callable[[], Any]
-) -> None:
-    """Start and activate each of `nodes` in turn. Later parameter `files` override earlier ones.
+def users_file(robot: Robot, *names: str) -> Path:
+    """The files of test/ros/nav2, merged into one."""
 
-    `share` holds this package's config folder. `tick` publishes the TF that costmaps wait for.
-    """
-    arguments = ["--ros-args"]
-    for index, file in enumerate(files):
-        filled = Path(robot.ros_home, f"nav2_{index}.yaml")
-        filled.write_text(file.read_text().replace(SHARE, str(share)))
-        arguments += ["--params-file", str(filled)]
+    def merge(base: Any, top: Any) -> Any:
+        if not (isinstance(base, dict) and isinstance(top, dict)):
+            return top
+        return base | {key: merge(base.get(key), value) for key, value in top.items()}
+
+    texts = ((ROOT / f"test/ros/nav2/{name}.yaml").read_text() for name in names)
+    path = Path(robot.ros_home, "nav2.yaml")
+    path.write_text(yaml.dump(reduce(merge, map(yaml.safe_load, texts))))
+    return path
+
+
+def add_lqdm(path: Path, graded: bool) -> list[Path]:
+    """Edits the file as `lqdm nav2` does. Returns all the files that the servers then need."""
+    edit = Nav2Edit(path, DISTRO, None, graded)
+    edit.apply()
+    path.write_text(edit.document.text().replace(SHARE, str(ROOT)))
+    return [*[ROOT / "config/nav2_graded.yaml"] * graded, path]
+
+
+def start_servers(
+    robot: Robot, nodes: Sequence[str], files: Sequence[Path], tick: Callable[[], Any]
+) -> None:
+    """Activate each of `nodes` in turn. `tick` publishes the TF that costmaps wait for."""
+    arguments = ["--ros-args", *(word for file in files for word in ("--params-file", str(file)))]
     for node in nodes:
         package, program, *remaps = PROGRAMS[node]
         command = [f"{get_package_prefix(package)}/lib/{package}/{program}", *arguments]

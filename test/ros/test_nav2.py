@@ -1,15 +1,13 @@
-"""Stock Nav2, with the shipped parameter files. These tests skip where it is absent."""
+"""Stock Nav2, with a file that `lqdm nav2` has edited. These tests skip where it is absent."""
 
-import os
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
 import world
 from geometry_msgs.msg import PoseStamped, Twist
 from live import Live
-from nav2_servers import start_servers
+from nav2_servers import DISTRO, add_lqdm, start_servers, users_file
 from nav_msgs.msg import OccupancyGrid
 from rclpy.action import ActionClient
 from sensor_msgs.msg import LaserScan
@@ -22,7 +20,7 @@ from lqdm_ros.support import messages
 from lqdm_ros.support.subscriptions import LATCHED
 
 actions = pytest.importorskip("nav2_msgs.action", reason="needs Nav2")
-IS_HUMBLE = os.environ.get("ROS_DISTRO") == "humble"
+IS_HUMBLE = DISTRO == "humble"
 GLOBAL, LOCAL = "/global_costmap/costmap", "/local_costmap/costmap"
 MONITORED = "/cmd_vel_unguarded"
 SPILL = world.spill(1.8)
@@ -43,17 +41,13 @@ class Nav2(Live):
         for topic in (GLOBAL, LOCAL):
             self.listen(topic, OccupancyGrid, LATCHED)
         self.listen(MONITORED, Twist)
-        shipped = ["nav2.yaml", *["nav2_humble.yaml"] * IS_HUMBLE, *["nav2_graded.yaml"] * graded]
-        self.files = [
-            Path(__file__).with_name("nav2") / "standing.yaml",
-            *(ROOT / "config" / n for n in shipped),
-        ]
+        self._graded = graded
 
     def bring_up(self):
         servers = ["planner_server", "local_costmap/local_costmap", "collision_monitor"]
-        servers += ["lqdm_filter_info_server"] * ("graded" in self.files[-1].name)
-        files = self.files + [self.files[0].with_name("humble.yaml")] * IS_HUMBLE
-        start_servers(self, servers, files, ROOT, self.tick)
+        servers += ["lqdm_filter_info_server"] * self._graded
+        file = users_file(self, "standing", *["humble"] * IS_HUMBLE)
+        start_servers(self, servers, add_lqdm(file, self._graded), self.tick)
         self._planner = ActionClient(self.node, actions.ComputePathToPose, "/compute_path_to_pose")
         self.callback(self._planner.destroy)
         self.wait(
@@ -172,7 +166,7 @@ def test_a_localisation_jump_leaves_no_ghost():
 
 
 @pytest.mark.skipif(IS_HUMBLE, reason="Humble's ObstacleLayer cannot leave unknown cells alone")
-def test_eraser_rays_leave_unknown_space_unknown():
+def test_clearing_rays_leave_unknown_space_unknown():
     with Nav2("liquid", unmapped=np.s_[:, 55:62]) as robot:
         robot.scan_range = np.inf  # the lidar's own rays would open it
         start_facing_the_spill(robot)
@@ -205,7 +199,9 @@ def test_graded_cost_reaches_both_costmaps_keeps_the_walls_and_clears():
             "--params-file",
         ]
         robot.enter_context(
-            Process([sys.executable, *command, str(robot.files[-1])], robot.ros_home)
+            Process(
+                [sys.executable, *command, str(ROOT / "config/nav2_graded.yaml")], robot.ros_home
+            )
         )
         robot.play(3, "hazard_cloud")
         robot.bring_up()

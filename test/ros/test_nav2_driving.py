@@ -1,14 +1,12 @@
-"""The closed loop's scenarios, driven by stock Nav2 with the shipped files. Each takes as long as
+"""The closed loop's scenarios, driven by stock Nav2 after `lqdm nav2`. Each takes as long as
 the drive does. They skip where Nav2 is absent."""
 
 import math
 import os
 from dataclasses import replace
 from functools import cache
-from pathlib import Path
 
 import pytest
-from tiny import ROOT
 
 from lqdm_core.loop.scenarios import scenarios
 from lqdm_core.loop.simulation import Simulation
@@ -17,14 +15,13 @@ pytest.importorskip("nav2_msgs.action", reason="needs Nav2")
 pytestmark = pytest.mark.skipif(
     os.environ.get("ROS_DISTRO") == "humble", reason="the tree and these parameters are Jazzy's"
 )
-SCENARIOS, OWN = scenarios(), Path(__file__).with_name("nav2")
+SCENARIOS = scenarios()
 
 
-def drive(scenario, controller, *shipped, **options):
+def drive(scenario, controller, **options):
     from nav2_loop import Nav2Run
 
-    files = [OWN / "driving.yaml", OWN / f"{controller}.yaml", *shipped]
-    with Nav2Run(Simulation(scenario), files, ROOT, **options) as run:
+    with Nav2Run(Simulation(scenario), controller, **options) as run:
         outcome = run.finish()
         print(outcome, *(process.output() for process in run.processes.values()), sep="\n")
         return outcome
@@ -42,18 +39,15 @@ def bare_seconds(name, controller):
 def test_the_scenario_comes_out_right(controller, name):
     scenario = SCENARIOS[name]
     bare = bare_seconds(name, controller) if scenario.needs_bare else math.inf
-    shipped = ["nav2.yaml", *["nav2_graded.yaml"] * ("class_costs" in scenario.parameters)]
-    outcome = drive(scenario, controller, *(ROOT / "config" / file for file in shipped))
-    assert scenario.faults(outcome, bare) == []
+    assert scenario.faults(drive(scenario, controller), bare) == []
 
 
 def test_a_false_alarm_under_the_robot_does_not_freeze_it_without_the_guard():
-    files = ROOT / "config/nav2.yaml", OWN / "unguarded.yaml"
-    outcome = drive(SCENARIOS["false_alarm_late_masks"], "pure_pursuit", *files, guarded=False)
+    outcome = drive(SCENARIOS["false_alarm_late_masks"], "pure_pursuit", guarded=False)
     assert outcome.arrived and outcome.longest_stall < 30
 
 
 def test_the_tree_keeps_watching_a_blocked_corridor_until_it_is_mopped():
     corridor = SCENARIOS["mopped_corridor"]
     scenario = replace(corridor, sudden=replace(corridor.sudden, lasts=30.0))
-    assert scenario.faults(drive(scenario, "pure_pursuit", ROOT / "config/nav2.yaml")) == []
+    assert scenario.faults(drive(scenario, "pure_pursuit")) == []

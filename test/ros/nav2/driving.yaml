@@ -1,4 +1,4 @@
-# A user's own Nav2 file, as it is before the shipped snippets go on top. What differs from Nav2's
+# A user's own Nav2 file, as it is before `lqdm nav2` edits it. What differs from Nav2's
 # built-in defaults has nav2_bringup's value, except where a comment says why not.
 /**:
   ros__parameters:

@@ -1,4 +1,4 @@
-# A user's own Nav2 file, as it is before the shipped snippets go on top.
+# A user's own Nav2 file, as it is before `lqdm nav2` edits it.
 planner_server:
   ros__parameters:
     costmap_update_timeout: 1.0
@@ -35,6 +35,7 @@ local_costmap:
       width: 7
       height: 7
       resolution: 0.05
+      plugins: [voxel_layer, inflation_layer]
       voxel_layer:
         plugin: "nav2_costmap_2d::ObstacleLayer"
         observation_sources: scan
@@ -49,4 +50,5 @@ collision_monitor:
     cmd_vel_out_topic: cmd_vel
     transform_tolerance: 0.5
     stop_pub_timeout: 600.0
+    observation_sources: [scan]
     scan: {type: scan, topic: /scan}
