@@ -1,6 +1,7 @@
-"""The nodes' whole pipeline, run on one camera of a bag. A frame is one of TF's."""
+"""The nodes' whole pipeline, run on one camera of a bag."""
 
 from collections import Counter, deque
+from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,22 +14,26 @@ from lqdm_core.bags.clock import BagClock
 from lqdm_core.bags.reader import Bag
 from lqdm_core.bags.results import Painter, write_hazards
 from lqdm_core.bags.topics import Topics, calibrations
-from lqdm_core.camera_topics import camera_info_topic, is_rectified
+from lqdm_core.camera_segmenter import CameraSegmenter
+from lqdm_core.camera_topics import camera_info_topic
 from lqdm_core.data.writer import DatasetWriter
 from lqdm_core.errors import LqdmError
 from lqdm_core.files import writer_into
 from lqdm_core.geometry.frame_tree import SECOND, nanoseconds
 from lqdm_core.geometry.poses import BODY_FROM_OPTICAL
 from lqdm_core.geometry.upright import turned
-from lqdm_core.media.frames import decode_colour
+from lqdm_core.media.camera_decoder import CameraDecoder, CameraFrame
 from lqdm_core.media.inputs import VideoWriter
 from lqdm_core.perception.layers import LayerModels
 from lqdm_core.pipeline import HazardPipeline
-from lqdm_core.sensors.picture_check import PictureCheck
+from lqdm_core.sensors.camera_check import clock_mismatch
 from lqdm_core.sensors.topic import Stamped
 from lqdm_core.settings import HAZARD_LAYERS, CameraSettings
 
-MOUNTING_CURE = "give the camera's mounting with --height and --tilt"
+MOUNTING_CURE = (
+    "give the camera's mounting with --height and --tilt or, if this is one file of a split bag, "
+    "give its folder"
+)
 
 
 @dataclass
@@ -61,8 +66,10 @@ class Replay:
         self.pipeline, self.models, self.topics, self.options = pipeline, models, topics, options
         self.images, self.mapped = 0, 0
         self.problems: Counter[str] = Counter()
-        self._clock, self._check = BagClock(), PictureCheck()
-        self._info: Any = None
+        self.has_stamps = True
+        self._clock, self._decoder = BagClock(), CameraDecoder()
+        self._segmenter = CameraSegmenter(models)
+        self._tf_ahead: int | None = None  # odometry's stamps, less the times of their recording
         self._last_image: int | None = None
         self._undrawn: deque[tuple[int, Array, dict[str, Array]]] = deque()
         for layer, class_names in models.class_names.items():
@@ -74,17 +81,21 @@ class Replay:
         # Static transforms and the calibration hold from the start, wherever they were recorded.
         for _, _, message in bag.messages(_given(topics.tf_static)):
             self.pipeline.add_transforms(message, static=True)
-        self._info = next((item[2] for item in bag.messages(_given(topics.camera_info))), None)
+        infos = bag.messages(_given(topics.camera_info))
+        self._segmenter.camera_info = next((message for _, _, message in infos), None)
+        self._tf_ahead = next(self._clock_offsets(bag.messages(_given(topics.tf))), None)
         rate = min(bag.count(topics.image) * SECOND / max(bag.duration, 1), self.options.rate or 60)
         wanted = _given(topics.image, topics.camera_info, topics.depth, topics.tf)
         self._dataset = DatasetWriter(writer_into(out / "dataset"), self.models.class_names)
         with closing(VideoWriter(out / "replay.mp4", max(rate, 1))) as video:
             self._painter = Painter(self.pipeline, video)
+            recorded = 0
             for topic, recorded, message in tqdm(
                 bag.messages(wanted), unit="message", disable=None
             ):
                 self._take(topic, recorded, message)
                 self._step(self._clock.now)
+            self._take_frames(self._decoder.flush(), recorded)
             self._step(self._clock.now + round(max(self.pipeline.settings.pose_wait, 0.3) * SECOND))
         self._dataset.close()
         if self.mapped:
@@ -99,45 +110,71 @@ class Replay:
 
     def _take(self, topic: str, recorded: int, message: Any) -> None:
         if topic == self.topics.camera_info:
-            self._info = message
+            self._segmenter.camera_info = message
         elif topic == self.topics.depth:
-            self.pipeline.add_depth("", Stamped.of(message, self._clock.now))
+            depth = Stamped.of(message, self._clock.now)
+            stamp = nanoseconds(message.header.stamp) or recorded + (self._tf_ahead or 0)
+            self.pipeline.add_depth("", depth._replace(stamp=stamp))
         elif topic == self.topics.tf:
             self.pipeline.add_transforms(message, static=False)
-        elif not self._clock.accepts(nanoseconds(message.header.stamp), recorded):
-            self._note("its stamp is out of order")
+            self._tf_ahead = next(self._clock_offsets([(topic, recorded, message)]), self._tf_ahead)
         else:
             try:
-                self._segment(message, self._clock.now)
+                frames = self._decoder(message)
+            except LqdmError as error:
+                self._note(str(error))
+            else:
+                self._take_frames(frames, recorded)
+
+    def _clock_offsets(self, messages: Iterable[tuple[str, int, Any]]) -> Iterator[int]:
+        for _, recorded, message in messages:
+            for item in message.transforms:
+                if item.header.frame_id.lstrip("/") == self.pipeline.settings.map_frame.lstrip("/"):
+                    yield nanoseconds(item.header.stamp) - recorded
+
+    def _take_frames(self, frames: list[CameraFrame], recorded: int) -> None:
+        arrived = recorded + (self._tf_ahead or 0)  # by TF's clock
+        for frame in frames:
+            self.has_stamps = frame.stamp != 0
+            try:
+                if not self._clock.accepts(frame.stamp or arrived, recorded):
+                    raise LqdmError("its stamp is out of order")
+                self._segment(frame._replace(stamp=self._clock.now), arrived)
             except LqdmError as error:
                 self._note(str(error))
 
-    def _segment(self, message: Any, stamp: int) -> None:
-        rate, every = self.options.rate, self.options.dataset_every
+    def _segment(self, frame: CameraFrame, arrived: int) -> None:
+        rate, every, stamp = self.options.rate, self.options.dataset_every, frame.stamp
         since = None if self._last_image is None else stamp - self._last_image
         if rate and since is not None and 0 < since < 0.95 * SECOND / rate:
             return
-        rgb, frame = decode_colour(message), message.header.frame_id
+        frame_id, segmenter = frame.frame_id, self._segmenter
         if self.options.mounting is not None:
-            frame = frame or "camera"
-            self._mount(frame, self.options.mounting)
-        picture = self._check(rgb, is_rectified(self.topics.image))
-        self.pipeline.add_picture_info("", Stamped(stamp, frame, picture, stamp))
-        if self._info is not None:
-            self.pipeline.add_camera_info("", self._info, stamp)
-        turns = self.pipeline.quarter_turns("") or 0
+            frame_id = frame_id or "camera"
+            self._mount(frame_id, self.options.mounting)
+        turns = segmenter.quarter_turns = self.pipeline.quarter_turns("", frame_id) or 0
+        is_kept = bool(every) and self.images % every == 0
+        rgb, picture, results, _ = segmenter(frame, self.topics.image, full_size=is_kept)
         upright = turned(rgb, turns)
-        masks = {layer: result.labels for layer, result in self.models(upright).items()}
-        for layer, mask in masks.items():
-            self.pipeline.add_mask("", layer, Stamped(stamp, frame, turned(mask, -turns), stamp))
-        if every and self.images % every == 0:
+        masks = {layer: turned(result.labels, turns) for layer, result in results.items()}
+        if is_kept:
             self._dataset.add(f"{self.images:06d}_{stamp}", upright, masks)
         self.images, self._last_image = self.images + 1, stamp
         self._undrawn.append((stamp, upright, masks))
+        too_far = self.pipeline.settings.stale_after * SECOND
+        if self._tf_ahead is not None and abs(arrived - stamp) > too_far:
+            raise LqdmError(clock_mismatch(stamp, arrived, "the TF that was recorded with them"))
+        self.pipeline.add_picture_info("", Stamped(stamp, frame_id, picture, stamp))
+        if segmenter.camera_info is not None:
+            self.pipeline.add_camera_info("", segmenter.camera_info, stamp)
+        for layer, result in results.items():
+            self.pipeline.add_mask("", layer, Stamped(stamp, frame_id, result.labels, stamp))
 
     def _mount(self, frame: str, mounting: Array) -> None:
         camera = self.options.camera
         pose = mounting if camera.frame_is_optical else mounting @ BODY_FROM_OPTICAL.T
+        pose = pose.copy()
+        pose[2, 3] -= self.pipeline.settings.floor_frame_height
         link = self.pipeline.settings.floor_frame, camera.camera_frame or frame
         self.pipeline.add_transform(*link, pose)
 

@@ -17,18 +17,8 @@ def add_arguments(parser: ArgumentParser) -> None:
     options.add_model(parser)
     for layer in ("glass", "floor"):
         parser.add_argument(f"--{layer}-model", default="starter", help="a model file, or none")
-    parser.add_argument("--image", metavar="TOPIC", help="found, if the bag has only one camera")
-    parser.add_argument("--camera-info", metavar="TOPIC", help="default: beside the image")
+    add_camera_arguments(parser)
     parser.add_argument("--depth", metavar="TOPIC", help="aligned to the image")
-    mounting = parser.add_argument_group("the camera's mounting, for a bag with no /tf_static")
-    mounting.add_argument("--height", type=options.ranged(float, 0.05, 5), help="m above the floor")
-    mounting.add_argument("--tilt", type=options.ranged(float, -45, 90), help="degrees down")
-    mounting.add_argument("--roll", type=options.ranged(float, -180, 180), help="degrees clockwise")
-    parser.add_argument("--camera", metavar="NAME", help="whose parameters to use, of several")
-    parser.add_argument("--params-file", type=Path, help="the hazard node's parameters")
-    parser.add_argument(
-        "--set", action="append", default=[], metavar="NAME=VALUE", help="as floor_frame=base_link"
-    )
     parser.add_argument(
         "--rate",
         type=options.ranged(float, 0, 1000),
@@ -46,6 +36,21 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
 
 
+def add_camera_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("--image", metavar="TOPIC", help="found, if the bag has only one camera")
+    parser.add_argument("--camera-info", metavar="TOPIC", help="default: beside the image")
+    mounting = parser.add_argument_group("the camera's mounting, for a bag with no /tf_static")
+    mounting.add_argument("--height", type=options.ranged(float, 0.05, 5), help="m above the floor")
+    mounting.add_argument("--tilt", type=options.ranged(float, -45, 90), help="degrees down")
+    mounting.add_argument("--roll", type=options.ranged(float, -180, 180), help="degrees clockwise")
+    parser.add_argument("--params-file", type=Path, help="the hazard node's parameters")
+    parser.add_argument("--camera", metavar="NAME", help="whose parameters to use, of several")
+    parser.add_argument("--namespace", help="whose to use, if the file has several robots'")
+    parser.add_argument(
+        "--set", action="append", default=[], metavar="NAME=VALUE", help="as max_range=3"
+    )
+
+
 def run(arguments: Namespace) -> None:
     from lqdm_core.bags.reader import open_bag
     from lqdm_core.bags.replay import Options, Replay, missing_for_a_map
@@ -55,11 +60,15 @@ def run(arguments: Namespace) -> None:
     from lqdm_core.perception.layers import LayerModels
     from lqdm_core.pipeline import HazardPipeline
 
-    settings, camera = read_settings(arguments.params_file, arguments.set, arguments.camera)
-    chosen = Options(arguments.rate, camera, arguments.dataset, _mounting(arguments))
+    mounting = given_mounting(arguments)
     out = arguments.out or Path("out", f"{arguments.bag.resolve().stem}_replay")
     with open_bag(arguments.bag) as bag:
         topics = find_topics(bag, arguments.image, arguments.camera_info, arguments.depth)
+        robot = arguments.namespace or topics.image
+        settings, camera = read_settings(
+            arguments.params_file, arguments.set, arguments.camera, robot
+        )
+        chosen = Options(arguments.rate, camera, arguments.dataset, mounting)
         missing = missing_for_a_map(bag, topics)
         if missing and not arguments.dataset:
             raise LqdmError(
@@ -80,6 +89,8 @@ def run(arguments: Namespace) -> None:
                 raise LqdmError(replay.why_unmapped())
 
     lines = [f"{replay.images} frames of {topics.image}"]
+    if not replay.has_stamps:
+        lines.append("  the images have no stamps, so their times of recording stand in")
     if replay.mapped:
         lines += [f"  {count} not used: {why}" for why, count in replay.problems.most_common()]
         lines += [f"  {problem}" for problem in replay.pipeline.status(0).warnings]
@@ -94,7 +105,7 @@ def run(arguments: Namespace) -> None:
     print("\n".join(map(printable, lines)))
 
 
-def _mounting(arguments: Namespace) -> "Array | None":
+def given_mounting(arguments: Namespace) -> "Array | None":
     from lqdm_core.geometry.poses import camera_mount
 
     if (arguments.height, arguments.tilt, arguments.roll) == (None, None, None):

@@ -84,7 +84,7 @@ class Dataset:
         self.left_out += faults
         if not self.entries:
             raise LqdmError(f"no usable photos in {source.path}{_bullets(self.left_out)}")
-        if not layout.faults:
+        if not (layout.faults or layout.is_model_labelled):
             self._refuse_lost_shapes()
         self.boxed = [e.photo for e in self.entries if any(s.is_box for s in e.shapes or ())]
 

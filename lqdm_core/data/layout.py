@@ -55,6 +55,7 @@ class Layout:
     entries: list[Entry] = field(default_factory=list)
     class_names: list[str] | None = None  # None: as many as the labels use
     codes: dict[int, int] | None = None  # label code to class id, where the format fixes it
+    is_model_labelled: bool = False  # by us, and untouched since
     sources: set[Name] = field(default_factory=set)  # files read, beside the entries' own
     # Each of these is a split (None for all of them) and a reason.
     left_out: list[tuple[str | None, str]] = field(default_factory=list)

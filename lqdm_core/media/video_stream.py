@@ -4,6 +4,7 @@ import re
 from typing import Any
 
 from lqdm_core.errors import LqdmError
+from lqdm_core.media.h264_loss import H264Loss
 
 START_CODES = (b"\0\0\1", b"\0\0\0\1")
 # A key frame follows its parameter set, whose first bytes also tell the two codecs apart.
@@ -21,7 +22,9 @@ class VideoStream:
     def __init__(self) -> None:
         self._codec: Any = None
         self._headers: dict[int, Any] = {}  # of the packets still in the codec
-        self._count, self._has_key_frame = 0, False
+        self._count, self._loss = 0, H264Loss()
+        self._is_decoding = False  # from a parameter set, until a fault
+        self._has_key_frame = False
 
     def decode(self, data: bytes, header: Any) -> list[tuple[Any, Any]]:
         """The pictures that are now complete, each as its packet's header and PyAV's frame."""
@@ -31,21 +34,22 @@ class VideoStream:
         if found and (self._codec is None or self._codec.name != found.lastgroup):
             self._codec = av.CodecContext.create(str(found.lastgroup), "r")
             self._codec.options = {"err_detect": "explode"}
-        if self._codec is None:
-            raise LqdmError(NO_KEY_FRAME)
+        if self._codec and self._codec.name == "h264" and self._loss.precedes(data):
+            self._is_decoding = False
+        if not self._is_decoding:
+            self._is_decoding, self._has_key_frame = bool(found), False
+            self._headers.clear()
+            if not found:
+                raise LqdmError(NO_KEY_FRAME)
         packet = av.Packet(data)
         packet.pts = self._count = self._count + 1
         self._headers[self._count] = header
         self._headers.pop(self._count - MOST_DELAYED, None)
         try:
-            frames = self._codec.decode(packet)
+            return self._intact(self._codec.decode(packet))
         except av.FFmpegError as error:
-            self._has_key_frame = False
+            self._is_decoding = False
             raise LqdmError(NO_KEY_FRAME) from error
-        pictures = self._intact(frames)
-        if not (self._has_key_frame or found):
-            raise LqdmError(NO_KEY_FRAME)
-        return pictures
 
     def flush(self) -> list[tuple[Any, Any]]:
         """The pictures that the codec still holds at the stream's end."""

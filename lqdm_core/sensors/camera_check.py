@@ -41,15 +41,17 @@ def checked_camera(
     return camera
 
 
-def check_stamp(stamp: int, now: int, tolerance: int, clock: str) -> None:
-    """Raises if an image's stamp cannot be of the same clock as `now`, which `clock` names."""
-    if abs(now - stamp) > tolerance:
-        side = "before" if stamp < now else "after"
-        raise LqdmError(
-            f"the images are stamped {abs(now - stamp) / SECOND:.0f} s {side} {clock}, so they are "
-            "on another clock: have the driver stamp them with ROS time, set use_sim_time alike "
-            "everywhere, and synchronise the computers' clocks"
+def clock_mismatch(stamp: int, now: int, clock: str = "this node's clock") -> str:
+    """Why a stamp is so far from `now`. One of zero is not: it takes the time of arrival."""
+    gap = (now - stamp) / SECOND
+    text = f"images are stamped {abs(gap):.1f} s {'before' if gap > 0 else 'after'} {clock}"
+    if abs(gap) > 3600:
+        return (
+            f"{text}: simulated time against wall time, or the camera's own clock? Set "
+            "use_sim_time alike everywhere, and have the driver stamp with ROS time"
         )
+    late = "they are delayed, inference is too slow, or " if gap > 0 else ""
+    return f"{text}: {late}the clocks differ, and need synchronising"
 
 
 def _is_centred(camera: Camera) -> bool:

@@ -1,5 +1,8 @@
 """Where the robot and its cameras are, from TF. Times are nanoseconds."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import numpy as np
 
 from lqdm_core.arrays import Array
@@ -7,7 +10,7 @@ from lqdm_core.errors import LqdmError
 from lqdm_core.geometry.camera import Camera
 from lqdm_core.geometry.floor_view import FloorView, check_mounting
 from lqdm_core.geometry.frame_tree import SECOND, FrameTree, NoTransformError
-from lqdm_core.geometry.poses import BODY_FROM_OPTICAL
+from lqdm_core.geometry.poses import BODY_FROM_OPTICAL, invert
 from lqdm_core.settings import CameraSettings, MapSettings
 
 BEARINGS = np.linspace(0, 2 * np.pi, 72, endpoint=False)
@@ -17,18 +20,22 @@ FARTHEST_POSE_M = 1e7
 class Locator:
     def __init__(self, frames: FrameTree, settings: MapSettings) -> None:
         self._frames, self._settings = frames, settings
+        self._floor_from_frame = np.eye(4)
+        self._floor_from_frame[2, 3] = settings.floor_frame_height
 
     def newest_pose(self, now: int) -> tuple[int, Array]:
         """The newest odom_from_floor, and its stamp."""
         frames = self._settings.map_frame, self._settings.floor_frame
-        latest = self._frames.latest(*frames)
+        with self._naming_the_remedy():
+            latest = self._frames.latest(*frames)
         stamp = now if latest is None else min(latest, now)
         if (age := (now - stamp) / SECOND) > self._settings.stale_after:
             raise NoTransformError(f"TF from '{frames[0]}' to '{frames[1]}' is {age:.1f} s old")
         return stamp, self.odom_from_floor(stamp)
 
     def odom_from_floor(self, stamp: int) -> Array:
-        pose = self._frames.lookup(self._settings.map_frame, self._settings.floor_frame, stamp)
+        with self._naming_the_remedy():
+            pose = self._frames.lookup(self._settings.map_frame, self._settings.floor_frame, stamp)
         if np.abs(pose[:3, 3]).max() > FARTHEST_POSE_M:
             raise LqdmError(f"TF puts the robot over {FARTHEST_POSE_M:g} m from the map's origin")
         return pose
@@ -46,13 +53,15 @@ class Locator:
         frame, floor = camera.camera_frame or frame_id, self._settings.floor_frame
         if not frame:
             raise LqdmError("the images have no frame_id: set camera_frame")
-        floor_from_camera = self._frames.lookup(floor, frame, stamp)
+        with self._naming_the_remedy():
+            floor_from_camera = self._floor_from_frame @ self._frames.lookup(floor, frame, stamp)
         if not camera.frame_is_optical:
             floor_from_camera = floor_from_camera @ BODY_FROM_OPTICAL
         check_mounting(floor_from_camera, frame, floor)
         return floor_from_camera
 
     def floor_view(self, lens: Camera, memory_from_floor: Array, mounting: Array) -> FloorView:
+        memory_from_floor = memory_from_floor @ invert(self._floor_from_frame)
         view, reach = FloorView(lens, memory_from_floor, mounting), self._settings.max_range
         if not view.bearings_in_view(BEARINGS, reach).any():
             raise LqdmError(
@@ -69,3 +78,15 @@ class Locator:
         except LqdmError:
             return False
         return all(end is None or end >= stamp for end in ends)
+
+    @contextmanager
+    def _naming_the_remedy(self) -> Iterator[None]:
+        try:
+            yield
+        except NoTransformError as error:
+            if f"'{self._settings.floor_frame}' is not in TF" not in str(error):
+                raise
+            raise NoTransformError(
+                f"{error}: set floor_frame to a frame of the robot, such as base_link, and "
+                "floor_frame_height to its height above the floor"
+            ) from error

@@ -1,16 +1,40 @@
 """Whether a picture still has its lens's distortion. Its straight edges tell."""
 
+from contextlib import suppress
+from typing import Any
+
 import cv2
 import numpy as np
 
 from lqdm_core.arrays import Array
+from lqdm_core.camera_topics import is_rectified
+from lqdm_core.errors import LqdmError
 from lqdm_core.geometry.camera import Camera
+from lqdm_core.sensors.camera_check import checked_camera
 
 WIDTH = 640  # at which edges are traced
 EDGE_LENGTHS, POINTS = (130, 260), 26
 # An edge's distance from its best line, RMS, in pixels: a straight one's most, a bent one's least.
 STRAIGHT, BENT = 0.45, 0.8
 LEAST_EDGES, MAJORITY = 5, 0.85
+FIRST, THEN_EVERY, CONVINCING, CERTAIN = 8, 20, 3, 20  # pictures
+
+
+class RectificationCheck:
+    """For one camera. Its topic's name decides only until its pictures have."""
+
+    def __init__(self) -> None:
+        self._frames = self._lead = 0  # pictures that looked rectified, less those that looked raw
+
+    def __call__(self, rgb: Array, info: Any, topic: str) -> bool:
+        """`info` is the `sensor_msgs/CameraInfo`, if one has come."""
+        if info is not None and abs(self._lead) < CERTAIN:
+            self._frames += 1
+            if self._frames <= FIRST or self._frames % THEN_EVERY == 0:
+                with suppress(LqdmError):  # the hazard pipeline reports it
+                    verdict = looks_rectified(rgb, checked_camera(info, None))
+                    self._lead += 0 if verdict is None else 1 if verdict else -1
+        return self._lead > 0 if abs(self._lead) >= CONVINCING else is_rectified(topic)
 
 
 def looks_rectified(rgb: Array, lens: Camera) -> bool | None:

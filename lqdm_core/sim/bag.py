@@ -52,7 +52,7 @@ def write_bag(
             view = drive.view(done)
             rgb = view.photo(np.random.default_rng(0), wear=0.5)
             write("/tf", stamp, _tf(stamp, "odom", "base_footprint", drive.pose(done)))
-            write("/camera/camera_info", stamp, _camera_info(stamp, drive.camera))
+            write("/camera/camera_info", stamp, camera_info(stamp, drive.camera))
             write("/camera/depth", stamp, _image(stamp, (view.depth * 1000).astype("<u2"), "16UC1"))
             write("/camera/image_raw", stamp, _image(stamp, rgb, "rgb8"))
 
@@ -85,7 +85,7 @@ def _image(stamp: int, pixels: Array, encoding: str) -> Any:
     )
 
 
-def _camera_info(stamp: int, camera: Camera) -> Any:
+def camera_info(stamp: int, camera: Camera) -> Any:
     return _message(
         "sensor_msgs/CameraInfo",
         _header(stamp, CAMERA_FRAME),

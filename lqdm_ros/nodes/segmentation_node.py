@@ -13,18 +13,20 @@ from sensor_msgs.msg import Image
 from std_msgs.msg import UInt8
 from vision_msgs.msg import LabelInfo
 
-from lqdm_core.camera_topics import is_rectified
+from lqdm_core.camera_segmenter import CameraSegmenter
 from lqdm_core.errors import LqdmError
-from lqdm_core.geometry.upright import segment_upright
+from lqdm_core.media.camera_decoder import CameraFrame
 from lqdm_core.media.drawing import overlay
-from lqdm_core.media.frames import OUTPUT_IMAGES, decode_colour
-from lqdm_core.sensors.picture_check import BLIND, PictureCheck
+from lqdm_core.media.frames import OUTPUT_IMAGES
+from lqdm_core.sensors.picture_check import BLIND
 from lqdm_core.validation import Strict
 from lqdm_ros.support import messages
+from lqdm_ros.support.image_subscription import ImageSubscription
 from lqdm_ros.support.managed import ERROR, OK, WARN, Health, ManagedNode, run_node
 from lqdm_ros.support.newest import NewestWorker
 from lqdm_ros.support.parameters import Parameters
 from lqdm_ros.support.subscriptions import LATCHED, image_choices
+from lqdm_ros.support.transport import receive_large_frames
 
 if TYPE_CHECKING:
     from lqdm_core.perception.layers import LayerModels
@@ -42,7 +44,7 @@ class SegmentationSettings(Strict):
     )
     threads: int = Field(0, ge=0, le=256, description="CPU threads for inference; 0 is automatic")
     image_transport: Literal["auto", "raw", "compressed"] = Field(
-        "auto", description="auto takes raw if it is published, and else compressed"
+        "auto", description="auto takes raw while it arrives, and else compressed or video"
     )
 
 
@@ -56,10 +58,11 @@ class SegmentationNode(ManagedNode):
         self._lock = threading.Lock()  # guards the timings, which the worker writes
         self._timings: deque[tuple[float, float, float]] = deque(maxlen=30)
         self._arrivals: deque[float] = deque(maxlen=60)
-        self._received = self._segmented = self._dropped = 0
+        self._segmented = self._dropped = 0
         self._busy_since: float | None = None
         self._problem, self._problem_at = "", float("-inf")
-        self._turns, self._blindness = 0, ""
+        self._blindness = ""
+        self._hazard_nodes: dict[str, int] = {}  # how many subscribe to each mask
 
     def configure(self) -> None:
         import torch
@@ -89,7 +92,7 @@ class SegmentationNode(ManagedNode):
                 self._outputs[topic] = self.advertise(Image, topic, 2)
 
     def activate(self) -> None:
-        self._check = PictureCheck()
+        self._segmenter = CameraSegmenter(self._models)
         turns = [(self.resolve_topic_name("quarter_turns"), UInt8)]
         self.follow(turns, self._on_turns, 1, latched=True)
         for layer, class_names in self._models.class_names.items():
@@ -99,29 +102,39 @@ class SegmentationNode(ManagedNode):
         self.on_deactivate_do.callback(self._worker.stop)
         wanted = {"auto": slice(None), "raw": slice(1), "compressed": slice(1, None)}
         choices = image_choices(self, "image")[wanted[self._settings.value.image_transport]]
-        self._images = self.follow(choices, self._on_image, depth=1)
+        self._images = ImageSubscription(self, choices, self._on_frame, self._on_fault)
+        self.on_deactivate_do.callback(self._images.close)
+        self.every(0.5, self._follow_graph)
         running = ", ".join(f"{layer} on {where}" for layer, where in self._runs_on().items())
         self.get_logger().info(f"active: {running}")
 
     def _runs_on(self) -> dict[str, str]:
         return {layer: model.runs_on for layer, model in self._models.segmenters.items()}
 
+    def _follow_graph(self) -> None:
+        self._images.refresh()
+        for topic in (f"{layer}/mask" for layer in self._models.segmenters):
+            takers = self.get_subscriptions_info_by_topic(self._outputs[topic].topic_name)
+            self._hazard_nodes[topic] = sum(info.node_name == "hazard_node" for info in takers)
+
     def _on_turns(self, message: UInt8) -> None:
-        self._turns = message.data
+        self._segmenter.quarter_turns = message.data
 
-    def _on_image(self, message: Any) -> None:
-        self._received += 1
+    def _on_frame(self, frame: CameraFrame) -> None:
         self._arrivals.append(time.monotonic())
-        self._worker.offer(message)
+        self._worker.offer(frame)
 
-    def _process(self, message: Any) -> None:
+    def _on_fault(self, error: Exception) -> None:
+        self._dropped += 1
+        self._problem = str(error) if isinstance(error, LqdmError) else repr(error)
+        self._problem_at = time.monotonic()
+
+    def _process(self, frame: CameraFrame) -> None:
         self._busy_since = start = time.monotonic()
         try:
-            inference = self._segment(message)
+            inference = self._segment(frame)
         except Exception as error:  # whatever a frame does, the next one gets its chance
-            self._dropped += 1
-            self._problem = str(error) if isinstance(error, LqdmError) else repr(error)
-            self._problem_at = time.monotonic()
+            self._on_fault(error)
         else:
             self._segmented += 1
             end = time.monotonic()
@@ -129,21 +142,25 @@ class SegmentationNode(ManagedNode):
                 self._timings.append((end, inference, end - start - inference))
         self._busy_since = None
 
-    def _segment(self, message: Any) -> float:
+    def _segment(self, frame: CameraFrame) -> float:
         """Returns the seconds that the models took."""
-        rgb = decode_colour(message)
-        watched = {topic for topic, out in self._outputs.items() if out.get_subscription_count()}
-        picture = self._check(rgb, is_rectified(self._images.topic))
-        self._blindness = BLIND.get(picture.quality, "")
-        self._picture_info.publish(messages.picture_info(picture, message.header))
+        # The hazard node takes masks of any size. For anyone else they have the camera's.
+        watched = {
+            topic
+            for topic, publisher in self._outputs.items()
+            if publisher.get_subscription_count() > self._hazard_nodes.get(topic, 0)
+            and not topic.endswith("label_info")
+        }
         boundaries = [layer for layer in self._models.segmenters if f"{layer}/boundary" in watched]
-        start = time.monotonic()
-        results = segment_upright(self._models, rgb, self._turns, boundaries)
-        inference = time.monotonic() - start
+        self._segmenter.camera_info = self._images.camera_info
+        rgb, picture, results, inference = self._segmenter(
+            frame, self._images.topic, bool(watched), boundaries
+        )
+        self._blindness = BLIND.get(picture.quality, "")
+        header = messages.header(frame.stamp, frame.frame_id)
+        self._picture_info.publish(messages.picture_info(picture, header))
         for layer, result in results.items():
-            self._outputs[f"{layer}/mask"].publish(
-                messages.image(result.labels, "mono8", message.header)
-            )
+            self._outputs[f"{layer}/mask"].publish(messages.image(result.labels, "mono8", header))
         for layer, result in results.items():
             extras = {
                 f"{layer}/confidence": result.confidence,
@@ -154,7 +171,7 @@ class SegmentationNode(ManagedNode):
             for topic, pixels in extras.items():
                 if topic in watched and pixels is not None:
                     encoding = "mono8" if pixels.ndim == 2 else "rgb8"
-                    self._outputs[topic].publish(messages.image(pixels, encoding, message.header))
+                    self._outputs[topic].publish(messages.image(pixels, encoding, header))
         return inference
 
     def health(self) -> Health:
@@ -166,21 +183,17 @@ class SegmentationNode(ManagedNode):
             "output_rate_hz": _rate(list(ends), now),
             "inference_ms": round(1000 * median(inference), 1),
             "other_work_ms": round(1000 * median(other), 1),
-            "received": self._received,
+            "received": self._images.received,
             "segmented": self._segmented,
             "dropped": self._dropped,
             "image_topic": self._images.topic,
-            "quarter_turns": self._turns,
+            "quarter_turns": self._segmenter.quarter_turns,
             **{f"{layer}_runs_on": where for layer, where in self._runs_on().items()},
         }
         if busy_since and now - busy_since > STUCK_S:
             return Health(ERROR, f"inference has hung for {now - busy_since:.0f} s", values)
-        if not self._arrivals or now - self._arrivals[-1] > SILENCE_S:
-            why = (
-                "none arrive from its publisher"
-                if self._images.publishers
-                else "nothing publishes it"
-            )
+        if now - max([self._problem_at, *self._arrivals]) > SILENCE_S:
+            why = self._images.why_silent()
             return Health(ERROR, f"no images on {self._images.topic}: {why}", values)
         if self._problem_at > ends[-1]:
             return Health(ERROR, f"frames are dropped: {self._problem}", values)
@@ -188,6 +201,10 @@ class SegmentationNode(ManagedNode):
             return Health(ERROR, f"the camera is blind: {self._blindness}", values)
         if now - self._problem_at < SILENCE_S:
             return Health(WARN, f"some frames are dropped: {self._problem}", values)
+        if self._images.loss:
+            return Health(WARN, self._images.loss, values)
+        if not self._images.has_stamps:
+            return Health(WARN, "the images have no stamps, so their arrival stands in", values)
         return Health(OK, "segmenting", values)
 
 
@@ -197,6 +214,7 @@ def _rate(times: list[float], now: float) -> float:
 
 
 def main() -> int:
+    receive_large_frames()
     return run_node(SegmentationNode)
 
 

@@ -1,6 +1,9 @@
 """Subscriptions that take on the QoS and the transport of whoever publishes."""
 
 from collections.abc import Callable
+from importlib import import_module
+from importlib.util import find_spec
+from itertools import product
 from typing import Any
 
 from rcl_interfaces.msg import ParameterDescriptor
@@ -8,8 +11,9 @@ from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
 from sensor_msgs.msg import CompressedImage, Image
 
-from lqdm_core.camera_topics import robot_topics
+from lqdm_core.camera_topics import TRANSPORTS, robot_topics
 from lqdm_core.errors import LqdmError
+from lqdm_core.media.frames import VIDEO_TYPES
 
 LATCHED = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
 POLICIES = {"reliability": ReliabilityPolicy, "durability": DurabilityPolicy}
@@ -20,13 +24,18 @@ def type_name(kind: type) -> str:
     return f"{kind.__module__.split('.')[0]}/msg/{kind.__name__}"
 
 
-def image_choices(node: Node, topic: str, transport: str = "compressed") -> list[Choice]:
-    """Raw if it is there, and else compressed: under the topic's own name, or one level down."""
-    raw, below = node.resolve_topic_name(topic), f"{topic}/{transport}"
-    remapped = node.resolve_topic_name(below)
-    if remapped == node.resolve_topic_name(below, only_expand=True):
-        remapped = f"{raw}/{transport}"
-    return [(raw, Image), (raw, CompressedImage), (remapped, CompressedImage)]
+def image_choices(node: Node, topic: str, transport: str = "") -> list[Choice]:
+    """Raw, then compressed or video: under the topic's own name, or one level down."""
+    raw, kinds = node.resolve_topic_name(topic), [CompressedImage]
+    for package, _, name in (kind.split("/") for kind in ([] if transport else VIDEO_TYPES)):
+        if find_spec(package):  # only a robot that publishes them need have them
+            kinds.append(getattr(import_module(f"{package}.msg"), name))
+    topics = [raw]
+    for name in [transport] if transport else TRANSPORTS:
+        remapped = node.resolve_topic_name(f"{topic}/{name}")
+        is_remapped = remapped != node.resolve_topic_name(f"{topic}/{name}", only_expand=True)
+        topics.append(remapped if is_remapped else f"{raw}/{name}")
+    return [(raw, Image), *product(topics, kinds)]
 
 
 def robot_choices(node: Node, name: str, kind: type) -> list[Choice]:
@@ -92,7 +101,7 @@ class MatchedSubscription:
         topic, kind = choice if offers else self._choices[0]
         if self._current != ((topic, kind), policies):
             self.destroy()
-            qos = QoSProfile(depth=self._depth, **policies)
+            qos = QoSProfile(depth=self._queue_depth(kind), **policies)
             self._subscription = self._node.create_subscription(kind, topic, self._callback, qos)
             self._current = (topic, kind), policies
 
@@ -100,6 +109,9 @@ class MatchedSubscription:
         if self._subscription:
             self._node.destroy_subscription(self._subscription)
         self._subscription = self._current = None
+
+    def _queue_depth(self, kind: type) -> int:
+        return self._depth
 
 
 def _override(node: Node, topic: str, policy: str, kind: Any) -> Any:

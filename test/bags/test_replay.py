@@ -4,8 +4,8 @@ import tracemalloc
 import numpy as np
 import pytest
 import world
+from recordings import copy_bag, only, spills, without
 from rig import Rig
-from rosbags.rosbag2 import Reader, Writer
 from tiny import LQDM_HEADS, ROOT, put, save_tiny
 
 from lqdm_core.bags.clock import BagClock
@@ -18,36 +18,6 @@ from lqdm_core.media.inputs import read_video
 from lqdm_core.sim import bag as writer
 from lqdm_core.sim.bag import write_bag
 from lqdm_core.sim.drive import Drive, true_outline
-
-
-def only(model):
-    return "--model", model, "--glass-model", "none", "--floor-model", "none"
-
-
-def spills(folder):
-    hazards = json.loads((folder / "hazards.json").read_text())["hazards"]
-    return [hazard for hazard in hazards if hazard["layer"] == "liquid"]
-
-
-def copy_bag(source, target, change):
-    """`change` takes a topic, a time and a message, and gives a list of such."""
-    with Reader(source) as reader, Writer(target, version=8) as copy:
-        connections = {}
-        for old, recorded, raw in reader.messages():
-            for topic, time, message in change(
-                old.topic, recorded, writer.STORE.deserialize_cdr(raw, old.msgtype)
-            ):
-                if topic not in connections:
-                    connections[topic] = copy.add_connection(
-                        topic, old.msgtype, typestore=writer.STORE
-                    )
-                copy.write(
-                    connections[topic], time, writer.STORE.serialize_cdr(message, old.msgtype)
-                )
-
-
-def without(*topics):
-    return lambda topic, *rest: [] if topic in topics else [(topic, *rest)]
 
 
 @pytest.fixture(scope="module")

@@ -40,6 +40,7 @@ def find(files: DatasetFiles, photos: list[Name], corrected_only: bool = False) 
     layout = builder.finish() if titles else None
     if layout:
         _join_layers(layout, titles)
+        layout.is_model_labelled = all(is_uncorrected(documents[name]) for name in titles)
     return layout
 
 

@@ -1,0 +1,56 @@
+"""Lost H.264 packets, by the frame numbers in the slices' headers. FFmpeg conceals them unsaid."""
+
+import re
+
+NAL_UNIT = re.compile(rb"\0\0\x01(?=(.)(.{1,16}))", re.DOTALL)
+SLICE, KEY_SLICE, SEQUENCE_PARAMETERS, FIRST_HIGH_PROFILE = 1, 5, 7, 100
+
+
+class H264Loss:
+    def __init__(self) -> None:
+        self._width = 0  # of a frame number, in bits; 0 while that is unknown
+        self._last = 0  # the number of the last frame that others refer to
+
+    def precedes(self, packet: bytes) -> bool:
+        """Whether a frame that this one needs has not come."""
+        for unit in NAL_UNIT.finditer(packet):
+            kind, is_reference, bits = unit[1][0] & 31, unit[1][0] >> 5, _Bits(unit[2])
+            if kind == SEQUENCE_PARAMETERS:
+                self._width = _frame_number_width(bits)
+            elif kind in (SLICE, KEY_SLICE) and self._width:
+                bits.skip_numbers(3)  # the first macroblock, the type and the picture's parameters
+                number = bits.take(self._width)
+                step = (number - self._last) % 2**self._width
+                self._last = number if is_reference else self._last
+                return kind == SLICE and step > 1
+        return False
+
+
+class _Bits:
+    def __init__(self, data: bytes) -> None:
+        self._text = "".join(f"{byte:08b}" for byte in data.replace(b"\0\0\3", b"\0\0"))
+
+    def take(self, count: int) -> int:
+        taken, self._text = self._text[:count], self._text[count:]
+        return int(taken or "0", 2)
+
+    def number(self) -> int:
+        """Exponential Golomb."""
+        return self.take(2 * self._text.find("1") + 1) - 1
+
+    def skip_numbers(self, count: int) -> None:
+        for _ in range(count):
+            self.number()
+
+
+def _frame_number_width(bits: _Bits) -> int:
+    """From a sequence parameter set. 0 for 4:4:4 or own scaling lists, which cameras don't use."""
+    profile = bits.take(24) >> 16
+    bits.skip_numbers(1)
+    if profile >= FIRST_HIGH_PROFILE:
+        chroma = bits.number()
+        bits.skip_numbers(2)  # bit depths
+        if chroma == 3 or bits.take(2) & 1:
+            return 0
+    width = bits.number() + 4
+    return width if width <= 16 else 0

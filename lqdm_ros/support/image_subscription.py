@@ -1,0 +1,98 @@
+"""A camera's frames and calibration, by whichever transport they arrive on."""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+from rclpy.node import Node
+from rclpy.qos import ReliabilityPolicy
+from sensor_msgs.msg import CameraInfo, Image
+
+from lqdm_core.camera_topics import camera_info_topic
+from lqdm_core.errors import LqdmError
+from lqdm_core.media.camera_decoder import CameraDecoder, CameraFrame
+from lqdm_core.media.frames import VIDEO_TYPES
+from lqdm_ros.support.subscriptions import Choice, MatchedSubscription
+from lqdm_ros.support.transport import lost_frames_remedy
+
+WINDOW_S = 3.0  # over which frames are counted
+VIDEO_QUEUE = 30  # a video needs every packet, and of raw frames only the newest counts
+
+
+class ImageSubscription(MatchedSubscription):
+    """When frames are lost on the way, it takes the next of `choices` that has a publisher.
+
+    It tells by camera_info, whose small messages a driver sends with each frame.
+    """
+
+    def __init__(
+        self,
+        node: Node,
+        choices: list[Choice],
+        on_frame: Callable[[CameraFrame], None],
+        on_fault: Callable[[LqdmError], None],
+    ) -> None:
+        self.camera_info: CameraInfo | None = None
+        self.received, self.has_stamps, self.loss = 0, True, ""
+        self._on_frame, self._on_fault, self._decoder = on_frame, on_fault, CameraDecoder()
+        self._infos, self._window = 0, (time.monotonic(), 0, 0)
+        info = node.resolve_topic_name("camera_info")
+        if info == node.resolve_topic_name("camera_info", only_expand=True):
+            info = camera_info_topic(choices[0][0])
+        self._info = MatchedSubscription(node, [(info, CameraInfo)], self._on_info, 1)
+        super().__init__(node, choices, self._on_message, 1)
+
+    def refresh(self) -> None:
+        self._info.refresh()
+        start, frames, infos = self._window
+        is_due = time.monotonic() - start >= WINDOW_S
+        if is_due and self._is_losing(self.received - frames, self._infos - infos):
+            self._choices = sorted(self._choices, key=(self.topic, self.kind).__eq__)
+        before = self._current, self.publishers
+        super().refresh()
+        if has_changed := before != (self._current, self.publishers):
+            self.loss = ""
+        if is_due or has_changed:
+            self._window = time.monotonic(), self.received, self._infos
+
+    def close(self) -> None:
+        self._info.destroy()
+        self.destroy()
+
+    def why_silent(self) -> str:
+        if self.publishers:
+            remedy = f". If the camera is on, {lost_frames_remedy()}" if self.kind is Image else ""
+            return f"none arrive from its publisher{remedy}"
+        for topic, _ in self._choices:
+            for publisher in self._node.get_publishers_info_by_topic(topic):
+                if publisher.topic_type in VIDEO_TYPES:
+                    package = publisher.topic_type.split("/")[0].replace("_", "-")
+                    return f"{topic} is video: install ros-$ROS_DISTRO-{package} to read it"
+        return "nothing publishes it"
+
+    def _queue_depth(self, kind: type) -> int:
+        return 1 if kind is Image else VIDEO_QUEUE
+
+    def _is_losing(self, frames: int, infos: int) -> bool:
+        self.loss = ""
+        if not self.publishers or (self._infos > 1 and not infos):  # the camera has stopped
+            return False
+        reliability = self._subscription.qos_profile.reliability
+        if self.kind is Image and reliability != ReliabilityPolicy.RELIABLE and frames < infos / 2:
+            self.loss = f"only {frames} of {infos} frames arrive: {lost_frames_remedy()}"
+        return bool(self.loss) or not frames
+
+    def _on_info(self, message: CameraInfo) -> None:
+        self.camera_info, self._infos = message, self._infos + 1
+
+    def _on_message(self, message: Any) -> None:
+        self.received += 1
+        try:
+            frames = self._decoder(message)
+        except LqdmError as error:
+            self._on_fault(error)
+            return
+        for frame in frames:
+            self.has_stamps = frame.stamp != 0
+            now = self._node.get_clock().now().nanoseconds
+            self._on_frame(frame._replace(stamp=frame.stamp or now))
