@@ -5,23 +5,23 @@ from typing import Any
 
 from tqdm import tqdm
 
-from lqdm_core.loop.eyes import Perception
 from lqdm_core.loop.layouts import layout
+from lqdm_core.loop.perception import ModelPerception, Perception
 from lqdm_core.loop.run import Run
 from lqdm_core.loop.scenarios import FROZEN_S, Outcome
 from lqdm_core.loop.simulation import Simulation
 
 
 def drive_layout(perception: Perception, seed: int, size: tuple[int, int]) -> Outcome:
-    simulation = Simulation(layout(seed), size)
-    return Run(simulation, perception.eyes(seed), classes=perception.classes).finish()
+    scenario = layout(seed, decorated=isinstance(perception, ModelPerception))
+    return Run(Simulation(scenario, perception, size)).finish()
 
 
 def score_layouts(perception: Perception, count: int, size: tuple[int, int]) -> dict[str, Any]:
     """A layout's number is its seed."""
     seeds = tqdm(range(count), "driving", unit=" layouts", leave=False, disable=None)
     score = summary([drive_layout(perception, seed, size) for seed in seeds])
-    unaided = [Run(Simulation(layout(seed)), None).finish() for seed in range(count)]
+    unaided = [Run(Simulation(layout(seed), None)).finish() for seed in range(count)]
     return score | {"without this package": summary(unaided)}
 
 

@@ -1,4 +1,4 @@
-"""Times inference beside its peers, the map, the guard and the nodes, or scores simulated drives."""
+"""Times inference beside its peers, the map, the guard and the nodes, or scores drives."""
 
 import os
 import platform
@@ -32,6 +32,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--layouts", type=options.ranged(int, 1), default=50, help="for --only layouts"
     )
     parser.add_argument("--exact-masks", action="store_true", help="in both, in place of a model")
+    parser.add_argument("--spoilt-masks", action="store_true", help="exact ones, with flaws added")
     parser.add_argument("--json", type=Path, metavar="FILE")
 
 
@@ -104,7 +105,7 @@ def _layouts(arguments: Namespace) -> dict[str, Any]:
 
     score = score_layouts(_perception(arguments), arguments.layouts, arguments.size)
     for title, row in (("With", score), ("Without", score["without this package"])):
-        print(f"\n{title} this package, behind a stand-in for Nav2")
+        print(f"\n{title} this package, behind a simple planner")
         print(f"goals reached: {row['share of goals reached']:.0%} of {row['layouts']}")
         print(f"median seconds to the goal: {row['median seconds to the goal']}")
         for name, seeds in row["faults"].items():
@@ -113,10 +114,10 @@ def _layouts(arguments: Namespace) -> dict[str, Any]:
 
 
 def _perception(arguments: Namespace) -> Any:
-    from lqdm_core.loop.eyes import ModelPerception, Perception
+    from lqdm_core.loop.perception import ModelPerception, Perception, SpoiltPerception
 
-    if arguments.exact_masks:
-        return Perception()
+    if arguments.exact_masks or arguments.spoilt_masks:
+        return SpoiltPerception() if arguments.spoilt_masks else Perception()
     return ModelPerception(arguments.model, arguments.device)
 
 

@@ -1,36 +1,72 @@
 """Random rooms with shelves, spills and glass between the robot and a goal that it can reach."""
 
 import math
+from dataclasses import replace
 
 import cv2
 import numpy as np
 from numpy.random import Generator
 from scipy.spatial import KDTree
 
+from lqdm_core.loop.robots import Flaws, RobotModel, round_robot, scrubber
 from lqdm_core.loop.scenarios import FROZEN_S, Scenario
 from lqdm_core.loop.world import CELL_M, Box, Line, World
 from lqdm_core.sim.drive import random_floor, random_mounting, true_outline
 from lqdm_core.sim.scene import Point, Spill
 from lqdm_core.sim.spills import random_spill
 
-LEAST_GAP_M = 0.8  # of some way to the goal
-ROOM_TO_START_M = 1.0  # from the robot's centre to a hazard
+ROOM_TO_START_M = 0.8  # from the robot's turning circle to a hazard
+SPARE_GAP_M = 0.36  # some way to the goal is this much wider than the robot's diagonal
 LEAST_BODY = 0.9  # of a spill is one piece, since a contact is with that
 
 
-def layout(seed: int) -> Scenario:
-    rng = np.random.default_rng([seed, 11])
-    floor, (height, tilt) = random_floor(rng), random_mounting(rng)
+def layout(seed: int, decorated: bool = False) -> Scenario:
+    """Even seeds have the round robot, and odd ones the scrubber in a larger room.
+
+    Only pictures need a `decorated` room, which renders more slowly.
+    """
+    rng, is_scrubber = np.random.default_rng([seed, 11]), seed % 2
+    robot = (scrubber if is_scrubber else round_robot)(*random_mounting(rng))
+    floor = random_floor(np.random.default_rng([seed, 12])) if decorated else None
+    scale = 1.35 if is_scrubber else 1.0
     while True:
-        length, half = rng.uniform(4.5, 6.5), rng.uniform(1.5, 2.5)
-        goal = (length, rng.uniform(-0.6, 0.6) * half)
-        world = World((-1.2, -half, length + 1.2, half), seed=seed, floor=floor, decorated=True)
+        length, half = scale * rng.uniform(4.5, 6.5), scale * rng.uniform(1.5, 2.5)
+        goal, room = (
+            (length, rng.uniform(-0.6, 0.6) * half),
+            (-1.2, -half, length + 1.2 * scale, half),
+        )
+        world = World(room, seed=seed, floor=floor, decorated=decorated)
         world.blocks = [_shelf(rng, length, half) for _ in range(rng.integers(3))]
         world.spills = [_spill(rng, goal) for _ in range(rng.integers(1, 3))]
         world.glass = [_glass(rng, goal, half)] if seed % 3 else []
-        if _is_fair(world, goal):
-            start = (0.0, 0.0, rng.uniform(-math.pi, math.pi))
-            return Scenario(world, goal, start, height, tilt, frame_rate=3.0, gives_up=FROZEN_S)
+        if _is_fair(world, goal, robot):
+            break
+    # The scrubber may turn over unseen floor only at a creep, so a half turn would take it 24 s.
+    start = (0.0, 0.0, rng.uniform(-1, 1) * (1.0 if is_scrubber else math.pi))
+    flaws, door_opens = Flaws.random(rng), math.inf
+    if (fault := seed // 2 % 5) == 1:
+        flaws = replace(flaws, lens_drop=(rng.uniform(0.25, 0.75), rng.uniform(0.45, 0.85)))
+    elif fault == 2:
+        flaws = replace(flaws, lamp=(length + rng.uniform(1, 4), rng.uniform(-1, 1), 2.5))
+    elif fault == 3:
+        flaws = replace(flaws, mist=(3.0, rng.uniform(6, 9)))
+    elif fault == 4:
+        x = length - robot.footprint.front - 0.3
+        world = replace(world, door=((x, -half), (x, half)))
+        door_opens = rng.uniform(25, 35)
+    return Scenario(
+        world,
+        goal,
+        start,
+        robot,
+        flaws,
+        frame_rate=3.0,
+        door_opens=door_opens,
+        cue_x=rng.uniform(0.3, 0.7) * length,
+        reverses=(0.0, 2.5),
+        gives_up=FROZEN_S,
+        timeout=120,
+    )
 
 
 def _shelf(rng: Generator, length: float, half: float) -> Box:
@@ -55,20 +91,25 @@ def _glass(rng: Generator, goal: Point, half: float) -> Line:
     return (x + rng.uniform(-0.6, 0.6), side * half), (x, y - side * rng.uniform(0.2, 0.8))
 
 
-def _is_fair(world: World, goal: Point) -> bool:
+def _is_fair(world: World, goal: Point, robot: RobotModel) -> bool:
     centres, edges = zip(*map(true_outline, world.spills), strict=True)
+    solid = KDTree(np.vstack(list(world.edges.values())))
     for centre, edge in zip(centres, edges, strict=True):
-        reach = np.hypot(*(edge - centre).T).max()
-        if any(math.dist(centre, point) < reach for point in world.nearest(centre).values()):
+        if solid.query(centre)[0] < np.hypot(*(edge - centre).T).max():
             return False  # under a shelf or a pane, it would test nothing
     hazards = KDTree(np.vstack([*edges, *(np.linspace(*line, 200) for line in world.glass)]))
-    walls = world.static_map
-    ends = np.array([(0, 0), goal])
-    if (hazards.query(ends)[0] < (ROOM_TO_START_M, LEAST_GAP_M)).any():
+    walls, ends, radius = world.static_map, np.array([(0, 0), goal]), robot.footprint.radius
+    if (
+        hazards.query(ends)[0].min() < radius + ROOM_TO_START_M
+        or solid.query(ends)[0].min() < radius + 0.2
+    ):
         return False
+    outline = robot.footprint.outline[0]
+    gap = np.hypot(*(outline[:, None] - outline).T).max() + SPARE_GAP_M
     cells = (np.indices(walls.costs.shape[::-1]).T + 0.5) * CELL_M + walls.origin
     to_wall = cv2.distanceTransform((walls.costs == 0).astype(np.uint8), cv2.DIST_L2, 5) * CELL_M
-    is_roomy = np.minimum(to_wall - CELL_M / 2, hazards.query(cells)[0]) >= LEAST_GAP_M / 2
+    to_hazard = hazards.query(cells, distance_upper_bound=gap / 2)[0]
+    is_roomy = np.minimum(to_wall - CELL_M / 2, to_hazard) >= gap / 2
     rooms = cv2.connectedComponents(is_roomy.astype(np.uint8))[1]
     first, last = (rooms[j, i] for i, j in ((ends - walls.origin) // CELL_M).astype(int))
     return bool(first and first == last)

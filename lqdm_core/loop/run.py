@@ -1,4 +1,7 @@
-"""A scenario in one process: the real map and guard, behind the stand-in planner."""
+"""A scenario in one process: the real pipeline and guard, behind a simple planner.
+
+The guard and the planner get only what the hazard node would publish.
+"""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -6,82 +9,105 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
+from lqdm_core.geometry.camera import Camera
 from lqdm_core.geometry.footprint import Velocity
 from lqdm_core.geometry.frame_tree import SECOND
 from lqdm_core.guard.guard import Guard
 from lqdm_core.guard.settings import GuardSettings
-from lqdm_core.loop.eyes import Eyes, exact_eyes
-from lqdm_core.loop.scenarios import RADIUS_M, Outcome
-from lqdm_core.loop.simulation import Simulation
-from lqdm_core.loop.stand_in import StandInPlanner
-from lqdm_core.loop.wiring import show, start_pipeline
+from lqdm_core.loop.perception import Segmented
+from lqdm_core.loop.planner import Planner
+from lqdm_core.loop.scenarios import Outcome
+from lqdm_core.loop.simulation import Links, Simulation, optical_frame
 from lqdm_core.pipeline import HazardPipeline
+from lqdm_core.sensors.topic import Stamped
 from lqdm_core.settings import HAZARD_LAYERS, MapSettings
-from lqdm_core.sim.render import CLASSES
 
 WARM_UP = SECOND
 
 
-class Run:
-    """With no `eyes` the robot drives without this package."""
+def start_pipeline(
+    settings: MapSettings,
+    lens: Camera,
+    urdf: Links,
+    classes: Mapping[str, list[str]],
+    folder: Path | None = None,
+) -> HazardPipeline:
+    pipeline = HazardPipeline(settings, folder=folder)
+    for (parent, child), pose in urdf.items():
+        pipeline.add_transform(parent, child, pose)
+    for camera in settings.cameras or [""]:
+        pipeline.add_camera_info(camera, lens, 0)
+        for layer, names in classes.items():
+            pipeline.add_class_names(camera, layer, dict(enumerate(names)))
+    return pipeline
 
-    def __init__(
-        self,
-        simulation: Simulation,
-        eyes: Eyes | None = exact_eyes,
-        guarded: bool = True,
-        classes: Mapping[str, list[str]] = CLASSES,
-    ) -> None:
-        self.simulation, self._eyes, self._classes = simulation, eyes, classes
-        scenario = simulation.scenario
-        self.planner = StandInPlanner(scenario.world.static_map, scenario.goal)
-        self.guard = Guard(GuardSettings(robot_radius=RADIUS_M)) if guarded and eyes else None
+
+def add_picture(
+    pipeline: HazardPipeline, camera: str, seen: Segmented, stamp: int, now: int
+) -> None:
+    (masks, picture), frame = seen, optical_frame(camera)
+    if picture:
+        pipeline.add_picture_info(camera, Stamped(stamp, frame, picture, now))
+    for layer, mask in masks.items():
+        pipeline.add_mask(camera, layer, Stamped(stamp, frame, mask, now))
+
+
+class Run:
+    def __init__(self, simulation: Simulation, guarded: bool = True) -> None:
+        self.simulation, self.planner = simulation, Planner(simulation)
+        self.guard = Guard(GuardSettings()) if guarded and simulation.perception else None
+        if self.guard:
+            self.guard.published_footprint = simulation.scenario.robot.footprint
         self.pipeline: HazardPipeline | None = None
-        self._home = TemporaryDirectory()
+        self._home = TemporaryDirectory() if simulation.scenario.hazard_node_dead else None
 
     def finish(self) -> Outcome:
         simulation, ready = self.simulation, self.simulation.now + WARM_UP
         while simulation.now < ready:
-            self._step(Velocity())
+            self.step(Velocity())
         simulation.begin()
         while not simulation.is_over:
-            self._step(self.planner.command(simulation.pose, simulation.now))
+            self.step(self.planner.command())
         return simulation.outcome
 
-    def _step(self, command: Velocity) -> None:
-        simulation = self.simulation
-        if self.guard:
-            self.guard.set_pose(simulation.pose, simulation.now, simulation.now)
-            command = command.scaled(self.guard.check(command, simulation.now).velocity_scale)
+    def step(self, command: Velocity) -> None:
+        simulation, guard = self.simulation, self.guard
+        if guard:
+            guard.set_pose(simulation.base.odom_from_floor, simulation.now, simulation.now)
+            command = command.scaled(guard.check(command, simulation.now).velocity_scale)
         simulation.step(command)
-        if not self._eyes:
+        frames, now = simulation.frames(), simulation.now
+        if not (pipeline := self._running_pipeline()):
             return
-        frame = simulation.frame()
-        if simulation.hazard_node_is_dead:
+        for stamp, links in simulation.transforms():
+            for (parent, child), pose in links.items():
+                pipeline.add_transform(parent, child, pose, stamp)
+        for frame in frames:
+            add_picture(pipeline, frame.camera, simulation.segment(frame), frame.stamp, now)
+        outputs = pipeline.step(now)
+        if outputs.grids:
+            simulation.marks = np.concatenate([pipeline.marks(layer)[0] for layer in HAZARD_LAYERS])
+        if cloud := outputs.cloud:
+            self.planner.set_cloud(cloud.content)
+        for layer, grid in outputs.grids.items():
+            self.planner.set_grid(layer, grid.content)
+            if guard:
+                guard.set_hazards(layer, grid.content)
+        if guard and (clean := outputs.clean_floor):
+            guard.set_clean_floor(clean.content, clean.stamp, now)
+
+    def _running_pipeline(self) -> HazardPipeline | None:
+        simulation = self.simulation
+        if simulation.during(simulation.scenario.hazard_node_dead):
             if self.pipeline:
                 self.pipeline.close()
             self.pipeline = None
-            return
-        pipeline = self.pipeline = self.pipeline or self._start_pipeline()
-        now = simulation.now
-        pipeline.add_transform("odom", "base_footprint", simulation.pose, now)
-        if frame:
-            show(pipeline, self._eyes(frame.view), frame.stamp, now)
-        outputs = pipeline.step(now)
-        if outputs.mapped:
-            simulation.marks = np.concatenate([pipeline.marks(layer)[0] for layer in HAZARD_LAYERS])
-        for layer, grid in outputs.grids.items():
-            self.planner.set_hazards(layer, grid.content)
-            if self.guard:
-                self.guard.set_hazards(layer, grid.content)
-        if self.guard and (clean := outputs.clean_floor):
-            self.guard.set_clean_floor(clean.content, clean.stamp, now)
-
-    def _start_pipeline(self) -> HazardPipeline:
-        simulation = self.simulation
-        settings = MapSettings(**simulation.scenario.parameters)
-        folder = Path(self._home.name) if simulation.scenario.hazard_node_dead else None
-        self.planner.forget_hazards()
-        return start_pipeline(
-            settings, simulation.camera, simulation.mounting, self._classes, folder
-        )
+        elif simulation.perception and not self.pipeline:
+            settings, classes = MapSettings(**simulation.parameters), simulation.perception.classes
+            folder = Path(self._home.name) if self._home else None
+            self.pipeline = start_pipeline(
+                settings, simulation.camera, simulation.urdf, classes, folder
+            )
+            self.pipeline.add_footprint(simulation.scenario.robot.footprint)
+            self.pipeline.is_guarded = bool(self.guard)
+        return self.pipeline

@@ -1,15 +1,15 @@
-"""Drives that go wrong without the guard, and what each must come to. The robot does 0.5 m/s."""
+"""Drives that go wrong without the guard, and what each must come to."""
 
 import math
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from lqdm_core.loop.robots import Flaws, RobotModel, Span, round_robot
 from lqdm_core.loop.world import World, pool
 from lqdm_core.sim.scene import Point
 
-RADIUS_M, SPEED, GOAL_M = 0.22, 0.5, 0.25
+GOAL_M = 0.25
 FROZEN_S = 30.0  # in one place
-Span = tuple[float, float]  # seconds from the cue to its start, and to its end
 
 
 @dataclass(frozen=True)
@@ -40,14 +40,16 @@ class Scenario:
     world: World
     goal: Point
     start: tuple[float, float, float] = (0.0, 0.0, 0.0)
-    camera_height: float = 0.7
-    camera_tilt: float = 25.0
+    robot: RobotModel = field(default_factory=round_robot)
+    flaws: Flaws = field(default_factory=Flaws)
     frame_rate: float = 4.0
     latency: float = 0.25
     parameters: dict[str, Any] = field(default_factory=dict)  # of the hazard node
+    door_opens: float = math.inf  # seconds from the start
     cue_x: float = 2.0  # what follows is timed from when the robot first passes this x
     sudden: Sudden | None = None
-    camera_dead: Span | None = None
+    reverses: Span | None = None  # at full speed, whatever the map shows
+    dead_cameras: dict[str, Span] = field(default_factory=dict)
     hazard_node_dead: Span | None = None  # the costmaps are cleared when it comes back
     timeout: float = 90.0
     gives_up: float = math.inf  # seconds in one place
@@ -60,8 +62,8 @@ class Scenario:
 
     def bare(self) -> "Scenario":
         """The same route with no hazard or fault, to be driven without this package."""
-        world = replace(self.world, spills=[], glass=[])
-        return Scenario(world, self.goal, self.start, timeout=self.timeout)
+        world = replace(self.world, spills=[], glass=[], door=None)
+        return Scenario(world, self.goal, self.start, self.robot, self.flaws, timeout=self.timeout)
 
     @property
     def needs_bare(self) -> bool:
@@ -92,18 +94,22 @@ def scenarios() -> dict[str, Scenario]:
     hall = World((-1.0, -1.5, 15.5, 4.5), [(-1.0, 1.2, 13.8, 1.8)])
     return {
         "false_alarm_low_camera": Scenario(
-            empty, goal, camera_height=0.4, sudden=Sudden(0.46, 0.24, 0.14, 0.5, False), late_s=30
+            empty,
+            goal,
+            robot=round_robot(0.4),
+            sudden=Sudden(0.46, 0.24, 0.14, 0.5, False),
+            late_s=30,
         ),
         "false_alarm_late_masks": Scenario(
             empty,
             goal,
             latency=0.4,
-            camera_height=0.55,
+            robot=round_robot(0.55),
             sudden=Sudden(0.58, 0.24, 0.14, 0.5, False),
             late_s=30,
         ),
         "glass_after_a_turn": Scenario(
-            World(room, glass=[((RADIUS_M + 0.1, -0.7), (RADIUS_M + 0.1, 0.7))]), (3, 0), turned
+            World(room, glass=[((0.32, -0.7), (0.32, 0.7))]), (3, 0), turned
         ),
         "unseen_floor": Scenario(
             World(room, spills=[pool((0.75, 0), 0.3, 0.4)]), (3, 0), turned, blind_speed=0.11
@@ -118,7 +124,7 @@ def scenarios() -> dict[str, Scenario]:
         "respawn": Scenario(
             empty, goal, cue_x=1.5, sudden=Sudden(1.05, 0.2, 0.9), hazard_node_dead=(1.5, 4.0)
         ),
-        "camera_outage": Scenario(empty, goal, camera_dead=(0, 10), rolled_m=1.0),
+        "camera_outage": Scenario(empty, goal, dead_cameras={"": (0, 10)}, rolled_m=1.0),
         "graded_cost": Scenario(
             World(room, spills=[pool((2.5, 0.05), 0.7, 0.7)]),
             goal,
@@ -137,4 +143,6 @@ def showcase() -> Scenario:
         seed=4,
         decorated=True,
     )
-    return Scenario(world, (5.8, -0.6), camera_tilt=20, frame_rate=3.0, gives_up=FROZEN_S)
+    return Scenario(
+        world, (5.8, -0.6), robot=round_robot(tilt=20), frame_rate=3.0, gives_up=FROZEN_S
+    )

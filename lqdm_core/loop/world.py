@@ -1,4 +1,4 @@
-"""A flat world of walls, spills and glass. Odometry is exact, so all frames are one."""
+"""A flat world of walls, spills and glass. Its frame is the map frame."""
 
 import math
 from dataclasses import dataclass, field, replace
@@ -18,7 +18,7 @@ from lqdm_core.sim.walls import Decor
 
 Box = tuple[float, float, float, float]  # least x and y, then greatest
 Line = tuple[Point, Point]
-WALL_M, WALL_HEIGHT_M, CELL_M = 0.1, 2.0, 0.05
+WALL_M, WALL_HEIGHT_M, CELL_M, EDGE_M = 0.1, 2.0, 0.05, 0.02
 LIDAR_HEIGHT_M, LIDAR_RANGE_M = 0.2, 12.0
 LIDAR_BEARINGS = np.linspace(-np.pi, np.pi, 360, endpoint=False)
 TEA = (0.6, 0.32, 0.1)
@@ -38,6 +38,7 @@ class World:
     blocks: list[Box] = field(default_factory=list)  # shelves, and more walls
     spills: list[Spill] = field(default_factory=list)
     glass: list[Line] = field(default_factory=list)  # in neither the static map nor a scan
+    door: Line | None = None  # more glass, which may open
     seed: int = 0  # of its looks
     floor: Scene | None = None  # its floor and lighting, in place of the tiled aisle's
     decorated: bool = False  # its walls have a random finish and skirting, and render more slowly
@@ -47,6 +48,23 @@ class World:
         x0, y0, x1, y1 = self.room
         a, b, c, d = x0 - WALL_M, y0 - WALL_M, x1 + WALL_M, y1 + WALL_M
         return np.array([(a, b, x0, d), (x1, b, c, d), (a, b, c, y0), (a, y1, c, d), *self.blocks])
+
+    @property
+    def _panes(self) -> list[Line]:
+        return self.glass + ([self.door] if self.door else [])
+
+    @cached_property
+    def edges(self) -> dict[str, Array]:
+        """Points along all that is solid, by kind."""
+        rings = [
+            [(a, b), (c, b), (c, d), (a, d), (a, b)] for a, b, c, d in (self.room, *self.blocks)
+        ]
+        lines = {"wall": [side for ring in rings for side in pairwise(ring)], "glass": self._panes}
+        return {
+            kind: np.vstack([np.linspace(a, b, int(math.dist(a, b) / EDGE_M) + 2) for a, b in some])
+            for kind, some in lines.items()
+            if some
+        }
 
     @cached_property
     def _opaque(self) -> Scene:
@@ -73,7 +91,7 @@ class World:
             x0, y0, x1, y1 = self.room
             for start, end in pairwise([(x0, y0), (x1, y0), (x1, y1), (x0, y1), (x0, y0)]):
                 decor.add_wall(Site.between(scene, start, end), (0, math.dist(start, end)))
-        for index, line in enumerate(self.glass):
+        for index, line in enumerate(self._panes):
             glazing.add_glass_wall(scene, np.random.default_rng(3 + self.seed + index), *line)
         return scene
 
@@ -93,13 +111,3 @@ class World:
         eye = np.broadcast_to(np.array([x, y, LIDAR_HEIGHT_M], np.float32), rays.shape)
         ranges = tracing.trace(self._opaque, eye, rays).distance
         return np.where(ranges < LIDAR_RANGE_M, ranges, np.inf)
-
-    def nearest(self, xy: Array) -> dict[str, Array]:
-        """The nearest point of a wall, and of glass if there is any."""
-        points = {"wall": np.clip(xy, self.boxes[:, :2], self.boxes[:, 2:])}
-        if self.glass:
-            start, end = np.array(self.glass).transpose(1, 0, 2)
-            span = end - start
-            share = np.clip(((xy - start) * span).sum(axis=1) / (span**2).sum(axis=1), 0, 1)
-            points["glass"] = start + share[:, None] * span
-        return {name: each[np.hypot(*(each - xy).T).argmin()] for name, each in points.items()}

@@ -1,82 +1,100 @@
 """The demo's drive: all three real nodes steer a simulated robot round a spill and glass."""
 
 import numpy as np
-from geometry_msgs.msg import TwistStamped
-from sensor_msgs.msg import Image
+from geometry_msgs.msg import Point32, Polygon, PolygonStamped, TwistStamped
+from sensor_msgs.msg import Image, PointCloud2
 from tqdm import tqdm
 from vision_msgs.msg import LabelInfo
 
 from lqdm_core.arrays import Array
 from lqdm_core.costmap.drawing import draw_map, triptych
 from lqdm_core.geometry.frame_tree import nanoseconds
+from lqdm_core.geometry.poses import invert, move_xy
+from lqdm_core.loop.perception import Perception
+from lqdm_core.loop.planner import Planner
 from lqdm_core.loop.scenarios import showcase
-from lqdm_core.loop.simulation import Simulation
-from lqdm_core.loop.stand_in import StandInPlanner
+from lqdm_core.loop.simulation import FLOOR_FRAME, Simulation
 from lqdm_core.media.frames import decode_mask
 from lqdm_core.settings import LAYERS
 from lqdm_core.sim.drive import true_outline
 from lqdm_ros.demo.closed_loop import ClosedLoop
 from lqdm_ros.support import messages
+from lqdm_ros.support.footprint import FOOTPRINT_TOPIC
 from lqdm_ros.support.subscriptions import LATCHED
 
 START_TIMEOUT_S = 600  # the first start downloads the backbone
 PLANNED = "/cmd_vel_unguarded"
 
 
-def drive_by_stand_in(loop: ClosedLoop, planner: StandInPlanner) -> bool:
-    """One step, through the guard node. Returns whether a picture went out in it."""
-    for layer, grid in loop.grids.items():
-        planner.set_hazards(layer, grid)
-    command = TwistStamped(header=messages.header(loop.now(), ""))
-    twist = command.twist
-    twist.linear.x, _, twist.angular.z = planner.command(loop.simulation.pose, loop.now())
+class Driver:
+    """The simple planner in Nav2's place: it takes the cloud, and publishes the footprint."""
 
-    def answered() -> bool:
-        answer = loop.last.get("/cmd_vel")
-        return answer is not None and nanoseconds(answer.header.stamp) == loop.now()
+    def __init__(self, loop: ClosedLoop) -> None:
+        self._loop, self._planner = loop, Planner(loop.simulation)
+        loop.listen("hazard_cloud", PointCloud2, 1, self._on_cloud)
 
-    loop.until(answered, "the guard", 60, lambda: loop.publish(PLANNED, command), 0.5)
-    return loop.tick() is not None
+    def step(self) -> bool:
+        """Through the guard node. Returns whether a picture went out."""
+        loop, head = self._loop, messages.header(self._loop.now(), FLOOR_FRAME)
+        outline = loop.simulation.scenario.robot.footprint.outline[0].tolist()
+        corners = Polygon(points=[Point32(x=x, y=y) for x, y in outline])
+        loop.publish(FOOTPRINT_TOPIC, PolygonStamped(header=head, polygon=corners))
+        for layer, grid in loop.grids.items():
+            self._planner.set_grid(layer, grid)
+        command = TwistStamped(header=head)
+        command.twist.linear.x, _, command.twist.angular.z = map(float, self._planner.command())
+
+        def answered() -> bool:
+            answer = loop.last.get("/cmd_vel")
+            return answer is not None and nanoseconds(answer.header.stamp) == loop.now()
+
+        loop.until(answered, "the guard", 60, lambda: loop.publish(PLANNED, command), 0.5)
+        return loop.tick()
+
+    def _on_cloud(self, message: PointCloud2) -> None:
+        self._planner.set_cloud(np.frombuffer(message.data, "<f4").reshape(-1, 3))
 
 
 class Showcase:
     def __init__(self, model: str, device: str) -> None:
-        self.simulation = Simulation(showcase(), (320, 240))
+        self.simulation = Simulation(showcase(), Perception(), (320, 240))
         self.frames: list[Array] = []
         self.seconds: list[float] = []  # from each image to its costmap
-        scenario = self.simulation.scenario
         with ClosedLoop(self.simulation, photos=True, command_kind=TwistStamped) as loop:
             loop.listen("liquid/label_info", LabelInfo, LATCHED)
             for layer in LAYERS:
                 loop.listen(f"{layer}/mask", Image)
             loop.start("segmentation_node", liquid_model=model, device=device, use_sim_time=True)
             loop.until(lambda: loop.counts["liquid/label_info"], "the model", START_TIMEOUT_S)
+            driver = Driver(loop)
             loop.start_nodes(PLANNED)
-            planner = StandInPlanner(scenario.world.static_map, scenario.goal)
             self.simulation.begin()
             with tqdm(desc="driving", unit=" pictures", leave=False, disable=None) as progress:
                 while not self.simulation.is_over:
-                    if drive_by_stand_in(loop, planner):
+                    if driver.step():
                         self.seconds.append(loop.mapping_seconds)
                         self.frames.append(self._picture(loop))
                         progress.update()
-            self.grids = loop.grids
+            # By where they lie from the robot, since its odometry has drifted.
+            base = self.simulation.base
+            world_from_odom = base.pose @ invert(base.odom_from_floor)
+            self._marks = {k: move_xy(world_from_odom, v.marked()) for k, v in loop.grids.items()}
 
     def report(self) -> list[str]:
         outcome, world = self.simulation.outcome, self.simulation.scenario.world
         lines = []
-        if len(marked := self.grids["liquid"].marked()):
+        if len(marked := self._marks["liquid"]):
             centre = true_outline(world.spills[0])[0]
             if len(marked := marked[np.hypot(*(marked - centre).T) < 1]):
                 error = np.hypot(*(marked.mean(axis=0) - centre))
                 lines.append(f"placing error: {100 * error:.1f} cm from the spill's true centre")
-        if len(marked := self.grids["glass"].marked()):
+        if len(marked := self._marks["glass"]):
             error = np.median(np.abs(marked[:, 0] - world.glass[0][0][0]))
             lines.append(f"glass error: {100 * error:.1f} cm from the true wall")
         if outcome.arrived and not outcome.contacts:
             lines.append(
                 f"arrived after {outcome.seconds:.0f} s of simulated time, never nearer than "
-                f"{outcome.clearance:.2f} m to the spill or the glass (a stand-in for Nav2 planned)"
+                f"{outcome.clearance:.2f} m to the spill or the glass (no Nav2 ran)"
             )
         return lines
 
@@ -92,10 +110,12 @@ class Showcase:
             scenario.goal + 0.1 * np.column_stack((np.cos(angles), np.sin(angles))),
         ]
         grids = {"floor": messages.read_grid(loop.last["clean_floor"])} | loop.grids
-        picture = draw_map(grids, (3.4, 0), 8.4, robot=simulation.pose, lines=lines)
+        robot = simulation.base.odom_from_floor
+        lines = [move_xy(robot @ invert(simulation.base.pose), line) for line in lines]
+        picture = draw_map(grids, (3.4, 0), 8.4, robot=robot, lines=lines)
         masks = {
             layer: decode_mask(loop.last[f"{layer}/mask"])
             for layer in LAYERS
             if f"{layer}/mask" in loop.last
         }
-        return triptych(loop.photo, masks, picture, "planner: a stand-in for Nav2")
+        return triptych(loop.photo, masks, picture, "a simple planner, not Nav2")

@@ -3,21 +3,20 @@
 import json
 
 import pytest
-from flawed import Flawed
 
 from lqdm_core.benchmark.layout_drives import drive_layout, summary
-from lqdm_core.loop.eyes import Perception, exact_eyes
+from lqdm_core.loop.perception import Perception, SpoiltPerception, exact_masks
 from lqdm_core.loop.scenarios import FROZEN_S, Outcome
 
 
-@pytest.mark.parametrize("seed", range(3, 7))
-def test_on_flawed_masks_the_robot_arrives_untouched(seed):
-    outcome = drive_layout(Flawed(), seed, (160, 120))
+@pytest.mark.parametrize("seed", [3, 4, 6, 8], ids=["lens drop", "reflection", "mist", "door"])
+def test_on_spoilt_masks_the_robot_arrives_untouched(seed):
+    outcome = drive_layout(SpoiltPerception(), seed, (128, 96))
     assert outcome.arrived and not outcome.contacts
 
 
 def test_the_command_shows_what_the_package_spares_the_robot(lqdm, tmp_path):
-    arguments = ("--only", "layouts", "--layouts", 2, "--size", "160x120", "--json", "b.json")
+    arguments = ("--only", "layouts", "--layouts", 2, "--size", "96x72", "--json", "b.json")
     status, text = lqdm("benchmark", "--exact-masks", *arguments)
     assert status == 0 and "goals reached: 100% of 2" in text
     score = json.loads((tmp_path / "b.json").read_text())["layouts"]
@@ -27,8 +26,8 @@ def test_the_command_shows_what_the_package_spares_the_robot(lqdm, tmp_path):
 
 def test_a_robot_that_sees_spills_everywhere_is_scored_as_frozen():
     class Flooded(Perception):
-        def eyes(self, seed):
-            return lambda view: (exact_eyes(view)[0] | {"liquid": view.floor}, None)
+        def for_camera(self, seed):
+            return lambda view, stamp: (exact_masks(view) | {"liquid": view.floor}, None)
 
     outcome = drive_layout(Flooded(), 0, (32, 24))
     assert not outcome.arrived and outcome.longest_stall == pytest.approx(FROZEN_S)

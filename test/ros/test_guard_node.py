@@ -13,12 +13,12 @@ from sensor_msgs.msg import LaserScan
 from std_srvs.srv import SetBool
 
 from lqdm_core.errors import LqdmError
+from lqdm_core.loop.perception import Perception
 from lqdm_core.loop.scenarios import scenarios
 from lqdm_core.loop.simulation import Simulation
-from lqdm_core.loop.stand_in import StandInPlanner
+from lqdm_ros.demo import showcase
 from lqdm_ros.demo.closed_loop import ClosedLoop
 from lqdm_ros.demo.processes import Process
-from lqdm_ros.demo.showcase import PLANNED, drive_by_stand_in
 from lqdm_ros.support import messages
 from lqdm_ros.support.managed import ERROR, WARN
 
@@ -148,16 +148,15 @@ def test_it_refuses_to_feed_itself():
 
 def test_over_dds_a_robot_gets_round_a_spill_that_the_hazard_node_respawned_beside():
     scenario = scenarios()["respawn"]
-    simulation = Simulation(scenario)
+    simulation = Simulation(scenario, Perception())
     with ClosedLoop(simulation, command_kind=TwistStamped) as loop:
-        planner = StandInPlanner(scenario.world.static_map, scenario.goal)
-        loop.on_respawn = planner.forget_hazards
+        driver = showcase.Driver(loop)
         loop.listen("/scan", LaserScan)
-        loop.start_nodes(PLANNED)
+        loop.start_nodes(showcase.PLANNED)
         assert loop.last["/scan"].ranges[180] == pytest.approx(scenario.world.room[2])
         first = loop.processes["hazard_node"]
         simulation.begin()
         while not simulation.is_over:
-            drive_by_stand_in(loop, planner)
+            driver.step()
         assert loop.processes["hazard_node"] is not first
     assert scenario.faults(simulation.outcome) == []
