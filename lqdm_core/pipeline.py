@@ -21,9 +21,15 @@ from lqdm_core.geometry.frame_tree import SECOND, FrameTree
 from lqdm_core.geometry.grid import LETHAL, UNKNOWN, Grid
 from lqdm_core.geometry.poses import move_xy, translation_and_quaternion
 from lqdm_core.geometry.upright import quarter_turns
+from lqdm_core.mapping.by_hand import ByHand
+from lqdm_core.mapping.changes import Change
+from lqdm_core.mapping.expected import ExpectedMarks
 from lqdm_core.mapping.hazard_map import HazardMap
-from lqdm_core.mapping.hazards import Hazard
-from lqdm_core.mapping.store import MapStore, static_map_checksum
+from lqdm_core.mapping.hazards import Hazard, HazardRecord
+from lqdm_core.mapping.listing import HazardList, Views
+from lqdm_core.mapping.saver import Saver
+from lqdm_core.mapping.sites import Sites
+from lqdm_core.mapping.stored import Stored
 from lqdm_core.observation.observe import image_positions, observe
 from lqdm_core.sensors.locator import Locator
 from lqdm_core.sensors.synchronizer import CameraSynchronizer
@@ -49,6 +55,9 @@ class Outputs:
     clean_floor: Output | None = None  # a Grid of ages
     cloud: Output | None = None  # N x 3 points
     hazards: Output | None = None  # a list of Hazard, when it has changed
+    site_hazards: Output | None = None  # the same, in the global frame once there is one
+    changes: list[Change] = field(default_factory=list)  # these two are for the reports
+    views: list[dict[str, Any]] = field(default_factory=list)
     keepout_mask: Output | None = None  # a Grid, when it has changed
     quarter_turns: dict[str, int] = field(default_factory=dict)  # by camera, when it has changed
     mapped: int = 0  # masks that this step put on the map
@@ -80,19 +89,28 @@ class HazardPipeline:
         self._slots: dict[str, int] = {}  # of each period, the last one served
         self._fresh_grids: set[str] = set()
         self._sent: dict[str, Any] = {}
-        self._store = MapStore(self._map, folder) if folder else None
-        self.start_warning: str | None = None
-        try:
-            if saved := self._store and self._store.load():
-                # Whatever became of the frames, Nav2's stale marks have these coordinates.
-                self._cloud.in_map = Ledger(saved.erase_in_map)
-                self._cloud.in_global = Ledger(saved.erase_in_global)
-        except LqdmError as error:
-            self.start_warning = f"starting with an empty map: {error}"
+        self._saver = Saver(folder, settings.resolution) if folder else None
+        self.start_warning = self._saver and self._saver.warning
+        stored = self._saver.stored if self._saver else Stored()
+        # Whatever became of the frames, Nav2's stale marks have these coordinates.
+        self._cloud.in_map, self._cloud.in_global = map(Ledger, stored.erasers)
+        self._sites = Sites(self._map, stored, on_wall_time)
+        self._tracker, self.by_hand = self._sites.tracker, ByHand(self._sites, self.publish_again)
+        self._expected, self._views = ExpectedMarks(self._tracker), Views(self._tracker)
+        self._in_odom, self._in_site = HazardList(), HazardList()
 
     def close(self) -> None:
-        if self._store:
-            self._store.close((self._cloud.in_map.blocks, self._cloud.in_global.blocks))
+        self._tracker.regroup()
+        if self._saver:
+            self._saver.close(
+                self._sites, (self._cloud.in_map.blocks, self._cloud.in_global.blocks)
+            )
+
+    def finish(self) -> Outputs:
+        """At the end of a recording: reports the hazards that have had no time to last."""
+        outputs = Outputs()
+        self._list_hazards(outputs, report_all=True)
+        return outputs
 
     @property
     def settings(self) -> MapSettings:
@@ -132,10 +150,10 @@ class HazardPipeline:
 
     def add_footprint(self, footprint: Footprint) -> None:
         self._footprint = footprint
+        self._expected.add_footprint(footprint)
 
     def add_static_map(self, message: Any, for_keepout_mask: bool = False) -> None:
-        if self._store:
-            self._store.static_map = static_map_checksum(message)
+        self._sites.add_static_map(message, self._now)
         if for_keepout_mask:
             self._keepout = KeepoutMask(message)
 
@@ -156,10 +174,7 @@ class HazardPipeline:
                 if turns is not None and self._has_changed(f"{name}/quarter_turns", turns):
                     outputs.quarter_turns[name] = turns
         if "hazards" in due:
-            if self._has_changed("hazards", hazards := self.hazards(MOST_HAZARDS)):
-                outputs.hazards = Output(now, self.settings.map_frame, hazards)
-            if self._store:
-                self._store.save((self._cloud.in_map.blocks, self._cloud.in_global.blocks))
+            self._list_hazards(outputs)
         if "refresh" in due:
             # A grid that no mask has refreshed still follows the robot, and shows any reset.
             self._robot_xy = pose[1][:2, 3] if pose else self._robot_xy
@@ -168,24 +183,6 @@ class HazardPipeline:
             self._fresh_grids.clear()
             outputs.keepout_mask = self._keepout_mask(now)
         return outputs
-
-    # The operator's requests. Each raises if it names no hazard.
-
-    def clear_all(self) -> None:
-        self._map.clear()
-        if self._store:
-            self._store.discard()
-        self.publish_again()
-
-    def clear_hazard(self, hazard_id: int) -> None:
-        self._map.clear_hazard(hazard_id)
-        self.publish_again()
-
-    def clear_region(self, corners: Array) -> float:
-        """Returns the area of hazard that lay in the polygon."""
-        area = self._map.clear_region(corners)
-        self.publish_again()
-        return area
 
     def publish_again(self) -> None:
         """Makes the grids and the hazards due at the next step."""
@@ -199,25 +196,30 @@ class HazardPipeline:
             if camera.camera.optional and (fault := camera.fault(now)):
                 warnings.append(f"optional camera {name}: {fault}")
             warnings += [f"camera {name}: {why}" if name else why for why in camera.warnings()]
-        warnings += [part.problem for part in (self._keepout, self._store) if part and part.problem]
+        parts = self._keepout, self._tracker, self._saver and self._saver.store
+        warnings += [part.problem for part in parts if part and part.problem]
         topics = [t for camera in self._cameras.values() for t in camera.hazard_topics.values()]
+        loaded = self._tracker.records(self._tracker.loaded)
+        resting = self._sites.current.cell_count - sum(len(record.keys) for record in loaded)
         values = {
-            "hazards": len(self._sent.get("hazards", ())),
-            "cells": sum(len(layer.keys) for layer in self._map.layers.values()),
-            "saved_cells_waiting": self._store.waiting if self._store else 0,
+            "site": self._sites.current.info.name,
+            "hazards": int((~self._sites.current.index["dismissed"]).sum()),
+            "cells": sum(len(layer.keys) for layer in self._map.layers.values()) + resting,
+            "saved_cells_waiting": self._sites.waiting,
             "dropped": sum(topic.dropped for topic in topics),
         }
         return Status(errors, warnings, values)
 
     def hazards(self, most: int | None = None) -> list[Hazard]:
-        return self._map.hazards(most)
-
-    def hazard_at(self, xy: Array) -> int:
-        return self._map.hazard_at(xy)
+        """All of this site's, or per layer the `most` that are nearest to the robot."""
+        self._tracker.regroup()
+        return [record.described(self.odom_from_memory) for record in self._nearest(most)]
 
     def marks(self, layer: str) -> tuple[Array, Array]:
         """The N x 2 centres of the whole map's marked cells, with the margin, and their costs."""
-        costs = self._costs(layer)
+        resting = self._tracker.records(self._sites.current.live_ids - self._tracker.loaded)
+        far = (self._costs(layer, of=record) for record in resting if record.layer == layer)
+        costs = grids.merged(self._costs(layer), *far)
         return self._map.points(costs.keys), costs.values
 
     @property
@@ -265,8 +267,9 @@ class HazardPipeline:
             for camera in self._cameras.values():
                 camera.restart()
             if not self._on_wall_time:
-                self.clear_all()
-        self._now = now
+                self._sites.start_again()
+                self.publish_again()
+        self._now = self._tracker.now = now
 
     def _follow_robot(self, now: int) -> tuple[int, Array] | None:
         """Bring the map up to the newest pose. Returns its stamp and odom_from_floor, if fresh."""
@@ -275,17 +278,20 @@ class HazardPipeline:
         except LqdmError:
             return None
         global_from_odom = self._locator.from_odom(self.settings.global_frame, stamp)
-        self._map.follow(stamp, odom_from_floor, global_from_odom)
-        if self._store:
-            self._store.restore()
+        self._sites.follow(stamp, odom_from_floor, global_from_odom)
+        self._expected.follow(stamp, odom_from_floor[:2, 3])
         return stamp, odom_from_floor
 
     def _map_frames(self, now: int, outputs: Outputs) -> None:
         hazard_map, stamps = self._map, dict[str, int]()
-        for number, camera in enumerate(self._cameras.values()):
+        for number, (name, camera) in enumerate(self._cameras.items()):
             for frame in camera.frames(now, self._locator, hazard_map.drift.memory_from_odom_at):
                 xy = frame.view.origin
-                seen, floor = observe(frame, hazard_map.known_near(frame.layer, xy), self.settings)
+                known = hazard_map.known_near(frame.layer, xy)
+                seen, floor = self._expected.apply(
+                    frame, known, *observe(frame, known, self.settings)
+                )
+                self._views.add(name, frame, seen.marked.keys)
                 if len(confirmed := hazard_map.integrate(frame, seen, number)):
                     positions = image_positions(frame, confirmed, self.settings.resolution)
                     camera.add_confirmed(frame.layer, confirmed, positions)
@@ -295,6 +301,23 @@ class HazardPipeline:
                 outputs.mapped += 1
         outputs.grids = {layer: self._grid(layer, stamp) for layer, stamp in stamps.items()}
         self._fresh_grids |= stamps.keys()
+
+    def _nearest(self, most: int | None) -> list[HazardRecord]:
+        records = self._sites.current.nearest(self._map.robot_xy, most)
+        ignored = {name for name in self._map.class_names if not self.settings.cost_of(name)}
+        return [record for record in records if record.class_name not in ignored]
+
+    def _list_hazards(self, outputs: Outputs, report_all: bool = False) -> None:
+        self._tracker.update(report_all)
+        site, records, xy = self._sites.current, self._nearest(MOST_HAZARDS), self._map.robot_xy
+        if self._in_odom.update(records, self.settings.map_frame, self.odom_from_memory, xy):
+            outputs.hazards = Output(self._now, self.settings.map_frame, self._in_odom.hazards)
+        if self._in_site.update(records, site.info.frame, site.frame_from_memory, xy):
+            outputs.site_hazards = Output(self._now, site.info.frame, self._in_site.hazards)
+        outputs.views = self._views.take(self.quarter_turns)
+        outputs.changes = self._tracker.changes.take(self._sites.all)
+        if self._saver:
+            self._saver.save(self._sites, (self._cloud.in_map.blocks, self._cloud.in_global.blocks))
 
     def _errors(self, now: int) -> list[str]:
         faults = {name: camera.fault(now) for name, camera in self._cameras.items()}
@@ -313,9 +336,13 @@ class HazardPipeline:
         before, self._sent[name] = self._sent.get(name), value
         return bool(before != value)
 
-    def _costs(self, layer: str, for_planning: bool = False) -> grids.Costs:
+    def _costs(
+        self, layer: str, for_planning: bool = False, of: HazardRecord | None = None
+    ) -> grids.Costs:
+        """Of one hazard, or else of those near the robot."""
+        source = of or self._map.layers[layer]
         resolution, margin = self.settings.resolution, self.settings.margin_of(layer)
-        costs = grids.with_margin(*self._map.costs(layer), margin / resolution)
+        costs = grids.with_margin(*self._map.costs(source.keys, source.cells), margin / resolution)
         radius = round(self._footprint.radius, 2) if for_planning and self._footprint else 0.0
         return grids.inflate_graded(costs, radius, resolution)
 
@@ -350,9 +377,8 @@ class HazardPipeline:
         elapsed, self._last_cloud = min(max(now - self._last_cloud, 0) / SECOND, 0.5), now
         global_from_odom = self._locator.from_odom(self.settings.global_frame, stamp)
         # A cloud cannot carry a lower cost: Nav2 makes each of its marks lethal.
-        marks = np.concatenate(
-            [xy[costs == LETHAL] for xy, costs in map(self.marks, HAZARD_LAYERS)]
-        )
+        lethal = [keys[costs == LETHAL] for keys, costs in map(self._costs, HAZARD_LAYERS)]
+        marks = self._map.points(np.concatenate(lethal))
         points = self._cloud.build(
             marks, odom_from_floor, global_from_odom, elapsed, self._footprint
         )
@@ -363,6 +389,12 @@ class HazardPipeline:
             return None
         map_from_odom = self._locator.from_odom(self._keepout.frame, self._map.drift.stamp or now)
         map_from_memory = None if map_from_odom is None else map_from_odom @ self.odom_from_memory
-        costs = grids.merged(*(self._costs(layer, for_planning=True) for layer in HAZARD_LAYERS))
-        mask = self._keepout.update(costs, self.settings.resolution, map_from_memory)
+        if self._keepout.frame == self._sites.current.info.frame:
+            map_from_memory = self._sites.current.frame_from_memory
+        mask = self._keepout.update(
+            self._nearest(MOST_HAZARDS),
+            lambda record: self._costs(record.layer, for_planning=True, of=record),
+            map_from_memory,
+            style=(self.settings, self._footprint and round(self._footprint.radius, 2)),
+        )
         return mask and Output(now, self._keepout.frame, mask)

@@ -40,8 +40,11 @@ class MapSettings(Strict):
     stale_after: float = Field(3.0, ge=0.1, le=60, description="Older input stops the cloud, s")
     pose_wait: float = Field(1.0, ge=0, le=10, description="How long a mask waits for its TF, s")
     clear_after: float = Field(3.0, ge=0.1, le=600, description="Clean floor clears a hazard, s")
-    expire_after: float = Field(600.0, ge=1, le=1e7, description="A far, unseen hazard expires, s")
-    max_cells: int = Field(100_000, ge=100, le=2_000_000, description="Cells kept per layer")
+    expire_after: float = Field(600.0, ge=1, le=1e7, description="A far, unseen spill expires, s")
+    max_cells: int = Field(2_000_000, ge=100, le=20_000_000, description="Kept per layer and site")
+    wet_trail_for: float = Field(
+        0.0, ge=0, le=3600, description="Floor that the robot drove over is expected to be wet, s"
+    )
     min_area: float = Field(0.0075, ge=0, le=1, description="A smaller spill is a speck, m2")
     clean_for: float = Field(30.0, ge=1, le=100, description="Floor stays in clean_floor, s")
     margin: float = Field(0.0, ge=0, le=1, description="Hazards are grown by this, m")

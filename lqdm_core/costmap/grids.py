@@ -21,8 +21,11 @@ class Costs(NamedTuple):
     values: Array
 
 
+NO_COSTS = Costs(cells.NONE, np.empty(0, np.int8))
+
+
 def merged(*parts: Costs) -> Costs:
-    keys, values = (np.concatenate(column) for column in zip(*parts, strict=True))
+    keys, values = (np.concatenate(column) for column in zip(NO_COSTS, *parts, strict=True))
     order = np.argsort(values, kind="stable")
     return Costs(keys[order], values[order])
 
@@ -66,8 +69,8 @@ def rolling_window(
 
 def on_other_grid(
     costs: Costs, resolution: float, grid_from_memory: Array, shape: tuple[int, int], cell: float
-) -> dict[int, int]:
-    """Flat index to cost, on a grid of `shape` (rows, columns) whose cells are `cell` wide."""
+) -> Costs:
+    """By flat index into a grid of `shape` (rows, columns) whose cells are `cell` wide."""
     count = min(math.ceil(1.5 * resolution / cell), 16)  # enough to leave no hole at any angle
     steps = ((np.arange(count) + 0.5) / count - 0.5) * resolution
     spread = np.stack(np.meshgrid(steps, steps), axis=-1).reshape(-1, 2)
@@ -75,4 +78,5 @@ def on_other_grid(
     x, y = np.floor(move_xy(grid_from_memory, points) / cell).astype(np.int64).T
     inside = (x >= 0) & (x < shape[1]) & (y >= 0) & (y < shape[0])
     flat, values = (y * shape[1] + x)[inside], np.repeat(costs.values, len(spread))[inside]
-    return dict(zip(flat.tolist(), values.tolist(), strict=True))
+    flat, last = np.unique(flat[::-1], return_index=True)
+    return Costs(flat, values[::-1][last])

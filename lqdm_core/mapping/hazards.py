@@ -1,7 +1,7 @@
-"""Confirmed cells, grouped into hazards that keep their ids."""
+"""Confirmed cells, grouped into hazards."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import cv2
 import numpy as np
@@ -10,15 +10,14 @@ from scipy.sparse.csgraph import connected_components
 
 from lqdm_core.arrays import Array
 from lqdm_core.geometry import cells
-from lqdm_core.geometry.poses import move_xy
-from lqdm_core.mapping.layer import HazardLayer
+from lqdm_core.geometry.poses import is_identity, move_xy
 
 NEIGHBOURS = cells.disc(2.3)[cells.disc(2.3) > 0]  # a gap of one cell does not split a hazard
 
 
 @dataclass(frozen=True)
 class Hazard:
-    """In the odometry frame, in metres, without the margin."""
+    """In metres, without the margin."""
 
     id: int
     layer: str  # "liquid" or "glass"
@@ -28,47 +27,60 @@ class Hazard:
     outline: list[tuple[float, float]]
 
 
-def group(memory: HazardLayer, rows: Array, new_ids: Iterator[int]) -> list[Array]:
-    """Split these rows into hazards, and give each its id.
+@dataclass(frozen=True, eq=False)
+class HazardRecord:
+    """One hazard as its site keeps it, in the site's memory frame. A change makes a new record."""
 
-    When hazards merge, the oldest id lives on. When one splits, its largest part keeps it.
-    """
-    keys, ids = memory.keys[rows], memory.cells["hazard"]
+    id: int
+    layer: str
+    class_name: str
+    resolution: float
+    keys: Array
+    cells: Array  # of layer.CELL
+    seen: float  # on the site's clock
+    since: int  # the stamp at which it was confirmed
+    largest: float = 0.0  # its area at the most, before any mopping
+    reports: tuple[int, ...] = ()  # the parts of a spill share one, and a merged spill has several
+    dismissed: bool = False
+    seen_again: bool = False  # since it was dismissed
+    is_guess: bool = False  # a copy that went with a robot that may have been carried off
+
+    @property
+    def area(self) -> float:
+        return round(len(self.keys) * self.resolution**2, 6)
+
+    @property
+    def points(self) -> Array:
+        return cells.centres(self.keys, self.resolution)
+
+    @cached_property
+    def shape(self) -> Array:
+        """N x 2: its centre, and then its outline."""
+        picture, _ = cells.picture(self.keys, border=2)
+        # Pixels now stand for the corners of cells, so the contour runs round them.
+        corners = cv2.dilate(picture, np.ones((2, 2), np.uint8), anchor=(1, 1))
+        contours, _ = cv2.findContours(corners, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
+        outline = max(contours, key=len)[:, 0, ::-1] + cells.unpack(self.keys).min(axis=0) - 2
+        return np.vstack((self.points.mean(axis=0), outline * self.resolution))
+
+    def described(self, frame_from_memory: Array) -> Hazard:
+        centre, *outline = map(tuple, move_xy(frame_from_memory, self.shape).round(4).tolist())
+        return Hazard(self.id, self.layer, self.class_name, self.area, centre, outline)
+
+    def moved(self, shift: Array, resolution: float | None = None) -> "HazardRecord":
+        resolution = resolution or self.resolution
+        if resolution == self.resolution and is_identity(shift):
+            return self
+        keys, source = cells.moved(self.keys, self.resolution, shift, resolution)
+        return replace(self, resolution=resolution, keys=keys, cells=self.cells[source])
+
+
+def connected_parts(keys: Array) -> list[Array]:
+    """The indices of each hazard's cells among the sorted `keys`, the largest hazard first."""
     if not len(keys):
         return []
-    index, found = cells.find(keys, keys[:, None] + NEIGHBOURS)
-    links = coo_matrix((found[found], (np.nonzero(found)[0], index[found])), (len(keys),) * 2)
+    index, found = cells.find(keys, keys + NEIGHBOURS[:, None])
+    links = coo_matrix((found[found], (np.nonzero(found)[1], index[found])), (len(keys),) * 2)
     labels = connected_components(links, directed=False)[1]
-    parts = np.split(rows[np.argsort(labels, kind="stable")], np.cumsum(np.bincount(labels))[:-1])
-    taken = {0}
-    for part in sorted(parts, key=len, reverse=True):
-        free = set(ids[part].tolist()) - taken
-        ids[part] = chosen = min(free) if free else next(new_ids)
-        taken.add(chosen)
-    return parts
-
-
-@dataclass
-class Describer:
-    class_names: list[str]
-    resolution: float
-    odom_from_memory: Array
-
-    def __call__(self, layer: str, memory: HazardLayer, rows: Array) -> Hazard:
-        keys = memory.keys[rows]
-        centre = cells.centres(keys, self.resolution).mean(axis=0)
-        points = move_xy(
-            self.odom_from_memory, np.vstack((centre, _outline(keys) * self.resolution))
-        )
-        middle, *outline = [(x, y) for x, y in points.round(4).tolist()]
-        name = self.class_names[np.bincount(memory.cells["class_id"][rows]).argmax()]
-        area = round(len(rows) * self.resolution**2, 6)
-        return Hazard(int(memory.cells["hazard"][rows[0]]), layer, name, area, middle, outline)
-
-
-def _outline(keys: Array) -> Array:
-    picture, _ = cells.picture(keys, border=2)
-    # Pixels now stand for the corners of cells, so the contour runs round them, not through them.
-    corners = cv2.dilate(picture, np.ones((2, 2), np.uint8), anchor=(1, 1))
-    contours, _ = cv2.findContours(corners, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
-    return max(contours, key=len)[:, 0, ::-1] + cells.unpack(keys).min(axis=0) - 2
+    parts = np.split(np.argsort(labels, kind="stable"), np.cumsum(np.bincount(labels))[:-1])
+    return sorted(parts, key=len, reverse=True)

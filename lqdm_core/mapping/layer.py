@@ -58,6 +58,7 @@ class HazardLayer:
     def __init__(self) -> None:
         self.keys = cells.NONE
         self.cells = np.zeros(0, CELL)
+        self._moved = b"", cells.NONE, self.cells, np.eye(4)  # the last result, and how it was made
 
     @property
     def confirmed(self) -> Array:
@@ -93,18 +94,26 @@ class HazardLayer:
         return confirmed
 
     def absorb(self, keys: Array, table: Array) -> None:
-        """Add sorted cells. Where one is known already, the stronger evidence stays."""
+        """Add sorted cells. Where one is known already, the older hazard's stays."""
         index, found = cells.find(self.keys, keys)
         rows, rivals = index[found], table[found]
-        stronger = rivals["evidence"] > self.cells["evidence"][rows]
-        self.cells[rows[stronger]] = rivals[stronger]
+        own = self.cells[rows]
+        older = (rivals["hazard"] > 0) & ((rivals["hazard"] < own["hazard"]) | (own["hazard"] == 0))
+        wins = older | (rivals["evidence"] > own["evidence"])
+        self.cells[rows[wins]] = rivals[wins]
         self._insert(keys[~found], table[~found])
 
     def move(self, chosen: Array, shift: Array, resolution: float) -> None:
-        keys, source = cells.moved(self.keys[chosen], resolution, shift, resolution)
-        table = self.cells[chosen][source]
+        """Resampling thickens, so cells that move again start from where they first were."""
+        keys, table = self.keys[chosen], joined([self.cells], chosen)
+        result, first_keys, first_table, earlier = self._moved
+        if result == keys.tobytes() + table.tobytes():
+            keys, table, shift = first_keys, first_table, shift @ earlier
+        new_keys, source = cells.moved(keys, resolution, shift, resolution)
+        new_table = joined([table], source)
+        self._moved = new_keys.tobytes() + new_table.tobytes(), keys, table, shift
         self.keep(~chosen)
-        self.absorb(keys, table)
+        self.absorb(new_keys, new_table)
 
     def _mark(self, seen: Observation, class_ids: Array, source: Source, min_cells: int) -> Array:
         looks, rows = seen.marked, self._rows(seen.marked.keys)
@@ -162,21 +171,10 @@ class HazardLayer:
         table["evidence"][rows[retracted]] -= CLEAN_PENALTY
 
     def _forget(self, source: Source, settings: MapSettings) -> None:
-        table, confirmed = self.cells, self.confirmed
-        # The robot could turn or back onto these without seeing them again.
-        in_reach = np.zeros(len(table), bool)
-        in_reach[self.near(source.xy, settings.max_range, settings.resolution)] = True
-        timeout = np.where(confirmed, settings.expire_after, settings.stale_after + 1e-3)
-        keep = (source.now - table["seen"] <= timeout) | (confirmed & in_reach)
+        """Candidates lapse here. A confirmed hazard expires whole, in the tracker."""
+        table = self.cells
+        keep = self.confirmed | (source.now - table["seen"] <= settings.stale_after + 1e-3)
         keep &= (table["evidence"] > 0) & (table["clean_for"] < settings.clear_after - 1e-3)
-        # Candidates have a store of their own: they evict no hazard, and can always become one.
-        for store in (
-            (keep & confirmed, keep & ~confirmed) if len(table) > settings.max_cells else ()
-        ):
-            rows = np.flatnonzero(store)
-            if (excess := len(rows) - settings.max_cells) > 0:
-                worth = table["seen"][rows] + 1e9 * in_reach[rows]
-                keep[rows[np.argpartition(worth, excess)[:excess]]] = False
         self.keep(keep)
 
     def _rows(self, keys: Array) -> Array:
@@ -192,6 +190,12 @@ class HazardLayer:
     def keep(self, chosen: Array) -> None:
         if not chosen.all():
             self.keys, self.cells = self.keys[chosen], _raw(self.cells)[chosen].view(CELL)
+
+
+def joined(tables: list[Array], rows: Array) -> Array:
+    """A copy of these rows of the tables, laid end to end."""
+    whole = np.concatenate([_raw(t) for t in tables]) if len(tables) > 1 else _raw(tables[0])
+    return whole[rows].view(CELL)
 
 
 def _raw(table: Array) -> Array:

@@ -1,101 +1,67 @@
-"""The hazard map on disk: a NumPy .npz with a JSON header. Loading runs no pickle.
+"""Reads hazard_map.npz, format 1, in which earlier releases saved the map."""
 
-A file holds *sheets*. Each is the confirmed cells of one run, and where its frame lay. The first
-is the newest; any others are from maps that the robot has not been localised in since.
-"""
-
-import zipfile
-from dataclasses import dataclass, field
+import json
 from pathlib import Path
-from typing import Literal
+from typing import Any
 
 import numpy as np
-from pydantic import Field, ValidationError
 
 from lqdm_core.arrays import Array
 from lqdm_core.errors import LqdmError
-from lqdm_core.files import atomic_path
-from lqdm_core.geometry import cells
+from lqdm_core.mapping.hazards import HazardRecord, connected_parts
+from lqdm_core.mapping.layer import CELL, CONFIRMED
+from lqdm_core.mapping.site import Site, SiteInfo, site_name
+from lqdm_core.mapping.stored import Place, Stored
 from lqdm_core.settings import HAZARD_LAYERS
-from lqdm_core.validation import Strict, explain
 
-SAVED_CELL = np.dtype(
-    [
-        ("key", "<i8"),
-        ("unseen_for", "<f4"),
-        ("farthest", "<f4"),
-        ("nearest", "<f4"),
-        ("footing", "<f4"),
-        ("hazard", "<i4"),
-        ("kind", "<u2"),
-        ("lead", "i1"),
-        ("guessed", "?"),
-    ]
-)
-Pose = tuple[float, float, float]  # x, y and yaw
+FILE_NAME = "hazard_map.npz"
+COLUMNS = {"footing": "inset", "kind": "class_id", "lead": "class_votes"} | {
+    name: name for name in ("farthest", "nearest", "hazard", "guessed")
+}
 
 
-class Place(Strict):
-    boot: str
-    stamp: int
-    map_frame: str
-    global_frame: str
-    static_map: str | None  # a checksum
-    map_from_floor: Pose
-    memory_from_map: Pose
-    memory_from_global: Pose | None
-    resolution: float = Field(ge=0.01, le=0.5)
-    class_names: list[str]
-
-
-class _Header(Strict):
-    format: Literal["lqdm_ros.hazard_map"] = "lqdm_ros.hazard_map"
-    format_version: Literal[1] = 1
-    sheets: list[Place]
-
-
-@dataclass
-class Sheet:
-    place: Place
-    layers: dict[str, Array]  # of SAVED_CELL
-
-
-@dataclass
-class SavedMap:
-    sheets: list[Sheet] = field(default_factory=list)
-    # The blocks where Nav2 may still hold marks, in the map frame and in the global frame.
-    erase_in_map: Array = field(default_factory=cells.NONE.copy)
-    erase_in_global: Array = field(default_factory=cells.NONE.copy)
-
-
-def save_map(path: Path, saved: SavedMap) -> None:
-    header = _Header(sheets=[sheet.place for sheet in saved.sheets]).model_dump_json()
-    arrays = {
-        "header": np.frombuffer(header.encode(), np.uint8),
-        "erase_in_map": saved.erase_in_map,
-        "erase_in_global": saved.erase_in_global,
-    }
-    for number, sheet in enumerate(saved.sheets):
-        arrays |= {f"{layer}_{number}": table for layer, table in sheet.layers.items()}
-    with atomic_path(path, path.with_name(".partial")) as scratch, scratch.open("wb") as file:
-        np.savez(file, **arrays)  # type: ignore[arg-type]
-
-
-def load_map(path: Path) -> SavedMap:
+def migrate(path: Path, resolution: float | None = None) -> Stored:
     try:
         with np.load(path, allow_pickle=False) as file:
-            places = _Header.model_validate_json(file["header"].tobytes()).sheets
-            sheets = [
-                Sheet(place, {layer: file[f"{layer}_{number}"] for layer in HAZARD_LAYERS})
-                for number, place in enumerate(places)
-            ]
-            erasers = [file[f"erase_in_{frame}"].astype(np.int64) for frame in ("map", "global")]
-    except ValidationError as error:
-        raise LqdmError(f"{path} is not a map that this release reads: {explain(error)}") from error
-    except (zipfile.BadZipFile, ValueError, KeyError, EOFError, TypeError) as error:
-        raise LqdmError(f"{path} is damaged: {error}") from error
-    for sheet in sheets:
-        for table in sheet.layers.values():
-            if table.dtype != SAVED_CELL or (table["kind"] >= len(sheet.place.class_names)).any():
-                raise LqdmError(f"{path} is damaged: its cells do not fit its header")
-    return SavedMap(sheets, *erasers)
+            return _read(file, resolution)
+    except Exception as error:  # a flipped bit makes zipfile and NumPy raise a dozen kinds
+        raise LqdmError(f"{path} is damaged: {error!r}") from error
+
+
+def _read(file: Any, resolution: float | None) -> Stored:
+    """Each of its sheets is a site, and the first is where the robot last was."""
+    header = json.loads(file["header"].tobytes())
+    if header["format_version"] != 1:
+        raise ValueError(f"format_version is {header['format_version']}")
+    stored, taken = Stored(erasers=(file["erase_in_map"], file["erase_in_global"])), {0}
+    for number, sheet in enumerate(header["sheets"]):
+        tie = sheet["memory_from_global"]
+        checksum = sheet["static_map"] if tie else None
+        frame = sheet["global_frame" if tie else "map_frame"]
+        site = Site(SiteInfo(frame, tie, site_name(checksum), checksum))
+        for layer in HAZARD_LAYERS:
+            saved = np.sort(file[f"{layer}_{number}"], order="key")
+            table = _cells(saved, stored.class_ids(sheet["class_names"]))
+            for rows in connected_parts(saved["key"]):
+                own = table[rows]
+                hazard = min(set(own["hazard"].tolist()) - taken, default=max(taken) + 1)
+                taken.add(hazard)
+                name = stored.class_names[np.bincount(own["class_id"]).argmax()]
+                where = sheet["resolution"], saved["key"][rows], own
+                record = HazardRecord(
+                    hazard, layer, name, *where, float(own["seen"].max()), sheet["stamp"]
+                )
+                site.put(record.moved(np.eye(4), resolution))
+        stored.sites.append(site)
+        names = "boot", "stamp", "map_frame", "map_from_floor", "memory_from_map"
+        stored.place = stored.place or Place(site.info.key, *(sheet[name] for name in names))
+    return stored
+
+
+def _cells(saved: Array, class_ids: Array) -> Array:
+    table = np.zeros(len(saved), CELL)
+    for old, new in COLUMNS.items():
+        table[new] = saved[old]
+    table["class_id"], table["evidence"] = class_ids[table["class_id"]], CONFIRMED
+    table["seen"] = -saved["unseen_for"]
+    return table

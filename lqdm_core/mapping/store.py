@@ -1,211 +1,146 @@
-"""Takes the map from one run of the hazard node to the next, and only into the same place."""
+"""Rows in one SQLite file, each with a checksum. Loading runs no pickle."""
 
-import math
+import fcntl
+import json
+import os
+import sqlite3
 import zlib
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
 from lqdm_core.arrays import Array
 from lqdm_core.errors import LqdmError
-from lqdm_core.geometry import cells
-from lqdm_core.geometry.frame_tree import SECOND
-from lqdm_core.geometry.poses import invert, is_identity, planar_pose, xy_yaw
-from lqdm_core.mapping.drift import JUMP_M, apart
-from lqdm_core.mapping.hazard_map import HazardMap
-from lqdm_core.mapping.layer import CELL, CONFIRMED
-from lqdm_core.mapping.saved import SAVED_CELL, Place, SavedMap, Sheet, load_map, save_map
 
-BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
-# Each saved column, and its name in a layer.
-COLUMNS = {"footing": "inset", "kind": "class_id", "lead": "class_votes"} | {
-    name: name for name in ("farthest", "nearest", "hazard", "guessed")
-}
-MOST_SHEETS = 4
-# How far a robot may have gone, unwatched, on the same odometry.
-UNWATCHED_M_S, UNWATCHED_FOR_S = 1.5, 30.0
-SAVE_AFTER_M, SAVE_AFTER_S = 0.5, 10.0
+FILE_NAME, FORMAT_VERSION = "hazard_map.sqlite", 1
+SCHEMA = "CREATE TABLE IF NOT EXISTS rows (name TEXT PRIMARY KEY, data BLOB NOT NULL)"
 
 
-def static_map_checksum(message: Any) -> str:
-    """Of a `nav_msgs/OccupancyGrid`."""
-    info, origin = message.info, message.info.origin.position
-    geometry = f"{info.width}x{info.height} {info.resolution:.4f} {origin.x:.3f} {origin.y:.3f}"
-    return f"{geometry} {zlib.crc32(message.data):08x}"
+class Row(NamedTuple):
+    fields: dict[str, Any]  # as JSON holds them
+    columns: dict[str, Array]
+
+
+Rows = dict[str, Callable[[], Row] | None]  # each is made on the writer's thread; None deletes
+
+
+def node_folder(namespace: str) -> Path:
+    home = Path(os.environ.get("ROS_HOME") or "~/.ros").expanduser()
+    return home / "lqdm_ros" / namespace.strip("/")
+
+
+def _encode(name: str, row: Row) -> bytes:
+    layout = [(key, column.dtype.str, column.shape) for key, column in row.columns.items()]
+    header = json.dumps([name, row.fields, layout]).encode()
+    return zlib.compress(b"".join([header, b"\n", *(c.tobytes() for c in row.columns.values())]), 1)
+
+
+def _decode(data: bytes) -> tuple[str, Row]:
+    header, _, body = zlib.decompress(data).partition(b"\n")
+    name, fields, layout = json.loads(header)
+    columns, start = {}, 0
+    for key, kind, shape in layout:
+        columns[key] = np.ndarray(shape, kind, body, start)
+        start += columns[key].nbytes
+    return name, Row(fields, columns)
+
+
+def read_rows(path: Path) -> Iterator[tuple[str, Row]]:
+    """Yields all that is intact, and then raises if anything was not."""
+    damaged = 0
+    try:
+        with closing(sqlite3.connect(path)) as database:
+            if (version := database.execute("PRAGMA user_version").fetchone()[0]) > FORMAT_VERSION:
+                raise LqdmError(f"{path} is of format {version}, which a newer release writes")
+            if not database.execute("SELECT * FROM sqlite_master").fetchall():
+                return  # its first write was cut short
+            for name, data in database.execute("SELECT CAST(name AS BLOB), data FROM rows"):
+                try:
+                    yield (found := _decode(data))
+                    damaged += found[0].encode() != name
+                except (zlib.error, TypeError):
+                    damaged += 1
+            damaged += database.execute("PRAGMA integrity_check").fetchall() != [("ok",)]
+    except (sqlite3.Error, UnicodeError, MemoryError) as error:
+        raise LqdmError(f"{path} is damaged: {error}") from error
+    if damaged:
+        raise LqdmError(f"{path} is damaged: it fails its checksums")
 
 
 class MapStore:
-    def __init__(self, hazard_map: HazardMap, folder: Path) -> None:
-        self._map, self._path = hazard_map, folder / "hazard_map.npz"
-        self._writer = ThreadPoolExecutor(1)  # so that a slow disk holds up no cloud
-        self._writing: Future[None] | None = None
+    """It writes from a thread of its own, so that a slow or full disk holds up no cloud."""
+
+    def __init__(self, folder: Path) -> None:
+        self.path = folder / FILE_NAME
         self.problem: str | None = None
-        self.boot = BOOT_ID.read_text().strip() if BOOT_ID.exists() else ""
-        self.static_map: str | None = None
-        self._waiting: list[Sheet] = []
-        self._same_odometry: Sheet | None = None
-        self._has_pose = False
-        self._saved: tuple[list[bytes], int, Array] | None = None  # its content, stamp and pose
+        self._writer = ThreadPoolExecutor(1)
+        self._writing: Future[None] | None = None
+        self._pending: Rows = {}
+        self._lock: BinaryIO | None = None
+        self._is_taken = False
 
-    @property
-    def waiting(self) -> int:
-        """Saved cells that stay off the map until the robot is known to be in their place."""
-        return sum(len(table) for sheet in self._waiting for table in sheet.layers.values())
-
-    def load(self) -> SavedMap:
-        """A file that cannot be read is kept aside, and then this raises."""
+    def load(self) -> tuple[dict[str, Row], str | None]:
+        """The rows, and a warning if the file was damaged. It is then kept aside."""
+        rows: dict[str, Row] = {}
+        with suppress(OSError):  # the first write will report it
+            self._claim()
         try:
-            saved = load_map(self._path)
-        except (FileNotFoundError, NotADirectoryError):
-            return SavedMap()
-        except (LqdmError, OSError) as error:
-            aside = self._path.with_suffix(".unread.npz")
-            try:
-                self._path.replace(aside)
-            except OSError:
-                raise LqdmError(str(error)) from error
-            raise LqdmError(f"{error}. It is now {aside}") from error
-        self._waiting = list(saved.sheets)
-        return saved
+            rows.update(read_rows(self.path) if os.path.isfile(self.path) else ())
+        except LqdmError as error:
+            warning = f"{error}. The {len(rows)} rows that are intact are used"
+            with suppress(OSError):
+                self._claim()
+                aside = self.path.replace(self.path.with_suffix(".unread.sqlite"))
+                warning += f", and the file is now {aside}"
+            return rows, warning
+        return rows, None
 
-    def save(self, sent: tuple[Array, Array]) -> None:
-        """If anything has changed. `sent` is where Nav2 may hold marks, as in SavedMap."""
-        if (not self._writing or self._writing.done()) and (saved := self._snapshot(sent)):
-            self._writing = self._writer.submit(self._write, saved)
+    def save(self, changes: Callable[[], Rows]) -> None:
+        """All or none of the changes, unless it is still writing the last."""
+        if not self._writing or self._writing.done():
+            self.wait()
+            self._pending |= changes()
+            self._writing = self._writer.submit(self._write) if self._pending else None
 
-    def close(self, sent: tuple[Array, Array]) -> None:
+    def wait(self) -> None:
+        if self._writing:
+            self._writing.result()
+
+    def close(self) -> None:
         self._writer.shutdown()
-        if saved := self._snapshot(sent):
-            self._write(saved)
+        if self._lock:
+            self._lock.close()
 
-    def _write(self, saved: SavedMap) -> None:
+    def _claim(self) -> None:
+        """Two writers would give one id to two hazards."""
+        if not (self._lock or self._is_taken):
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            self._lock = self.path.with_suffix(".lock").open("ab")
+            try:
+                fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                self._is_taken = True
+        if self._is_taken:
+            raise OSError("another hazard node in this namespace had it first")
+
+    def _write(self) -> None:
         try:
-            save_map(self._path, saved)
-        except OSError as error:
-            self.problem = f"hazards will not survive a restart: cannot write {self._path}: {error}"
+            self._claim()
+            with closing(sqlite3.connect(self.path)) as database, database:
+                database.execute("BEGIN IMMEDIATE")
+                database.execute(SCHEMA)
+                database.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+                for name, make in self._pending.items():
+                    if make:
+                        data = _encode(name, make())
+                        database.execute("REPLACE INTO rows VALUES (?, ?)", (name, data))
+                    else:
+                        database.execute("DELETE FROM rows WHERE name = ?", (name,))
+        except (OSError, sqlite3.Error) as error:
+            self.problem = f"hazards will not survive a restart: cannot write {self.path}: {error}"
         else:
-            self.problem = None
-
-    def discard(self) -> None:
-        self._waiting = []
-
-    def restore(self) -> None:
-        """Put on the map each sheet whose place is now known. Call it after each new pose."""
-        drift = self._map.drift
-        if drift.odom_from_floor is None:
-            return
-        if not self._has_pose:
-            self._has_pose = True
-            # A clock that went back within one boot is a simulation or a bag that started again.
-            self._waiting = [
-                sheet
-                for sheet in self._waiting
-                if sheet.place.boot != self.boot or sheet.place.stamp < drift.stamp + 2 * SECOND
-            ]
-            if self._waiting and self._continues(self._waiting[0].place, drift.odom_from_floor):
-                self._same_odometry = self._waiting[0]
-        still_waiting = []
-        for sheet in self._waiting:
-            if (memory_from_sheet := self._locate(sheet)) is not None:
-                self._absorb(sheet, memory_from_sheet)
-            elif sheet.place.memory_from_global and any(map(len, sheet.layers.values())):
-                still_waiting.append(sheet)
-        self._waiting = still_waiting
-
-    def _snapshot(self, sent: tuple[Array, Array]) -> SavedMap | None:
-        """What to save, or None if the last one will do."""
-        drift = self._map.drift
-        if drift.odom_from_floor is None or not self._has_pose:
-            return None
-        marks = [memory.keys[memory.confirmed] for memory in self._map.layers.values()]
-        parts = [*marks, *sent]
-        content = [part.tobytes() for part in parts]
-        content.append(
-            f"{self.waiting} {self.static_map} {drift.memory_from_global is None}".encode()
-        )
-        if self._saved and self._saved[0] == content and not self.problem:
-            _, stamp, pose = self._saved
-            is_old = abs(drift.stamp - stamp) > SAVE_AFTER_S * SECOND
-            if not (
-                any(map(len, marks))
-                and (is_old or apart(pose, drift.odom_from_floor) > SAVE_AFTER_M)
-            ):
-                return None
-        self._saved = content, drift.stamp, drift.odom_from_floor
-        sheets = [self._sheet(drift.odom_from_floor), *self._waiting][:MOST_SHEETS]
-        return SavedMap(sheets, *sent)
-
-    def _continues(self, place: Place, pose: Array) -> bool:
-        """Whether odometry has run on since. One that started again is near its origin."""
-        if (place.boot, place.map_frame) != (self.boot, self._map.settings.map_frame):
-            return False
-        gap = (self._map.drift.stamp - place.stamp) / SECOND
-        driven = math.dist(place.map_from_floor[:2], pose[:2, 3])
-        reach = SAVE_AFTER_M + (UNWATCHED_M_S * max(gap, 0) if gap < UNWATCHED_FOR_S else 0)
-        from_saved = apart(planar_pose(*place.map_from_floor), pose)
-        return driven <= reach and from_saved <= apart(np.eye(4), pose) + 0.05
-
-    def _locate(self, sheet: Sheet) -> Array | None:
-        """memory_from_sheet, if it is known."""
-        place, drift, settings = sheet.place, self._map.drift, self._map.settings
-        continues = sheet is self._same_odometry
-        if place.memory_from_global and drift.memory_from_global is not None:
-            # With no static map to go by, an identity is no localisation: it is how SLAM starts.
-            global_from_odom = invert(drift.memory_from_global) @ drift.memory_from_odom
-            located = (
-                not is_identity(global_from_odom) or settings.map_frame == settings.global_frame
-            )
-            same_map = (place.global_frame, place.static_map) == (
-                settings.global_frame,
-                self.static_map,
-            )
-            if same_map and (self.static_map or located or continues):
-                return drift.memory_from_global @ invert(planar_pose(*place.memory_from_global))
-        # At its origin, odometry may as well have started again. Then the localiser decides.
-        at_origin = apart(planar_pose(*place.map_from_floor), np.eye(4)) < JUMP_M
-        if continues and not (at_origin and place.memory_from_global):
-            return drift.memory_from_odom @ invert(planar_pose(*place.memory_from_map))
-        return None
-
-    def _absorb(self, sheet: Sheet, memory_from_sheet: Array) -> None:
-        hazard_map, place = self._map, sheet.place
-        kinds = np.array([hazard_map.class_id(name) for name in place.class_names], np.uint16)
-        for layer, saved in sheet.layers.items():
-            resolution = hazard_map.settings.resolution
-            keys, source = cells.moved(
-                saved["key"], place.resolution, memory_from_sheet, resolution
-            )
-            table = np.zeros(len(keys), CELL)
-            for saved_name, name in COLUMNS.items():
-                table[name] = saved[saved_name][source]
-            table["class_id"], table["evidence"] = kinds[table["class_id"]], CONFIRMED
-            table["seen"] = hazard_map.clock - saved["unseen_for"][source]
-            table["looked"], table["odometer"] = hazard_map.clock, -np.inf
-            hazard_map.absorb(layer, keys, table)
-
-    def _sheet(self, odom_from_floor: Array) -> Sheet:
-        hazard_map, drift, settings = self._map, self._map.drift, self._map.settings
-        layers = {}
-        for layer, memory in hazard_map.layers.items():
-            rows = np.flatnonzero(memory.confirmed)
-            saved = layers[layer] = np.zeros(len(rows), SAVED_CELL)
-            saved["key"] = memory.keys[rows]
-            saved["unseen_for"] = hazard_map.clock - memory.cells["seen"][rows]
-            for saved_name, name in COLUMNS.items():
-                saved[saved_name] = memory.cells[name][rows]
-        tie = drift.memory_from_global
-        place = Place(
-            boot=self.boot,
-            stamp=drift.stamp,
-            map_frame=settings.map_frame,
-            global_frame=settings.global_frame,
-            static_map=self.static_map,
-            map_from_floor=xy_yaw(odom_from_floor),
-            memory_from_map=xy_yaw(drift.memory_from_odom),
-            memory_from_global=None if tie is None else xy_yaw(tie),
-            resolution=settings.resolution,
-            class_names=list(hazard_map.class_names),
-        )
-        return Sheet(place, layers)
+            self.problem, self._pending = None, {}

@@ -1,13 +1,12 @@
 """Masks in; costmaps, the cloud and markers out."""
 
-import os
+import json
 import sys
 import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from pathlib import Path
 from statistics import median
 from typing import Any
 
@@ -16,12 +15,13 @@ from geometry_msgs.msg import PolygonStamped
 from nav_msgs.msg import OccupancyGrid
 from pydantic import Field
 from sensor_msgs.msg import CameraInfo, Image, PointCloud2
-from std_msgs.msg import UInt8
+from std_msgs.msg import String, UInt8
 from tf2_msgs.msg import TFMessage
-from vision_msgs.msg import LabelInfo
+from vision_msgs.msg import Detection3DArray, LabelInfo
 from visualization_msgs.msg import MarkerArray
 
 from lqdm_core.errors import LqdmError
+from lqdm_core.mapping.store import node_folder
 from lqdm_core.pipeline import HazardPipeline, Output, Outputs
 from lqdm_core.sensors.topic import Stamped
 from lqdm_core.settings import LAYERS, CameraSettings, MapSettings
@@ -29,7 +29,7 @@ from lqdm_ros.support import messages
 from lqdm_ros.support.clearing import Clearing
 from lqdm_ros.support.footprint import FOOTPRINT_TOPIC, read_footprint
 from lqdm_ros.support.managed import ERROR, OK, WARN, Health, ManagedNode, run_node
-from lqdm_ros.support.messages import GRID_TOPICS
+from lqdm_ros.support.messages import GRID_TOPICS, LATCHED_LOG
 from lqdm_ros.support.parameters import Parameters
 from lqdm_ros.support.subscriptions import LATCHED, image_choices, robot_choices
 
@@ -53,8 +53,7 @@ class HazardNode(ManagedNode):
     def configure(self) -> None:
         settings, cameras = self._settings.value, self._declare_cameras()
         on_wall_time = not self.get_parameter("use_sim_time").value
-        home = Path(os.environ.get("ROS_HOME") or "~/.ros").expanduser()
-        folder = home / "lqdm_ros" / self.get_namespace().strip("/") if settings.save_map else None
+        folder = node_folder(self.get_namespace()) if settings.save_map else None
         self._pipeline = HazardPipeline(settings, cameras, on_wall_time, folder)
         self.on_cleanup_do.callback(self._pipeline.close)
         if self._pipeline.start_warning:
@@ -70,6 +69,9 @@ class HazardNode(ManagedNode):
         }
         self._cloud = self.advertise(PointCloud2, "hazard_cloud", 1)
         self._markers = self.advertise(MarkerArray, "markers", LATCHED)
+        self._hazards = self.advertise(Detection3DArray, "hazards", LATCHED)
+        self._changes = self.advertise(String, "hazard_changes", LATCHED_LOG)
+        self._views = self.advertise(String, "hazard_views", 5)
         self._keepout = settings.map_topic and self.advertise(
             OccupancyGrid, "keepout_mask", LATCHED
         )
@@ -87,7 +89,7 @@ class HazardNode(ManagedNode):
         if map_topic := self._settings.value.map_topic:
             add_map = partial(pipeline.add_static_map, for_keepout_mask=True)
             self.follow(self.choice(map_topic, OccupancyGrid), add_map, 1)
-        elif self._settings.value.save_map:
+        else:
             self.follow(robot_choices(self, "map", OccupancyGrid), pipeline.add_static_map, 1)
         self.every(STEP_PERIOD_S, self._step)
 
@@ -160,6 +162,10 @@ class HazardNode(ManagedNode):
         send(self._clean_floor, messages.occupancy_grid, outputs.clean_floor)
         send(self._cloud, messages.point_cloud, outputs.cloud)
         send(self._markers, messages.markers, outputs.hazards)
+        send(self._hazards, messages.detections, outputs.site_hazards)
+        for publisher, items in ((self._views, outputs.views), (self._changes, outputs.changes)):
+            if items:
+                publisher.publish(String(data=json.dumps(items)))
         send(self._keepout, messages.occupancy_grid, outputs.keepout_mask)
         for camera, turns in outputs.quarter_turns.items():
             self._turns[camera].publish(UInt8(data=turns))

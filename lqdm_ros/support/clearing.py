@@ -1,4 +1,4 @@
-"""The operator's ways to clear one hazard, one region, or all."""
+"""The operator's ways to dismiss one hazard or one region, to undo that, and to clear many."""
 
 from collections.abc import Callable
 from functools import partial
@@ -26,38 +26,55 @@ class Clearing:
             ("clear_hazard", Int32, self._by_id),
             ("clear_point", PointStamped, self._by_point),
             ("clear_region", PolygonStamped, self._by_region),
+            ("undo_dismissal", Int32, self._undo),
         ):
             subscription = node.create_subscription(kind, topic, partial(self._try, clear), 10)
             node.on_cleanup_do.callback(node.destroy_subscription, subscription)
-        service = node.create_service(Trigger, "clear_hazards", self._all)
-        node.on_cleanup_do.callback(node.destroy_service, service)
+        for name, answer in (
+            ("clear_hazards", lambda: f"cleared {pipeline.by_hand.clear_all()} hazards"),
+            ("clear_spills", lambda: f"cleared {pipeline.by_hand.clear_spills()} spills"),
+            ("list_dismissals", self._list),
+        ):
+            service = node.create_service(Trigger, name, partial(self._serve, answer))
+            node.on_cleanup_do.callback(node.destroy_service, service)
 
-    def _all(self, _: Trigger.Request, response: Trigger.Response) -> Trigger.Response:
-        response.success = True
-        response.message = f"cleared {len(self._pipeline.hazards())} hazards"
-        self._pipeline.clear_all()
+    def _serve(self, answer: Callable[[], str], _: Any, response: Any) -> Any:
+        response.success, response.message = True, answer()
         return response
 
     def _try(self, clear: Callable[[Any], str], message: Any) -> None:
         try:
-            self.last = f"cleared {clear(message)}"
+            self.last = clear(message)
         except LqdmError as error:
-            self.last = f"nothing was cleared: {error}"
+            self.last = f"nothing was {'undone' if clear == self._undo else 'cleared'}: {error}"
             self._log.warning(self.last)
         else:
             self._log.info(self.last)
 
     def _by_id(self, message: Int32) -> str:
-        self._pipeline.clear_hazard(message.data)
-        return f"hazard #{message.data}"
+        self._pipeline.by_hand.dismiss(message.data)
+        return f"cleared hazard #{message.data}"
 
     def _by_point(self, message: PointStamped) -> str:
-        hazard = self._pipeline.hazard_at(self._in_odom(message, [message.point])[0])
+        hazard = self._pipeline.by_hand.hazard_at(self._in_odom(message, [message.point])[0])
         return self._by_id(Int32(data=hazard))
 
     def _by_region(self, message: PolygonStamped) -> str:
-        area = self._pipeline.clear_region(self._in_odom(message, message.polygon.points))
-        return f"{area:.3f} m2"
+        area = self._pipeline.by_hand.dismiss_region(self._in_odom(message, message.polygon.points))
+        return f"cleared {area:.3f} m2"
+
+    def _undo(self, message: Int32) -> str:
+        self._pipeline.by_hand.undo_dismissal(message.data)
+        return f"undid dismissal #{message.data}"
+
+    def _list(self) -> str:
+        frame, dismissed = self._pipeline.by_hand.dismissals()
+        lines = (
+            f"#{h.id} {h.class_name}, {h.area:.3f} m2 at ({h.centre[0]:.2f}, {h.centre[1]:.2f}) "
+            f"in {frame}"
+            for h in dismissed
+        )
+        return "; ".join(lines) or "nothing is dismissed in this site"
 
     def _in_odom(self, message: Any, points: list[Any]) -> Array:
         xy = np.array([(point.x, point.y) for point in points]).reshape(-1, 2)

@@ -2,18 +2,27 @@
 
 import base64
 import io
+import math
 from array import array
 from contextlib import suppress
 
+import cv2
 import numpy as np
 from builtin_interfaces.msg import Time
 from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
 from geometry_msgs.msg import Point, TransformStamped, Twist, TwistStamped
 from nav_msgs.msg import OccupancyGrid
+from rclpy.qos import DurabilityPolicy, QoSProfile
 from sensor_msgs.msg import CameraInfo, Image, PointCloud2, PointField
 from std_msgs.msg import ColorRGBA, Header
 from tf2_msgs.msg import TFMessage
-from vision_msgs.msg import LabelInfo, VisionClass
+from vision_msgs.msg import (
+    Detection3D,
+    Detection3DArray,
+    LabelInfo,
+    ObjectHypothesisWithPose,
+    VisionClass,
+)
 from visualization_msgs.msg import Marker, MarkerArray
 
 from lqdm_core.arrays import Array
@@ -27,6 +36,7 @@ from lqdm_core.mapping.hazards import Hazard
 from lqdm_core.sensors.picture_check import BLIND, PictureInfo
 
 GRID_TOPICS = {"liquid": "spill_costmap", "glass": "obstacle_costmap"}
+LATCHED_LOG = QoSProfile(depth=100, durability=DurabilityPolicy.TRANSIENT_LOCAL)
 PICTURE_ARRAYS = ("tiles", "tracks")  # each goes as a .npy file in base64
 
 
@@ -142,6 +152,26 @@ def markers(hazards: list[Hazard], head: Header) -> MarkerArray:
         label.scale.z = 0.12
         items += [outline, label]
     return MarkerArray(markers=items)
+
+
+def detections(hazards: list[Hazard], head: Header) -> Detection3DArray:
+    """Of each, the results name its layer and then its class, and the box is its tightest."""
+    return Detection3DArray(header=head, detections=[_detection(h, head) for h in hazards])
+
+
+def _detection(hazard: Hazard, head: Header) -> Detection3D:
+    item = Detection3D(header=head, id=str(hazard.id))
+    for name in (hazard.layer, hazard.class_name):
+        result = ObjectHypothesisWithPose()
+        result.hypothesis.class_id, result.hypothesis.score = name, 1.0
+        result.pose.pose.position.x, result.pose.pose.position.y = hazard.centre
+        item.results.append(result)
+    offset, size, degrees = cv2.minAreaRect(np.subtract(hazard.outline, hazard.centre).astype("f4"))
+    box, half_turn = item.bbox, math.radians(degrees) / 2
+    box.center.position.x, box.center.position.y = np.add(hazard.centre, offset).tolist()
+    box.center.orientation.z, box.center.orientation.w = math.sin(half_turn), math.cos(half_turn)
+    box.size.x, box.size.y = size
+    return item
 
 
 def camera_info(camera: Camera, head: Header) -> CameraInfo:

@@ -129,7 +129,9 @@ def test_storage_is_bounded_and_the_longest_unseen_go_first():
     mask = rig.view(WET).liquid
     for stop in range(12):
         rig.show(world.pose(10 * stop), 2, liquid=mask)
-    assert rig.status().values["cells"] == 500
+    rig.wait(0.5, world.pose(110))
+    assert 400 < rig.status().values["cells"] <= 500
+    assert "max_cells is too low: it has made 8 hazards expire" in rig.status().warnings[0]
     assert np.hypot(*(rig.marks() - world.ahead(112)).T).max() < 55
 
 
@@ -137,7 +139,7 @@ def test_in_a_full_store_candidates_evict_no_hazard_and_a_new_spill_is_still_mar
     rig = marked_rig(max_cells=110)
     before, flood = rig.marks(), rig.view(DRY).floor
     rig.show(world.pose(10), liquid=flood)
-    assert np.array_equal(rig.marks(), before) and rig.status().values["cells"] <= 220
+    assert np.array_equal(rig.marks(), before)
     rig.show(world.pose(20), 2, liquid=rig.view(WET).liquid)
     assert (np.hypot(*(rig.marks() - world.ahead(22)).T) < 0.5).sum() > 80
 

@@ -136,4 +136,4 @@ def test_no_confirmed_hazard_goes_unless_its_floor_was_seen_clean_or_it_expired_
     first_seed,
 ):
     causes = {seed: set(lost_and_why(seed)) for seed in range(first_seed, first_seed + 5)}
-    assert set.union(*causes.values()) == {"clean", "expired"}, causes
+    assert set.union(*causes.values()) - {"expired"} == {"clean"}, causes

@@ -20,7 +20,8 @@ from visualization_msgs.msg import MarkerArray
 from lqdm_core.geometry.frame_tree import SECOND, nanoseconds
 from lqdm_core.geometry.grid import Grid
 from lqdm_core.geometry.poses import BODY_FROM_OPTICAL, camera_mount, invert, move_xy, planar_pose
-from lqdm_core.mapping.saved import load_map
+from lqdm_core.mapping.store import FILE_NAME, read_rows
+from lqdm_core.mapping.stored import from_rows
 from lqdm_ros.support import messages
 from lqdm_ros.support.managed import ERROR, OK, WARN
 from lqdm_ros.support.subscriptions import LATCHED
@@ -53,6 +54,7 @@ def set_parameter(robot, name, value):
 
 
 def test_a_spill_appears_leaves_the_view_and_is_mopped(robot):
+    robot.sends.add("floor")
     robot.listen("markers", MarkerArray, LATCHED)
     start(robot)
     robot.play(3, "hazard_cloud")
@@ -144,13 +146,15 @@ def test_a_clock_that_jumps_back_resets_the_map_and_work_goes_on(robot):
 
 
 def saved_file(robot):
-    return Path(robot.ros_home, "lqdm_ros", robot.namespace.strip("/"), "hazard_map.npz")
+    return Path(robot.ros_home, "lqdm_ros", robot.namespace.strip("/"), FILE_NAME)
 
 
-def kill_once_saved(robot):
+def kill_once_saved(robot, in_a_map=False):
     def is_saved():
-        saved = saved_file(robot).exists() and load_map(saved_file(robot))
-        return saved and len(saved.sheets[0].layers["liquid"]) and len(saved.erase_in_map)
+        saved = from_rows(dict(read_rows(saved_file(robot))) if saved_file(robot).exists() else {})
+        wet = [site for site in saved.sites if site.records and (site.plan or not in_a_map)]
+        if wet and len(saved.erasers[0]):
+            return np.allclose(planar_pose(*saved.place.odom_from_floor), robot.pose, atol=1e-3)
 
     robot.wait(is_saved, "the saved map")
     robot.kill(NODE)
@@ -162,7 +166,10 @@ def restart(robot):
     """Returns the marks of the first cloud."""
     clouds = []
     robot.listen("hazard_cloud", PointCloud2, 10, lambda _: clouds.append(robot.cloud_marks()))
+    robot.status.clear()
     robot.start(NODE, use_sim_time=True)
+    # Simulated time stands still while it starts, so the gap is the same on any machine.
+    robot.until(lambda: NODE in robot.status, "the node", 120)
     return robot.wait(lambda: clouds, "a cloud")[0]
 
 
@@ -176,7 +183,7 @@ def test_a_killed_node_comes_back_with_its_hazards_and_a_damaged_file_is_kept_as
     kill_once_saved(robot)
     saved_file(robot).write_bytes(b"junk")
     assert not len(restart(robot)) and "is damaged" in robot.processes[NODE].output()
-    assert saved_file(robot).with_suffix(".unread.npz").read_bytes() == b"junk"
+    assert saved_file(robot).with_suffix(".unread.sqlite").read_bytes() == b"junk"
 
 
 def test_after_odometry_starts_again_hazards_return_only_once_localised_in_the_same_map(robot):
@@ -192,12 +199,7 @@ def test_after_odometry_starts_again_hazards_return_only_once_localised_in_the_s
     localise(np.eye(4))
     start(robot)
     see_spill(robot)
-    robot.wait(
-        lambda: (
-            saved_file(robot).exists() and load_map(saved_file(robot)).sheets[0].place.static_map
-        )
-    )
-    kill_once_saved(robot)
+    kill_once_saved(robot, in_a_map=True)
     away = world.pose(yaw=np.pi)
     robot.look(DRY, np.eye(4))
     static_map(100)

@@ -91,7 +91,7 @@ def test_no_cloud_goes_out_until_a_spill_could_have_been_confirmed_at_start_or_a
         assert rig.cloud is None and "starting" in rig.reasons()
         rig.look(WET)
         assert len(cloud_in_odom(rig)[0]) > 80
-        rig.pipeline.clear_all()
+        rig.pipeline.by_hand.clear_all()
         rig.wait(10)
 
 
@@ -171,7 +171,7 @@ def test_the_cloud_holds_marks_and_dense_erasers_that_outlast_them():
     np.testing.assert_allclose(marks, rig.marks(), atol=1e-4)
     halo = (marks[:, None] + np.random.default_rng(0).uniform(-0.2, 0.2, (30, 2))).reshape(-1, 2)
     assert KDTree(erasers).query(halo)[0].max() < 0.025
-    rig.pipeline.clear_all()
+    rig.pipeline.by_hand.clear_all()
     rig.wait(60)  # an outage does not use up the erasers' time
     rig.look(DRY)
     sizes = []

@@ -1,0 +1,196 @@
+"""Hazards belong to the map that they were seen in."""
+
+import numpy as np
+import pytest
+import world
+from storeys import MAP_FROM_WORLD, UNSEEN, SavingRig, localise, occupancy_grid, storey_map, walls
+
+from lqdm_core.geometry.poses import invert, move_xy, planar_pose
+
+SPILL, PANE = world.spill(), world.pane((3, -1), (3, 1))
+WET, BOTH, DRY = world.scene(SPILL), world.scene(SPILL, PANE), world.scene()
+AWAY, ALL = world.pose(yaw=np.pi), ("floor", "glass", "liquid")
+
+
+def marked_rig(scene=WET, **options):
+    rig = SavingRig(**options)
+    localise(rig)
+    rig.look(scene, frames=9, period=0.5, layers=ALL)
+    return rig
+
+
+def in_map(rig, layer="liquid"):
+    return np.unique(move_xy(rig.map_from_odom, rig.pipeline.marks(layer)[0]).round(7), axis=0)
+
+
+def site(rig):
+    return rig.status().values["site"]
+
+
+def test_hazards_follow_the_map_both_ways_through_many_storeys_and_a_reboot():
+    rig, names = SavingRig(), {}
+    localise(rig)
+    spills = {storey: world.spill(1.4 + 0.2 * storey, 0, 0.5) for storey in range(1, 8)}
+    for storey, spill in spills.items():
+        rig.pipeline.add_static_map(storey_map(storey))
+        rig.show(frames=2, liquid=UNSEEN)
+        assert not len(rig.marks()) and (rig.clean_floor.content.costs >= 0).sum() < 50
+        rig.look(world.scene(spill), frames=2)
+        names[storey] = site(rig)
+    assert len(set(names.values())) == 7
+    rig = rig.restarted(AWAY, boot="second", odometry=invert(AWAY), localised=True, storey=3)
+    for storey in (3, 1, 7, 3, 2):
+        rig.pipeline.add_static_map(storey_map(storey))
+        rig.idle(AWAY)
+        assert len(rig.hazards()) == 1 and site(rig) == names[storey]
+        assert np.hypot(*(rig.marks().mean(axis=0) - spills[storey].centre)) < 0.05
+
+
+@pytest.mark.parametrize("pose_first", [True, False])
+def test_a_lift_ride_whose_new_map_and_pose_come_apart_leaves_both_storeys_as_they_were(pose_first):
+    rig = marked_rig(BOTH)
+    before = in_map(rig), in_map(rig, "glass")
+    lift = world.pose(0, 1, np.pi)
+
+    def ride(storey, map_from_odom):
+        for is_pose in (pose_first, not pose_first):
+            if is_pose:
+                rig.map_from_odom = map_from_odom
+            else:
+                rig.pipeline.add_static_map(storey_map(storey))
+            rig.idle(lift, 5)
+
+    rig.idle(lift)
+    ride(2, planar_pose(9, -6, 0) @ MAP_FROM_WORLD)
+    assert not rig.hazards()
+    ride(1, MAP_FROM_WORLD)
+    np.testing.assert_allclose(in_map(rig), before[0], atol=1e-6)
+    np.testing.assert_allclose(in_map(rig, "glass"), before[1], atol=1e-6)
+    assert [event for event, _ in rig.told()] == ["appeared"] * 2
+
+
+def test_a_map_that_slam_grows_and_corrects_is_one_site_and_so_is_its_saved_file():
+    rig, rng = marked_rig(storey=None), np.random.default_rng(0)
+    names = set()
+    for size in (120, 150, 200, 260, 300, 300, 300):
+        costs = np.roll(walls(1), rng.integers(2), axis=1)[:size, :size]
+        costs[rng.integers(size, size=8), rng.integers(size, size=8)] = 100  # people
+        border = size // 30
+        grown = np.pad(costs, border, constant_values=-1)
+        rig.pipeline.add_static_map(occupancy_grid(grown, (-border / 10, 10 - border / 10)))
+        rig.idle(AWAY)
+        names.add(site(rig))
+        assert len(rig.hazards()) == 1
+    rig = rig.restarted(AWAY, boot="second", localised=True, storey=1)
+    assert len(rig.hazards()) == 1 and names == {site(rig)}
+    rig.pipeline.add_static_map(occupancy_grid(walls(1).T[::-1], (0.0, 10.0)))
+    rig.idle(AWAY)
+    assert not rig.hazards()
+
+
+def test_clearing_one_storey_spares_the_others_and_ending_a_shift_spares_the_glass():
+    rig = marked_rig(BOTH)
+    rig.pipeline.add_static_map(storey_map(2))
+    rig.look(WET, frames=9, period=0.5)
+    assert rig.pipeline.by_hand.clear_all() == 1
+    rig.idle(AWAY)
+    assert rig.status().values["saved_cells_waiting"] > 120
+    assert rig.pipeline.by_hand.clear_spills() == 1
+    rig = rig.restarted(AWAY, localised=True, storey=1)
+    assert [hazard.layer for hazard in rig.hazards()] == ["glass"]
+    ends = [(e["event"], e["layer"], e["by_hand"]) for e in rig.events[3:]]
+    assert ends == [("cleared", "liquid", True)] * 2
+
+
+@pytest.mark.parametrize(("seconds", "killed"), [(5, False), (25, False), (5, True)])
+def test_a_reboot_with_the_localiser_at_its_initial_pose_loses_nothing(seconds, killed):
+    rig, elsewhere = marked_rig(), world.pose(0, 20)
+    before = in_map(rig)
+    rig = rig.restarted(elsewhere, 3600, "second", odometry=invert(elsewhere))
+    wrong = MAP_FROM_WORLD @ world.START
+    rig.map_from_odom = wrong
+    rig.look(DRY, elsewhere, 2 * seconds, ALL, period=0.5)
+    assert not len(rig.marks())
+    if killed:
+        rig = rig.restarted(elsewhere)
+        rig.map_from_odom = wrong
+        rig.idle(elsewhere)
+    localise(rig)
+    rig.idle(elsewhere, 20)
+    np.testing.assert_allclose(in_map(rig), before, atol=1e-6)
+    assert seconds > 15 or {event for event, _ in rig.told()} == {"appeared"}
+
+
+def test_a_spill_that_was_mopped_while_the_robot_was_off_is_gone_for_good_once_it_has_driven():
+    rig = marked_rig().restarted(boot="second", localised=True)
+    rig.look(DRY, frames=8, period=0.5, layers=ALL)
+    for step in range(12):
+        rig.idle(world.pose(-0.5 * step), 0.5)
+    assert rig.told() == [("appeared", 1), ("cleared", 1)]
+    assert not rig.restarted(boot="third", localised=True).hazards()
+
+
+def test_a_known_spill_seen_before_the_robot_is_localised_is_not_news():
+    rig, pose = marked_rig(), world.pose(0.2, 0.1, 0.1)
+    rig = rig.restarted(pose, 60, "second", odometry=invert(pose))
+    rig.look(WET, pose, 10, period=0.5)
+    rig.map_from_odom = np.eye(4)
+    rig.look(WET, pose, 10, period=0.5)
+    localise(rig)
+    rig.look(WET, pose, 40, period=0.5)
+    assert [hazard.id for hazard in rig.hazards()] == [1] and rig.told() == [("appeared", 1)]
+
+
+def test_after_a_kidnap_the_spill_stays_and_no_floor_reads_clean():
+    rig, pose = marked_rig(), world.pose(0.9)
+    rig.look(WET, pose, 2, ALL, period=0.5)
+    before = in_map(rig)
+    assert (rig.clean_floor.content.costs >= 0).sum() > 1000
+    rig.map_from_odom = planar_pose(0, 20) @ rig.map_from_odom
+    rig.show(pose, 10, period=0.5, liquid=UNSEEN, glass=UNSEEN, floor=0 * UNSEEN)
+    assert rig.clean_floor.content.costs.max() < 0
+    for step in range(12):
+        rig.idle(world.pose(0.9, 0.5 * step), 0.5)
+    np.testing.assert_allclose(in_map(rig), before, atol=1e-6)
+    assert rig.told() == [("appeared", 1)]
+
+
+def test_thirty_reboots_resample_nothing():
+    rig, rng = marked_rig(BOTH), np.random.default_rng(0)
+    before = in_map(rig, "glass")
+    for boot in range(30):
+        odometry = planar_pose(*rng.normal(0, 3, 3))
+        rig = rig.restarted(AWAY, boot=str(boot), odometry=odometry, localised=True)
+    np.testing.assert_allclose(in_map(rig, "glass"), before, atol=1e-6)
+
+
+def test_a_localiser_that_jumps_to_and_fro_thickens_nothing():
+    rig, rng = marked_rig(BOTH), np.random.default_rng(0)
+    counts = np.array([len(rig.marks()), len(rig.marks("glass"))])
+    for jump in range(40):
+        error = planar_pose(0.25 * (jump % 2 == 0), *rng.normal(0, 0.01, 2))
+        rig.map_from_odom = MAP_FROM_WORLD @ AWAY @ error @ invert(AWAY)
+        rig.idle(AWAY, 0.5)
+    assert (np.array([len(rig.marks()), len(rig.marks("glass"))]) < 1.25 * counts).all()
+
+
+@pytest.mark.parametrize("localised", [False, True])
+def test_a_clock_set_back_while_the_node_is_down_loses_nothing(localised):
+    rig = SavingRig(wall_time=True)
+    if localised:
+        localise(rig)
+    rig.look(WET, frames=2)
+    assert len(rig.restarted(AWAY @ planar_pose(0, 0, 3), -5, wall_time=True).hazards()) == 1
+
+
+def test_glass_lasts_until_it_is_seen_gone_and_a_spill_expires_to_unseen_floor():
+    rig, far = marked_rig(BOTH, expire_after=20, clean_for=100), world.pose(-3, 0, np.pi)
+    spill = rig.marks()
+    rig.look(DRY, far, 30, ALL, period=2.5)
+    assert [hazard.layer for hazard in rig.hazards()] == ["glass"]
+    assert rig.told()[2:] == [("expired", 1)]
+    grid = rig.clean_floor.content
+    x, y = ((spill - grid.origin) / grid.resolution).astype(int).T
+    assert (grid.costs[y, x] == -1).all()
+    rig.look(DRY, world.pose(1), 10, ALL, period=0.5)
+    assert not rig.hazards() and rig.told()[3:] == [("cleared", 2)]
