@@ -13,10 +13,11 @@ __all__ = ["LqdmError", "Segmentation", "Segmenter"]
 
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+os.environ.setdefault("OPENVINO_TELEMETRY_OPTOUT", "1")  # or importing it is reported
 
 
 def __getattr__(name: str) -> Any:
-    # On first use only, so that the hazard node never pays for importing torch.
+    # On first use only, so that the hazard node never pays for importing them.
     if name in ("Segmentation", "Segmenter"):
         from lqdm_core.perception import segmenter
 

@@ -5,23 +5,22 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 from tqdm import trange
 
 from lqdm_core.arrays import Array
 from lqdm_core.errors import LqdmError
 from lqdm_core.limits import UNLABELLED
-from lqdm_core.models import int8
+from lqdm_core.models.description import model_path
 from lqdm_core.models.kept import balanced_entropy
 from lqdm_core.models.model_file import load_model, save_model
 from lqdm_core.models.network import Grid
 from lqdm_core.models.spec import OWN
-from lqdm_core.perception.marking import marks
-from lqdm_core.perception.pipeline import Pipeline
-from lqdm_core.perception.scoring import ScoreNet, normalise
+from lqdm_core.perception.marking import foreground, marks
+from lqdm_core.perception.openvino_backend import OpenvinoBackend
 
 LEARNING_RATE = 2e-4
 DRY_PER_STEP, WET_PER_STEP, KEPT_PER_STEP = 3, 2, 4
@@ -46,27 +45,23 @@ class Learner:
             )
         if "floor" not in self.spec.heads:
             raise LqdmError(f"{model} has no floor mask, so there is nowhere to render spills")
-        if int8.is_supported():
-            self.network.use_int8()
+        self._backend = OpenvinoBackend(model_path(model), self.spec, "auto")
         self.mark = partial(marks, rule=self.spec.rule(OWN))
         self.read = partial(self.network.chances, OWN)
         self._head = self.network.get_submodule(f"heads.{OWN}")
         self._before = self._after = self._head.state_dict()
-        net, cpu = ScoreNet(self.network, self.spec), torch.device("cpu")
-        self._prepare = Pipeline(self.spec, net, self.network.stride, cpu, False).prepare
 
-    @torch.no_grad()
     def look(self, rgb: Array, labels: Array | None = None) -> tuple[View, Array]:
         """The view, and the picture's floor as a boolean mask."""
-        images = normalise(self._prepare(rgb)[0], self.spec.preprocessing)
-        features, grid = self.network.encode(images, 0), self.network.grid(images)
-        floor = self.network.chances("floor", self.network.codes("floor", features), grid)
+        backend = self._backend
+        windows, plan = backend.prepare(rgb)
+        features, scores = backend.outputs(windows, "liquid_features", "scores")
+        floor = foreground(scores[0, self.spec.channels["floor"]])
         if labels is not None:
-            ids = torch.from_numpy(labels)[None, None]
-            labels = F.interpolate(ids, floor.shape[1:], mode="nearest-exact")[0, 0].numpy()
-        floor = F.interpolate(floor[None], rgb.shape[:2], mode="bilinear")[0, 0]
-        view = View(self.network.codes(OWN, features).half(), grid, labels)
-        return view, marks(floor.numpy(), self.spec.rule("floor"))
+            labels = cv2.resize(labels, floor.shape[::-1], interpolation=cv2.INTER_NEAREST_EXACT)
+        grid = plan.size[0] // backend.stride, plan.size[1] // backend.stride
+        view = View(torch.from_numpy(features).half(), grid, labels)
+        return view, marks(cv2.resize(floor, rgb.shape[1::-1]), self.spec.rule("floor"))
 
     @torch.no_grad()
     def chances(self, view: View) -> Array:

@@ -11,14 +11,11 @@ from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
-import torch
 
 from lqdm_core.arrays import Array
 from lqdm_core.benchmark.measure import count_gmac, memory_mb, percentiles
-from lqdm_core.benchmark.peers import EomtSmall, literal_pipeline
 from lqdm_core.perception.devices import pick_device
 from lqdm_core.perception.segmenter import Segmenter
-from lqdm_core.perception.torch_backend import Precision, TorchBackend
 
 OURS, FLOAT32, LITERAL, PEER = "default", "float32", "unoptimised", "EoMT-S"
 STAGES = ("pre", "network", "post")
@@ -29,48 +26,46 @@ _contender: "_Contender"
 class _Contender:
     def __init__(self, name: str, model: str, device: str, rgb: Array) -> None:
         self.rgb = rgb
-        self.stages: Any
+        self.backend: Any
         if name in (OURS, FLOAT32):
-            precision: Precision = "auto" if name == OURS else "float32"
-            segmenter = Segmenter.load(model, device, precision)
-            self.stages, self.runs_on = segmenter.pipeline, segmenter.runs_on
+            self.backend = Segmenter.load(
+                model, device, "auto" if name == OURS else "float32"
+            ).backend
         else:
-            target = pick_device(device.replace("tensorrt", "cuda"))
-            self.stages = (
-                literal_pipeline(model, target) if name == LITERAL else EomtSmall(2, target)
+            from lqdm_core.benchmark.peers import EomtSmall, literal_backend
+
+            device = pick_device(device.replace("tensorrt", "cuda"))
+            self.backend = (
+                literal_backend(model, device) if name == LITERAL else EomtSmall(2, device)
             )
-            self.runs_on = f"{target}, float32"
+        self.on_gpu = self.backend.runs_on.startswith("cuda")
         self.time(3)
 
-    @torch.no_grad()
     def time(self, frames: int) -> list[list[float]]:
-        def clock() -> float:
-            if self.stages.device.type == "cuda":
-                torch.cuda.synchronize(self.stages.device)
-            return time.perf_counter()
-
+        """Each frame's STAGES. A GPU overlaps them, so there all counts as the network's."""
         rows = []
         for _ in range(frames):
-            start = clock()
-            windows, plan = self.stages.prepare(self.rgb)
-            prepared = clock()
-            scores = self.stages.score(windows, plan)
-            scored = clock()
-            self.stages.finish(scores, self.rgb.shape[:2])
-            rows.append([prepared - start, scored - prepared, clock() - scored])
+            start = time.perf_counter()
+            if self.on_gpu:
+                self.backend(self.rgb)
+                rows.append([0, time.perf_counter() - start, 0])
+                continue
+            windows, plan = self.backend.prepare(self.rgb)
+            prepared = time.perf_counter()
+            scores = self.backend.score(windows, plan)
+            scored = time.perf_counter()
+            self.backend.finish(scores, self.rgb.shape[:2])
+            rows.append([prepared - start, scored - prepared, time.perf_counter() - scored])
         return rows
 
     def costs(self) -> dict[str, Any]:
-        costs = {"runs_on": self.runs_on, "peak_mb": round(memory_mb(peak=True))}
-        if self.stages.device.type == "cuda":
-            costs["peak_gpu_mb"] = torch.cuda.max_memory_allocated(self.stages.device) >> 20
-        windows, plan = self.stages.prepare(self.rgb)
-        backend = getattr(self.stages, "backend", None)
-        if isinstance(backend, TorchBackend):  # not through a CUDA graph, which hides the work
-            gmac = count_gmac(lambda: backend.forward(windows, False))
-        else:
-            gmac = count_gmac(lambda: self.stages.score(windows, plan))
-        return {**costs, "gmac": round(gmac, 1) or None}
+        costs = {"runs_on": self.backend.runs_on, "peak_mb": round(memory_mb(peak=True))}
+        if self.on_gpu:
+            import torch
+
+            costs["peak_gpu_mb"] = torch.cuda.max_memory_allocated(self.backend.device) >> 20
+        gmac = count_gmac(lambda: self.backend.score(*self.backend.prepare(self.rgb)))
+        return {**costs, "gmac": round(gmac, 1) or None}  # only torch's work can be counted
 
 
 def _start(*arguments: Any) -> None:

@@ -25,18 +25,11 @@ def count_gmac(work: Callable[[], Any]) -> float:
     import torch
     from torch.utils.flop_counter import FlopCounterMode
 
-    from lqdm_core.models import int8
-
     def attention(query: Sequence[int], key: Sequence[int], *_: Any, **__: Any) -> int:
         return 4 * math.prod(query) * key[-2]
 
-    def int8_linear(inputs: Sequence[int], *_: Any, out_shape: Sequence[int]) -> int:
-        return 2 * math.prod(inputs) * out_shape[-1]
-
-    # torch has no formulas of its own for these.
+    # torch has no formula of its own for this.
     extra: dict[Any, Any] = {torch.ops.aten._scaled_dot_product_flash_attention_for_cpu: attention}
-    if int8.is_supported():
-        extra[torch.ops.onednn.qlinear_pointwise] = int8_linear
     with torch.no_grad(), FlopCounterMode(display=False, custom_mapping=extra) as counter:
         work()
     return counter.get_total_flops() / 2e9

@@ -3,15 +3,12 @@
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from lqdm_core.arrays import Array
 from lqdm_core.models.model_file import load_model
-from lqdm_core.perception.pipeline import Pipeline
-from lqdm_core.perception.scoring import ScoreNet
+from lqdm_core.perception.torch_backend import TorchBackend
 
 
-def literal_pipeline(model: str | Path, device: torch.device) -> Pipeline:
+def literal_backend(model: str | Path, device: str) -> TorchBackend:
     """The same weights as the authors would run them: float32, with nothing left out.
 
     An LQDM goes through square windows, whose side is the short one of its input size.
@@ -22,17 +19,16 @@ def literal_pipeline(model: str | Path, device: torch.device) -> Pipeline:
         spec.preprocessing = spec.preprocessing.model_copy(
             update={"protocol": "windows", "size": (side, side)}
         )
-    net = ScoreNet(network, spec, literal=True).eval().requires_grad_(False).to(device)
-    return Pipeline(spec, net, network.stride, device, boundary=False)
+    return TorchBackend(spec, network.requires_grad_(False).to(device), literal=True)
 
 
 class EomtSmall:
-    """transformers' EoMT-S with its own image processor, in Pipeline's three stages.
+    """transformers' EoMT-S with its own image processor, in Backend's three stages.
 
     Its weights are random, which changes no timing. Its masking is annealed, as in a trained one.
     """
 
-    def __init__(self, classes: int, device: torch.device) -> None:
+    def __init__(self, classes: int, device: str) -> None:
         import transformers
 
         config = transformers.EomtConfig.from_dict(
@@ -47,7 +43,7 @@ class EomtSmall:
                 "num_labels": classes,
             }
         )
-        self.device = device
+        self.device, self.runs_on = device, f"{device}, float32"
         self.model: Any = transformers.EomtForUniversalSegmentation(config)
         self.model.attn_mask_probs.zero_()
         self.model.eval().requires_grad_(False).to(device)
@@ -55,6 +51,9 @@ class EomtSmall:
         self.processor: Any = transformers.EomtImageProcessor(
             size=size, do_split_image=True, do_pad=False
         )
+
+    def __call__(self, rgb: Array) -> Array:
+        return self.finish(self.score(*self.prepare(rgb)), rgb.shape[:2])
 
     def prepare(self, rgb: Array) -> tuple[Any, None]:
         return self.processor(images=rgb, return_tensors="pt").to(self.device), None

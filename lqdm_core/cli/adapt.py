@@ -31,7 +31,7 @@ def run(arguments: Namespace) -> None:
     from lqdm_core.adapt.learner import Learner
     from lqdm_core.adapt.run import Adaptation
     from lqdm_core.files import refuse_overwrite
-    from lqdm_core.models.model_file import model_path
+    from lqdm_core.models.description import model_path
 
     out = arguments.out
     if out.suffix.lower() != ".safetensors":

@@ -27,7 +27,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(arguments: Namespace) -> None:
     from lqdm_core.files import refuse_overwrite
     from lqdm_core.media.inputs import Pictures
-    from lqdm_core.models.model_file import model_path
+    from lqdm_core.models.description import model_path
     from lqdm_core.perception.export import export_model
 
     refuse_overwrite(arguments.out, [model_path(arguments.model)])

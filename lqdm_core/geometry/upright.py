@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Collection
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -10,8 +9,8 @@ import numpy as np
 from lqdm_core.arrays import Array
 
 if TYPE_CHECKING:
+    from lqdm_core.perception.backend import Segmentation
     from lqdm_core.perception.layers import LayerModels
-    from lqdm_core.perception.pipeline import Segmentation
 
 STEEPEST_TILT = math.radians(80)  # beyond it, no side of the picture is the top
 
@@ -32,13 +31,4 @@ def segment_upright(
     models: "LayerModels", rgb: Array, turns: int, boundaries: Collection[str] = ()
 ) -> dict[str, "Segmentation"]:
     """Each layer's result, turned back to match `rgb`."""
-    return {
-        layer: replace(
-            result,
-            labels=turned(result.labels, -turns),
-            confidence=turned(result.confidence, -turns),
-            boundary=None if result.boundary is None else turned(result.boundary, -turns),
-            heads={},
-        )
-        for layer, result in models(turned(rgb, turns), boundaries).items()
-    }
+    return models(rgb, boundaries, turns)

@@ -1,31 +1,24 @@
 """The model file: one safetensors file whose metadata describes it. Loading runs no pickle."""
 
-import json
 import re
 import zlib
 from collections.abc import Mapping
 from pathlib import Path
 
 import torch
-from pydantic import ValidationError
-from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
 from lqdm_core.errors import LqdmError
-from lqdm_core.files import atomic_path, plainly_named
+from lqdm_core.files import atomic_path
 from lqdm_core.models import hub
 from lqdm_core.models.backbones import Weights
+from lqdm_core.models.description import describe, model_path, open_model
 from lqdm_core.models.lqdm import Lqdm
 from lqdm_core.models.network import Network
 from lqdm_core.models.spec import ModelSpec
 from lqdm_core.models.translab import Translab
 from lqdm_core.models.trio import Trio
-from lqdm_core.validation import explain
-
-FORMAT = "lqdm_ros.model"
-FORMAT_VERSION = 2  # 2 only adds to 1
-STARTER = Path(__file__).parents[1] / "weights" / "starter.safetensors"
 
 
 def build_network(spec: ModelSpec, weights: Weights = None) -> Network:
@@ -38,36 +31,12 @@ def build_network(spec: ModelSpec, weights: Weights = None) -> Network:
     return Translab(architecture, classes, weights)
 
 
-def model_path(model: str | Path) -> Path:
-    path = STARTER if model == "starter" else Path(model).expanduser()
-    if not path.is_file():
-        raise LqdmError(f"no model file at '{path}' (give the path of one, or 'starter')")
-    return path
-
-
 def in_first_blocks(name: str, blocks: int) -> bool:
     """Whether a ViT's tensor belongs to its embedding or its first `blocks` blocks."""
     if blocks == 0 or not name.startswith("backbone.") or name.startswith("backbone.norm."):
         return False
     block = re.match(r"backbone\.blocks\.(\d+)\.", name)
     return block is None or int(block[1]) < blocks
-
-
-def describe(spec: ModelSpec) -> dict[str, str]:
-    """The metadata that a safetensors or ONNX file carries."""
-    return {"format": FORMAT, "format_version": str(FORMAT_VERSION), "spec": spec.model_dump_json()}
-
-
-def read_description(metadata: Mapping[str, str], path: Path) -> ModelSpec:
-    if metadata.get("format") != FORMAT:
-        raise LqdmError(f"{path} is not an lqdm_ros model file: it does not describe itself")
-    version = metadata.get("format_version", "")
-    if version not in map(str, range(1, FORMAT_VERSION + 1)):
-        raise LqdmError(f"{path} has format version {version!r}: upgrade lqdm_ros to open it")
-    try:
-        return ModelSpec.model_validate_json(metadata.get("spec", ""))
-    except ValidationError as error:
-        raise LqdmError(f"{path} has a damaged description: {explain(error)}") from error
 
 
 def save_model(path: Path, spec: ModelSpec, network: Network, half: bool = False) -> None:
@@ -83,16 +52,9 @@ def save_model(path: Path, spec: ModelSpec, network: Network, half: bool = False
 
 def load_model(model: str | Path) -> tuple[ModelSpec, Network]:
     path = model_path(model)
-    try:
-        with plainly_named(path) as plain, safe_open(plain, "pt") as file:
-            metadata = file.metadata() or {}
-            spec = read_description(metadata, path)
-            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-    except (SafetensorError, OSError, json.JSONDecodeError) as error:
-        raise LqdmError(
-            f"{path} is damaged or is not a model file ({error}). "
-            "An authors' checkpoint goes through `lqdm import` first"
-        ) from error
+    with open_model(path, "pt") as (spec, file):
+        metadata = file.metadata()
+        tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
     if _checksum(tensors) != metadata.get("crc32"):
         raise LqdmError(f"{path} is damaged: its weights do not match their checksum")
     with torch.device("meta"):  # so that a description's sizes cost nothing until they are proven

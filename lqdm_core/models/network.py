@@ -20,7 +20,7 @@ class Network(nn.Module):
     freezable_blocks = 0  # leading ViT blocks that training may leave alone
     always_frozen = False  # it must leave them all alone
     smallest_batch = 1
-    is_calibrated = False  # `use_int8` may be called
+    is_calibrated = False  # its frozen blocks may be quantized
 
     def __init__(self) -> None:
         super().__init__()
@@ -67,9 +67,6 @@ class Network(nn.Module):
 
     def calibrate(self, images: Tensor) -> None:
         """Before its first training, a network may measure its frozen blocks on these."""
-
-    def use_int8(self) -> None:
-        raise NotImplementedError
 
     def settle(self) -> None:
         """The weights are final: change, in place, to what gives the same for less work."""

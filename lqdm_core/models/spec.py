@@ -1,6 +1,7 @@
 """What a model file says about itself."""
 
 import unicodedata
+from itertools import accumulate
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field, PositiveInt, model_validator
@@ -100,6 +101,11 @@ class Preprocessing(Strict):
             raise ValueError("the windows protocol needs a square size")
         return self
 
+    @property
+    def is_one_pass(self) -> bool:
+        """As opposed to a paper's protocol, which is followed to the letter."""
+        return self.protocol in ("frame", "fixed")
+
 
 class HubPin(Strict):
     """Exactly which of a backbone's files on the hub a model was trained on."""
@@ -147,6 +153,12 @@ class ModelSpec(Strict):
     def masks(self) -> dict[str, list[str]]:
         """Each mask's classes, in the order of the network's score channels."""
         return {OWN: self.class_names, **self.head_classes}
+
+    @property
+    def channels(self) -> dict[str, slice]:
+        """Where each mask's classes lie among the scores."""
+        ends = [0, *accumulate(map(len, self.masks.values()))]
+        return dict(zip(self.masks, map(slice, ends, ends[1:]), strict=True))
 
     @property
     def heads(self) -> list[str]:

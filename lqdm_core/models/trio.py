@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from lqdm_core.errors import LqdmError
-from lqdm_core.models import int8, vit
+from lqdm_core.models import quantization, vit
 from lqdm_core.models.backbones import Weights
 from lqdm_core.models.kept import KeptViews
 from lqdm_core.models.lqdm import DualBranch, LqdmOutput
@@ -96,11 +96,11 @@ class Trio(Network):
             raise LqdmError(f"trio needs a ViT with plain blocks, and '{config.backbone}' is not")
         self.stride = self.backbone.patch_embed.patch_size[0]
         self.freezable_blocks = len(self.backbone.blocks)
-        inputs = sum(layer.in_features for layer in int8.linears(block))
+        inputs = sum(layer.in_features for layer in quantization.linears(block))
         channels = self.backbone.embed_dim * len(set(config.taps))
         self.register_buffer("ranges", torch.zeros(self.freezable_blocks, 3, inputs))
         self.register_buffer("moments", torch.stack((torch.zeros(channels), torch.ones(channels))))
-        self._int8_blocks: list[int8.Int8Block] = []
+        self.runtime: Callable[[Tensor], Tensor] | None = None  # may stand in for `trunk`
 
         self.kept.update({m: KeptViews(*sizes, config.width) for m, sizes in kept_views.items()})
 
@@ -116,9 +116,15 @@ class Trio(Network):
         )
 
     def score(self, images: Tensor, boundary: bool, full_size: bool, literal: bool) -> ScoreMaps:
-        features, grid = self.encode(images), self.grid(images)
+        size = images.shape[2:] if full_size else None
+        return self.read(self.encode(images), self.grid(images), boundary, size, literal)
+
+    def read(
+        self, features: Tensor, grid: Grid, boundary: bool, size: Any = None, literal: bool = False
+    ) -> ScoreMaps:
+        """`score`, from the features on."""
         liquid = self.heads[OWN](self.necks[OWN](features), grid, not literal, boundary or literal)
-        own = liquid.score_maps(images.shape[2:] if full_size else None)
+        own = liquid.score_maps(size)
         scores = [own.scores]
         for mask in ("glass", "floor"):
             logits = self.decode(mask, features, grid).float()
@@ -128,8 +134,23 @@ class Trio(Network):
         return ScoreMaps(torch.cat(scores, dim=1), own.boundary_logits)
 
     def encode(self, images: Tensor, blocks: int = 0) -> Tensor:
-        """B x patches x channels, standardised."""
-        return self._tap(images).sub_(self.moments[0]).div_(self.moments[1])
+        return (self.runtime or self.trunk)(images)
+
+    def trunk(self, images: Tensor, positions: Tensor | None = None) -> Tensor:
+        """The features that the heads read: B x patches x channels, standardised.
+
+        `positions` may be padded, so that pictures of several shapes give tokens of one shape.
+        """
+        tokens, taps = self.embed(self.backbone, images, positions), []
+        (rows, columns), prefix = self.grid(images), self.backbone.num_prefix_tokens
+        end, padding = prefix + rows * columns, None
+        if positions is not None:
+            padding = (torch.arange(tokens.shape[1]) >= end).view(1, 1, 1, -1) * -1e4
+        for count, block in enumerate(self.backbone.blocks, 1):
+            tokens = block(tokens, attn_mask=padding)
+            if count in self.config.taps:
+                taps.append(F.layer_norm(tokens.float(), (self.backbone.embed_dim,)))
+        return ((torch.cat(taps, dim=-1) - self.moments[0]) / self.moments[1])[:, prefix:end]
 
     def decode(self, mask: str, features: Tensor, grid: Grid, blocks: int = 0) -> Any:
         if self.training:  # whole channels, as neighbouring patches would stand in for each other
@@ -162,29 +183,15 @@ class Trio(Network):
 
     @torch.no_grad()
     def calibrate(self, images: Tensor) -> None:
-        with int8.measuring(self.backbone.blocks, self.ranges):
-            features = self._tap(images).flatten(0, 1)
+        tokens = self.embed(self.backbone, images)
+        for index, block in enumerate(self.backbone.blocks):
+            tokens, self.ranges[index] = quantization.measure_ranges(block, tokens)
+        features = self.trunk(images).flatten(0, 1) * self.moments[1] + self.moments[0]
         self.moments.copy_(torch.stack((features.mean(dim=0), features.std(dim=0) + 0.01)))
         for values in (self.ranges, self.moments):  # so that a float16 file holds them exactly
             values.copy_(values.half())
-
-    @torch.no_grad()
-    def use_int8(self) -> None:
-        self._int8_blocks = list(map(int8.Int8Block, self.backbone.blocks, self.ranges))
 
     def settle(self) -> None:
         self.heads[OWN].settle()
         self.embed.remember = True
         self.kept.clear()
-        if self._int8_blocks:
-            self.backbone.blocks = nn.Sequential()
-
-    def _tap(self, images: Tensor) -> Tensor:
-        tokens, taps = self.embed(self.backbone, images), []
-        blocks: Sequence[Callable[[Tensor], Tensor]] = self._int8_blocks or self.backbone.blocks
-        for count, block in enumerate(blocks, 1):
-            tokens = block(tokens)
-            if count in self.config.taps:
-                patches = tokens[:, self.backbone.num_prefix_tokens :].float()
-                taps.append(F.layer_norm(patches, patches.shape[-1:]))
-        return torch.cat(taps, dim=-1)

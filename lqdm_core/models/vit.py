@@ -45,11 +45,17 @@ class Embedding:
         self.remember = False  # once the ViT's weights are final
         self._terms: dict[Grid, tuple[Tensor, Tensor | None]] = {}
 
-    def __call__(self, vit: Any, images: Tensor) -> Tensor:
-        patches = vit.patch_embed(images)
-        positions = self._position_terms(vit, (patches.shape[1], patches.shape[2]))[0]
-        padded = F.pad(patches.flatten(1, 2), (0, 0, vit.num_prefix_tokens, 0))
-        return vit.norm_pre(positions + padded)
+    def __call__(self, vit: Any, images: Tensor, positions: Tensor | None = None) -> Tensor:
+        """If `positions` are given, there are as many tokens as those."""
+        patches, prefix = vit.patch_embed(images).flatten(1, 2), vit.num_prefix_tokens
+        if positions is None:
+            rows, columns = vit.patch_embed.dynamic_feat_size(images.shape[2:])
+            positions = self.positions(vit, (rows, columns))
+        spare = positions.shape[1] - prefix - patches.shape[1]
+        return vit.norm_pre(positions + F.pad(patches, (0, 0, prefix, spare)))
+
+    def positions(self, vit: Any, grid: Grid) -> Tensor:
+        return self._position_terms(vit, grid)[0]
 
     def rope(self, vit: Any, grid: Grid) -> Tensor | None:
         return self._position_terms(vit, grid)[1] if has_rope(vit) else None

@@ -1,26 +1,42 @@
-"""What this machine can compute on."""
+"""What this machine can compute on. Only a question about a GPU imports torch."""
 
+import ctypes
+import os
 import re
 import sys
 from pathlib import Path
-
-import torch
+from typing import Literal, get_args
 
 from lqdm_core.errors import LqdmError
 
+Precision = Literal["auto", "float32", "float16", "bfloat16", "int8"]
 
-def pick_device(name: str) -> torch.device:
+
+def check_precision(name: str) -> None:
+    if name not in get_args(Precision):
+        raise LqdmError(f"unknown precision '{name}': use {', '.join(get_args(Precision))}")
+
+
+def pick_device(name: str) -> str:
     if name == "auto":
-        name = "cpu" if cuda_problem() else "cuda"
-    if not re.fullmatch(r"cpu|cuda(:\d{1,2})?", name):
+        return "cuda" if has_cuda_driver() and not cuda_problem() else "cpu"
+    if not (match := re.fullmatch(r"cpu|cuda(?::(\d{1,2}))?", name)):
         raise LqdmError(f"unknown device '{name}': use auto, cpu, cuda or cuda:N")
-    device = torch.device(name)
-    if device.type == "cuda" and (problem := cuda_problem(device.index or 0)):
+    if name != "cpu" and (problem := cuda_problem(int(match[1] or 0))):
         raise LqdmError(f"device '{name}' was asked for, but {problem}")
-    return device
+    return name
+
+
+def has_cuda_driver() -> bool:
+    try:
+        return bool(ctypes.CDLL("libcuda.so.1"))
+    except OSError:
+        return False
 
 
 def cuda_problem(index: int = 0) -> str | None:
+    import torch
+
     if not torch.backends.cuda.is_built():
         return f"torch {torch.__version__} is a CPU-only build: install a CUDA build, or use cpu"
     if index >= torch.cuda.device_count():
@@ -37,6 +53,8 @@ def cuda_problem(index: int = 0) -> str | None:
 
 
 def _run_a_kernel(index: int) -> None:
+    import torch
+
     (torch.ones(1, device=f"cuda:{index}") + 1).item()
 
 
@@ -45,8 +63,11 @@ def cpu_has_bfloat16() -> bool:
     return sys.platform == "linux" and b"avx512_bf16" in Path("/proc/cpuinfo").read_bytes()
 
 
-def unfuse_attention(network: torch.nn.Module) -> None:
-    """For bfloat16 on a CPU, where two matrix products beat torch's fused attention."""
-    for module in network.modules():
-        if hasattr(module, "fused_attn"):
-            setattr(module, "fused_attn", False)  # noqa: B010
+def thread_count(asked: int) -> int:
+    """0 leaves it to the runtime, unless OMP_NUM_THREADS is set, as torch has it."""
+    limit = os.environ.get("OMP_NUM_THREADS", "")
+    return asked or (int(limit) if limit.isdigit() else 0)
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "lqdm_ros")

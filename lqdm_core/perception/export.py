@@ -13,7 +13,8 @@ import torch
 from lqdm_core.arrays import Array
 from lqdm_core.errors import LqdmError
 from lqdm_core.files import atomic_path
-from lqdm_core.models.model_file import describe, load_model, save_model
+from lqdm_core.models.description import describe
+from lqdm_core.models.model_file import load_model, save_model
 from lqdm_core.models.network import Network
 from lqdm_core.models.spec import ModelSpec
 from lqdm_core.perception.protocols import make_plan

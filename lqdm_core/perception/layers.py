@@ -1,15 +1,16 @@
 """A model for each layer, where a file that serves several layers runs once."""
 
 from collections.abc import Collection, Mapping
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 from lqdm_core.arrays import Array
 from lqdm_core.errors import LqdmError
-from lqdm_core.models.model_file import model_path
-from lqdm_core.perception.pipeline import Segmentation
+from lqdm_core.geometry.upright import turned
+from lqdm_core.models.description import model_path
+from lqdm_core.perception.backend import Segmentation
+from lqdm_core.perception.devices import Precision
 from lqdm_core.perception.segmenter import Segmenter
-from lqdm_core.perception.torch_backend import Precision
 
 NO_MODEL = ("", "none")
 
@@ -22,22 +23,27 @@ class LayerModels:
 
     @classmethod
     def load(
-        cls, models: Mapping[str, str | Path], device: str = "auto", precision: Precision = "auto"
+        cls,
+        models: Mapping[str, str | Path],
+        device: str = "auto",
+        precision: Precision = "auto",
+        threads: int = 0,
     ) -> "LayerModels":
         """`models` gives "liquid", "glass" or "floor" a model file, "starter", "" or "none".
 
         For glass and floor, "starter" yields to a liquid model that has that head, such as an
         adapted or exported starter, so that naming that one file is enough.
         """
-        load = cache(Segmenter.load)
+        load = cache(partial(Segmenter.load, threads=threads))
         segmenters: dict[str, Segmenter] = {}
+        is_onnx = str(models.get("liquid")).lower().endswith(".onnx")
         for layer in sorted(models, key=lambda layer: layer != "liquid"):
             if models[layer] in NO_MODEL:
                 continue
             path, liquid = model_path(models[layer]).resolve(), segmenters.get("liquid")
             if liquid and models[layer] == "starter" and layer in liquid.spec.heads:
                 segmenters[layer] = liquid
-            elif liquid and models[layer] == "starter" and device != "cpu" and liquid.is_onnx:
+            elif is_onnx and models[layer] == "starter" and device != "cpu":
                 segmenters[layer] = load(path, "auto", "auto")  # torch may lack that device
             else:
                 segmenters[layer] = load(path, device, precision)
@@ -49,11 +55,23 @@ class LayerModels:
     def class_names(self) -> dict[str, list[str]]:
         return {layer: model.classes_of(layer) for layer, model in self.segmenters.items()}
 
-    def __call__(self, rgb: Array, boundaries: Collection[str] = ()) -> dict[str, Segmentation]:
-        """Each layer's result. Those named in `boundaries` get a boundary map, if they have one."""
+    def __call__(
+        self, rgb: Array, boundaries: Collection[str] = (), turns: int = 0
+    ) -> dict[str, Segmentation]:
+        """Each layer's result. Those named in `boundaries` get a boundary map, if they have one.
+
+        The models see `rgb` upright, after `turns` quarter turns. The results are turned back.
+        """
+        upright = turned(rgb, turns)
         wanted = [model for layer, model in self.segmenters.items() if layer in boundaries]
-        results = {model: model(rgb, model in wanted) for model in set(self.segmenters.values())}
-        return {layer: results[model].of(layer) for layer, model in self.segmenters.items()}
+        whole = {model: model(upright, model in wanted) for model in set(self.segmenters.values())}
+        results = {}
+        for layer, model in self.segmenters.items():
+            result = whole[model].of(layer)
+            labels, confidence = turned(result.labels, -turns), turned(result.confidence, -turns)
+            boundary = None if result.boundary is None else turned(result.boundary, -turns)
+            results[layer] = Segmentation(labels, confidence, boundary)
+        return results
 
     def warm_up(self) -> None:
         for model in set(self.segmenters.values()):

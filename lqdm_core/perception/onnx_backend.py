@@ -5,23 +5,23 @@ import re
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import onnxruntime
-import torch
-from torch import Tensor
 
+from lqdm_core.arrays import Array
 from lqdm_core.errors import LqdmError
-from lqdm_core.models.model_file import read_description
-from lqdm_core.perception.devices import cuda_problem
+from lqdm_core.models.description import read_description
+from lqdm_core.perception.backend import Backend
+from lqdm_core.perception.devices import cache_folder, pick_device, thread_count
 
 CPU, CUDA, TENSORRT = (f"{name}ExecutionProvider" for name in ("CPU", "CUDA", "Tensorrt"))
-ENGINE_CACHE = Path("~/.cache/lqdm_ros/tensorrt")
 
 
 def choose_providers(device: str, path: Path) -> list[tuple[str, dict[str, Any]]]:
     """Best first. The later ones take the operators that the first lacks."""
     available = onnxruntime.get_available_providers()
     if device == "auto":
-        device = "cuda" if CUDA in available and not cuda_problem() else "cpu"
+        device = pick_device(device) if CUDA in available else "cpu"
     if device == "cpu":
         return [(CPU, {})]
     match = re.fullmatch(r"(cuda|tensorrt)(?::(\d{1,2}))?", device)
@@ -31,7 +31,7 @@ def choose_providers(device: str, path: Path) -> list[tuple[str, dict[str, Any]]
     providers: list[tuple[str, dict[str, Any]]] = [(CUDA, gpu), (CPU, {})]
     if match[1] == "tensorrt":
         # ONNX Runtime names an engine after its file, and would run an older model of that name.
-        folder = ENGINE_CACHE.expanduser() / hashlib.sha256(path.read_bytes()).hexdigest()[:32]
+        folder = cache_folder() / "tensorrt" / hashlib.sha256(path.read_bytes()).hexdigest()[:32]
         cache = {"trt_engine_cache_enable": True, "trt_engine_cache_path": str(folder)}
         providers.insert(0, (TENSORRT, gpu | cache))
     if providers[0][0] not in available:
@@ -42,8 +42,8 @@ def choose_providers(device: str, path: Path) -> list[tuple[str, dict[str, Any]]
     return providers
 
 
-class OnnxBackend:
-    def __init__(self, path: Path, device: str, precision: str = "auto") -> None:
+class OnnxBackend(Backend):
+    def __init__(self, path: Path, device: str, precision: str, threads: int) -> None:
         if precision not in ("auto", "float32"):
             raise LqdmError(
                 f"precision '{precision}' was asked for, but an ONNX file runs in float32: "
@@ -54,7 +54,7 @@ class OnnxBackend:
         if providers[0][0] == TENSORRT:
             Path(providers[0][1]["trt_engine_cache_path"]).mkdir(parents=True, exist_ok=True)
         options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = torch.get_num_threads()
+        options.intra_op_num_threads = thread_count(threads)
         options.log_severity_level = 3
         # Spinning threads would fight the rest of the robot for its cores between frames.
         options.add_session_config_entry("session.force_spinning_stop", "1")
@@ -62,13 +62,13 @@ class OnnxBackend:
             self.session = onnxruntime.InferenceSession(str(path), options, providers=providers)
         except Exception as error:  # ONNX Runtime's errors share no other base
             raise LqdmError(f"{path} is damaged or is not an ONNX model: {error}") from error
-        self.provider = self.session.get_providers()[0]
-        if device != "auto" and self.provider != providers[0][0]:
+        self.runs_on = self.session.get_providers()[0]
+        if device != "auto" and self.runs_on != providers[0][0]:
             raise LqdmError(
                 f"device '{device}' did not start: check its CUDA and TensorRT libraries"
             )
         self.spec = read_description(self.session.get_modelmeta().custom_metadata_map, path)
 
-    def __call__(self, windows: Tensor, boundary: bool = False) -> Tensor:
-        inputs = ({"rgb": window[None].float().contiguous().numpy()} for window in windows)
-        return torch.cat([torch.from_numpy(self.session.run(None, feed)[0]) for feed in inputs])
+    def run(self, windows: Array, boundary: bool) -> Array:
+        images = windows.transpose(0, 3, 1, 2).astype(np.float32, order="C")
+        return np.concatenate([self.session.run(None, {"rgb": one[None]})[0] for one in images])

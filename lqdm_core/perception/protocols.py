@@ -1,13 +1,14 @@
-"""How a frame of any size becomes network input, and the network's scores become labels."""
+"""How a frame of any size becomes the network's input."""
 
 import math
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import cv2
-import torch
-from torch import Tensor
-from torch.nn import functional as F
+import numpy as np
+from PIL import Image
 
+from lqdm_core.arrays import Array
 from lqdm_core.errors import LqdmError
 from lqdm_core.limits import MAX_ASPECT
 from lqdm_core.models.spec import Preprocessing
@@ -15,7 +16,7 @@ from lqdm_core.models.spec import Preprocessing
 
 class Plan(NamedTuple):
     size: tuple[int, int]  # the frame is resized to this height and width
-    starts: list[int]  # of square windows along the long side; empty for one whole pass
+    windows: Sequence[tuple[slice, slice]] = (np.s_[:, :],)  # the rows and columns of each pass
 
 
 def make_plan(preprocessing: Preprocessing, stride: int, height: int, width: int) -> Plan:
@@ -23,63 +24,34 @@ def make_plan(preprocessing: Preprocessing, stride: int, height: int, width: int
         raise LqdmError(f"{width} x {height} is over the limit of {MAX_ASPECT} to 1 in shape")
     rows, columns = preprocessing.size
     if preprocessing.protocol in ("squeeze", "fixed"):
-        return Plan((rows, columns), [])
+        return Plan((rows, columns))
     if preprocessing.protocol == "frame":
         scale = math.sqrt(rows * columns / (height * width)) / stride
         rows, columns = (max(round(side * scale), 1) * stride for side in (height, width))
-        return Plan((rows, columns), [])
+        return Plan((rows, columns))
     scale = rows / min(height, width)
     size = round(height * scale), round(width * scale)
     count = math.ceil(max(size) / rows)
     # In the authors' arithmetic, whose rounding decides where a window starts.
     step = rows - (count * rows - max(size)) / max(count - 1, 1)
     starts = [int(index * step) for index in range(count - 1)]
-    return Plan(size, [*starts, max(size) - rows])
+    spans = [slice(start, start + rows) for start in (*starts, max(size) - rows)]
+    return Plan(size, [np.s_[span, :] if height > width else np.s_[:, span] for span in spans])
 
 
-def cut(image: Tensor, plan: Plan) -> Tensor:
-    """3 x H x W to a batch of windows."""
-    if not plan.starts:
-        return image[None]
-    axis = 1 if plan.size[0] > plan.size[1] else 2
-    return torch.stack([image.narrow(axis, start, min(plan.size)) for start in plan.starts])
+def resize(rgb: Array, size: tuple[int, int], roughly: bool) -> Array:
+    """Pillow's bilinear. `roughly` first halves a large frame, for a fraction of the time."""
+    while roughly and rgb.shape[0] >= 3 * size[0] and rgb.shape[1] >= 3 * size[1]:
+        rgb = cv2.resize(rgb, (rgb.shape[1] // 2, rgb.shape[0] // 2))
+    return np.asarray(Image.fromarray(rgb).resize(size[::-1], Image.Resampling.BILINEAR))
 
 
-def stitch(windows: Tensor, plan: Plan) -> Tensor:
-    """A batch of window-sized maps to one C x H x W, averaged where they overlap."""
-    if not plan.starts:
+def stitch(windows: list[Any], plan: Plan, zeros: Callable[..., Any]) -> Any:
+    """The windows' scores as one C x H x W, averaged where they overlap. Arrays, or tensors."""
+    if len(windows) == 1:
         return windows[0]
-    axis = 1 if plan.size[0] > plan.size[1] else 2
-    total = windows.new_zeros(windows.shape[1], *plan.size)
-    count = windows.new_zeros(1, *plan.size)
-    for window, start in zip(windows, plan.starts, strict=True):
-        total.narrow(axis, start, min(plan.size)).add_(window)
-        count.narrow(axis, start, min(plan.size)).add_(1)
-    return total / count
-
-
-def enlarge(scores: Tensor, size: tuple[int, int]) -> Tensor:
-    """Bilinear, for one map of scores."""
-    if scores.is_cpu:  # OpenCV takes a tenth of torch's time
-        return torch.from_numpy(cv2.resize(scores.numpy(), size[::-1]))
-    return F.interpolate(scores[None, None], size, mode="bilinear")[0, 0]
-
-
-def decide(scores: Tensor, size: tuple[int, int], nearest: bool) -> Tensor:
-    """C x h x w scores to 2 x H x W uint8: the labels, and the winner's share of all scores.
-
-    One class is enlarged at a time, so memory does not grow with the number of classes.
-    `nearest` decides at the scores' own size and enlarges the result, as TransLab's authors do.
-    """
-    if nearest:
-        result = decide(scores, (scores.shape[1], scores.shape[2]), nearest=False)
-        return F.interpolate(result[None], size, mode="nearest-exact")[0]
-    best = enlarge(scores[0], size)
-    total = best + 1e-12
-    labels = torch.zeros(size, dtype=torch.uint8, device=scores.device)
-    for class_id in range(1, len(scores)):
-        score = enlarge(scores[class_id], size)
-        labels.masked_fill_(score > best, class_id)
-        best = torch.maximum(best, score)
-        total += score
-    return torch.stack((labels, best.div_(total).mul_(255).add_(0.5).to(torch.uint8)))
+    total = zeros((len(windows[0]) + 1, *plan.size), dtype=windows[0].dtype)
+    for window, (rows, columns) in zip(windows, plan.windows, strict=True):
+        total[:-1, rows, columns] += window
+        total[-1, rows, columns] += 1
+    return total[:-1] / total[-1]

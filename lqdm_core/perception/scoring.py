@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from lqdm_core.models.network import Network
+from lqdm_core.models.network import Network, ScoreMaps
 from lqdm_core.models.spec import ModelSpec, Preprocessing
 
 
@@ -32,14 +32,19 @@ class ScoreNet(nn.Module):
         super().__init__()
         self.network, self.literal = network, literal
         # In one pass over a frame, queries are reduced to classes at the logits' own size.
-        self.full_size = literal or spec.preprocessing.protocol in ("windows", "squeeze")
+        self.full_size = literal or not spec.preprocessing.is_one_pass
         self.register_buffer("mean", 255 * torch.tensor(spec.preprocessing.mean).view(3, 1, 1))
         self.register_buffer("std", 255 * torch.tensor(spec.preprocessing.std).view(3, 1, 1))
 
     def forward(self, images: Tensor, boundary: bool = False) -> Tensor:
         images = (images.float() - self.mean) / self.std
-        scores, edges = self.network.score(images, boundary, self.full_size, self.literal)
-        if not boundary or edges is None:
-            return scores
-        edges = edges.float().amax(dim=1, keepdim=True).sigmoid()
-        return torch.cat((scores, F.interpolate(edges, scores.shape[2:], mode="bilinear")), dim=1)
+        maps = self.network.score(images, boundary, self.full_size, self.literal)
+        return with_boundary(maps, boundary)
+
+
+def with_boundary(maps: ScoreMaps, wanted: bool) -> Tensor:
+    scores, edges = maps
+    if not wanted or edges is None:
+        return scores
+    edges = edges.float().amax(dim=1, keepdim=True).sigmoid()
+    return torch.cat((scores, F.interpolate(edges, scores.shape[2:], mode="bilinear")), dim=1)

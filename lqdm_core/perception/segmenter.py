@@ -3,14 +3,13 @@
 from pathlib import Path
 
 import numpy as np
-import torch
 
 from lqdm_core.arrays import Array
-from lqdm_core.models.model_file import load_model, model_path
-from lqdm_core.models.spec import ModelSpec
-from lqdm_core.perception.devices import pick_device
-from lqdm_core.perception.pipeline import Pipeline, Segmentation
-from lqdm_core.perception.torch_backend import Precision, TorchBackend, choose_dtype
+from lqdm_core.errors import LqdmError
+from lqdm_core.limits import check_image_size
+from lqdm_core.models.description import model_path, open_model
+from lqdm_core.perception.backend import Backend, Segmentation
+from lqdm_core.perception.devices import Precision, check_precision, pick_device
 
 __all__ = ["Segmentation", "Segmenter"]
 
@@ -18,35 +17,40 @@ __all__ = ["Segmentation", "Segmenter"]
 class Segmenter:
     """Labels the pixels of RGB pictures. Use one from one thread at a time."""
 
-    def __init__(self, pipeline: Pipeline, runs_on: str) -> None:
-        self.pipeline = pipeline
-        self.runs_on = runs_on  # for people: the device and the precision
+    def __init__(self, backend: Backend) -> None:
+        self.backend, self.spec, self.runs_on = backend, backend.spec, backend.runs_on
 
     @classmethod
     def load(
-        cls, model: str | Path = "starter", device: str = "auto", precision: Precision = "auto"
+        cls,
+        model: str | Path = "starter",
+        device: str = "auto",
+        precision: Precision = "auto",
+        threads: int = 0,
     ) -> "Segmenter":
-        """`model` is "starter", or the path of a .safetensors or .onnx model file."""
+        """`model` is "starter", or the path of a .safetensors or .onnx model file.
+
+        Each runtime is imported only if it is needed, since torch alone takes seconds to start.
+        """
         path = model_path(model)
+        check_precision(precision)
         if path.suffix.lower() == ".onnx":
             from lqdm_core.perception.onnx_backend import OnnxBackend
 
-            onnx = OnnxBackend(path, device, precision)
-            return cls(Pipeline(onnx.spec, onnx, 1, torch.device("cpu"), False), onnx.provider)
-        target = pick_device(device)
-        spec, network = load_model(path)
-        dtype = choose_dtype(precision, spec, network, target)
-        backend = TorchBackend(spec, network, target, dtype)
-        pipeline = Pipeline(spec, backend, network.stride, target, network.has_boundary)
-        return cls(pipeline, f"{target}, {str(dtype).removeprefix('torch.')}")
+            return cls(OnnxBackend(path, device, precision, threads))
+        device = pick_device(device)
+        with open_model(path) as (spec, file):
+            is_trio = spec.architecture.name == "trio" and "ranges" in file.keys()  # noqa: SIM118
+            can_compile = is_trio and device == "cpu" and file.get_tensor("ranges").any()
+        if can_compile and precision != "float32":
+            from lqdm_core.perception.openvino_backend import OpenvinoBackend
 
-    @property
-    def spec(self) -> ModelSpec:
-        return self.pipeline.spec
+            return cls(OpenvinoBackend(path, spec, precision, threads))
+        if precision == "int8":
+            raise LqdmError("precision 'int8' needs a trained trio model, on the CPU")
+        from lqdm_core.perception.torch_backend import load_backend
 
-    @property
-    def is_onnx(self) -> bool:
-        return not isinstance(self.pipeline.backend, TorchBackend)
+        return cls(load_backend(path, device, precision, threads))
 
     @property
     def class_names(self) -> list[str]:
@@ -58,7 +62,11 @@ class Segmenter:
 
     def __call__(self, rgb: Array, boundary: bool = False) -> Segmentation:
         """`rgb` is H x W x 3 uint8, of any size. `boundary` adds the model's boundary map."""
-        return self.pipeline(rgb, boundary)
+        if not (isinstance(rgb, np.ndarray) and rgb.dtype == np.uint8 and rgb.shape[2:] == (3,)):
+            got = f"{rgb.dtype} {rgb.shape}" if isinstance(rgb, np.ndarray) else type(rgb).__name__
+            raise LqdmError(f"expected an H x W x 3 uint8 RGB array, got {got}")
+        check_image_size(rgb.shape[1], rgb.shape[0])
+        return self.backend(rgb, boundary and self.backend.has_boundary)
 
     def warm_up(self, width: int = 640, height: int = 480) -> None:
         """Pay now for what the first frames of this shape would pay for."""

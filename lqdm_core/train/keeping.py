@@ -10,7 +10,7 @@ from lqdm_core.models.kept import KeptViews
 from lqdm_core.models.network import Network
 from lqdm_core.models.spec import OWN, ModelSpec
 from lqdm_core.perception.marking import marks
-from lqdm_core.perception.pipeline import Pipeline
+from lqdm_core.perception.torch_backend import TorchBackend
 from lqdm_core.sim.assets import Assets
 from lqdm_core.sim.synth import random_example
 from lqdm_core.train.samples import Samples
@@ -39,7 +39,7 @@ def keep_views(spec: ModelSpec, network: Network, samples: Samples, mask: str, c
     network.kept[mask].fill(codes, partial(network.chances, mask))
 
 
-def rendered_scores(pipeline: Pipeline) -> dict[str, float]:
+def rendered_scores(pipeline: TorchBackend) -> dict[str, float]:
     """The IoU of each mask on a few rendered scenes. A lone mask may be for either hazard."""
     heads = pipeline.spec.head_classes
     layers = ["liquid", "glass", *(["floor"] if heads else [])]

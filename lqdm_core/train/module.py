@@ -8,10 +8,11 @@ from torch import Tensor
 from torch.utils.data import DataLoader
 
 from lqdm_core.errors import LqdmError
-from lqdm_core.models import int8
 from lqdm_core.models.spec import OWN
-from lqdm_core.perception.pipeline import Pipeline
-from lqdm_core.perception.scoring import ScoreNet, normalise
+from lqdm_core.models.trio import Trio
+from lqdm_core.perception.conversion import compiled_trunk
+from lqdm_core.perception.scoring import normalise
+from lqdm_core.perception.torch_backend import TorchBackend
 from lqdm_core.train import checkpoints, keeping, schedules
 from lqdm_core.train.assembly import Model
 from lqdm_core.train.losses import make_loss
@@ -122,8 +123,8 @@ class SegmentationModule(lightning.LightningModule):
             photos = torch.linspace(0, len(self.samples.sets[0]) - 1, CALIBRATION_VIEWS).long()
             views = [self.samples.image(0, photo, 0) for photo in photos.tolist()]
             self.network.calibrate(torch.cat(views).to(self.device))
-        if self.network.is_calibrated and device.type == "cpu" and int8.is_supported():
-            self.network.use_int8()
+        if isinstance(self.network, Trio) and device.type == "cpu" and not self.network.runtime:
+            self.network.runtime = compiled_trunk(self.network, self.spec.preprocessing.size)
 
     def _anneal(self, done: float) -> None:
         start, end = self.recipe.optimiser.anneal
@@ -139,8 +140,7 @@ class SegmentationModule(lightning.LightningModule):
 
     def _validate(self) -> None:
         """Through the same protocol as on the robot. Each process takes a share of the photos."""
-        net = ScoreNet(self.network, self.spec).to(self.device)
-        pipeline = Pipeline(self.spec, net, self.network.stride, self.device, boundary=False)
+        pipeline = TorchBackend(self.spec, self.network)
         share = slice(self.global_rank, None, self.trainer.world_size)
         with self.trainer.precision_plugin.forward_context():
             for name, figures, sheet in validate(pipeline, self.val_sets, share):

@@ -8,8 +8,7 @@ import torch
 from lqdm_core.errors import LqdmError
 from lqdm_core.files import write_json
 from lqdm_core.models.model_file import save_model
-from lqdm_core.perception.pipeline import Pipeline
-from lqdm_core.perception.scoring import ScoreNet
+from lqdm_core.perception.torch_backend import TorchBackend
 from lqdm_core.tables import table
 from lqdm_core.train import keeping
 from lqdm_core.train.assembly import Model
@@ -61,10 +60,9 @@ def conclude(
     print(f"wrote {path}")
 
 
-def _pipeline(model: Model, device: torch.device) -> Pipeline:
-    net = ScoreNet(model.network, model.spec).eval().to(device)
-    return Pipeline(model.spec, net, model.network.stride, device, boundary=False)
+def _pipeline(model: Model, device: torch.device) -> TorchBackend:
+    return TorchBackend(model.spec, model.network.eval().to(device))
 
 
-def _knowledge(model: Model, pipeline: Pipeline) -> dict[str, float]:
+def _knowledge(model: Model, pipeline: TorchBackend) -> dict[str, float]:
     return keeping.rendered_scores(pipeline) | keeping.kept_scores(model.spec, model.network)

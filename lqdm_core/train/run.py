@@ -18,7 +18,8 @@ from lightning.pytorch.utilities.exceptions import SIGTERMException
 from timm.layers import convert_sync_batchnorm
 
 from lqdm_core.errors import LqdmError
-from lqdm_core.perception.devices import cpu_has_bfloat16, pick_device, unfuse_attention
+from lqdm_core.perception.devices import cpu_has_bfloat16, pick_device
+from lqdm_core.perception.torch_backend import unfuse_attention
 from lqdm_core.train import checkpoints, outcome
 from lqdm_core.train.assembly import assemble
 from lqdm_core.train.callbacks import Progress
@@ -39,7 +40,7 @@ def train(recipe: Recipe, resume: Path | None = None) -> Path:
     )
     first = int(os.environ.get("RANK", os.environ.get("LOCAL_RANK", 0))) == 0
     settings = recipe.trainer
-    device = pick_device(settings.accelerator)
+    device = torch.device(pick_device(settings.accelerator))
 
     torch.manual_seed(settings.seed)
     start = checkpoints.resumed_model(resume / CHECKPOINT, recipe) if resume else None

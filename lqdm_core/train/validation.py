@@ -8,14 +8,14 @@ from lqdm_core.arrays import Array
 from lqdm_core.evaluation.metrics import Scores
 from lqdm_core.media.drawing import fit, overlay
 from lqdm_core.models.spec import OWN
-from lqdm_core.perception.pipeline import Pipeline
+from lqdm_core.perception.torch_backend import TorchBackend
 from lqdm_core.train.sets import MaskSets
 
 SHOWN_PER_SET = 6
 
 
 def validate(
-    pipeline: Pipeline, sets: list[MaskSets], share: slice = slice(None)
+    pipeline: TorchBackend, sets: list[MaskSets], share: slice = slice(None)
 ) -> Iterator[tuple[str, dict[str, float], Array]]:
     """Per set and mask: its name, its figures, and a few photos with labels over predictions."""
     for found in sets:

@@ -19,6 +19,7 @@ def cache_with(tmp_path, monkeypatch, revision, content):
     (folder / "refs").mkdir()
     (folder / "refs" / "main").write_text(revision)
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
 
 
@@ -47,6 +48,7 @@ def test_a_network_that_never_answers_is_given_up_on(tmp_path):
             **{k: v for k, v in os.environ.items() if not k.lower().endswith("_proxy")},
             "HF_ENDPOINT": f"http://127.0.0.1:{silent.getsockname()[1]}",
             "HF_HUB_CACHE": str(tmp_path),
+            "XDG_CACHE_HOME": str(tmp_path),
             "HF_HUB_OFFLINE": "0",
         }
         done = subprocess.run(

@@ -11,7 +11,7 @@ from safetensors.torch import load_file, save_file
 from tiny import ROOT, put, square
 
 from lqdm_core import LqdmError, Segmenter
-from lqdm_core.models.model_file import STARTER
+from lqdm_core.models.description import STARTER
 
 
 def test_a_version_1_file_still_opens_and_gives_the_same_labels():
@@ -118,6 +118,7 @@ def test_with_no_network_the_starter_says_what_to_do_and_its_export_works(
         "    print('status', main(['segment', 'a.png', '--out', 'o', '--model', model]))"
     )
     offline = {**os.environ, "HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path / "empty")}
+    offline["XDG_CACHE_HOME"] = str(tmp_path / "empty")
     done = subprocess.run(
         [sys.executable, "-c", script], env=offline, capture_output=True, text=True
     )

@@ -62,16 +62,18 @@ def test_lqdm_matches_the_authors(name, mode, lqdm, tmp_path):
         assert error(classes, expected[f"{mode}_class_logits"]) < tolerance
         assert error(masks[..., ::step, ::step], expected[f"{mode}_mask_logits"]) < tolerance
 
-    pipeline, wide = (
-        Segmenter.load("a.safetensors", "cpu").pipeline,
+    backend, wide = (
+        Segmenter.load("a.safetensors", "cpu").backend,
         read_photo(CASES / f"{name}_wide.png"),
     )
-    scores = pipeline.score(*pipeline.prepare(wide))
-    full = torch.nn.functional.interpolate(scores[None], wide.shape[:2], mode="bilinear")
+    scores = backend.score(*backend.prepare(wide))
+    full = torch.nn.functional.interpolate(
+        torch.from_numpy(scores)[None], wide.shape[:2], mode="bilinear"
+    )
     step = case["score_step"]
     assert error(full[..., ::step, ::step], expected[f"{mode}_wide_scores"]) < tolerance
     labels = np.asarray(Image.open(CASES / f"{name}_wide_{mode}_labels.png"))
-    assert (pipeline.finish(scores, wide.shape[:2]).labels == labels).mean() >= 0.999
+    assert (backend.finish(scores, wide.shape[:2]).labels == labels).mean() >= 0.999
 
 
 @torch.no_grad()
@@ -88,9 +90,7 @@ def test_translab_matches_the_authors(lqdm, tmp_path):
     segmenter = Segmenter.load("t.safetensors", "cpu")
     labels = segmenter(read_photo(CASES / "translab_square.png")).labels
     assert (labels == np.asarray(Image.open(CASES / "translab_square_labels.png"))).mean() >= 0.999
-    assert not any(
-        isinstance(m, torch.nn.BatchNorm2d) for m in segmenter.pipeline.backend.net.modules()
-    )
+    assert not any(isinstance(m, torch.nn.BatchNorm2d) for m in segmenter.backend.net.modules())
 
 
 def test_the_paper_recipe_has_the_papers_size_and_costs_at_most_575_gmac():

@@ -1,17 +1,18 @@
+import tracemalloc
+
+import cv2
 import numpy as np
 import pytest
 import torch
-from PIL import Image
 from tiny import LQDM, save_tiny, square
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from lqdm_core import LqdmError, Segmenter
+from lqdm_core.models.description import STARTER
 from lqdm_core.perception import devices
-from lqdm_core.perception.pipeline import resize_on_device
-from lqdm_core.perception.protocols import decide
+from lqdm_core.perception.marking import decide
+from lqdm_core.perception.torch_backend import load_backend
 from lqdm_core.sim.drive import Drive
-
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
 
 def iou(a, b):
@@ -31,18 +32,21 @@ def test_the_starter_finds_a_rendered_spill_and_leaves_the_dry_floor(
 
 
 def test_confidence_is_the_winners_share_of_the_scores():
-    scores = torch.tensor([[0.9, 0.1, 0.2, 0.0], [0.1, 0.1, 0.6, 0.4], [0.0, 0.3, 0.0, 0.0]])
-    labels, confidence = decide(scores[:, None], (1, 4), nearest=False)[:, 0].tolist()
+    scores = np.float32([[0.9, 0.1, 0.2, 0.0], [0.1, 0.1, 0.6, 0.4], [0.0, 0.3, 0.0, 0.0]])
+    labels, confidence = np.array(decide(scores[:, None], (1, 4)))[:, 0].tolist()
     assert labels == [0, 2, 1, 1]
     assert confidence == pytest.approx([0.9 * 255, 0.6 * 255, 0.75 * 255, 255], abs=0.51)
+    labels, confidence = np.array(decide(scores[:2, None], (1, 4)))[:, 0].tolist()
+    assert (labels[0], *labels[2:]) == (0, 1, 1)
+    assert confidence == pytest.approx([0.9 * 255, 127.5, 0.75 * 255, 255], abs=0.51)
 
 
 @pytest.mark.parametrize("precision", ["float16", "bfloat16"])
 def test_half_precision_agrees_with_float32(precision, spill_photo):
-    full, half = (
-        Segmenter.load("starter", "cpu", p)(spill_photo).labels for p in ("float32", precision)
-    )
-    assert iou(full, half) > 0.97
+    full = Segmenter.load("starter", "cpu", "float32")(spill_photo).labels
+    assert iou(full, Segmenter.load("starter", "cpu", precision)(spill_photo).labels) > 0.97
+    in_torch = load_backend(STARTER, "cpu", precision, 0)  # as on a GPU
+    assert iou(full, in_torch(spill_photo).labels) > 0.97
 
 
 @pytest.mark.parametrize("protocol", ["frame", "windows", "squeeze"])
@@ -71,7 +75,7 @@ def test_what_is_no_picture_is_refused(tiny_model, frame, words):
 
 def test_nan_from_the_model_is_an_error_and_never_a_clear_mask(tiny_model):
     segmenter = Segmenter.load(tiny_model, "cpu")
-    segmenter.pipeline.backend.net.network.class_head.bias[0] = torch.nan
+    segmenter.backend.net.network.class_head.bias[0] = torch.nan
     with pytest.raises(LqdmError, match="NaN"):
         segmenter(square()[0])
 
@@ -87,9 +91,14 @@ def test_nothing_larger_than_the_photo_is_made_for_a_large_photo(tmp_path):
             return result
 
     segmenter = Segmenter.load(model, "cpu")
+    photo = np.zeros((1435, 2943, 3), np.uint8)
+    tracemalloc.start()
     with Watch():
-        segmenter(np.zeros((1435, 2943, 3), np.uint8))
-    assert 1435 * 2943 <= max(sizes) <= 2 * 1435 * 2943  # the labels and the confidence
+        segmenter(photo)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert 0 < max(sizes) <= 1435 * 2943
+    assert peak < 4 * 4 * 1435 * 2943  # a few planes of floats, and not one for each class
 
 
 def test_cuda_with_a_cpu_only_torch_says_so(tiny_model, monkeypatch):
@@ -105,37 +114,13 @@ def test_a_gpu_that_is_counted_but_cannot_compute_is_not_used(tiny_model, monkey
     monkeypatch.setattr(torch.backends.cuda, "is_built", lambda: True)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(devices, "has_cuda_driver", lambda: True)
     monkeypatch.setattr(devices, "_run_a_kernel", fail)
     assert Segmenter.load(tiny_model).runs_on.startswith("cpu")
     with pytest.raises(LqdmError, match=r"no kernel image is available\): update the driver"):
         Segmenter.load(tiny_model, "cuda")
 
 
-def test_the_resize_for_gpus_is_within_one_level_of_pillows(spill_photo):
-    expected = np.asarray(
-        Image.fromarray(spill_photo).resize((336, 252), Image.Resampling.BILINEAR)
-    )
-    got = resize_on_device(torch.from_numpy(spill_photo), (252, 336)).permute(1, 2, 0).numpy()
-    assert np.abs(got - expected).max() <= 1
-
-
-@needs_gpu
-@pytest.mark.parametrize("precision", ["auto", "float32"])
-def test_cuda_agrees_with_float32_on_the_cpu_before_and_after_graph_capture(precision):
-    cpu, gpu = (
-        Segmenter.load("starter", "cpu", "float32"),
-        Segmenter.load("starter", "cuda", precision),
-    )
-    for done in (0.2, 0.5, 0.8, 1.0):  # eager, captured, and replayed on new pictures
-        photo = Drive().photo(done)
-        assert iou(cpu(photo).labels, gpu(photo).labels) > 0.97
-    assert any(gpu.pipeline.backend._graphs.values())
-
-
-@needs_gpu
-@pytest.mark.parametrize("model", ["tiny_model", "tiny_glass_model"])
-def test_cuda_runs_masked_attention_and_translab(model, request, spill_photo):
-    path = request.getfixturevalue(model)
-    cpu, gpu = (Segmenter.load(path, device, "float32") for device in ("cpu", "cuda"))
-    for _ in range(3):
-        assert (cpu(spill_photo).labels == gpu(spill_photo, boundary=True).labels).mean() > 0.97
+def test_a_4k_frame_gives_the_labels_of_a_small_one(starter, spill_photo):
+    large = starter(cv2.resize(spill_photo, (2880, 2160), interpolation=cv2.INTER_NEAREST)).labels
+    assert iou(cv2.resize(large, (640, 480)), starter(spill_photo).labels) > 0.95

@@ -2,18 +2,15 @@ import json
 
 import numpy as np
 import pytest
-import torch
-from tiny import LQDM_HEADS, put, save_tiny, square, tiny_network, tiny_spec
+from tiny import LQDM_HEADS, put, save_tiny, square
 
 from lqdm_core import LqdmError, Segmenter
 from lqdm_core.evaluation.metrics import Scores
-from lqdm_core.models import int8
 from lqdm_core.models.model_file import load_model, save_model
 from lqdm_core.models.spec import Marking
 from lqdm_core.perception.layers import LayerModels
 from lqdm_core.perception.marking import weigh
 
-needs_int8 = pytest.mark.skipif(not int8.is_supported(), reason="needs an x86 CPU with AVX2")
 PHOTO = square()[0]
 
 
@@ -25,8 +22,8 @@ def trio(tmp_path_factory):
 def test_a_file_that_serves_three_layers_runs_its_backbone_once(trio, tiny_glass_model):
     models = LayerModels.load({"liquid": trio, "glass": tiny_glass_model, "floor": trio}, "cpu")
     passes = []
-    backbone = models.segmenters["floor"].pipeline.backend.net.network.backbone
-    backbone.patch_embed.register_forward_hook(lambda *_: passes.append(1))
+    backend = models.segmenters["floor"].backend
+    backend.run = lambda *arguments, run=backend.run: passes.append(1) or run(*arguments)
     results = models(PHOTO)
     assert len(passes) == 1
     assert models.class_names["glass"] == ["background", "things", "stuff"]
@@ -34,29 +31,6 @@ def test_a_file_that_serves_three_layers_runs_its_backbone_once(trio, tiny_glass
     assert 0 < alone.floor.mean() < 1 and not np.array_equal(alone.floor, alone.glass)
     assert np.array_equal(results["floor"].labels, alone.floor)
     assert np.array_equal(results["liquid"].labels, alone.labels)
-
-
-@needs_int8
-@torch.no_grad()
-def test_int8_blocks_follow_float_ones_even_with_outsized_channels():
-    network = tiny_network(tiny_spec(LQDM_HEADS))
-    for block in network.backbone.blocks:
-        block.norm2.weight[:2] *= 60
-        block.mlp.fc1.weight[:, :2] /= 60
-    images = torch.randn(9, 3, 64, 64, generator=torch.Generator().manual_seed(0))
-    network.calibrate(images[1:])
-    exact = network.encode(images[:1])
-    network.use_int8()
-    assert 0 < (network.encode(images[:1]) - exact).norm() / exact.norm() < 0.08
-
-
-@needs_int8
-def test_int8_is_the_default_where_it_can_run_and_an_error_elsewhere(trio, tiny_model, monkeypatch):
-    assert Segmenter.load(trio, "cpu").runs_on == "cpu, int8"
-    with pytest.raises(LqdmError, match="int8"):
-        Segmenter.load(tiny_model, "cpu", "int8")
-    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "SVE256")
-    assert "float" in Segmenter.load(trio, "cpu").runs_on
 
 
 def test_a_threshold_moves_only_its_own_mask(trio, tmp_path):
@@ -72,9 +46,17 @@ def test_a_threshold_moves_only_its_own_mask(trio, tmp_path):
 
 
 def test_a_faint_region_is_marked_only_round_a_sure_core():
-    chances = torch.tensor([[0.1, 0.4, 0.9, 0.4, 0.2, 0.7, 0.4]])
-    scores = weigh(torch.stack((1 - chances, chances)), Marking(threshold=0.3, core=0.8))
-    assert scores.argmax(dim=0).tolist() == [[0, 1, 1, 1, 0, 0, 0]]
+    probabilities = np.array([[0.1, 0.4, 0.9, 0.4, 0.2, 0.7, 0.4]])
+    scores = weigh(np.stack((1 - probabilities, probabilities)), Marking(threshold=0.3, core=0.8))
+    assert scores.argmax(axis=0).tolist() == [[0, 1, 1, 1, 0, 0, 0]]
+
+
+def test_a_rolled_picture_is_segmented_upright_and_its_results_are_turned_back(trio):
+    models = LayerModels.load({"liquid": trio, "floor": trio}, "cpu")
+    upright, rolled = models(PHOTO, ["liquid"]), models(np.rot90(PHOTO, -1), ["liquid"], turns=1)
+    assert np.array_equal(np.rot90(rolled["floor"].labels), upright["floor"].labels)
+    assert np.array_equal(np.rot90(rolled["floor"].confidence), upright["floor"].confidence)
+    assert np.array_equal(np.rot90(rolled["liquid"].boundary), upright["liquid"].boundary)
 
 
 def test_the_default_glass_and_floor_come_from_the_liquid_model_if_it_has_them(trio, tiny_model):

@@ -1,0 +1,56 @@
+"""Where a model file is, and what it says about itself. None of this needs torch."""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+from safetensors import SafetensorError, safe_open
+
+from lqdm_core.errors import LqdmError
+from lqdm_core.files import plainly_named
+from lqdm_core.models.spec import ModelSpec
+from lqdm_core.validation import explain
+
+FORMAT = "lqdm_ros.model"
+FORMAT_VERSION = 2  # 2 only adds to 1
+STARTER = Path(__file__).parents[1] / "weights" / "starter.safetensors"
+
+
+def model_path(model: str | Path) -> Path:
+    path = STARTER if model == "starter" else Path(model).expanduser()
+    if not path.is_file():
+        raise LqdmError(f"no model file at '{path}' (give the path of one, or 'starter')")
+    return path
+
+
+def describe(spec: ModelSpec) -> dict[str, str]:
+    """The metadata that a safetensors or ONNX file carries."""
+    return {"format": FORMAT, "format_version": str(FORMAT_VERSION), "spec": spec.model_dump_json()}
+
+
+def read_description(metadata: Mapping[str, str], path: Path) -> ModelSpec:
+    if metadata.get("format") != FORMAT:
+        raise LqdmError(f"{path} is not an lqdm_ros model file: it does not describe itself")
+    version = metadata.get("format_version", "")
+    if version not in map(str, range(1, FORMAT_VERSION + 1)):
+        raise LqdmError(f"{path} has format version {version!r}: upgrade lqdm_ros to open it")
+    try:
+        return ModelSpec.model_validate_json(metadata.get("spec", ""))
+    except ValidationError as error:
+        raise LqdmError(f"{path} has a damaged description: {explain(error)}") from error
+
+
+@contextmanager
+def open_model(path: Path, framework: str = "numpy") -> Iterator[tuple[ModelSpec, Any]]:
+    """Its description, and the open safetensors file."""
+    try:
+        with plainly_named(path) as plain, safe_open(plain, framework) as file:
+            yield read_description(file.metadata() or {}, path), file
+    except (SafetensorError, OSError, json.JSONDecodeError) as error:
+        raise LqdmError(
+            f"{path} is damaged or is not a model file ({error}). "
+            "An authors' checkpoint goes through `lqdm import` first"
+        ) from error

@@ -1,0 +1,87 @@
+"""A frame to labels, around a network that some runtime computes."""
+
+from dataclasses import dataclass, field
+
+import cv2
+import numpy as np
+
+from lqdm_core.arrays import Array
+from lqdm_core.errors import LqdmError
+from lqdm_core.models.spec import ModelSpec
+from lqdm_core.perception import protocols
+from lqdm_core.perception.marking import decide, weigh
+from lqdm_core.perception.protocols import Plan
+
+WINDOWS_AT_ONCE = 4
+NAN = "the model gave NaN: its weights are damaged, or precision is too low"
+
+
+@dataclass(frozen=True)
+class Segmentation:
+    """Each is H x W uint8, at the size of the input."""
+
+    labels: Array  # class ids; 0 is background
+    confidence: Array  # the winning class's share of all scores, from 0 to 255
+    boundary: Array | None = None  # its probability, if asked for and the model has one
+    heads: dict[str, "Segmentation"] = field(default_factory=dict)  # the model's further masks
+
+    def of(self, layer: str) -> "Segmentation":
+        """The result of the head named `layer`, or else the model's own."""
+        return self.heads.get(layer, self)
+
+    @property
+    def glass(self) -> Array | None:
+        """Class ids, or None if the model has no glass head."""
+        return self.heads["glass"].labels if "glass" in self.heads else None
+
+    @property
+    def floor(self) -> Array | None:
+        """Class ids, or None if the model has no floor head."""
+        return self.heads["floor"].labels if "floor" in self.heads else None
+
+
+class Backend:
+    """A subclass gives `run`. The stages are separate so that the benchmark can time each."""
+
+    spec: ModelSpec
+    runs_on: str  # for people: the device and the precision
+    stride = 1  # the sides of the network's input are multiples of this
+    has_boundary = False
+
+    def run(self, windows: Array, boundary: bool) -> Array:
+        """B x H x W x 3 uint8 to B x C x h x w scores: see ScoreNet."""
+        raise NotImplementedError
+
+    def __call__(self, rgb: Array, boundary: bool = False) -> Segmentation:
+        return self.finish(self.score(*self.prepare(rgb), boundary), rgb.shape[:2], boundary)
+
+    def plan(self, rgb: Array) -> Plan:
+        return protocols.make_plan(self.spec.preprocessing, self.stride, *rgb.shape[:2])
+
+    def prepare(self, rgb: Array) -> tuple[Array, Plan]:
+        plan = self.plan(rgb)
+        image = protocols.resize(rgb, plan.size, self.spec.preprocessing.is_one_pass)
+        return np.stack([image[window] for window in plan.windows]), plan
+
+    def score(self, windows: Array, plan: Plan, boundary: bool = False) -> Array:
+        batches = np.split(windows, range(WINDOWS_AT_ONCE, len(windows), WINDOWS_AT_ONCE))
+        scores = [window for batch in batches for window in self.run(batch, boundary)]
+        return protocols.stitch(scores, plan, np.zeros)
+
+    def finish(self, scores: Array, size: tuple[int, ...], boundary: bool = False) -> Segmentation:
+        if not np.isfinite(scores.sum()):
+            raise LqdmError(NAN)
+        nearest, planes = self.spec.preprocessing.protocol == "squeeze", []
+        for mask, channels in self.spec.channels.items():
+            planes += decide(weigh(scores[channels], self.spec.rule(mask)), size, nearest)
+        if boundary:
+            planes.append(cv2.resize((255 * scores[-1]).astype(np.uint8), size[::-1]))
+        return self.name_planes(planes)
+
+    def name_planes(self, planes: list[Array]) -> Segmentation:
+        """From the labels and the confidence of each mask in turn, and then any boundary."""
+        main, *heads = map(Segmentation, planes[::2], planes[1::2])
+        named = dict(zip(self.spec.head_classes, heads, strict=True))
+        boundary = planes[-1] if len(planes) % 2 else None
+        further = {head: named[head] for head in self.spec.heads}
+        return Segmentation(main.labels, main.confidence, boundary, further)

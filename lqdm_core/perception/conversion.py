@@ -1,0 +1,62 @@
+"""A trio network as an OpenVINO graph, for pictures of any size."""
+
+import copy
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import openvino
+import torch
+from torch import Tensor
+
+from lqdm_core.models.model_file import load_model
+from lqdm_core.models.quantization import quantize
+from lqdm_core.models.spec import OWN
+from lqdm_core.models.trio import Trio
+from lqdm_core.perception.openvino_backend import Runner, picks_int8
+from lqdm_core.perception.scoring import with_boundary
+
+
+def _convert(network: Trio, int8: bool, heads: bool) -> openvino.Model:
+    """Takes the network for its own."""
+    network.eval().requires_grad_(False).heads[OWN].settle()
+    for block, ranges in zip(network.backbone.blocks, network.ranges, strict=True) if int8 else ():
+        quantize(block, ranges)
+
+    def outputs(images: Tensor, positions: Tensor) -> tuple[Tensor, ...]:
+        """OUTPUTS. Resizing the position table is slow, so it goes out once, and comes back."""
+        grid, features = network.grid(images), network.trunk(images, positions)
+        found = [network.embed.positions(network.backbone, grid), features]
+        if heads:
+            found.append(network.necks[OWN](features))
+            for boundary in sorted({False, network.has_boundary}):
+                found.append(with_boundary(network.read(features, grid, boundary), boundary))
+        return tuple(found)
+
+    images = torch.zeros(1, 3, 2 * network.stride, 3 * network.stride)
+    example = images, network.embed.positions(network.backbone, (3, 3))
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # the tracer's, at each check of a shape
+        traced = torch.jit.trace(outputs, example, check_trace=False)
+    shapes = [[1, 3, -1, -1], [1, -1, -1]]
+    model = openvino.convert_model(traced, example_input=example, input=shapes)
+    model.set_rt_info(network.stride, "stride")
+    return model
+
+
+def convert_file(path: Path, int8: bool) -> tuple[bytes, bytes]:
+    """The graph, and its weights."""
+    network = load_model(path)[1]
+    assert isinstance(network, Trio)
+    with TemporaryDirectory() as folder:
+        xml = Path(folder, "graph.xml")
+        openvino.save_model(_convert(network, int8, heads=True), xml, compress_to_fp16=False)
+        return xml.read_bytes(), xml.with_suffix(".bin").read_bytes()
+
+
+def compiled_trunk(network: Trio, size: tuple[int, int]) -> Callable[[Tensor], Tensor]:
+    """`network.trunk`, as this CPU computes it by default."""
+    model = _convert(copy.deepcopy(network), picks_int8("auto"), heads=False)
+    runner = Runner(model, size, "auto")
+    return lambda images: torch.from_numpy(runner(images.numpy(), "features")[0])
