@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from lqdm_core.arrays import Array
 from lqdm_core.calibration.tracker import FloorTracker
 from lqdm_core.errors import LqdmError
-from lqdm_core.geometry.upright import segment_upright
 from lqdm_core.media.camera_decoder import CameraFrame
 from lqdm_core.perception.wide_lens import Results, segment_in_tiles
 from lqdm_core.sensors.camera_check import checked_camera
@@ -50,7 +49,7 @@ class CameraSegmenter:
             camera = self.camera_info and checked_camera(self.camera_info, size, rectified)
         start = time.monotonic()
         results = segment_in_tiles(
-            lambda part: segment_upright(self._models, part, turns, boundaries),
+            lambda part: self._models(part, boundaries, turns),
             rgb,
             camera,
             is_sideways=bool(turns % 2),

@@ -13,12 +13,11 @@ from lqdm_core.bags.reader import open_bag
 from lqdm_core.bags.topics import find_topics
 from lqdm_core.errors import LqdmError
 from lqdm_core.geometry.upright import turned
-from lqdm_core.media.frames import decode_colour
 from lqdm_core.media.inputs import Picture, Pictures
 
 BAG_SUFFIXES = (".mcap", ".db3", ".bag", ".zstd")
 MOST_FRAMES = 600
-PIXELS = 448 * 336
+SIZE = 448, 336  # frames are reduced to this many pixels
 LEAST_CHANGE = 2.0  # grey levels between thumbnails: below it, the robot stood still
 
 
@@ -53,7 +52,7 @@ def pick_varied(pictures: Iterable[Picture], most: int = MOST_FRAMES) -> list[Fr
         if len(frames) == most and moved % stride == 0:
             frames, stride = frames[::2], stride * 2
         if moved % stride == 0:
-            scale = min((PIXELS / rgb[..., 0].size) ** 0.5, 1)
+            scale = min((SIZE[0] * SIZE[1] / rgb[..., 0].size) ** 0.5, 1)
             small = cv2.resize(rgb, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
             frames.append(Frame(name, cv2.imencode(".png", small)[1]))
         last, moved = thumbnail, moved + 1
@@ -63,10 +62,10 @@ def pick_varied(pictures: Iterable[Picture], most: int = MOST_FRAMES) -> list[Fr
 def _bag_pictures(path: Path, topic: str | None, failures: list[str]) -> Iterator[Picture]:
     with open_bag(path) as bag:
         start = None
-        for _, time, message in bag.messages([find_topics(bag, topic, None, None).image]):
-            start = time if start is None else start
-            name = f"{(time - start) / 1e9:07.2f} s"
+        for frame in bag.frames(find_topics(bag, topic, None, None).image, failures):
+            start = frame.stamp if start is None else start
+            name = f"{(frame.stamp - start) / 1e9:07.2f} s"
             try:
-                yield Picture(name, decode_colour(message))
+                yield Picture(name, frame.decode(SIZE[1]).rgb)
             except LqdmError as error:
                 failures.append(f"{name}: {error}")

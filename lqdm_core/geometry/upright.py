@@ -1,16 +1,10 @@
 """Models know upright pictures only, so those of a rolled camera are turned for them."""
 
 import math
-from collections.abc import Collection
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from lqdm_core.arrays import Array
-
-if TYPE_CHECKING:
-    from lqdm_core.perception.backend import Segmentation
-    from lqdm_core.perception.layers import LayerModels
 
 STEEPEST_TILT = math.radians(80)  # beyond it, no side of the picture is the top
 
@@ -25,10 +19,3 @@ def quarter_turns(floor_from_camera: Array) -> int:
 
 def turned(picture: Array, turns: int) -> Array:
     return np.ascontiguousarray(np.rot90(picture, turns))
-
-
-def segment_upright(
-    models: "LayerModels", rgb: Array, turns: int, boundaries: Collection[str] = ()
-) -> dict[str, "Segmentation"]:
-    """Each layer's result, turned back to match `rgb`."""
-    return models(rgb, boundaries, turns)

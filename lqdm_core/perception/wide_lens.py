@@ -11,7 +11,7 @@ from lqdm_core.arrays import Array
 from lqdm_core.geometry.camera import Camera
 
 if TYPE_CHECKING:
-    from lqdm_core.perception.pipeline import Segmentation
+    from lqdm_core.perception.backend import Segmentation
 
 # In focal lengths. 2.2 is a fisheye of 126 degrees, or a pinhole of 95.
 WIDEST_WHOLE, TILE = 2.2, (1.6, 1.2)

@@ -5,7 +5,7 @@ import threading
 import time
 from collections import deque
 from statistics import median
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from diagnostic_msgs.msg import DiagnosticArray
 from pydantic import Field
@@ -18,6 +18,8 @@ from lqdm_core.errors import LqdmError
 from lqdm_core.media.camera_decoder import CameraFrame
 from lqdm_core.media.drawing import overlay
 from lqdm_core.media.frames import OUTPUT_IMAGES
+from lqdm_core.perception.devices import Precision
+from lqdm_core.perception.layers import LayerModels
 from lqdm_core.sensors.picture_check import BLIND
 from lqdm_core.validation import Strict
 from lqdm_ros.support import messages
@@ -28,9 +30,6 @@ from lqdm_ros.support.parameters import Parameters
 from lqdm_ros.support.subscriptions import LATCHED, image_choices
 from lqdm_ros.support.transport import receive_large_frames
 
-if TYPE_CHECKING:
-    from lqdm_core.perception.layers import LayerModels
-
 SILENCE_S, STUCK_S = 3.0, 10.0
 
 
@@ -39,9 +38,7 @@ class SegmentationSettings(Strict):
     glass_model: str = Field("starter", description="'starter', a model file, or '' for none")
     floor_model: str = Field("starter", description="'starter', a model file, or '' for none")
     device: str = Field("auto", description="auto, cpu, cuda[:N], or tensorrt[:N] for ONNX")
-    precision: Literal["auto", "float32", "float16", "bfloat16"] = Field(
-        "auto", description="auto, float32, float16 or bfloat16"
-    )
+    precision: Precision = Field("auto", description="auto, float32, float16, bfloat16 or int8")
     threads: int = Field(0, ge=0, le=256, description="CPU threads for inference; 0 is automatic")
     image_transport: Literal["auto", "raw", "compressed"] = Field(
         "auto", description="auto takes raw while it arrives, and else compressed or video"
@@ -65,20 +62,16 @@ class SegmentationNode(ManagedNode):
         self._hazard_nodes: dict[str, int] = {}  # how many subscribe to each mask
 
     def configure(self) -> None:
-        import torch
-
-        from lqdm_core.perception.layers import LayerModels
-
         settings = self._settings.value
-        if settings.threads:
-            torch.set_num_threads(settings.threads)
         # In this order, since the hazard node holds each mask back until it has those before it.
         files = {
             "floor": settings.floor_model,
             "glass": settings.glass_model,
             "liquid": settings.liquid_model,
         }
-        self._models = LayerModels.load(files, settings.device, settings.precision)
+        self._models = LayerModels.load(
+            files, settings.device, settings.precision, settings.threads
+        )
         self.on_cleanup_do.callback(self._models.segmenters.clear)
         if not self._models.segmenters.keys() - {"floor"}:
             raise LqdmError("no model: set liquid_model or glass_model")
