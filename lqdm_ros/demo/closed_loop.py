@@ -30,13 +30,20 @@ MASK_WAIT_S, PHOTO_WAIT_S = 2.0, 10.0
 
 
 class ClosedLoop(Robot):
-    """It sends the simulation's masks, or with `photos` pictures for the segmentation node."""
+    """It sends the simulation's masks, or with `photos` pictures for the segmentation node.
+
+    Without `localise`, it leaves /map and the map frame to a real map server and localiser.
+    """
 
     def __init__(
-        self, simulation: Simulation, photos: bool = False, command_kind: type = Twist
+        self,
+        simulation: Simulation,
+        photos: bool = False,
+        command_kind: type = Twist,
+        localise: bool = True,
     ) -> None:
         super().__init__()
-        self.simulation, self._photos = simulation, photos
+        self.simulation, self._photos, self._localise = simulation, photos, localise
         self.photo: Array = np.empty(0)  # the last one sent
         self.mapping_seconds = 0.0  # of the wall clock, from the last picture to its costmap
         self.grids: dict[str, Grid] = {}
@@ -53,7 +60,8 @@ class ClosedLoop(Robot):
         links = {(FLOOR_FRAME, "base_link"): np.eye(4), (FLOOR_FRAME, "laser"): lidar}
         self.publish("/tf_static", messages.transforms(0, links | simulation.urdf), LATCHED)
         walls, head = simulation.scenario.world.static_map, messages.header(self.now(), "map")
-        self.publish("/map", messages.occupancy_grid(walls, head), LATCHED)
+        if localise:
+            self.publish("/map", messages.occupancy_grid(walls, head), LATCHED)
         classes = simulation.perception.classes if simulation.perception and not photos else {}
         for camera in simulation.scenario.robot.cameras:
             for layer, names in classes.items():
@@ -108,7 +116,8 @@ class ClosedLoop(Robot):
         simulation, base, now = self.simulation, self.simulation.base, self.now()
         self.publish("/clock", Clock(clock=messages.header(now, "").stamp))
         for stamp, links in simulation.transforms():
-            self.publish("/tf", messages.transforms(stamp, links))
+            if self._localise or ("map", "odom") not in links:
+                self.publish("/tf", messages.transforms(stamp, links))
         odometry = Odometry(header=messages.header(now, "odom"), child_frame_id=FLOOR_FRAME)
         p, q = odometry.pose.pose.position, odometry.pose.pose.orientation
         (p.x, p.y, p.z), (q.x, q.y, q.z, q.w) = translation_and_quaternion(base.odom_from_floor)
