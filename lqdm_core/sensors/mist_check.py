@@ -45,9 +45,10 @@ class MistCheck:
         if not self._pattern or not _has_same_mottle(self._pattern, now):
             self._pattern = now
         driven, turned = separation(self._pattern.pose, pose)
-        if turned > TURNED_RAD or (frame.shows_floor and _is_veiled(self._here, now)):
+        if frame.shows_floor and _is_veiled(self._here, now):
             raise LqdmError(f"the camera is blind: {BLIND['fogged']}")
-        if driven > DRIVEN_M:  # which stripes along the way could also do
+        # Slipping wheels do this too. A robot that was stopped for it could never disprove it.
+        if driven > DRIVEN_M or turned > TURNED_RAD:
             return "the floor does not move through the picture: see the lens for mist"
         detail = (
             float(np.median(relative_detail(now.tiles)[now.is_floor])) if now.is_floor.any() else 0

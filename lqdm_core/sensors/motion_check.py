@@ -19,8 +19,8 @@ from lqdm_core.geometry.poses import invert, separation
 from lqdm_core.limits import UNLABELLED
 
 SIZE = (80, 60)  # masks are compared at this size, to within a pixel
-KEYFRAME_STEP, KEYFRAMES = 0.04, 48  # motion is metres plus radians
-BASELINES = np.array([0.1, 0.15, 0.22, 0.33, 0.5, 0.75, 1.1, 1.6])
+KEYFRAME_STEP, KEYFRAMES = 0.02, 80  # motion is metres plus radians
+BASELINES = np.array([0.06, 0.09, 0.14, 0.21, 0.32, 0.48, 0.72, 1.1, 1.6])
 FLOOR, LENS, REFLECTION = range(3)
 # A reflection shows a far lamp, so it has only this share of the floor's parallax.
 REFLECTION_PARALLAX = 0.2
