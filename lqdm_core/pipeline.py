@@ -23,6 +23,7 @@ from lqdm_core.geometry.poses import move_xy, translation_and_quaternion
 from lqdm_core.geometry.upright import quarter_turns
 from lqdm_core.mapping.by_hand import ByHand
 from lqdm_core.mapping.changes import Change
+from lqdm_core.mapping.clean_floor import mark_blind
 from lqdm_core.mapping.expected import ExpectedMarks
 from lqdm_core.mapping.hazard_map import HazardMap
 from lqdm_core.mapping.hazards import Hazard, HazardRecord
@@ -82,6 +83,7 @@ class HazardPipeline:
         self._cameras = {name: CameraSynchronizer(own, settings) for name, own in cameras.items()}
         self._tf, self._map, self._cloud = FrameTree(), HazardMap(settings), CloudBuilder()
         self._on_wall_time = on_wall_time
+        self.is_guarded = False  # a guard keeps the robot off the floor of a camera that is down
         self._footprint: Footprint | None = None
         self._keepout: KeepoutMask | None = None
         self._robot_xy = np.zeros(2)  # the grids' centre
@@ -166,7 +168,7 @@ class HazardPipeline:
         pose = self._follow_robot(now) if due or self.pending_masks else None
         self._map_frames(now, outputs)
         if outputs.mapped:
-            outputs.clean_floor = self._clean_floor(now)
+            outputs.clean_floor = self._clean_floor(now, pose[1]) if pose else None
         if "cloud" in due:
             outputs.cloud = self._build_cloud(now, *pose) if pose else None
             for name in self._cameras:
@@ -193,14 +195,17 @@ class HazardPipeline:
     def status(self, now: int) -> Status:
         errors, warnings = self._errors(now), []
         for name, camera in self._cameras.items():
-            if camera.camera.optional and (fault := camera.fault(now)):
+            if (fault := camera.fault(now)) and camera.camera.optional:
                 warnings.append(f"optional camera {name}: {fault}")
+            elif fault and not errors:
+                warnings.append(f"camera {name}: {fault}; the guard keeps the robot off its floor")
             warnings += [f"camera {name}: {why}" if name else why for why in camera.warnings()]
         parts = self._keepout, self._tracker, self._saver and self._saver.store
         warnings += [part.problem for part in parts if part and part.problem]
         topics = [t for camera in self._cameras.values() for t in camera.hazard_topics.values()]
         loaded = self._tracker.records(self._tracker.loaded)
         resting = self._sites.current.cell_count - sum(len(record.keys) for record in loaded)
+        warnings += self.settings.unknown_classes([topic.class_names for topic in topics])
         values = {
             "site": self._sites.current.info.name,
             "hazards": int((~self._sites.current.index["dismissed"]).sum()),
@@ -230,11 +235,11 @@ class HazardPipeline:
         """target_from_source, from TF."""
         return self._tf.lookup(target, source, stamp)
 
-    def quarter_turns(self, camera: str) -> int | None:
+    def quarter_turns(self, camera: str, frame_id: str = "") -> int | None:
         """What makes this camera's pictures upright, once TF says."""
         own = self._cameras[camera]
         with suppress(LqdmError):
-            return quarter_turns(self._locator.mounting(own.camera, own.frame_id, None))
+            return quarter_turns(self._locator.mounting(own.camera, frame_id or own.frame_id, None))
         return None
 
     @property
@@ -321,10 +326,11 @@ class HazardPipeline:
 
     def _errors(self, now: int) -> list[str]:
         faults = {name: camera.fault(now) for name, camera in self._cameras.items()}
+        needed = [name for name, own in self._cameras.items() if not own.camera.optional]
         errors = [
             f"camera {name}: {fault}" if name else fault
             for name, fault in faults.items()
-            if fault and (not self._cameras[name].camera.optional or all(faults.values()))
+            if fault and ((name in needed and not self.is_guarded) or all(faults.values()))
         ]
         try:
             self._locator.newest_pose(now)
@@ -353,15 +359,15 @@ class HazardPipeline:
         grid = self._window(self._costs(layer, for_planning=True))
         return Output(stamp, self.settings.map_frame, grid)
 
-    def _clean_floor(self, now: int) -> Output | None:
+    def _clean_floor(self, now: int, odom_from_floor: Array) -> Output | None:
         """Once per picture, with the stamp of the stalest view that the robot needs."""
-        if self._errors(now):
-            return None
         views = {
-            camera: min(topic.used or 0 for topic in topics.values())
+            camera: min(topic.used or 0 for topic in camera.hazard_topics.values())
             for camera in self._cameras.values()
-            if (topics := camera.hazard_topics)
+            if not (camera.fault(now) or camera.is_overdue(now))
         }
+        if not views or self._errors(now):
+            return None
         needed = [stamp for camera, stamp in views.items() if not camera.camera.optional]
         stamp = min(needed, default=max(views.values()))
         if not self._has_changed("clean_floor", stamp):
@@ -369,7 +375,11 @@ class HazardPipeline:
         hazards = self._window(grids.merged(*map(self._costs, HAZARD_LAYERS)))
         ages = self._map.clean_floor.ages(stamp, self.odom_from_memory, hazards, self.settings)
         ages[hazards.costs > 0] = UNKNOWN
-        return Output(stamp, self.settings.map_frame, hazards._replace(costs=ages))
+        grid, reach = hazards._replace(costs=ages), self.settings.max_range
+        for camera in self._cameras.values():
+            if camera not in views and not camera.camera.optional:
+                mark_blind(grid, odom_from_floor, camera.coverage(self._locator), reach)
+        return Output(stamp, self.settings.map_frame, grid)
 
     def _build_cloud(self, now: int, stamp: int, odom_from_floor: Array) -> Output | None:
         if self._errors(now):
@@ -380,7 +390,12 @@ class HazardPipeline:
         lethal = [keys[costs == LETHAL] for keys, costs in map(self._costs, HAZARD_LAYERS)]
         marks = self._map.points(np.concatenate(lethal))
         points = self._cloud.build(
-            marks, odom_from_floor, global_from_odom, elapsed, self._footprint
+            marks,
+            odom_from_floor,
+            global_from_odom,
+            elapsed,
+            self._footprint,
+            self.settings.resolution,
         )
         return Output(stamp, self.settings.floor_frame, points)
 

@@ -17,7 +17,7 @@ class CameraSettings(Strict):
     camera_frame: str = Field("", description="Use this frame instead of the images' own")
     frame_is_optical: bool = Field(True, description="False for a body frame: x forward, z up")
     rectified: bool | Literal["auto"] = Field(
-        "auto", description="The images are rectified: use P, not K and D. auto goes by their topic"
+        "auto", description="The images are rectified: use P, not K and D. auto finds out"
     )
     trust_calibration: bool = Field(
         False, description="Use a calibration that is off centre, or unlike the images in shape"
@@ -90,6 +90,21 @@ class MapSettings(Strict):
 
     def margin_of(self, layer: str) -> float:
         return max(self.margin, self.spill_margin) if layer == "liquid" else self.margin
+
+    def unknown_classes(self, models: list[dict[int, str]]) -> list[str]:
+        """A warning for each setting that names a class which none of the models has."""
+        known = sorted({name.lower() for names in models for i, name in names.items() if i})
+        usual = MapSettings.model_fields["container_classes"].default
+        given = {
+            "class_costs": [entry.rpartition(":")[0].strip() for entry in self.class_costs],
+            "container_classes": [name for name in self.container_classes if name not in usual],
+        }
+        return [
+            f"{setting}: no model has the class '{name}', only {', '.join(known)}"
+            for setting, names in given.items()
+            for name in names
+            if known and name.lower() not in known
+        ]
 
     def cost_of(self, class_name: str) -> int:
         entries = (entry.rpartition(":") for entry in self.class_costs)

@@ -11,8 +11,9 @@ from lqdm_core.arrays import Array
 from lqdm_core.geometry.camera import Camera
 from lqdm_core.geometry.frame_tree import SECOND
 from lqdm_core.geometry.poses import camera_mount, planar_pose
-from lqdm_core.loop.eyes import Perception
-from lqdm_core.loop.wiring import show, start_pipeline
+from lqdm_core.loop.perception import Perception
+from lqdm_core.loop.run import add_picture, start_pipeline
+from lqdm_core.loop.simulation import FLOOR_FRAME, optical_frame
 from lqdm_core.settings import MapSettings
 from lqdm_core.sim import glazing, walls
 from lqdm_core.sim.assets import Assets
@@ -82,12 +83,13 @@ def _drive(
 ) -> Array:
     """The glass marks at the end of a straight drive at the wall's middle, up to 25 degrees off."""
     mounting, heading = camera_mount(*random_mounting(rng)), rng.uniform(-0.44, 0.44)
-    pipeline = start_pipeline(MapSettings(), camera, mounting, perception.classes)
-    eyes = perception.eyes(int(rng.integers(1 << 30)))
+    urdf = {(FLOOR_FRAME, optical_frame("")): mounting}
+    pipeline = start_pipeline(MapSettings(), camera, urdf, perception.classes)
+    segment = perception.for_camera(int(rng.integers(1 << 30)))
     for step, away in enumerate(np.arange(START_M, end - 1e-3, -STEP_M)):
         now = round(step * STEP_M / SPEED * SECOND)
         pose = planar_pose(-away, -away * np.tan(heading), heading)
-        pipeline.add_transform("odom", "base_footprint", pose, now)
-        show(pipeline, eyes(View(scene, camera, pose @ mounting)), now, now)
+        pipeline.add_transform("odom", FLOOR_FRAME, pose, now)
+        add_picture(pipeline, "", segment(View(scene, camera, pose @ mounting), now), now, now)
         pipeline.step(now)
     return pipeline.marks("glass")[0]

@@ -12,6 +12,7 @@ from lqdm_core import __version__
 from lqdm_core.cli import (
     adapt,
     benchmark,
+    calibrate,
     evaluate,
     export,
     import_checkpoint,
@@ -42,6 +43,7 @@ COMMANDS = {
     "synth": command(synth),
     "nav2": command(nav2),
     "replay": command(replay),
+    "calibrate": command(calibrate),
     "benchmark": command(benchmark),
 }
 

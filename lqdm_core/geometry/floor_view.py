@@ -5,7 +5,7 @@ import numpy as np
 from lqdm_core.arrays import Array
 from lqdm_core.errors import LqdmError
 from lqdm_core.geometry.camera import Camera
-from lqdm_core.geometry.poses import invert
+from lqdm_core.geometry.poses import invert, xy_yaw
 
 # A depth reading counts as an object once it is this far above the floor. The second term allows
 # for a camera that pitches by about a degree.
@@ -23,7 +23,7 @@ def check_mounting(floor_from_camera: Array, camera_frame: str, floor_frame: str
     if height < 0.02:
         raise LqdmError(
             f"the camera cannot see the floor: TF puts it {height:.2f} m above '{floor_frame}'. "
-            "Mend the transform, or set floor_frame to a frame on the floor"
+            "Mend the transform, or set floor_frame_height to that frame's height above the floor"
         )
 
 
@@ -36,7 +36,7 @@ class FloorView:
     def __init__(self, camera: Camera, memory_from_floor: Array, floor_from_camera: Array) -> None:
         self.camera, self.height = camera, float(floor_from_camera[2, 3])
         under = memory_from_floor @ (*floor_from_camera[:2, 3], 0.0, 1.0)
-        self.origin = under[:2]
+        self.origin, self.heading = under[:2], xy_yaw(memory_from_floor)[2]
         normal = memory_from_floor[:3, 2]
         if normal[2] < 0.5:
             raise LqdmError("floor_frame is tilted by over 60 degrees in map_frame: z must be up")

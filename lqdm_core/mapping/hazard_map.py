@@ -83,14 +83,15 @@ class HazardMap:
             seen = replace(seen, clean=CellSamples())
         interval = min(max(frame.interval, 0), LONGEST_INTERVAL_S)
         memory, bit, odometer = self.layers[layer], 1 << camera % 16, self.drift.odometer
-        if frame.mounting_change:
-            memory.cells["pitch_error"][memory.cells["seen_by"] == bit] += frame.mounting_change
+        if frame.mounting_change is not None:
+            memory.reproject(bit, frame.mounting_change, frame.view.height, settings)
         driven = abs(odometer - self._odometers.get((bit, layer), odometer))
         self._odometers[bit, layer] = odometer
         # With neither floor nor depth, a bystander looks like clean floor. So it takes an expiry.
         is_sure = frame.floor is not None or frame.depth is not None
         rate = 1.0 if is_sure else min(settings.clear_after / settings.expire_after, 1)
-        source = Source(bit, self.clock, interval, frame.view.origin, odometer, driven, rate)
+        place = frame.view.origin, frame.view.heading
+        source = Source(bit, self.clock, interval, *place, odometer, driven, rate)
         # Two cells of glass may be all that shows of a pane, and its specks are dropped sooner.
         min_cells = settings.min_cells if layer == "liquid" else min(settings.min_cells, 2)
         return memory.update(seen, class_ids[seen.classes], source, min_cells, settings)

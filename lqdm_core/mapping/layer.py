@@ -28,6 +28,8 @@ CELL = np.dtype(
         ("brightness", "f4"),  # of the picture there, when it was seen; 0 if unknown
         ("detail", "f4"),
         ("pitch_error", "f4"),  # by which the mounting has been corrected since it was last marked
+        ("sight", "c8"),  # x + iy from the camera, on the robot's axes, when last marked...
+        ("heading", "f4"),  # ...and the robot's yaw then
         ("hazard", "i4"),  # 0 until hazards are next grouped
         ("class_id", "u2"),  # index into the map's class names
         ("seen_by", "u2"),  # a bit per camera: it has seen the hazard...
@@ -47,6 +49,7 @@ class Source(NamedTuple):
     now: float
     interval: float  # since its last mask
     xy: Array
+    heading: float
     odometer: float
     driven: float  # since its last mask
     clearing_rate: float  # seconds of `clear_after` per second of clean looks
@@ -87,6 +90,10 @@ class HazardLayer:
         blank["guessed"], blank["nearest"], blank["inset"] = True, np.inf, OFF_FLOOR
         self._insert(fresh, blank)
         self._refresh(seen, source, settings.resolution)
+        rows = self._rows(seen.marked.keys)
+        sights = cells.centres(seen.marked.keys, settings.resolution) - source.xy
+        self.cells["sight"][rows] = sights @ (1, 1j) * np.exp(-1j * source.heading)
+        self.cells["heading"][rows] = source.heading
         confirmed = self._mark(seen, class_ids, source, min_cells)
         self._clean(seen.clean, source)
         self.cells["evidence"][self._rows(seen.misplaced)] = 0
@@ -114,6 +121,27 @@ class HazardLayer:
         self._moved = new_keys.tobytes() + new_table.tobytes(), keys, table, shift
         self.keep(~chosen)
         self.absorb(new_keys, new_table)
+
+    def reproject(self, camera: int, change: Array, height: float, settings: MapSettings) -> None:
+        """Put one camera's cells where its corrected mounting would have put them."""
+        table, size = self.cells, settings.resolution
+        chosen = (table["seen_by"] == camera) & (table["sight"] != 0) & ~table["guessed"]
+        # Each goes as several points along its line of sight, so that a stretched mark has no gaps.
+        steps = np.tile([0, -0.2, 0.2, -0.4, 0.4], chosen.sum()) * size
+        keys, table = self.keys[chosen].repeat(5), table[chosen].repeat(5)
+        old = table["sight"] * (1 + steps / np.abs(table["sight"]))
+        x, y, z = change @ np.stack((old.real, old.imag, np.full(len(old), -height)))
+        new = (x + 1j * y) * height / np.maximum(-z, 1e-6)
+        shift = (new - table["sight"]) * np.exp(1j * table["heading"])
+        in_range = np.abs(new) <= settings.max_range  # the rest would never have been marked
+        for name in ("nearest", "farthest"):
+            table[name] *= np.abs(new / old)
+        table["sight"] = new
+        table["pitch_error"] += np.linalg.norm(change[2, :2])
+        points = cells.centres(keys, size) + np.column_stack((shift.real, shift.imag))
+        keys, first = np.unique(cells.containing(points[in_range], size), return_index=True)
+        self.keep(~chosen)
+        self.absorb(keys, table[in_range][first])
 
     def _mark(self, seen: Observation, class_ids: Array, source: Source, min_cells: int) -> Array:
         looks, rows = seen.marked, self._rows(seen.marked.keys)

@@ -58,7 +58,7 @@ class SyncedFrame:
     has_liquid_layer: bool
     can_clear: bool  # not if the picture is in doubt, or what tells floor apart is missing
     tiles: Array | None  # of the picture: see `measure_tiles`
-    mounting_change: float  # rad by which this camera's mounting has just been corrected
+    mounting_change: Array | None  # 3 x 3, in the floor frame: a new correction of the mounting
     heading_error: float = 0.0  # rad by which a wrong stamp could turn the view
     withdrawn: Array = field(default_factory=cells.NONE.copy)  # cells that no hazard had marked
 

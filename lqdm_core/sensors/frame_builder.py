@@ -45,7 +45,7 @@ class FrameBuilder:
     def restart(self) -> None:
         self._health = CameraHealth()
         self.motion: dict[str, MotionCheck] = defaultdict(MotionCheck)
-        self._corrections: dict[str, float] = {}  # that each layer has yet to hear of
+        self._corrections: dict[str, Array] = {}  # that each layer has yet to hear of
 
     def warnings(self) -> list[str | None]:
         dirt = (
@@ -87,7 +87,7 @@ class FrameBuilder:
             has_liquid_layer="liquid" in class_names,
             can_clear=needed is not None,
             tiles=picture and picture.content.tiles,
-            mounting_change=self._corrections.pop(layer, 0.0),
+            mounting_change=self._corrections.pop(layer, None),
         )
         pose = odom_from_floor @ mounting
         if picture and not self._health.judge(frame, picture, pose):
@@ -117,6 +117,6 @@ class FrameBuilder:
         tracks = picture.content.tracks if picture and picture.stamp == frame.stamp else None
         before = self.estimator.corrected(urdf)
         if self.estimator.update(frame.stamp, lens, urdf, locator.odom_from_floor, tracks, given):
-            change = separation(before, self.estimator.corrected(urdf))[1]
+            change = self.estimator.corrected(urdf)[:3, :3] @ before[:3, :3].T
             for layer in self.motion:
-                self._corrections[layer] = self._corrections.get(layer, 0) + change
+                self._corrections[layer] = change @ self._corrections.get(layer, np.eye(3))

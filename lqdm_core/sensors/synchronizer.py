@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,10 @@ import numpy as np
 from lqdm_core.arrays import Array
 from lqdm_core.errors import LqdmError
 from lqdm_core.geometry.camera import Camera
+from lqdm_core.geometry.floor_view import FloorView
 from lqdm_core.geometry.frame_tree import SECOND
 from lqdm_core.media.frames import decode_depth, decode_mask
+from lqdm_core.sensors.camera_check import checked_camera
 from lqdm_core.sensors.classes import having, roles_of
 from lqdm_core.sensors.frame import FloorMask, SyncedFrame
 from lqdm_core.sensors.frame_builder import FrameBuilder, Messages
@@ -20,6 +23,7 @@ from lqdm_core.settings import HAZARD_LAYERS, CameraSettings, MapSettings
 
 DEPTH_WIDTH = 320
 LEAST_VALID_DEPTH = 0.02
+OVERDUE, OVERDUE_PERIODS = SECOND // 2, 2.5
 
 
 class CameraSynchronizer:
@@ -32,9 +36,11 @@ class CameraSynchronizer:
         self._topics: dict[str, Topic] = defaultdict(Topic)
         self._builder = FrameBuilder(camera)
         self._info: Any = None
+        self._size: tuple[int, int] | None = None  # of the pictures, if picture_info says
         self._rectified = camera.rectified is True
         self._lens: Camera | str = "no calibration: nothing has arrived on camera_info"
         self._info_arrivals: list[int] = []  # the first and the last
+        self._mapped_at: dict[str, int] = {}  # by layer, on the node's clock
 
     @property
     def hazard_topics(self) -> dict[str, Topic]:
@@ -56,8 +62,10 @@ class CameraSynchronizer:
     def add_picture_info(self, picture: Stamped) -> None:
         self._topics["picture"].add(picture)
         self.frame_id = picture.frame_id
-        if self.camera.rectified == "auto" and picture.content.rectified != self._rectified:
-            self._rectified = picture.content.rectified
+        info, is_auto = picture.content, self.camera.rectified == "auto"
+        rectified = info.rectified if is_auto else self._rectified
+        if (rectified, info.size) != (self._rectified, self._size):
+            self._rectified, self._size = rectified, info.size
             self._read_camera_info()
 
     def add_mask(self, layer: str, mask: Stamped) -> None:
@@ -100,6 +108,7 @@ class CameraSynchronizer:
                     topic.drop(str(error))
                     continue
                 topic.count_used(mask.stamp, self._timeout)
+                self._mapped_at[layer] = now
                 if frame:
                     yield frame
 
@@ -113,6 +122,22 @@ class CameraSynchronizer:
             found[fault] = fault
         return "; ".join(found.values())
 
+    def is_overdue(self, now: int) -> bool:
+        """Whether a mask should have been mapped by now. That shows well before a fault does."""
+        for layer, topic in self.hazard_topics.items():
+            period = np.median(np.diff([mask.stamp for mask in topic.recent]).tolist() or 0)
+            if now - self._mapped_at.get(layer, 0) > max(OVERDUE, OVERDUE_PERIODS * period):
+                return True
+        return False
+
+    def coverage(self, locator: Locator) -> FloorView | None:
+        """Its view in the floor frame, if its calibration and its mounting are known."""
+        with suppress(LqdmError):
+            if isinstance(self._lens, Camera):
+                mounting = locator.mounting(self.camera, self.frame_id, None)
+                return locator.floor_view(self._lens, np.eye(4), mounting)
+        return None
+
     def warnings(self) -> list[str]:
         others = (topic for name, topic in self._topics.items() if name not in HAZARD_LAYERS)
         return list(filter(None, (*(topic.problem for topic in others), *self._builder.warnings())))
@@ -121,7 +146,9 @@ class CameraSynchronizer:
         lens = self._info or self._lens
         if not isinstance(lens, Camera | str):
             try:
-                lens = Camera.from_camera_info(lens, self._rectified)
+                lens = checked_camera(
+                    lens, self._size, self._rectified, self.camera.trust_calibration
+                )
             except LqdmError as error:
                 lens = str(error)
         if lens != self._lens:  # otherwise keep the one whose tables are built

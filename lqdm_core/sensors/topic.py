@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from lqdm_core.geometry.frame_tree import SECOND, nanoseconds
+from lqdm_core.sensors.camera_check import clock_mismatch
 
 SAME_MOMENT = SECOND // 10
 SYNC_WAIT = SECOND // 4  # for the other messages of the same picture
@@ -19,7 +20,8 @@ class Stamped(NamedTuple):
 
     @classmethod
     def of(cls, message: Any, now: int) -> "Stamped":
-        return cls(nanoseconds(message.header.stamp), message.header.frame_id, message, now)
+        stamp = nanoseconds(message.header.stamp) or now  # some drivers stamp nothing
+        return cls(stamp, message.header.frame_id, message, now)
 
 
 @dataclass
@@ -84,13 +86,3 @@ class Topic:
         if self.arrived - self.used <= timeout:
             return f"no fresh mask: the last is {(now - self.used) / SECOND:.0f} s old"
         return clock_mismatch(self.used, self.arrived)
-
-
-def clock_mismatch(stamp: int, now: int) -> str:
-    gap = (now - stamp) / SECOND
-    text = (
-        f"masks are stamped {abs(gap):.1f} s {'before' if gap > 0 else 'after'} this node's clock"
-    )
-    if abs(gap) > 3600:
-        return f"{text}: simulated time against wall time? Set use_sim_time alike everywhere"
-    return f"{text}: {'inference is too slow, or ' if gap > 0 else ''}the clocks differ"

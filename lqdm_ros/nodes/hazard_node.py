@@ -32,6 +32,7 @@ from lqdm_ros.support.managed import ERROR, OK, WARN, Health, ManagedNode, run_n
 from lqdm_ros.support.messages import GRID_TOPICS, LATCHED_LOG
 from lqdm_ros.support.parameters import Parameters
 from lqdm_ros.support.subscriptions import LATCHED, image_choices, robot_choices
+from lqdm_ros.support.transport import receive_large_frames
 
 STEP_PERIOD_S = 0.05
 
@@ -92,6 +93,11 @@ class HazardNode(ManagedNode):
         else:
             self.follow(robot_choices(self, "map", OccupancyGrid), pipeline.add_static_map, 1)
         self.every(STEP_PERIOD_S, self._step)
+        self.every(0.5, self._look_for_guard)
+
+    def _look_for_guard(self) -> None:
+        listeners = self.get_subscriptions_info_by_topic(self._clean_floor.topic_name)
+        self._pipeline.is_guarded = any(each.node_name == "guard_node" for each in listeners)
 
     def _follow_camera(self, camera: str) -> None:
         pipeline, prefix = self._pipeline, f"{camera}/" if camera else ""
@@ -182,6 +188,7 @@ class HazardNode(ManagedNode):
 
 
 def main() -> int:
+    receive_large_frames()
     return run_node(HazardNode)
 
 

@@ -4,7 +4,6 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from flawed import flawed
 from unsteady import SMALL, UnsteadyDrive, hall
 
 from lqdm_core.calibration.estimator import MountingEstimator
@@ -12,6 +11,7 @@ from lqdm_core.calibration.tracker import FloorTracker
 from lqdm_core.geometry.camera import Camera
 from lqdm_core.geometry.frame_tree import SECOND
 from lqdm_core.geometry.poses import planar_pose, separation
+from lqdm_core.loop.perception import spoilt_masks
 from lqdm_core.loop.world import pool
 
 FISHEYE = Camera(224, 168, 125, 125, 111, 84, (0.02, -0.01, 0, 0), "equidistant")
@@ -38,7 +38,7 @@ def spoilt(drive, layers=("liquid", "glass", "floor")):
     rng = np.random.default_rng(0)
 
     def seen(time):
-        masks = flawed(SimpleNamespace(**drive.masks(time)), rng)
+        masks = spoilt_masks(SimpleNamespace(**drive.masks(time)), rng)
         return {"masks": {layer: masks[layer] for layer in layers}}
 
     return seen

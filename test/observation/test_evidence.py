@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 import world
-from flawed import flawed
 from rig import ALL, Rig
 from scipy.spatial import KDTree
 
 from lqdm_core.geometry.poses import camera_mount, invert, move_xy, planar_pose
+from lqdm_core.loop.perception import spoilt_masks
 from lqdm_core.settings import CameraSettings
 
 SPILL = world.spill()
@@ -50,7 +50,7 @@ def test_flawed_masks_keep_a_spill_just_behind_a_wall_and_clear_a_mopped_one():
     def watch(scene, frames):
         view = rig.view(scene)
         for _ in range(frames):
-            rig.show(period=0.2, **flawed(view, rng))
+            rig.show(period=0.2, **spoilt_masks(view, rng))
 
     watch(WET, 5)
     before = rig.marks()[SPILL.covers(rig.marks())]

@@ -5,13 +5,12 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import world
-from flawed import Flawed
 from rig import ALL, Rig
 from scipy.spatial import KDTree
 
 from lqdm_core.benchmark.glass_drives import score_drives
 from lqdm_core.geometry.poses import camera_mount
-from lqdm_core.loop.eyes import Perception
+from lqdm_core.loop.perception import Perception, SpoiltPerception
 from lqdm_core.sim.scene import Pane
 
 LINE = world.pane((2.5, -0.8), (2.5, 0.8))
@@ -88,15 +87,15 @@ def test_what_a_far_look_misplaced_goes_once_the_pane_is_seen_from_near(rows):
 
 @pytest.mark.parametrize("masks", ["exact", "flawed"])
 def test_built_glass_walls_are_found_and_doorways_stay_open(masks):
-    scores = score_drives(Perception() if masks == "exact" else Flawed(), 4, (160, 120))
+    scores = score_drives(Perception() if masks == "exact" else SpoiltPerception(), 4, (160, 120))
     assert [row["right"] for row in scores.values()] == ["4 of 4"] * 2
 
 
 def test_missed_glass_and_phantom_glass_are_scored_as_wrong():
-    def phantom(view):
+    def phantom(view, stamp):
         view.scene.panes = [Pane((0.4, -3), (0.4, 3))]
         return {"glass": view.glass}, None
 
-    perception = SimpleNamespace(classes={}, eyes=lambda seed: phantom)
+    perception = SimpleNamespace(classes={}, for_camera=lambda seed: phantom)
     scores = score_drives(perception, 1, (64, 48))
     assert [row["right"] for row in scores.values()] == ["0 of 1"] * 2

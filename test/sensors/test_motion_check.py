@@ -4,11 +4,11 @@ import cv2
 import numpy as np
 import pytest
 import world
-from flawed import flawed
 from rig import ALL, Rig
 
 from lqdm_core.geometry.camera import Camera
 from lqdm_core.geometry.poses import camera_mount, invert, move_xy, planar_pose
+from lqdm_core.loop.perception import spoilt_masks
 from lqdm_core.sim.scene import Spill
 
 CAMERA, MOUNT = Camera.from_field_of_view(160, 120, 70), camera_mount(0.7, 25)
@@ -49,7 +49,7 @@ def drive(scene, spoil=None, seconds=10, speed=0.5, turn=0.0, rig=None, seed=Non
         exact = {layer: getattr(view, layer).copy() for layer in ALL}
         if spoil:
             spoil(exact, pose)
-        masks = exact if seed is None else flawed(type("View", (), exact), rng)
+        masks = exact if seed is None else spoilt_masks(type("View", (), exact), rng)
         rig.show(pose, period=PERIOD, **masks)
         x, y = move_xy(invert(pose), np.vstack((rig.marks(), rig.marks("glass")))).T
         room = x[(x > 0) & (np.abs(y) < 0.25)].min(initial=9) - FRONT
@@ -95,7 +95,9 @@ def test_a_lamps_reflection_leaves_no_spill_and_is_not_blamed_on_the_lens():
 def test_a_real_spill_that_passes_behind_a_drop_stops_the_robot():
     rig, pose = drive(world.scene(world.spill(4.5, size=0.5)), drop(80, 55, 6), seconds=14)
     (hazard,) = rig.hazards()
-    assert 3.5 < driven(pose) < 4.05 and np.hypot(*np.subtract(hazard.centre, world.ahead(4.5))) < 0.1
+    assert (
+        3.5 < driven(pose) < 4.05 and np.hypot(*np.subtract(hazard.centre, world.ahead(4.5))) < 0.1
+    )
 
 
 @pytest.mark.parametrize("reach", [1.3, 2.5, 9], ids=lambda reach: f"seen to {reach} m")
