@@ -12,7 +12,7 @@ from tqdm import tqdm
 from lqdm_core.arrays import Array
 from lqdm_core.bags.clock import BagClock
 from lqdm_core.bags.reader import Bag
-from lqdm_core.bags.results import Painter, write_hazards
+from lqdm_core.bags.results import ReplayDrawing, write_hazards
 from lqdm_core.bags.topics import Topics, calibrations
 from lqdm_core.camera_segmenter import CameraSegmenter
 from lqdm_core.camera_topics import camera_info_topic
@@ -87,8 +87,9 @@ class Replay:
         rate = min(bag.count(topics.image) * SECOND / max(bag.duration, 1), self.options.rate or 60)
         wanted = _given(topics.image, topics.camera_info, topics.depth, topics.tf)
         self._dataset = DatasetWriter(writer_into(out / "dataset"), self.models.class_names)
-        with closing(VideoWriter(out / "replay.mp4", max(rate, 1))) as video:
-            self._painter = Painter(self.pipeline, video)
+        video = VideoWriter(out / "replay.mp4", max(rate, 1))
+        self._drawing = ReplayDrawing(self.pipeline, video)
+        with closing(video), closing(self._drawing):
             recorded = 0
             for topic, recorded, message in tqdm(
                 bag.messages(wanted), unit="message", disable=None
@@ -100,7 +101,7 @@ class Replay:
         self._dataset.close()
         if self.mapped:
             write_hazards(out / "hazards.json", self.pipeline)
-            self._painter.save_map(out / "map.png")
+            self._drawing.save_map(out / "map.png")
 
     def why_unmapped(self) -> str:
         causes = "; ".join(cause for cause, _ in self.problems.most_common(2))
@@ -183,13 +184,13 @@ class Replay:
         before, _ = self.pipeline.dropped_masks("", layer)  # an image has a mask in each layer
         outputs = self.pipeline.step(now)
         self.mapped += bool(outputs.mapped)
-        self._painter.update(outputs)
+        self._drawing.update(outputs)
         dropped, problem = self.pipeline.dropped_masks("", layer)
         for _ in range(dropped - before):
             self._note(problem or "dropped")
         # An image is drawn once the map has had its say on it.
         while len(self._undrawn) > self.pipeline.pending_masks:
-            self._painter.add(*self._undrawn.popleft())
+            self._drawing.add(*self._undrawn.popleft())
 
     def _note(self, problem: str) -> None:
         is_listed = problem in self.problems or len(self.problems) < 8

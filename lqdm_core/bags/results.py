@@ -2,16 +2,19 @@
 
 import shutil
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 
+import cv2
 import numpy as np
 from PIL import Image
 
 from lqdm_core.arrays import Array
-from lqdm_core.costmap.drawing import draw_map, triptych
+from lqdm_core.background import BackgroundWorker
+from lqdm_core.costmap.drawing import PANEL, draw_map, triptych
 from lqdm_core.errors import LqdmError
 from lqdm_core.files import new_folder, write_json
 from lqdm_core.geometry import cells
@@ -56,7 +59,7 @@ def write_hazards(path: Path, pipeline: HazardPipeline) -> None:
     )
 
 
-class Painter:
+class ReplayDrawing:
     """Draws the drive as it goes, and the whole map at its end."""
 
     def __init__(self, pipeline: HazardPipeline, video: VideoWriter) -> None:
@@ -64,6 +67,7 @@ class Painter:
         self._path: deque[Array] = deque(maxlen=20_000)  # in the memory frame
         self._pose: Array | None = None
         self._grids: dict[str, Grid] = {}
+        self._worker = BackgroundWorker()
 
     def update(self, outputs: Outputs) -> None:
         fresh = {"floor": outputs.clean_floor, **outputs.grids}
@@ -80,8 +84,22 @@ class Painter:
         if not note and (not self._path or np.hypot(*(place - self._path[-1])) > 0.1):
             self._path.append(place)
         layers = {layer: self._grids[layer] for layer in LAYERS[::-1] if layer in self._grids}
-        picture = draw_map(layers, centre, 2 * settings.max_range, robot=self._pose)
-        self._video.add(triptych(rgb, masks, picture, note))
+        draw = partial(draw_map, layers, centre, 2 * settings.max_range, robot=self._pose)
+        self._worker.submit(self._add_frame, rgb, masks, draw, note)
+
+    def close(self) -> None:
+        self._worker.close()
+
+    def _add_frame(
+        self, rgb: Array, masks: Mapping[str, Array], draw: Callable[[], Array], note: str
+    ) -> None:
+        scale = min(PANEL[0] / rgb.shape[1], PANEL[1] / len(rgb))
+        size = max(round(rgb.shape[1] * scale), 1), max(round(len(rgb) * scale), 1)
+        small = {
+            layer: cv2.resize(mask, size, interpolation=cv2.INTER_NEAREST)
+            for layer, mask in masks.items()
+        }
+        self._video.add(triptych(cv2.resize(rgb, size), small, draw(), note))
 
     def save_map(self, file: Path) -> None:
         marks = {layer: self._pipeline.marks(layer) for layer in HAZARD_LAYERS}

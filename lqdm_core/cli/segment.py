@@ -24,6 +24,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(arguments: Namespace) -> None:
     from tqdm import tqdm
 
+    from lqdm_core.arrays import Array
+    from lqdm_core.background import BackgroundWorker
     from lqdm_core.data.writer import LAYER_FOLDERS, PLACES, DatasetWriter, write_masks
     from lqdm_core.media.drawing import overlay_layers
     from lqdm_core.media.inputs import Pictures
@@ -40,7 +42,15 @@ def run(arguments: Namespace) -> None:
     layers = [n for n in LAYER_FOLDERS if n == "liquid" or n in segmenter.spec.heads]
     dataset = DatasetWriter(results.write, {n: segmenter.classes_of(n) for n in layers})
     done, marked = 0, dict.fromkeys(layers, 0)
-    with closing(results), closing(dataset):
+
+    def save(name: str, rgb: Array, masks: dict[str, Array]) -> None:
+        if arguments.coco:
+            dataset.add(name, rgb, masks)
+        else:
+            write_masks(results.write, name, masks)
+        results.write(f"overlays/{name}.jpg", jpeg(overlay_layers(rgb, masks), 90))
+
+    with closing(results), closing(dataset), closing(BackgroundWorker()) as worker:
         for name, rgb in tqdm(pictures, unit="picture", leave=False, disable=None):
             try:
                 result = segmenter(rgb)
@@ -48,11 +58,7 @@ def run(arguments: Namespace) -> None:
                 pictures.failures.append(f"{name}: {error}")
                 continue
             masks = {layer: result.heads.get(layer, result).labels for layer in layers}
-            if arguments.coco:
-                dataset.add(name, rgb, masks)
-            else:
-                write_masks(results.write, name, masks)
-            results.write(f"overlays/{name}.jpg", jpeg(overlay_layers(rgb, masks), 90))
+            worker.submit(save, name, rgb, masks)
             done += 1
             marked = {layer: marked[layer] + bool(masks[layer].any()) for layer in layers}
     counts = (f"{marked[layer]} in {LAYER_FOLDERS[layer]}/" for layer in layers)

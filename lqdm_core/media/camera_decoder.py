@@ -62,4 +62,6 @@ def _converted(picture: Any, enough: int) -> Decoded:
     size = picture.width, picture.height
     check_image_size(*size)
     width, height = (side // reduction(size, enough) for side in size)
-    return Decoded(picture.to_ndarray(width=width, height=height, format="rgb24"), size)
+    # Picking pixels is fastest, and the resizing for the model smooths them.
+    rgb = picture.to_ndarray(width=width, height=height, format="rgb24", interpolation="POINT")
+    return Decoded(rgb, size)

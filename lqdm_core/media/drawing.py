@@ -1,6 +1,7 @@
 """Masks as palette PNGs, and as overlays on their photos."""
 
 import io
+import zlib
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -28,7 +29,7 @@ LAYER_TINTS = {"floor": ((60, 220, 90), 0.15), "glass": ((255, 150, 20), 0.35)}
 def palette_png(labels: Array) -> bytes:
     image, file = Image.fromarray(labels), io.BytesIO()
     image.putpalette(PALETTE.tobytes())
-    image.save(file, "PNG")
+    image.save(file, "PNG", compress_type=zlib.Z_RLE)  # for a mask, faster and smaller
     return file.getvalue()
 
 

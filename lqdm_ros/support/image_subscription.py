@@ -5,14 +5,15 @@ from collections.abc import Callable
 from typing import Any
 
 from rclpy.node import Node
-from rclpy.qos import ReliabilityPolicy
+from rclpy.qos import QoSProfile, ReliabilityPolicy
+from rosbags.typesys import Stores, get_typestore
 from sensor_msgs.msg import CameraInfo, Image
 
 from lqdm_core.camera_topics import camera_info_topic
 from lqdm_core.errors import LqdmError
 from lqdm_core.media.camera_decoder import CameraDecoder, CameraFrame
 from lqdm_core.media.frames import VIDEO_TYPES
-from lqdm_ros.support.subscriptions import Choice, MatchedSubscription
+from lqdm_ros.support.subscriptions import Choice, MatchedSubscription, type_name
 from lqdm_ros.support.transport import lost_frames_remedy
 
 WINDOW_S = 3.0  # over which frames are counted
@@ -40,7 +41,7 @@ class ImageSubscription(MatchedSubscription):
         if info == node.resolve_topic_name("camera_info", only_expand=True):
             info = camera_info_topic(choices[0][0])
         self._info = MatchedSubscription(node, [(info, CameraInfo)], self._on_info, 1)
-        super().__init__(node, choices, self._on_message, 1)
+        super().__init__(node, choices, self._on_message, VIDEO_QUEUE)
 
     def refresh(self) -> None:
         self._info.refresh()
@@ -70,8 +71,18 @@ class ImageSubscription(MatchedSubscription):
                     return f"{topic} is video: install ros-$ROS_DISTRO-{package} to read it"
         return "nothing publishes it"
 
-    def _queue_depth(self, kind: type) -> int:
-        return 1 if kind is Image else VIDEO_QUEUE
+    def _subscribe(self, kind: type, topic: str, policies: dict[str, Any]) -> Any:
+        if kind is not Image:
+            return super()._subscribe(kind, topic, policies)
+        # rclpy would copy each frame again, even one that is skipped. rosbags only views it.
+        read = get_typestore(Stores.ROS2_HUMBLE).deserialize_cdr
+        return self._node.create_subscription(
+            kind,
+            topic,
+            lambda data: self._on_message(read(data, type_name(Image))),
+            QoSProfile(depth=1, **policies),
+            raw=True,
+        )
 
     def _is_losing(self, frames: int, infos: int) -> bool:
         self.loss = ""

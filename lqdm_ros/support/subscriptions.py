@@ -101,8 +101,7 @@ class MatchedSubscription:
         topic, kind = choice if offers else self._choices[0]
         if self._current != ((topic, kind), policies):
             self.destroy()
-            qos = QoSProfile(depth=self._queue_depth(kind), **policies)
-            self._subscription = self._node.create_subscription(kind, topic, self._callback, qos)
+            self._subscription = self._subscribe(kind, topic, policies)
             self._current = (topic, kind), policies
 
     def destroy(self) -> None:
@@ -110,8 +109,9 @@ class MatchedSubscription:
             self._node.destroy_subscription(self._subscription)
         self._subscription = self._current = None
 
-    def _queue_depth(self, kind: type) -> int:
-        return self._depth
+    def _subscribe(self, kind: type, topic: str, policies: dict[str, Any]) -> Any:
+        qos = QoSProfile(depth=self._depth, **policies)
+        return self._node.create_subscription(kind, topic, self._callback, qos)
 
 
 def _override(node: Node, topic: str, policy: str, kind: Any) -> Any:

@@ -1,5 +1,7 @@
 """Photos and videos as phones save them."""
 
+import struct
+
 import av
 import numpy as np
 import pillow_heif
@@ -50,7 +52,12 @@ def test_a_video_is_turned_as_its_phone_was_held(tmp_path, turns, name, codec, p
     with av.open(str(tmp_path / name), "w", "mov") as video:
         stream = video.add_stream(codec, 10, width=stored.shape[1], height=len(stored))
         stream.pix_fmt = pixels
-        stream.set_display_rotation(90 * turns)
         for frame in [av.VideoFrame.from_ndarray(stored) for _ in range(3)] + [None]:
             video.mux(stream.encode(frame))
+    data = bytearray((tmp_path / name).read_bytes())
+    cos, sin = ((0, 1), (-1, 0), (0, -1))[turns - 1]
+    matrix = struct.pack(">5i", *(value << 16 for value in (cos, -sin, 0, sin, cos)))
+    start = data.rindex(b"tkhd") + 44  # of the track's display matrix
+    data[start : start + len(matrix)] = matrix
+    (tmp_path / name).write_bytes(data)
     assert [is_upright(rgb) for rgb in read_video(tmp_path / name)] == [True] * 3

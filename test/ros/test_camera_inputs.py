@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import rclpy
 import world
 from diagnostic_msgs.msg import DiagnosticArray
 from live import Live, only
@@ -79,6 +80,23 @@ def test_raw_frames_arrive_and_lost_ones_get_a_remedy_and_then_the_compressed_to
         robot.extras = [send_jpeg]
         robot.says(NODE, "segmenting", OK)
         assert robot.value(NODE, "image_topic").endswith("image/compressed")
+
+
+def test_a_large_frame_is_reduced_for_the_hazard_node_and_for_no_one_else(tiny_model):
+    with Live("image") as robot:
+        robot.spoil = lambda photo: photo.repeat(4, axis=0).repeat(4, axis=1)
+        robot.qos["image"], widths = 1, []
+        taker = rclpy.create_node("hazard_node", context=robot.node.context)
+        robot.callback(taker.destroy_node)
+        robot.node.executor.add_node(taker)
+        topic = f"{robot.namespace}/liquid/mask"
+        taker.create_subscription(Image, topic, lambda mask: widths.append(mask.width), 1)
+        process = robot.start(NODE, **only(tiny_model))
+        robot.wait(lambda: 640 in widths)
+        robot.listen("liquid/mask", Image)
+        robot.wait(lambda: widths[-1] == 1280)
+        libraries = Path(f"/proc/{process.popen.pid}/maps").read_text()
+        assert "/cv2" in libraries and "/av/" not in libraries and "heif" not in libraries
 
 
 def test_no_stamps_are_made_up_for_and_a_calibration_that_cannot_be_true_is_named(tiny_model):
