@@ -108,7 +108,7 @@ class HazardMap:
         return KnownCells(
             memory.keys[rows],
             table["evidence"] >= CONFIRMED,
-            *(table[name] for name in ("guessed", "nearest", "clean_for")),
+            *(table[name] for name in ("guessed", "nearest", "clean_for", "raised")),
             np.column_stack((table["brightness"], table["detail"])),
             table["pitch_error"],
         )

@@ -37,6 +37,7 @@ CELL = np.dtype(
         ("missed_by", "u2"),  # ...or was proved wrong, and has never seen it
         ("class_votes", "i1"),  # sightings of this class, less those of others
         ("guessed", "?"),
+        ("raised", "?"),  # in all sightings, the glass began above something opaque
     ],
     align=True,
 )
@@ -88,6 +89,7 @@ class HazardLayer:
         fresh = seen.marked.keys[~cells.find(self.keys, seen.marked.keys)[1]]
         blank = np.zeros(len(fresh), CELL)
         blank["guessed"], blank["nearest"], blank["inset"] = True, np.inf, OFF_FLOOR
+        blank["raised"] = True
         self._insert(fresh, blank)
         self._refresh(seen, source, settings.resolution)
         rows = self._rows(seen.marked.keys)
@@ -160,6 +162,7 @@ class HazardLayer:
         part["seen_by"] |= source.camera
         part["missed_by"] = (part["missed_by"] | part["clean_by"]) & ~part["seen_by"]
         part["clean_by"], part["odometer"] = 0, source.odometer
+        part["raised"] &= cells.find(seen.raised, looks.keys)[1]
         part["guessed"] &= cells.find(seen.guessed, looks.keys)[1]
         part["farthest"] = np.maximum(part["farthest"], looks.ranges)
         part["inset"] = np.maximum(part["inset"], looks.inset)

@@ -34,6 +34,7 @@ class _Known(NamedTuple):
     guessed: Array
     nearest: Array
     clean_for: Array
+    raised: Array
     offsets: Array
     ranges: Array
     bearings: Array
@@ -69,6 +70,9 @@ def observe_glass(frame: SyncedFrame, stored: KnownCells, settings: MapSettings)
     clean = _clean(frame, feet, known, settings)
     observation.clean = clean.where(cells.find(known.keys[unmarked], clean.keys)[1])
     observation.held = known.keys[held]
+    offsets = cells.centres(observation.marked.keys, resolution) - frame.view.origin
+    raised = maximum_filter1d(feet.raised, 7, mode="wrap")[feet.bearing_of(offsets)]
+    observation.raised = observation.marked.keys[raised]
     standing = np.where(feet.raised, np.inf, seen_foot)
     observation.misplaced = known.keys[
         unmarked & _misplaced(frame, feet, standing, known, resolution)
@@ -82,7 +86,7 @@ def _least(values: Array, width: int) -> Array:
 
 def _locate(known: KnownCells, origin: Array, feet: Feet, resolution: float) -> _Known:
     offsets = cells.centres(known.keys, resolution) - origin
-    return _Known(*known[:5], offsets, np.hypot(*offsets.T), feet.bearing_of(offsets))
+    return _Known(*known[:6], offsets, np.hypot(*offsets.T), feet.bearing_of(offsets))
 
 
 def _on_tables(frame: SyncedFrame, feet: Feet, resolution: float) -> Array:
@@ -133,6 +137,8 @@ def _clean(frame: SyncedFrame, feet: Feet, known: _Known, settings: MapSettings)
     below = np.isfinite(blind_to) & (known.ranges < blind_to) & frame.can_clear
     # Glass is hardest to see from near, so the model must have shown that it can, from here.
     would_show = (known.ranges > known.nearest - NEARER_M) | (known.clean_for > OPENED_FOR_S)
+    # What was taken for the glass's sill may have been a trolley, with the glass now seen beyond.
+    would_show |= known.raised & np.isfinite(glass_from)
     runs_on = frame.shows_floor & (blind_to + RUNS_ON_M < glass_from) & would_show
     gone = _wrong_guesses(feet, known, floor_from, glass_from) & frame.can_clear | below & runs_on
     looks.inset[gone] = WELL_INSIDE

@@ -38,6 +38,7 @@ class KnownCells(NamedTuple):
     guessed: Array
     nearest: Array  # the least range that each was seen from
     clean_for: Array  # seconds
+    raised: Array
     quality: Array  # N x 2: of the picture there, when each was seen
     pitch_error: Array  # rad by which the camera's mounting has since been corrected
 
@@ -52,6 +53,7 @@ class Observation:
     guessed: Array = field(default_factory=cells.NONE.copy)  # marked, though the place was not seen
     held: Array = field(default_factory=cells.NONE.copy)  # out of view, and known to be still there
     misplaced: Array = field(default_factory=cells.NONE.copy)  # now seen, from nearer, a little off
+    raised: Array = field(default_factory=cells.NONE.copy)  # at something opaque under the glass
     # The marked and held cells, sorted, and the picture's quality at each.
     quality: tuple[Array, Array] | None = None
 

@@ -16,7 +16,7 @@ from lqdm_core.sensors.frame import SyncedFrame
 from lqdm_core.sensors.picture_check import BLIND, relative_detail
 
 STILL, DRIVEN_M, TURNED_RAD = 0.03, 0.3, 0.25  # the first is metres plus radians
-EDGES_KEPT, FLOOR_DETAIL_KEPT = 1 / 3, 0.5
+EDGES_KEPT, FLOOR_DETAIL_KEPT = 0.45, 0.5
 LEAST_FLOOR, LEAST_CHANGE = 0.25, 0.06  # shares of the picture, and of a tile's brightness
 LEAST_MOTTLE, SAME_MOTTLE = 0.015, 0.25  # shares of a tile's brightness, and of that mottle
 
@@ -62,12 +62,12 @@ class MistCheck:
 def _is_veiled(then: _Past, now: _Past) -> bool:
     """From one place: the picture's edges have gone, and most of the floor looks different."""
     floor = then.is_floor & now.is_floor
-    (plain, edges_then), edges_now = (
-        np.percentile(relative_detail(then.tiles), (10, 90)),
-        np.percentile(relative_detail(now.tiles), 90),
-    )
+    before, after = relative_detail(then.tiles), relative_detail(now.tiles)
+    plain, strong = np.percentile(before, (10, 90))
+    edges = before >= strong
     # Noise alone is the same everywhere, and goes when the light improves.
-    if floor.mean() < LEAST_FLOOR or not max(edges_now, plain) < EDGES_KEPT * edges_then:
+    left = max(np.median(after[edges]), plain)
+    if floor.mean() < LEAST_FLOOR or not left < EDGES_KEPT * np.median(before[edges]):
         return False
     gain = np.log((now.tiles[floor, 0] + 1) / (then.tiles[floor, 0] + 1))
     return bool(np.median(np.abs(gain - np.median(gain))) > LEAST_CHANGE)

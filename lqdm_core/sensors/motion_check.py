@@ -140,7 +140,9 @@ class MotionCheck:
                 floor_is_wrong = (
                     mismatch[FLOOR] >= MISMATCH_RATIO * mismatch[cause] + LEAST_MISMATCH
                 )
-                votes[cause] += telling & floor_is_wrong
+                # Two keyframes must agree, unless a large blob fits without one wrong sample.
+                is_exact = (mismatch[cause] == 0) & (area >= SAMPLES_PER_BLOB / 2)
+                votes[cause] += (telling & floor_is_wrong) * (1 + is_exact)
                 is_open &= ~(telling & (votes[cause] < 2) & (mismatch[FLOOR] < mismatch[cause]))
             misses += mismatch * (mismatch.min(axis=0) < LEAST_MISMATCH)
         is_dirt = (votes[LENS] >= 2) & (

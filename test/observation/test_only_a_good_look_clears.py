@@ -43,7 +43,7 @@ def smeared(photo):
 
 
 def misted(photo, share=0.95):
-    mist = 190 + 35 * cv2.resize(noise(np.random.default_rng(0), 256, 6, 5), (320, 240))[..., None]
+    mist = 190 + 35 * cv2.resize(noise(np.random.default_rng(0), 256, 5, 4), (320, 240))[..., None]
     return photo * (1 - share) + share * mist
 
 

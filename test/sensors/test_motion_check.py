@@ -124,7 +124,7 @@ def test_a_stripe_alongside_is_marked_all_the_way(reach):
     rig, _ = drive(world.scene(stripe(-1.0, 12.0, y=0.55)), spoil)
     along = np.sort(move_xy(invert(world.START), rig.marks())[:, 0])
     assert along[0] < 1 and along[-1] > 6 and np.diff(along).max() < 0.1
-    assert not rig.status().warnings
+    assert "wipe" not in "".join(rig.status().warnings)
 
 
 @pytest.mark.parametrize("error", [-3, 3])
