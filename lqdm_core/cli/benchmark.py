@@ -1,5 +1,6 @@
 """Times inference beside its peers, the map, the guard and the nodes, or scores drives."""
 
+import importlib.metadata
 import os
 import platform
 import re
@@ -41,7 +42,7 @@ def run(
 ) -> None:
     """`time_nodes` comes from lqdm_ros, where there is a ROS."""
     from lqdm_core.files import refuse_overwrite, write_json
-    from lqdm_core.models.model_file import model_path
+    from lqdm_core.models.description import model_path
 
     path = model_path(arguments.model)
     if arguments.json:
@@ -150,4 +151,5 @@ def _machine() -> dict[str, Any]:
         "threads": torch.get_num_threads(),
         "gpu": torch.cuda.get_device_name() if torch.cuda.is_available() else None,
         "torch": str(torch.__version__),
+        "openvino": importlib.metadata.version("openvino"),
     }

@@ -26,19 +26,20 @@ class LethalCells(NamedTuple):
     centres: Array  # N x 2, in the odometry frame
     on_edge: Array  # of their hazard. No other cell can be touched first
     size: float
+    resolution: float  # of the grid, whose cells may have been divided
 
     @classmethod
     def of_grid(cls, grid: Grid) -> "LethalCells":
         is_lethal = (grid.costs == LETHAL).astype(np.uint8)
         centres = grid._replace(costs=is_lethal).marked()
         if not len(centres):
-            return cls(centres, np.zeros(0, bool), LARGEST_CELL_M)
+            return cls(centres, np.zeros(0, bool), grid.resolution, grid.resolution)
         inner = cv2.erode(is_lethal, np.ones((3, 3), np.uint8), borderValue=(0,))
         parts = math.ceil(grid.resolution / LARGEST_CELL_M - 1e-3)
         size = grid.resolution / parts
         offsets = (np.indices((parts, parts)).reshape(2, -1).T - (parts - 1) / 2) * size
         on_edge = np.repeat(inner[is_lethal > 0] == 0, parts**2)
-        return cls((centres[:, None] + offsets).reshape(-1, 2), on_edge, size)
+        return cls((centres[:, None] + offsets).reshape(-1, 2), on_edge, size, grid.resolution)
 
 
 class Obstacle(NamedTuple):
@@ -81,7 +82,7 @@ def obstacles(
         )
         if len(edge := shifted[hazard.on_edge[is_under]]):
             found.append(
-                Obstacle(layer, edge, _clearance_to_leave(edge, footprint, 2 * touch), True)
+                Obstacle(layer, edge, _clearance_to_leave(edge, footprint, hazard.resolution), True)
             )
         gap = closest[~is_under[ranges < 0]].min(initial=np.inf)
         chosen &= ~is_under
@@ -121,7 +122,7 @@ def shift_out(
     return is_under, points if best is None else points - best
 
 
-def _clearance_to_leave(points: Array, footprint: Footprint, tolerance: float) -> float:
+def _clearance_to_leave(points: Array, footprint: Footprint, resolution: float) -> float:
     """The present gap, less what it takes to drive straight along an edge that cells make ragged.
 
     That allowance belongs to the line that the robot is on, so driving along it earns no more.
@@ -131,4 +132,4 @@ def _clearance_to_leave(points: Array, footprint: Footprint, tolerance: float) -
     aside = np.maximum(y - left[1], right[1] - y)
     is_ahead = x > np.where(y - left[1] > right[1] - y, left[0], right[0])
     lane = max(np.where(way, aside, gaps).min() for way in (is_ahead, ~is_ahead))
-    return float(lane if lane > gaps.min() - tolerance else gaps.min())
+    return float(lane if lane > gaps.min() - math.sqrt(2) * resolution else gaps.min())

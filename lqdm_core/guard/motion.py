@@ -3,6 +3,7 @@
 import math
 from collections import deque
 from statistics import median
+from typing import TypeVar
 
 from lqdm_core.arrays import Array
 from lqdm_core.geometry.footprint import Velocity
@@ -15,6 +16,7 @@ LAG = 0.08  # m/s between the command and the base, beyond which the base is doi
 WORSE = 0.85  # of `deceleration`: under this, a measured rate is more than noise
 LEAST_SHARE = 0.25  # of `deceleration`, since a robot that is towed does not slow down at all
 LEAP_M = 1.0
+T = TypeVar("T")
 
 
 class Motion:
@@ -24,7 +26,8 @@ class Motion:
         self._speeds: deque[tuple[float, float]] = deque()
         self._commands: deque[tuple[float, float]] = deque()
         self._braking: deque[float] = deque(maxlen=15)
-        self._acceleration = 0.0  # the best that it has done while it lagged behind its command
+        self._best_rate = 0.0  # at which its speed has ever changed
+        self._has_lagged = False  # behind a faster command, so that it can do no better
 
     def restart(self) -> None:
         """After a step of the clock or of odometry. What the base can do stays known."""
@@ -39,13 +42,13 @@ class Motion:
 
     def deceleration(self, settings: GuardSettings) -> float:
         """Until the base has braked, it is trusted to do so no better than it accelerates."""
-        rate = median(self._braking or [self._acceleration or math.inf])
+        rate = median(self._braking or [self._best_rate if self._has_lagged else math.inf])
         if rate >= WORSE * settings.deceleration:
             return settings.deceleration
         return max(WORSE * rate, LEAST_SHARE * settings.deceleration)
 
     def add_command(self, command: Velocity, time: float, settings: GuardSettings) -> None:
-        _append(self._commands, time, command.speed, RATE_WINDOW_S + 2 * settings.reaction_time)
+        _append(self._commands, time, command.speed, 2 * (RATE_WINDOW_S + settings.reaction_time))
 
     def add_pose(self, odom_from_robot: Array, time: float, settings: GuardSettings) -> None:
         if self._poses and (
@@ -64,19 +67,22 @@ class Motion:
 
     def _measure_rates(self, time: float, speed: float, settings: GuardSettings) -> None:
         then, before = _append(self._speeds, time, speed, RATE_WINDOW_S)
-        if time - then < RATE_WINDOW_S - 1e-6 or not self._commands:
+        if time - then < RATE_WINDOW_S - 1e-6:
             return
-        slowing, commands = (before - speed) / (time - then), [s for _, s in self._commands]
-        if time - self._commands[-1][0] > RATE_WINDOW_S + 2 * settings.reaction_time:
-            commands = commands[-1:]
+        slowing, since = (before - speed) / (time - then), then - 2 * settings.reaction_time
+        self._best_rate = max(self._best_rate, abs(slowing))
+        earlier = [command for sent, command in self._commands if sent <= since]
+        commands = (earlier[-1:] or [0.0]) + [each for sent, each in self._commands if sent > since]
+        self._has_lagged |= speed < min(commands) - LAG and speed > before + NOISE.x
         # A base that keeps up with its commands shows only that it can brake at least that well.
-        if speed > max(commands) + LAG or slowing > self.deceleration(settings) / WORSE:
+        is_better = self._braking and slowing > self.deceleration(settings) / WORSE
+        if is_better or (earlier and speed > max(commands) + LAG):
             self._braking.append(slowing)
-        elif speed < min(commands) - LAG and -slowing * RATE_WINDOW_S > NOISE.x:
-            self._acceleration = max(self._acceleration, -slowing)
 
 
-def _append(history: deque, time: float, value: object, window: float) -> tuple:
+def _append(
+    history: deque[tuple[float, T]], time: float, value: T, window: float
+) -> tuple[float, T]:
     """Returns the newest entry that is at least `window` old, or else the oldest."""
     history.append((time, value))
     while len(history) > 1 and time - history[1][0] >= window - 1e-6:

@@ -119,6 +119,17 @@ def test_it_goes_by_how_the_base_really_brakes_and_says_if_that_is_worse(rate):
     assert measured == pytest.approx(rate, rel=0.2) if rate < 0.5 else measured is None
 
 
+def test_a_good_base_that_is_driven_gently_is_not_thought_to_brake_badly():
+    drive = Drive()
+    for _ in range(10):
+        drive.report_pose()
+        drive.now += SECOND // 20
+    drive.run(1, 0.2)
+    for speed in np.arange(0.2, -0.01, -0.0175):
+        drive.run(0.05, speed)
+    assert drive.guard.motion.deceleration(SETTINGS) == SETTINGS.deceleration
+
+
 def test_a_towed_robot_is_not_thought_to_brake_badly_for_good():
     drive = Drive()
     for _ in range(40):

@@ -12,6 +12,7 @@ from lqdm_core.geometry.footprint import Footprint
 from lqdm_core.geometry.grid import LETHAL
 from lqdm_core.geometry.poses import invert, move_xy, planar_pose
 
+CORNER_IN_A_NOTCH = 5340  # a seed, at 0.2 m cells
 FORKS = [(3, 3), (-10, 3), (-10, 2), (-2, 2), (-2, -2), (-10, -2), (-10, -3), (3, -3)]
 
 
@@ -123,6 +124,10 @@ def rollout(seed):
     return None
 
 
-@pytest.mark.parametrize("count", [80, pytest.param(10_000, marks=pytest.mark.slow)])
-def test_in_rollouts_no_hazard_is_touched_and_a_mark_under_the_robot_can_be_left(count):
-    assert {seed: fault for seed in range(count) if (fault := rollout(seed))} == {}
+@pytest.mark.parametrize(
+    "seeds",
+    [[*range(120), CORNER_IN_A_NOTCH], pytest.param(range(10_000), marks=pytest.mark.slow)],
+    ids=["few", "all"],
+)
+def test_in_rollouts_no_hazard_is_touched_and_a_mark_under_the_robot_can_be_left(seeds):
+    assert {seed: fault for seed in seeds if (fault := rollout(seed))} == {}
