@@ -14,7 +14,7 @@ from lqdm_core.calibration import pairs
 from lqdm_core.calibration.consensus import Consensus, Estimate
 from lqdm_core.calibration.edges import Edges, find_edges
 from lqdm_core.calibration.pairs import DEGREE, OFFSET, SIZE, Shot
-from lqdm_core.calibration.tracker import NO_TRACKS
+from lqdm_core.calibration.tracker import LONG_SIDE, NO_TRACKS
 from lqdm_core.errors import LqdmError
 from lqdm_core.geometry.camera import Camera
 from lqdm_core.geometry.frame_tree import SECOND
@@ -132,8 +132,10 @@ class MountingEstimator:
             return
         earlier = self._shot(stamp - round(float(tracks[0, 4]) * SECOND), mounting, odometry)
         pixels = tracks[:, :4].reshape(-1, 2) * (camera.width, camera.height) - 0.5
-        rays = camera.rays(pixels)
-        rows = pairs.measure_corners(earlier, shot, rays[::2], rays[1::2], self.estimate.error)
+        rays, pixel = camera.rays(pixels), max(camera.width, camera.height) / camera.fx / LONG_SIDE
+        rows = pairs.measure_corners(
+            earlier, shot, rays[::2], rays[1::2], pixel, self.estimate.error
+        )
         if rows is not None:
             self._last_tracked = stamp
             self._add(self._corners, rows)

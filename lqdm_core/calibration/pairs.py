@@ -47,7 +47,8 @@ class Noise(NamedTuple):
     largest_error: float  # that is believed
 
 
-CORNER_NOISE = Noise(0.06 * DEGREE, 0.3 * DEGREE, 0.3 * DEGREE, 0.5 * DEGREE, 40, 20 * DEGREE)
+CORNER_PX = 0.25
+CORNER_NOISE = Noise(0, 0.3 * DEGREE, 0.3 * DEGREE, 0.5 * DEGREE, 40, 20 * DEGREE)
 EDGE_NOISE = Noise(0.45 * DEGREE, 0.35 * DEGREE, 0.9 * DEGREE, 0.2 * DEGREE, 8, 6 * DEGREE)
 # From a homography to rays of one picture, and the normals of the planes in which they should lie.
 Match = Callable[[Array], tuple[Array, Array]]
@@ -71,12 +72,17 @@ def _level_axes(mounting: Array) -> Array:
     return planar_pose(0, 0, math.atan2(y, x))[:3, :3]
 
 
-def measure_corners(a: Shot, b: Shot, rays_a: Array, rays_b: Array, guess: Array) -> Array | None:
-    """Rows [A | y] such that A @ error = y, each with unit noise. None if it is no floor."""
+def measure_corners(
+    a: Shot, b: Shot, rays_a: Array, rays_b: Array, pixel: float, guess: Array
+) -> Array | None:
+    """Rows [A | y] such that A @ error = y, each with unit noise. None if it is no floor.
+
+    `pixel` is the angle of one of the tracker's.
+    """
     near = rays_b @ corrected(b.mounting, guess)[2, :3] < -5 * DEGREE
     across = unit(np.cross(rays_a[near], (0, 1, 0)))
     matches = np.tile(rays_b[near], (2, 1)), np.vstack((across, np.cross(rays_a[near], across)))
-    return _fit(a, b, lambda _: matches, guess, CORNER_NOISE, 2)
+    return _fit(a, b, lambda _: matches, guess, CORNER_NOISE._replace(point=CORNER_PX * pixel), 2)
 
 
 def measure_edges(a: Shot, b: Shot, edges_a: Edges, edges_b: Edges, guess: Array) -> Array | None:

@@ -57,15 +57,15 @@ def survey(drive: Drive, camera: Camera) -> Estimate:
     for is_guided in (False, True, True):
         found = _pass(drive, camera, odometry, error, is_guided)
         error = error + found.error * (found.pairs >= LEAST_PAIRS)
-    if found.pairs < LEAST_PAIRS:
+    if found.pairs < LEAST_PAIRS and reach > 2 * LEAST_DRIVE_M:
         raise LqdmError(
             "the floor could not be followed from picture to picture. It may be plain, dark or "
-            f"blurred, or TF or the stamps may be far out: {ADVICE}"
+            f"blurred, or camera_info, TF or the stamps may be far out: {ADVICE}"
         )
     if any(found.sigma[index] > limit for index, limit in SURE.items()):
         raise LqdmError(
-            f"{found.pairs} pairs of pictures are too few, or disagree, as on a ramp or with "
-            f"slipping wheels: {ADVICE}"
+            f"the drive is too short, or its parts disagree, as on a ramp or with slipping wheels "
+            f"({found.pairs} pairs of pictures agree): {ADVICE}"
         )
     return found._replace(error=error)
 

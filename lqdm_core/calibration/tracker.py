@@ -9,7 +9,7 @@ from lqdm_core.arrays import Array
 from lqdm_core.geometry.frame_tree import SECOND
 
 NO_TRACKS = np.empty((0, 5), np.float32)
-LONG_SIDE, CORNERS, LEAST_TRACKS = 320, 48, 12
+LONG_SIDE, CORNERS, MOST_CORNERS, LEAST_TRACKS = 320, 48, 160, 12
 SHORTEST, LONGEST = SECOND // 11, SECOND  # between the two pictures of a track
 PAUSE = SECOND * 2 // 3  # after a failure, since the next try would most likely fail too
 LEAST_FLOW_PX, AMPLE_FLOW_PX = 4.0, 36.0
@@ -42,12 +42,17 @@ class FloorTracker:
         earlier, self._earlier = self._earlier, (stamp, grey)
         if not earlier or earlier[1].shape != grey.shape or not 0 < stamp - earlier[0] < 2 * SECOND:
             return NO_TRACKS
-        interval, corners = stamp - earlier[0], _corners(grey, floor)
+        interval = stamp - earlier[0]
+        corners = _corners(grey, floor, MOST_CORNERS if expected else CORNERS)
         # The floor is stretched too much between the pictures for plain optical flow. So the
         # earlier one is first warped as the floor moved last time, and then as it moved now.
         guess = expected(earlier[0], stamp) if expected else np.eye(3) + self._rate * interval
         self._rate = np.zeros((3, 3))
         before, now = _follow(earlier[1], grey, corners, guess, 2 if expected else 3)
+        if expected and len(now):  # reflections may outnumber the floor, but they move far less
+            likely = cv2.perspectiveTransform(now[None], guess)[0]
+            kept = np.hypot(*(before - likely).T) < 2 + 0.4 * np.hypot(*(now - likely).T)
+            before, now = before[kept], now[kept]
         if (fitted := _homography(before, now)) is None:
             self._next_try = stamp + PAUSE
             self._earlier = self._earlier if expected else None
@@ -78,12 +83,13 @@ def _detail(grey: Array, side: int) -> Array:
     return cv2.addWeighted(grey, 2, cv2.blur(grey, (side, side)), -2, 128)
 
 
-def _corners(grey: Array, floor: Array | None) -> Array:
+def _corners(grey: Array, floor: Array | None, count: int) -> Array:
     half = cv2.pyrDown(grey)
     if floor is not None:
         floor = cv2.resize(floor, half.shape[::-1], interpolation=cv2.INTER_NEAREST)
         floor = cv2.erode(floor, np.ones((7, 7), np.uint8))
-    found = cv2.goodFeaturesToTrack(half, CORNERS, 0.003, max(half.shape) / 20, mask=floor)
+    spacing = max(half.shape) / 3 / count**0.5
+    found = cv2.goodFeaturesToTrack(half, count, 0.001, spacing, mask=floor)
     return np.empty((0, 2), np.float32) if found is None else 2 * found[:, 0]
 
 

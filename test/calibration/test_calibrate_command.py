@@ -68,7 +68,7 @@ def test_a_straight_drive_gives_no_time_offset(lqdm, tmp_path):
     ("drive", "cause"),
     [
         ({"frames": 4, "distance": 0.3, "sway": 0}, "moved only 0.3 m"),
-        ({"frames": 20, "distance": 1.5, "scene": hall(0.8, True)}, "could not be followed"),
+        ({"frames": 20, "distance": 2.2, "scene": hall(0.8, True)}, "could not be followed"),
         ({"frames": 4, "camera": Camera(160, 120, 60, 60, 40, 30)}, "principal point"),
     ],
 )

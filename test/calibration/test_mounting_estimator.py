@@ -4,10 +4,6 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-<<<<<<< Updated upstream
-=======
-
->>>>>>> Stashed changes
 from unsteady import SMALL, UnsteadyDrive, hall
 
 from lqdm_core.calibration.estimator import MountingEstimator
