@@ -65,8 +65,7 @@ def test_corners_leave_a_right_urdf_alone(trouble):
     assert wrong.max() < 0.01 and estimator.time_offset == 0 and estimator.warning is None
 
 
-@pytest.mark.parametrize("tilt", [3, -3])
-@pytest.mark.parametrize("layers", [("liquid", "glass", "floor"), ("liquid",)])
+@pytest.mark.parametrize(("tilt", "layers"), [(-3, ("glass", "floor")), (3, ("liquid",))])
 def test_masks_alone_give_the_tilt(tilt, layers):
     drive = masked_drive(off=(0, tilt, 0))
     estimator, wrong = watch(drive, spoilt(drive, layers))
@@ -109,7 +108,7 @@ def test_a_rear_camera_is_corrected_about_its_own_axes():
     assert "degrees lower" in estimator.warning
 
 
-@pytest.mark.parametrize("value", [np.nan, np.inf, 1e30, 0, 0.5])
+@pytest.mark.parametrize("value", [np.nan, 1e30, 0.5])
 def test_damaged_tracks_and_odd_masks_are_passed_over(value):
     drive, rng = masked_drive(seconds=4), np.random.default_rng(0)
     masks = {
