@@ -13,7 +13,9 @@ setup(
     license="Apache-2.0",
     python_requires=">=3.10",
     packages=find_packages(include=["lqdm_core*", "lqdm_ros*"]),
-    package_data={"lqdm_core": ["weights/*.safetensors", "nav2/config/nav2*.yaml"]},
+    package_data={
+        "lqdm_core": ["weights/*.safetensors", "nav2/config/nav2*.yaml", "reports/*.html"]
+    },
     data_files=[
         ("share/ament_index/resource_index/packages", [f"resource/{NAME}"]),
         (f"share/{NAME}", ["package.xml"]),
@@ -29,6 +31,7 @@ setup(
         "backports.zstd; python_version < '3.14'",
         "av>=14.1",
         "huggingface_hub",
+        "jinja2",
         "lz4",
         "numpy>=1.21",
         "opencv-python-headless>=4.5",
@@ -63,6 +66,7 @@ setup(
             "segmentation_node = lqdm_ros.nodes.segmentation_node:main",
             "hazard_node = lqdm_ros.nodes.hazard_node:main",
             "guard_node = lqdm_ros.nodes.guard_node:main",
+            "report_node = lqdm_ros.nodes.report_node:main",
         ]
     },
     zip_safe=False,

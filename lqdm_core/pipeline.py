@@ -5,33 +5,26 @@ fields alone, so rclpy's and rosbags' both do. Times are nanoseconds, and `now` 
 """
 
 from contextlib import suppress
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import Any
 
 from lqdm_core.arrays import Array
-from lqdm_core.costmap import grids
-from lqdm_core.costmap.cloud import CloudBuilder, Ledger
+from lqdm_core.costmap.costmaps import Costmaps
 from lqdm_core.costmap.keepout import KeepoutMask
 from lqdm_core.errors import LqdmError
 from lqdm_core.geometry.footprint import Footprint
 from lqdm_core.geometry.frame_tree import SECOND, FrameTree
-from lqdm_core.geometry.grid import LETHAL, UNKNOWN, Grid
 from lqdm_core.geometry.poses import move_xy, translation_and_quaternion
 from lqdm_core.geometry.upright import quarter_turns
 from lqdm_core.mapping.by_hand import ByHand
-from lqdm_core.mapping.changes import Change
 from lqdm_core.mapping.clean_floor import mark_blind
 from lqdm_core.mapping.expected import ExpectedMarks
 from lqdm_core.mapping.hazard_map import HazardMap
-from lqdm_core.mapping.hazards import Hazard, HazardRecord
-from lqdm_core.mapping.listing import HazardList, Views
-from lqdm_core.mapping.saver import Saver
-from lqdm_core.mapping.sites import Sites
-from lqdm_core.mapping.stored import Stored
+from lqdm_core.mapping.hazards import Hazard
+from lqdm_core.mapping.listing import Views
+from lqdm_core.mapping.registry import HazardRegistry
 from lqdm_core.observation.observe import image_positions, observe
+from lqdm_core.outputs import Output, Outputs, Status
 from lqdm_core.sensors.locator import Locator
 from lqdm_core.sensors.synchronizer import CameraSynchronizer
 from lqdm_core.sensors.topic import Stamped
@@ -39,35 +32,6 @@ from lqdm_core.settings import HAZARD_LAYERS, CameraSettings, MapSettings
 
 CLOCK_JUMP = 2 * SECOND  # a shorter step back is waited out
 PERIODS = {"cloud": SECOND // 10, "hazards": SECOND // 2, "refresh": SECOND}
-MOST_HAZARDS = 200  # per layer; listing more would hold up the cloud
-
-
-class Output(NamedTuple):
-    stamp: int
-    frame_id: str
-    content: Any
-
-
-@dataclass
-class Outputs:
-    """What is due to be published."""
-
-    grids: dict[str, Output] = field(default_factory=dict)  # a Grid of costs, by layer
-    clean_floor: Output | None = None  # a Grid of ages
-    cloud: Output | None = None  # N x 3 points
-    hazards: Output | None = None  # a list of Hazard, when it has changed
-    site_hazards: Output | None = None  # the same, in the global frame once there is one
-    changes: list[Change] = field(default_factory=list)  # these two are for the reports
-    views: list[dict[str, Any]] = field(default_factory=list)
-    keepout_mask: Output | None = None  # a Grid, when it has changed
-    quarter_turns: dict[str, int] = field(default_factory=dict)  # by camera, when it has changed
-    mapped: int = 0  # masks that this step put on the map
-
-
-class Status(NamedTuple):
-    errors: list[str]  # why the cloud is stopped. Its silence is what tells Nav2 to stop
-    warnings: list[str]
-    values: dict[str, Any]
 
 
 class HazardPipeline:
@@ -81,32 +45,21 @@ class HazardPipeline:
         """The one camera of a robot that has no more is named "". Hazards are saved in `folder`."""
         cameras = cameras or {name: CameraSettings() for name in settings.cameras or [""]}
         self._cameras = {name: CameraSynchronizer(own, settings) for name, own in cameras.items()}
-        self._tf, self._map, self._cloud = FrameTree(), HazardMap(settings), CloudBuilder()
+        self._tf, self._map = FrameTree(), HazardMap(settings)
+        self._registry = registry = HazardRegistry(self._map, folder, on_wall_time)
+        self._costmaps = Costmaps(self._map, registry)
+        self._expected, self._views = ExpectedMarks(registry.tracker), Views(registry.tracker)
+        self.by_hand = ByHand(registry.sites, self.publish_again)
+        self.start_warning = registry.saver and registry.saver.warning
         self._on_wall_time = on_wall_time
         self.is_guarded = False  # a guard keeps the robot off the floor of a camera that is down
-        self._footprint: Footprint | None = None
-        self._keepout: KeepoutMask | None = None
-        self._robot_xy = np.zeros(2)  # the grids' centre
-        self._now = self._last_cloud = 0
+        self._now = 0
         self._slots: dict[str, int] = {}  # of each period, the last one served
         self._fresh_grids: set[str] = set()
         self._sent: dict[str, Any] = {}
-        self._saver = Saver(folder, settings.resolution) if folder else None
-        self.start_warning = self._saver and self._saver.warning
-        stored = self._saver.stored if self._saver else Stored()
-        # Whatever became of the frames, Nav2's stale marks have these coordinates.
-        self._cloud.in_map, self._cloud.in_global = map(Ledger, stored.erasers)
-        self._sites = Sites(self._map, stored, on_wall_time)
-        self._tracker, self.by_hand = self._sites.tracker, ByHand(self._sites, self.publish_again)
-        self._expected, self._views = ExpectedMarks(self._tracker), Views(self._tracker)
-        self._in_odom, self._in_site = HazardList(), HazardList()
 
     def close(self) -> None:
-        self._tracker.regroup()
-        if self._saver:
-            self._saver.close(
-                self._sites, (self._cloud.in_map.blocks, self._cloud.in_global.blocks)
-            )
+        self._registry.close(self._costmaps.erasers)
 
     def finish(self) -> Outputs:
         """At the end of a recording: reports the hazards that have had no time to last."""
@@ -151,13 +104,13 @@ class HazardPipeline:
         self._camera(camera, depth.arrived).add_depth(depth)
 
     def add_footprint(self, footprint: Footprint) -> None:
-        self._footprint = footprint
+        self._costmaps.footprint = footprint
         self._expected.add_footprint(footprint)
 
     def add_static_map(self, message: Any, for_keepout_mask: bool = False) -> None:
-        self._sites.add_static_map(message, self._now)
+        self._registry.sites.add_static_map(message, self._now)
         if for_keepout_mask:
-            self._keepout = KeepoutMask(message)
+            self._costmaps.keepout = KeepoutMask(message)
 
     def step(self, now: int) -> Outputs:
         """Call it after each input, and at least every 0.1 s."""
@@ -179,7 +132,8 @@ class HazardPipeline:
             self._list_hazards(outputs)
         if "refresh" in due:
             # A grid that no mask has refreshed still follows the robot, and shows any reset.
-            self._robot_xy = pose[1][:2, 3] if pose else self._robot_xy
+            if pose:
+                self._costmaps.centre = pose[1][:2, 3]
             for layer in set(HAZARD_LAYERS) - self._fresh_grids - outputs.grids.keys():
                 outputs.grids[layer] = self._grid(layer, now)
             self._fresh_grids.clear()
@@ -200,32 +154,21 @@ class HazardPipeline:
             elif fault and not errors:
                 warnings.append(f"camera {name}: {fault}; the guard keeps the robot off its floor")
             warnings += [f"camera {name}: {why}" if name else why for why in camera.warnings()]
-        parts = self._keepout, self._tracker, self._saver and self._saver.store
-        warnings += [part.problem for part in parts if part and part.problem]
+        warnings += self._registry.warnings()
+        if (keepout := self._costmaps.keepout) and keepout.problem:
+            warnings.append(keepout.problem)
         topics = [t for camera in self._cameras.values() for t in camera.hazard_topics.values()]
-        loaded = self._tracker.records(self._tracker.loaded)
-        resting = self._sites.current.cell_count - sum(len(record.keys) for record in loaded)
         warnings += self.settings.unknown_classes([topic.class_names for topic in topics])
-        values = {
-            "site": self._sites.current.info.name,
-            "hazards": int((~self._sites.current.index["dismissed"]).sum()),
-            "cells": sum(len(layer.keys) for layer in self._map.layers.values()) + resting,
-            "saved_cells_waiting": self._sites.waiting,
-            "dropped": sum(topic.dropped for topic in topics),
-        }
+        values = self._registry.values() | {"dropped": sum(topic.dropped for topic in topics)}
         return Status(errors, warnings, values)
 
     def hazards(self, most: int | None = None) -> list[Hazard]:
         """All of this site's, or per layer the `most` that are nearest to the robot."""
-        self._tracker.regroup()
-        return [record.described(self.odom_from_memory) for record in self._nearest(most)]
+        self._registry.tracker.regroup()
+        return [record.described(self.odom_from_memory) for record in self._registry.nearest(most)]
 
     def marks(self, layer: str) -> tuple[Array, Array]:
-        """The N x 2 centres of the whole map's marked cells, with the margin, and their costs."""
-        resting = self._tracker.records(self._sites.current.live_ids - self._tracker.loaded)
-        far = (self._costs(layer, of=record) for record in resting if record.layer == layer)
-        costs = grids.merged(self._costs(layer), *far)
-        return self._map.points(costs.keys), costs.values
+        return self._costmaps.marks(layer)
 
     @property
     def odom_from_memory(self) -> Array:
@@ -272,9 +215,9 @@ class HazardPipeline:
             for camera in self._cameras.values():
                 camera.restart()
             if not self._on_wall_time:
-                self._sites.start_again()
+                self._registry.sites.start_again()
                 self.publish_again()
-        self._now = self._tracker.now = now
+        self._now = self._registry.tracker.now = now
 
     def _follow_robot(self, now: int) -> tuple[int, Array] | None:
         """Bring the map up to the newest pose. Returns its stamp and odom_from_floor, if fresh."""
@@ -283,7 +226,7 @@ class HazardPipeline:
         except LqdmError:
             return None
         global_from_odom = self._locator.from_odom(self.settings.global_frame, stamp)
-        self._sites.follow(stamp, odom_from_floor, global_from_odom)
+        self._registry.sites.follow(stamp, odom_from_floor, global_from_odom)
         self._expected.follow(stamp, odom_from_floor[:2, 3])
         return stamp, odom_from_floor
 
@@ -293,36 +236,30 @@ class HazardPipeline:
             for frame in camera.frames(now, self._locator, hazard_map.drift.memory_from_odom_at):
                 xy = frame.view.origin
                 known = hazard_map.known_near(frame.layer, xy)
-                seen, floor = self._expected.apply(
-                    frame, known, *observe(frame, known, self.settings)
-                )
+                seen, floor = observe(frame, known, self.settings)
+                self._expected.take_out(frame, known, seen, floor)
                 self._views.add(name, frame, seen.marked.keys)
                 if len(confirmed := hazard_map.integrate(frame, seen, number)):
                     positions = image_positions(frame, confirmed, self.settings.resolution)
                     camera.add_confirmed(frame.layer, confirmed, positions)
                 hazard_map.clean_floor.record(floor, frame.stamp, xy, self.settings)
-                self._robot_xy = move_xy(hazard_map.odom_from_memory, xy)
+                self._costmaps.centre = move_xy(hazard_map.odom_from_memory, xy)
                 stamps[frame.layer] = max(frame.stamp, stamps.get(frame.layer, 0))
                 outputs.mapped += 1
         outputs.grids = {layer: self._grid(layer, stamp) for layer, stamp in stamps.items()}
         self._fresh_grids |= stamps.keys()
 
-    def _nearest(self, most: int | None) -> list[HazardRecord]:
-        records = self._sites.current.nearest(self._map.robot_xy, most)
-        ignored = {name for name in self._map.class_names if not self.settings.cost_of(name)}
-        return [record for record in records if record.class_name not in ignored]
-
     def _list_hazards(self, outputs: Outputs, report_all: bool = False) -> None:
-        self._tracker.update(report_all)
-        site, records, xy = self._sites.current, self._nearest(MOST_HAZARDS), self._map.robot_xy
-        if self._in_odom.update(records, self.settings.map_frame, self.odom_from_memory, xy):
-            outputs.hazards = Output(self._now, self.settings.map_frame, self._in_odom.hazards)
-        if self._in_site.update(records, site.info.frame, site.frame_from_memory, xy):
-            outputs.site_hazards = Output(self._now, site.info.frame, self._in_site.hazards)
+        in_odom, in_site, outputs.changes = self._registry.update(
+            self._costmaps.erasers, report_all
+        )
+        if in_odom is not None:
+            outputs.hazards = Output(self._now, self.settings.map_frame, in_odom)
+        if in_site is not None:
+            outputs.site_hazards = Output(
+                self._now, self._registry.sites.current.info.frame, in_site
+            )
         outputs.views = self._views.take(self.quarter_turns)
-        outputs.changes = self._tracker.changes.take(self._sites.all)
-        if self._saver:
-            self._saver.save(self._sites, (self._cloud.in_map.blocks, self._cloud.in_global.blocks))
 
     def _errors(self, now: int) -> list[str]:
         faults = {name: camera.fault(now) for name, camera in self._cameras.items()}
@@ -342,22 +279,8 @@ class HazardPipeline:
         before, self._sent[name] = self._sent.get(name), value
         return bool(before != value)
 
-    def _costs(
-        self, layer: str, for_planning: bool = False, of: HazardRecord | None = None
-    ) -> grids.Costs:
-        """Of one hazard, or else of those near the robot."""
-        source = of or self._map.layers[layer]
-        resolution, margin = self.settings.resolution, self.settings.margin_of(layer)
-        costs = grids.with_margin(*self._map.costs(source.keys, source.cells), margin / resolution)
-        radius = round(self._footprint.radius, 2) if for_planning and self._footprint else 0.0
-        return grids.inflate_graded(costs, radius, resolution)
-
-    def _window(self, costs: grids.Costs) -> Grid:
-        return grids.rolling_window(costs, self.odom_from_memory, self._robot_xy, self.settings)
-
     def _grid(self, layer: str, stamp: int) -> Output:
-        grid = self._window(self._costs(layer, for_planning=True))
-        return Output(stamp, self.settings.map_frame, grid)
+        return Output(stamp, self.settings.map_frame, self._costmaps.grid(layer))
 
     def _clean_floor(self, now: int, odom_from_floor: Array) -> Output | None:
         """Once per picture, with the stamp of the stalest view that the robot needs."""
@@ -372,10 +295,7 @@ class HazardPipeline:
         stamp = min(needed, default=max(views.values()))
         if not self._has_changed("clean_floor", stamp):
             return None
-        hazards = self._window(grids.merged(*map(self._costs, HAZARD_LAYERS)))
-        ages = self._map.clean_floor.ages(stamp, self.odom_from_memory, hazards, self.settings)
-        ages[hazards.costs > 0] = UNKNOWN
-        grid, reach = hazards._replace(costs=ages), self.settings.max_range
+        grid, reach = self._costmaps.clean_floor(stamp), self.settings.max_range
         for camera in self._cameras.values():
             if camera not in views and not camera.camera.optional:
                 mark_blind(grid, odom_from_floor, camera.coverage(self._locator), reach)
@@ -384,32 +304,13 @@ class HazardPipeline:
     def _build_cloud(self, now: int, stamp: int, odom_from_floor: Array) -> Output | None:
         if self._errors(now):
             return None
-        elapsed, self._last_cloud = min(max(now - self._last_cloud, 0) / SECOND, 0.5), now
         global_from_odom = self._locator.from_odom(self.settings.global_frame, stamp)
-        # A cloud cannot carry a lower cost: Nav2 makes each of its marks lethal.
-        lethal = [keys[costs == LETHAL] for keys, costs in map(self._costs, HAZARD_LAYERS)]
-        marks = self._map.points(np.concatenate(lethal))
-        points = self._cloud.build(
-            marks,
-            odom_from_floor,
-            global_from_odom,
-            elapsed,
-            self._footprint,
-            self.settings.resolution,
-        )
+        points = self._costmaps.cloud(now, odom_from_floor, global_from_odom)
         return Output(stamp, self.settings.floor_frame, points)
 
     def _keepout_mask(self, now: int) -> Output | None:
-        if not self._keepout:
+        if not (keepout := self._costmaps.keepout):
             return None
-        map_from_odom = self._locator.from_odom(self._keepout.frame, self._map.drift.stamp or now)
-        map_from_memory = None if map_from_odom is None else map_from_odom @ self.odom_from_memory
-        if self._keepout.frame == self._sites.current.info.frame:
-            map_from_memory = self._sites.current.frame_from_memory
-        mask = self._keepout.update(
-            self._nearest(MOST_HAZARDS),
-            lambda record: self._costs(record.layer, for_planning=True, of=record),
-            map_from_memory,
-            style=(self.settings, self._footprint and round(self._footprint.radius, 2)),
-        )
-        return mask and Output(now, self._keepout.frame, mask)
+        map_from_odom = self._locator.from_odom(keepout.frame, self._map.drift.stamp or now)
+        mask = self._costmaps.keepout_mask(keepout, map_from_odom)
+        return mask and Output(now, keepout.frame, mask)

@@ -10,6 +10,7 @@ from rig import Rig
 from lqdm_core.geometry.frame_tree import SECOND
 from lqdm_core.geometry.poses import invert, planar_pose
 from lqdm_core.mapping import sites
+from lqdm_core.reports.reporter import Reporter
 
 UNSEEN = np.pad(np.full((239, 320), 255, np.uint8), ((0, 1), (0, 0)))
 MAP_FROM_WORLD = planar_pose(-20, 7, 1.1)
@@ -43,6 +44,7 @@ class SavingRig(Rig):
     """`events` collects what it has sent for the reports."""
 
     def __init__(self, storey=1, folder="home", **options):
+        self.reporter = None  # a test may set one
         super().__init__(folder=folder and Path(folder), **options)
         self.events = []
         if storey:
@@ -51,6 +53,9 @@ class SavingRig(Rig):
     def step(self):
         outputs = super().step()
         self.events += [change for change in outputs.changes if change["event"] != "map"]
+        if self.reporter:
+            self.reporter.add_views(outputs.views)
+            self.reporter.add_changes(outputs.changes)
         return outputs
 
     def told(self):
@@ -66,6 +71,7 @@ class SavingRig(Rig):
         if boot:
             sites.BOOT_ID.write_text(boot)
         rig = SavingRig(**options)
+        rig.reporter = self.reporter and Reporter(self.reporter.folder)
         rig.now = self.now + seconds * SECOND
         rig.odom_from_world = self.odom_from_world if odometry is None else odometry
         if localised:

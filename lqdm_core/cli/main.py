@@ -15,9 +15,11 @@ from lqdm_core.cli import (
     calibrate,
     evaluate,
     export,
+    glass_map,
     import_checkpoint,
     nav2,
     replay,
+    report,
     segment,
     synth,
 )
@@ -43,6 +45,8 @@ COMMANDS = {
     "synth": command(synth),
     "nav2": command(nav2),
     "replay": command(replay),
+    "report": command(report),
+    "glass-map": command(glass_map),
     "calibrate": command(calibrate),
     "benchmark": command(benchmark),
 }

@@ -23,6 +23,11 @@ LASTING = 10  # a mark that outlasted its dismissal is given this many times cle
 TRAIL_STEP_M, TRAIL_SLACK_M, USUAL_HALF_WIDTH_M = 0.05, 0.12, 0.25
 
 
+def _joined(first: CellSamples, second: CellSamples) -> CellSamples:
+    both = CellSamples(*map(np.concatenate, zip(first, second, strict=True)))
+    return both.where(np.argsort(both.keys))
+
+
 class ExpectedMarks:
     def __init__(self, tracker: HazardTracker) -> None:
         self._tracker, self._map, self._site = tracker, tracker.map, tracker.site
@@ -44,16 +49,10 @@ class ExpectedMarks:
         if wet_for and not (trail and np.hypot(*(xy - trail[-1][1:])) < TRAIL_STEP_M):
             trail.append((stamp, *xy.tolist()))
 
-    def apply(
+    def take_out(
         self, frame: SyncedFrame, known: KnownCells, seen: Observation, floor: Observation
-    ) -> tuple[Observation, Observation]:
-        """To what a frame says of its own layer, and of the floor."""
-        if (left := self._without(frame, seen, known)) is seen:
-            return seen, floor
-        return left, left if floor is seen else replace(floor, marked=left.marked)
-
-    def _without(self, frame: SyncedFrame, seen: Observation, known: KnownCells) -> Observation:
-        """Expected marks count as clean floor, except where a hazard is known."""
+    ) -> None:
+        """Expected marks become clean floor, except where a hazard is known."""
         site, keys, reach = self._tracker.site, seen.marked.keys, self._map.settings.max_range
         expected = np.zeros(len(keys), bool)
         is_known = cells.find(known.keys[known.confirmed], keys)[1]
@@ -65,26 +64,30 @@ class ExpectedMarks:
         if (dismissed := site.index["dismissed"]).any():
             for record in site.chosen(dismissed & (site.distances(frame.view.origin) < reach)):
                 if record.layer == frame.layer:
-                    expected |= self._dismissed(record, frame, seen, is_known)
+                    clean = floor.clean if frame.layer == "liquid" else seen.clean
+                    expected |= self._dismissed(record, frame, seen, clean, is_known)
         if not (expected := expected & ~is_known).any():
-            return seen
+            return
         also_clean = seen.marked.where(expected & frame.can_clear)
-        clean = CellSamples(*map(np.concatenate, zip(seen.clean, also_clean, strict=True)))
-        return replace(
-            seen,
-            marked=seen.marked.where(~expected),
-            classes=seen.classes[~expected],
-            clean=clean.where(np.argsort(clean.keys)),
-        )
+        seen.clean = _joined(seen.clean, also_clean)
+        seen.marked, seen.classes = seen.marked.where(~expected), seen.classes[~expected]
+        floor.marked = CellSamples(np.setdiff1d(floor.marked.keys, keys[expected]))
+        if frame.layer == "liquid":
+            floor.clean = _joined(floor.clean, also_clean)
 
     def _dismissed(
-        self, record: HazardRecord, frame: SyncedFrame, seen: Observation, is_known: Array
+        self,
+        record: HazardRecord,
+        frame: SyncedFrame,
+        seen: Observation,
+        clean: CellSamples,
+        is_known: Array,
     ) -> Array:
         """Which marks are this dismissal's. None are if it has grown, or is of another class."""
         keys, resolution = seen.marked.keys, record.resolution
         inside = cells.find(cells.grow(record.keys, SLACK_M[record.layer] / resolution), keys)[1]
         if not inside.any():
-            self._count_clean_look(record, frame, seen.clean)
+            self._count_clean_look(record, frame, clean)
             return inside
         self._clean_for.pop(record.id, None)
         if not record.seen_again:

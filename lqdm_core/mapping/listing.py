@@ -20,13 +20,15 @@ class HazardList:
     """In one frame. A hazard is described again only when it, or the frame, has moved."""
 
     def __init__(self) -> None:
-        self.hazards: list[Hazard] = []
+        self._hazards: list[Hazard] = []
         self._known: dict[tuple[int, str], tuple[Array, Hazard]] = {}
         self._frame: str | None = None
         self._pose = np.eye(4)
 
-    def update(self, records: list[HazardRecord], frame: str, pose: Array, robot: Array) -> bool:
-        """`pose` is frame_from_memory. Returns whether the list has changed."""
+    def update(
+        self, records: list[HazardRecord], frame: str, pose: Array, robot: Array
+    ) -> list[Hazard] | None:
+        """`pose` is frame_from_memory. Returns the list, if it has changed."""
         around = np.array([(*(robot + offset), 0, 1) for offset in ((3, 0), (-3, 0))]).T
         is_moved = frame != self._frame or np.abs((pose - self._pose) @ around).max() > TOLERANCE_M
         old, self._known = {} if is_moved else self._known, {}
@@ -36,9 +38,9 @@ class HazardList:
             if not entry or entry[0] is not record.keys:
                 entry = record.keys, record.described(self._pose)
             self._known[name] = entry
-        before = self._frame, self.hazards
-        self._frame, self.hazards = frame, [hazard for _, hazard in self._known.values()]
-        return before != (self._frame, self.hazards)
+        before = self._frame, self._hazards
+        self._frame, self._hazards = frame, [hazard for _, hazard in self._known.values()]
+        return None if before == (self._frame, self._hazards) else self._hazards
 
 
 class Views:

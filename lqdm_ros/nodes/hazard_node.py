@@ -22,7 +22,8 @@ from visualization_msgs.msg import MarkerArray
 
 from lqdm_core.errors import LqdmError
 from lqdm_core.mapping.store import node_folder
-from lqdm_core.pipeline import HazardPipeline, Output, Outputs
+from lqdm_core.outputs import Output, Outputs
+from lqdm_core.pipeline import HazardPipeline
 from lqdm_core.sensors.topic import Stamped
 from lqdm_core.settings import LAYERS, CameraSettings, MapSettings
 from lqdm_ros.support import messages

@@ -28,9 +28,9 @@ def marked_rig(**options):
 def settle(rig, pose=world.START):
     """Until all is written."""
     for _ in range(2):
-        rig.pipeline._saver.store.wait()
+        rig.pipeline._registry.saver.store.wait()
         rig.idle(pose, 0.5)
-    rig.pipeline._saver.store.wait()
+    rig.pipeline._registry.saver.store.wait()
 
 
 @pytest.mark.parametrize("sample", ["hazard_map_v1.npz", "hazard_map_v1.sqlite"])

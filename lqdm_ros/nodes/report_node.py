@@ -1,0 +1,86 @@
+"""The hazard map's changes and the cameras' frames in; events and photos out."""
+
+import json
+import sys
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from diagnostic_msgs.msg import DiagnosticArray
+from std_msgs.msg import String
+
+from lqdm_core.geometry.frame_tree import nanoseconds
+from lqdm_core.mapping.store import node_folder
+from lqdm_core.reports.reporter import Reporter, ReportSettings
+from lqdm_ros.support.image_subscription import ImageSubscription
+from lqdm_ros.support.managed import OK, WARN, Health, ManagedNode, run_node
+from lqdm_ros.support.messages import LATCHED_LOG
+from lqdm_ros.support.parameters import Parameters
+from lqdm_ros.support.subscriptions import image_choices
+from lqdm_ros.support.transport import receive_large_frames
+
+
+class ReportNode(ManagedNode):
+    def __init__(self) -> None:
+        super().__init__("report_node")
+        fixed = ReportSettings.model_fields
+        self._settings = Parameters(self, ReportSettings, fixed, lambda: self.is_configured)
+
+    def configure(self) -> None:
+        folder = node_folder(self.get_namespace()) / "reports"
+        self._reporter = Reporter(folder, self._settings.value)
+        self._events = self.advertise(String, "events", LATCHED_LOG)
+
+    def activate(self) -> None:
+        settings, reporter = self._settings.value, self._reporter
+        self._cameras: list[ImageSubscription] = []
+        for camera in (settings.cameras or [""]) if settings.photos else ():
+            self._follow_camera(camera)
+        changes, views = self.choice("hazard_changes", String), self.choice("hazard_views", String)
+        on_changes = partial(self._on_json, self._on_changes)
+        self._changes = self.follow(changes, on_changes, LATCHED_LOG.depth, latched=True)
+        self.follow(views, partial(self._on_json, reporter.add_views), 5)
+        self.every(5.0, reporter.flush)
+
+    def _follow_camera(self, camera: str) -> None:
+        frames, prefix = self._reporter.frames[camera], f"{camera}/" if camera else ""
+
+        def on_picture(message: DiagnosticArray) -> None:
+            frames.was_segmented(nanoseconds(message.header.stamp))
+
+        # The segmentation node reports bad frames.
+        choices = image_choices(self, f"{prefix}image")
+        self._cameras.append(images := ImageSubscription(self, choices, frames.add, lambda _: None))
+        self.on_deactivate_do.callback(images.close)
+        self.every(0.5, images.refresh)
+        self.follow(self.choice(f"{prefix}picture_info", DiagnosticArray), on_picture, 5)
+
+    def _on_json(self, take: Callable[[Any], None], message: String) -> None:
+        try:
+            take(json.loads(message.data))
+        except (ValueError, KeyError, TypeError) as error:
+            self.get_logger().warning(f"ignored a message that no hazard node sent: {error!r}")
+
+    def _on_changes(self, changes: list[dict[str, Any]]) -> None:
+        for line in self._reporter.add_changes(changes):
+            self._events.publish(String(data=line))
+
+    def health(self) -> Health:
+        reporter = self._reporter
+        warnings = [reporter.problem] if reporter.problem else []
+        if not self._changes.publishers:
+            warnings.append(f"nothing is reported: no hazard node publishes {self._changes.topic}")
+        for images in self._cameras:
+            if not (images.publishers and images.received):
+                warnings.append(f"reports get no photo from {images.topic}: {images.why_silent()}")
+        values = {"folder": reporter.folder, "open_reports": reporter.open_reports}
+        return Health(WARN if warnings else OK, "; ".join(warnings) or "reporting", values)
+
+
+def main() -> int:
+    receive_large_frames()
+    return run_node(ReportNode)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

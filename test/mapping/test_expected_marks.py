@@ -1,0 +1,97 @@
+"""Dismissals stick, and a scrubber expects its own wet trail."""
+
+import numpy as np
+import pytest
+import world
+from storeys import SavingRig, localise
+
+from lqdm_core import LqdmError
+from lqdm_core.geometry.footprint import Footprint
+from lqdm_core.geometry.poses import invert, move_xy
+from lqdm_core.sim.scene import Spill
+
+STAIN = world.spill(size=0.5)
+STAINED, DRY, ALL = world.scene(STAIN), world.scene(), ("floor", "glass", "liquid")
+
+
+def dismissed_rig():
+    rig = SavingRig()
+    localise(rig)
+    rig.look(STAINED, frames=2, layers=ALL)
+    rig.pipeline.by_hand.dismiss(rig.hazards()[0].id)
+    return rig
+
+
+def dismissed(rig):
+    return [hazard.id for hazard in rig.pipeline.by_hand.dismissals()[1]]
+
+
+def test_a_dismissed_stain_stays_away_from_any_side_and_after_a_reboot_and_is_clean_floor():
+    rig = dismissed_rig()
+    for pose in (world.START, world.pose(2, -2, 1.5), world.pose(5, 0.3, 3.1)):
+        rig = rig.restarted(pose, boot=str(pose), odometry=invert(pose), localised=True)
+        rig.look(STAINED, pose @ invert(world.START) @ world.pose(0.06), 5, ALL)
+        assert not rig.hazards() and dismissed(rig) == [1]
+    rig.look(STAINED, world.pose(3.5, 0, 3.1), 2, ALL, period=2)
+    grid = rig.clean_floor.content
+    x, y = (move_xy(rig.odom_from_world, np.array(STAIN.centre)) - grid.origin) / grid.resolution
+    assert grid.costs[int(y), int(x)] == 0
+    with pytest.raises(LqdmError, match=r"no dismissal #7 \(there are: 1\)"):
+        rig.pipeline.by_hand.undo_dismissal(7)
+    rig.pipeline.by_hand.undo_dismissal(1)
+    assert len(rig.hazards()) == 1 and not dismissed(rig)
+
+
+@pytest.mark.parametrize("change", ["grows", "another class", "goes, and a spill comes"])
+def test_a_dismissal_ends_when_the_mark(change):
+    rig, scene = dismissed_rig(), STAINED
+    if change == "grows":
+        scene = world.scene(world.spill(size=1.1))
+    elif change == "another class":
+        rig.name_classes("liquid", {1: "oil"})
+    else:
+        rig.look(DRY, frames=8, layers=ALL, period=0.5)
+    rig.look(scene, frames=3, layers=ALL)
+    (hazard,) = rig.hazards()
+    assert np.hypot(*(rig.marks() - STAIN.centre).T).min() < 0.05 and not dismissed(rig)
+    assert hazard.id == 2
+
+
+def test_a_stain_that_shows_only_now_and_then_stays_dismissed_and_hides_no_spill_beside_it():
+    rig = dismissed_rig()
+    for scene in (STAINED, DRY, STAINED):
+        rig.look(scene, frames=12, layers=ALL, period=0.5)
+    rig.look(world.scene(STAIN, world.spill(2, 0.7, 0.3)), frames=3, layers=ALL)
+    (hazard,) = rig.hazards()
+    assert np.hypot(*np.subtract(hazard.centre, world.ahead(2, 0.7))) < 0.05
+
+
+def test_a_doorway_dismissed_from_a_glass_wall_stays_open_and_the_wall_stays():
+    rig, wall = SavingRig(), world.scene(world.pane((2.5, -1.5), (2.5, 1.5)))
+    localise(rig)
+    rig.look(wall, frames=3, layers=ALL)
+    doorway = [world.ahead(x, y) for x, y in ((2, -0.5), (3, -0.5), (3, 0.5), (2, 0.5))]
+    rig.pipeline.by_hand.dismiss_region(np.array(doorway))
+    rig = rig.restarted(boot="second", localised=True)
+    for x in (0, 0.5, 1, 1.5):
+        rig.look(wall, world.pose(x), 8, ALL, period=0.5)
+    across = move_xy(invert(world.START), rig.marks("glass"))[:, 1]
+    assert 0.45 < np.abs(across).min() < 0.55 and across.min() < -1.3 and across.max() > 1.3
+
+
+@pytest.mark.parametrize(("wet_trail_for", "later"), [(0, 0), (60, 0), (60, 70)])
+def test_a_scrubbers_own_stripe_is_expected_for_a_while_and_a_spill_is_not(wet_trail_for, later):
+    rig = SavingRig(folder=None, wet_trail_for=wet_trail_for)
+    rig.pipeline.add_footprint(Footprint(0.3))
+    x, y = np.meshgrid(*[np.linspace(-2, 2, 400)] * 2)
+    along, across = move_xy(
+        invert(world.START)[:3, :3] * [1, 1, 0] @ np.eye(3, 4), np.dstack((x, y))
+    ).T
+    stripe = Spill(((abs(across) < 0.3) & (abs(along) < 1.5)).T, world.ahead(2, 0.55), 4.0)
+    for step in range(41):  # the last lane
+        rig.wait(0.2, world.pose(4 - step / 10, 0.55, np.pi))
+    rig.wait(later + 1)
+    rig.look(world.scene(stripe, world.spill(2, -0.5, 0.4)), frames=3, layers=ALL)
+    on_stripe = move_xy(invert(world.START), rig.marks())[:, 1] > 0
+    assert (~on_stripe).sum() > 25
+    assert on_stripe.sum() == 0 if wet_trail_for > later else on_stripe.sum() > 400
