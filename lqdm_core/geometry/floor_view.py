@@ -55,10 +55,12 @@ class FloorView:
     def nearest_in_view(self, offsets: Array) -> Array:
         """Image positions. A point below the picture is moved out along its bearing, into view."""
         positions, in_view = self.project(offsets)
-        for stretch in (1.2, 1.5, 2, 3, 5, 10):
-            if len(missing := np.flatnonzero(~in_view)):
-                positions[missing], in_view[missing] = self.project(offsets[missing] * stretch)
-        return np.nan_to_num(positions).clip(0, 1)
+        if len(missing := np.flatnonzero(~in_view)):
+            stretched = offsets[missing, None] * np.array([1.2, 1.5, 2, 3, 5, 10])[:, None]
+            farther, shows = self.project(stretched.reshape(-1, 2))
+            first = shows.reshape(len(missing), -1).argmax(axis=1)
+            positions[missing] = farther.reshape(len(missing), -1, 2)[np.arange(len(first)), first]
+        return np.fmin(np.fmax(positions, 0), 1)
 
     def pixels_along(self, directions: Array, slopes: Array) -> "Pixels":
         """Of the rays that leave the camera at every slope (rise per metre) in every direction."""

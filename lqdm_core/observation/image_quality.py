@@ -7,7 +7,6 @@ import cv2
 import numpy as np
 
 from lqdm_core.arrays import Array
-from lqdm_core.geometry.floor_view import Pixels
 from lqdm_core.sensors.frame import SyncedFrame
 from lqdm_core.sensors.picture_check import TILES
 
@@ -16,16 +15,16 @@ DIMMEST, LEAST_DETAIL, BRIGHTEST = 0.6, 0.6, 1.4
 FINE = 4  # places per tile, each way, at which hazards are looked for
 
 
-def quality_map(frame: SyncedFrame, tiles: Array, known: Pixels) -> Array:
-    """Rows x columns x 2: brightness and detail."""
-    fine_size = (FINE * TILES[0], FINE * TILES[1])
-    hazard = cv2.resize(frame.mask, fine_size, interpolation=cv2.INTER_NEAREST_EXACT)
-    known.paint(hazard, 1)
-    hazard = cv2.dilate(hazard, np.ones((5, 5), np.uint8)).astype(np.float32)
-    usable = cv2.resize(hazard, TILES, interpolation=cv2.INTER_AREA) == 0
-    weights = (usable * np.where(frame.floor_tiles(), 1, 0.02))[..., None].astype(np.float32)
-    if frame.layer == "glass":  # what shows through a pane still shows once it has gone
-        weights[:] = 1
+def quality_map(frame: SyncedFrame, tiles: Array, hazards: Array) -> Array:
+    """Rows x columns x 2: brightness and detail. `hazards` are the known ones' offsets."""
+    weights = np.ones((*TILES[::-1], 1), np.float32)
+    if frame.layer == "liquid":  # what shows through a pane still shows once it has gone
+        size = (FINE * TILES[0], FINE * TILES[1])
+        spills = cv2.resize(frame.mask, size, interpolation=cv2.INTER_NEAREST)
+        frame.view.pixels(hazards).paint(spills, 1)
+        spills = cv2.dilate(spills, np.ones((5, 5), np.uint8)).astype(np.float32)
+        is_dry = cv2.resize(spills, TILES, interpolation=cv2.INTER_AREA) == 0
+        weights[..., 0] = is_dry * np.where(frame.floor_tiles(), 1, 0.02)
     values = np.dstack((np.log(tiles + 0.05) * weights, weights))
     # The nearest floor counts most. Inside a large hazard, floor farther off takes its place.
     near, wide = (cv2.GaussianBlur(values, (0, 0), sigma) for sigma in (1.6, 5.0))

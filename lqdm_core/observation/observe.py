@@ -28,7 +28,7 @@ def observe(
         floor = Observation(marked=seen.marked)
         if not frame.has_liquid_layer:  # which would have told of the clean floor
             floor.clean = observe_spills(frame, NO_LIQUID, settings)[0].clean
-    if frame.tiles is not None and (len(known.keys) or len(seen.marked.keys)):
+    if frame.tiles is not None and len(known.keys) + len(seen.marked.keys):
         _compare_quality(frame, frame.tiles, seen, known, settings.resolution)
     displaced = _displaced(frame, seen, known, settings.resolution)
     seen.misplaced = cells.union(seen.misplaced, displaced, frame.withdrawn)
@@ -44,19 +44,15 @@ def _compare_quality(
 ) -> None:
     """Notes how well each sighting shows, and leaves out the clean looks that are worse."""
     hazards = cells.centres(known.keys[known.confirmed], resolution) - frame.view.origin
-    qualities = quality_map(frame, tiles, frame.view.pixels(hazards))
-
-    def at(keys: Array) -> Array:
-        places = Pixels(image_positions(frame, keys, resolution), np.ones(len(keys), bool))
-        return places.read(qualities, np.nan)
-
+    qualities = quality_map(frame, tiles, hazards)
     there = cells.union(seen.marked.keys, seen.held)
-    seen.quality = there, at(there)
     rows, found = cells.find(known.keys, seen.clean.keys)
     clean, rows = seen.clean.where(found), rows[found]
-    seen.clean = clean.where(
-        is_as_good(at(clean.keys), known.quality[rows]) | ~known.confirmed[rows]
-    )
+    positions = image_positions(frame, np.concatenate((there, clean.keys)), resolution)
+    quality = Pixels(positions, np.ones(len(positions), bool)).read(qualities, np.nan)
+    seen.quality = there, quality[: len(there)]
+    is_good = is_as_good(quality[len(there) :], known.quality[rows])
+    seen.clean = clean.where(is_good | ~known.confirmed[rows])
 
 
 def _displaced(

@@ -42,6 +42,11 @@ class FloorMask:
         pixels = cv2.subtract(inside, outside, dtype=cv2.CV_32F)
         return np.clip(pixels / np.float32(EDGE_ERROR * max(small.shape)), OFF_FLOOR, WELL_INSIDE)
 
+    @cached_property
+    def tiles(self) -> Array:
+        samples = cv2.resize(self.inset, (4 * TILES[0], 4 * TILES[1]))
+        return cv2.resize(samples, TILES, interpolation=cv2.INTER_AREA) > 0.9 * WELL_INSIDE
+
 
 @dataclass
 class SyncedFrame:
@@ -70,7 +75,7 @@ class SyncedFrame:
         """Which of the picture's tiles show floor alone. With no floor mask, all may."""
         if self.floor is None:
             return np.ones(TILES[::-1], bool)
-        return cv2.resize(self.floor.inset, TILES, interpolation=cv2.INTER_AREA) > 1.8
+        return self.floor.tiles
 
     def hidden(self, offsets: Array) -> Array:
         """Where depth shows an object. Missing depth hides nothing, and nor does a reflection."""

@@ -4,6 +4,7 @@ from collections import defaultdict
 from contextlib import suppress
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 
 from lqdm_core.arrays import Array
@@ -112,7 +113,7 @@ class FrameBuilder:
     ) -> None:
         """Once for each picture."""
         masks = {"glass": frame.glass, "floor": frame.floor and frame.floor.is_floor}
-        masks[frame.layer] = np.where(frame.mask == UNLABELLED, np.uint8(0), frame.mask)
+        masks[frame.layer] = cv2.threshold(frame.mask, UNLABELLED - 1, 0, cv2.THRESH_TOZERO_INV)[1]
         given = {name: mask for name, mask in masks.items() if mask is not None}
         tracks = picture.content.tracks if picture and picture.stamp == frame.stamp else None
         before = self.estimator.corrected(urdf)

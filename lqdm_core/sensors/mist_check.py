@@ -45,14 +45,12 @@ class MistCheck:
         if not self._pattern or not _has_same_mottle(self._pattern, now):
             self._pattern = now
         driven, turned = separation(self._pattern.pose, pose)
-        if frame.shows_floor and _is_veiled(self._here, now):
+        if self._here is not now and frame.shows_floor and _is_veiled(self._here, now):
             raise LqdmError(f"the camera is blind: {BLIND['fogged']}")
         # Slipping wheels do this too. A robot that was stopped for it could never disprove it.
         if driven > DRIVEN_M or turned > TURNED_RAD:
             return "the floor does not move through the picture: see the lens for mist"
-        detail = (
-            float(np.median(relative_detail(now.tiles)[now.is_floor])) if now.is_floor.any() else 0
-        )
+        detail = _median(relative_detail(now.tiles)[now.is_floor])
         if not is_clear and 0 < detail < FLOOR_DETAIL_KEPT * self._floor_detail:
             return "the floor has lost its detail all at once: see the lens for mist"
         self._floor_detail = detail
@@ -63,19 +61,24 @@ def _is_veiled(then: _Past, now: _Past) -> bool:
     """From one place: the picture's edges have gone, and most of the floor looks different."""
     floor = then.is_floor & now.is_floor
     before, after = relative_detail(then.tiles), relative_detail(now.tiles)
-    plain, strong = np.percentile(before, (10, 90))
+    plain, strong = np.sort(before, axis=None)[[before.size // 10, -before.size // 10]]
     edges = before >= strong
     # Noise alone is the same everywhere, and goes when the light improves.
-    left = max(np.median(after[edges]), plain)
-    if floor.mean() < LEAST_FLOOR or not left < EDGES_KEPT * np.median(before[edges]):
+    left = max(_median(after[edges]), plain)
+    if floor.mean() < LEAST_FLOOR or not left < EDGES_KEPT * _median(before[edges]):
         return False
     gain = np.log((now.tiles[floor, 0] + 1) / (then.tiles[floor, 0] + 1))
-    return bool(np.median(np.abs(gain - np.median(gain))) > LEAST_CHANGE)
+    return bool(_median(np.abs(gain - _median(gain))) > LEAST_CHANGE)
 
 
 def _has_same_mottle(then: _Past, now: _Past) -> bool:
     """Whether most of the picture is mottled floor, and the mottle lies where it did."""
     first, second = (np.log(past.tiles[..., 0] + 10) for past in (then, now))
     first, second = (light - cv2.blur(light, (3, 3)) for light in (first, second))
-    mottle, change = (np.median(np.abs(each) * now.is_floor) for each in (first, second - first))
+    mottle, change = (_median(np.abs(each) * now.is_floor) for each in (first, second - first))
     return bool(mottle > LEAST_MOTTLE and change < SAME_MOTTLE * mottle)
+
+
+def _median(values: Array) -> float:
+    """Or 0 of none. NumPy's own takes several times as long on so few."""
+    return float(np.sort(values, axis=None)[values.size // 2]) if values.size else 0.0

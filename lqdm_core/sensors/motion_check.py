@@ -8,9 +8,11 @@ when the first is plainly wrong and another is right. A long, even stripe fits a
 from collections import deque
 from dataclasses import dataclass, field
 from functools import lru_cache
+from typing import NamedTuple
 
 import cv2
 import numpy as np
+from scipy.spatial.distance import cdist
 
 from lqdm_core.arrays import Array
 from lqdm_core.geometry.camera import Camera
@@ -24,8 +26,8 @@ BASELINES = np.array([0.06, 0.09, 0.14, 0.21, 0.32, 0.48, 0.72, 1.1, 1.6])
 FLOOR, LENS, REFLECTION = range(3)
 # A reflection shows a far lamp, so it has only this share of the floor's parallax.
 REFLECTION_PARALLAX = 0.2
-# How far apart two guesses must lie, in radians: farther than a camera nods or is mounted wrong.
-LEAST_SHIFT, LEAST_SHIFT_PIXELS = {LENS: 0.06, REFLECTION: 0.09}, 4
+# Per cause, the radians from the floor's place at which a nod or a wrong mounting cannot fake it.
+LEAST_SHIFT, LEAST_SHIFT_PIXELS = np.array([np.inf, 0.06, 0.09]), 4
 MOST_STAMP_ERROR = 0.09  # radians, in a turn
 LEAST_MISMATCH, MISMATCH_RATIO = 0.2, 3
 ALWAYS_IN_RANGE_M = 1.5  # from farther, a model may miss what is there
@@ -41,6 +43,14 @@ class _Keyframe:
     pose: Array
     marked: Array  # 0 is surely unmarked, 2 surely marked, and 1 at a blob's edge
     confirmed: dict[int, tuple[int, int]] = field(default_factory=dict)  # cell to row and column
+
+
+class _Samples(NamedTuple):
+    points: Array  # on the floor, in the camera's frame
+    is_marked: Array
+    runs_off: Array  # its blob touches the picture's edge
+    blob: Array
+    blobs: int
 
 
 class MotionCheck:
@@ -99,59 +109,25 @@ class MotionCheck:
         now, *earlier = reversed(self._keyframes)
         if len(earlier) < 2 or not marked.any():
             return []
-        rays = _rays(lens)
-        reach = mounting[2, 3] / np.maximum(-rays @ mounting[2, :3], 1e-6)
-        in_range = reach < np.hypot(max_range, mounting[2, 3])
-        count, blobs = cv2.connectedComponents(marked * in_range)
+        rays, height = _rays(lens), np.float32(mounting[2, 3])
+        reach = height / np.maximum(rays @ -mounting[2, :3].astype(np.float32), 1e-6)
+        in_range = reach < np.hypot(max_range, height)
+        count, blobs = cv2.connectedComponents(marked * in_range, ltype=cv2.CV_16U)
         # Each blob is sampled with a ring round it, which must have been unmarked.
-        owners = np.where(marked, blobs, _grown(blobs.astype(np.uint16), 2)) * in_range
+        owners = np.where(marked, blobs, _grown(blobs, 2)) * in_range
         sizes = np.bincount(owners.ravel(), minlength=count)
-        chosen = (owners > 0) & (_DITHER * sizes[owners] < SAMPLES_PER_BLOB)
-        owner, is_marked, points = owners[chosen], marked[chosen] > 0, rays * reach[..., None]
-        if not len(owner):
+        chosen = (owners > 0) & (sizes.take(owners) * _DITHER < SAMPLES_PER_BLOB)
+        if not chosen.any():
             return []
-        border = np.concatenate((blobs[0], blobs[-1], blobs[:, 0], blobs[:, -1]))
-        runs_off = np.isin(owner, border)
+        runs_off = np.zeros(count, bool)
+        runs_off[np.concatenate((blobs[0], blobs[-1], blobs[:, 0], blobs[:, -1]))] = True
+        owner, points = owners[chosen], rays[chosen] * reach[chosen, None]
+        samples = _Samples(points, marked[chosen] > 0, runs_off[owner], owner, count)
         back = now.odometer - np.array([keyframe.odometer for keyframe in earlier])
-        picked = np.unique(np.abs(back[:, None] - BASELINES).argmin(axis=0))
-
-        def per_blob(values: Array) -> Array:
-            return np.bincount(owner, values, count)
-
-        votes, misses = np.zeros((2, 3, count))
-        is_open = np.bincount(blobs.ravel()) >= FEWEST_PIXELS
-        for keyframe in (earlier[index] for index in picked):
-            then_from_now = invert(keyframe.pose) @ now.pose
-            positions, in_view = _as_seen_then(points[chosen], then_from_now, lens)
-            was, usable = keyframe.marked[_pixels(positions)], in_view.all(axis=0)
-            wrong = usable & (was == np.where(is_marked, 0, 2))
-            # A stripe that runs out of the picture ends where the model's range does.
-            then = np.linalg.norm(points[chosen] - invert(then_from_now)[:3, 3], axis=1)
-            was_far = then > np.maximum(reach[chosen] + 0.05, ALWAYS_IN_RANGE_M)
-            wrong[FLOOR] &= ~(runs_off & is_marked & was_far)
-            area = per_blob(usable & is_marked)
-            mismatch = np.array([per_blob(row) for row in wrong]) / np.maximum(area, 1)
-            turn = min(separation(keyframe.pose, now.pose)[1], MOST_STAMP_ERROR)
-            for cause, least in LEAST_SHIFT.items():
-                gaps = np.hypot(*((positions[cause] - positions[FLOOR]) * SIZE).T)
-                shift = per_blob(np.where(usable, gaps, 0)) / np.maximum(per_blob(usable), 1)
-                needed = max((least + turn) * lens.fx * SIZE[0] / lens.width, LEAST_SHIFT_PIXELS)
-                telling = is_open & (shift >= needed) & (area >= FEWEST_PIXELS)
-                floor_is_wrong = (
-                    mismatch[FLOOR] >= MISMATCH_RATIO * mismatch[cause] + LEAST_MISMATCH
-                )
-                # Two keyframes must agree, unless a large blob fits without one wrong sample.
-                is_exact = (mismatch[cause] == 0) & (area >= SAMPLES_PER_BLOB / 2)
-                votes[cause] += (telling & floor_is_wrong) * (1 + is_exact)
-                is_open &= ~(telling & (votes[cause] < 2) & (mismatch[FLOOR] < mismatch[cause]))
-            misses += mismatch * (mismatch.min(axis=0) < LEAST_MISMATCH)
-        is_dirt = (votes[LENS] >= 2) & (
-            (votes[REFLECTION] < 2) | (misses[LENS] <= misses[REFLECTION])
-        )
-        return [
-            (LENS if is_dirt[blob] else REFLECTION, blobs == blob, points[blobs == blob])
-            for blob in np.flatnonzero(votes.max(axis=0) >= 2)
-        ]
+        picked = dict.fromkeys(np.abs(back[:, None] - BASELINES).argmin(axis=0).tolist())
+        causes = _causes(samples, now.pose, [earlier[index] for index in picked], lens)
+        found = ((int(causes[blob]), blobs == blob) for blob in np.flatnonzero(causes != FLOOR))
+        return [(cause, blob, rays[blob] * reach[blob, None]) for cause, blob in found]
 
     def _withdraw(self, cause: int, blob: Array, points: Array, lens: Camera) -> list[int]:
         """The cells that it confirmed, for as far back as it can be followed.
@@ -163,7 +139,7 @@ class MotionCheck:
         while keyframes and not keyframes[-1].confirmed:
             keyframes.pop()
         for keyframe in keyframes:
-            positions, in_view = _as_seen_then(points, invert(keyframe.pose) @ now, lens)
+            positions, in_view = _as_seen_then(points, invert(keyframe.pose)[None] @ now, lens)
             pixels = _pixels(positions[cause][in_view[cause]])
             was_there = 2 * np.count_nonzero(keyframe.marked[pixels]) > len(pixels[0])
             if (lost := 0 if was_there else lost + 1) > 1:
@@ -191,25 +167,60 @@ class MotionCheck:
         return dirt
 
 
+def _causes(samples: _Samples, pose: Array, keyframes: list[_Keyframe], lens: Camera) -> Array:
+    """What each blob is. Arrays are cause x keyframe x sample, or x blob. Keyframes go back."""
+    points, is_marked, runs_off, owner, count = samples
+    then_from_now = np.linalg.inv([keyframe.pose for keyframe in keyframes]) @ pose
+    positions, in_view = _as_seen_then(points, then_from_now, lens)
+    masks = np.stack([keyframe.marked for keyframe in keyframes])
+    was, usable = masks[(np.arange(len(masks))[:, None], *_pixels(positions))], in_view.all(axis=0)
+    wrong = usable & (was == np.where(is_marked, 0, 2))
+    # A stripe that runs out of the picture ends where the model's range does.
+    places = np.array([keyframe.pose[:3, 3] - pose[:3, 3] for keyframe in keyframes]) @ pose[:3, :3]
+    far = np.maximum(np.linalg.norm(points, axis=1) + 0.05, ALWAYS_IN_RANGE_M)
+    wrong[FLOOR] &= ~(runs_off & is_marked & (cdist(places, points) > far))
+
+    per_blob = (owner[:, None] == np.arange(count)).astype(np.float32)
+    area = (usable & is_marked) @ per_blob
+    mismatch = wrong @ per_blob / np.maximum(area, 1)
+    across, down = np.moveaxis(positions - positions[FLOOR], -1, 0)
+    gaps = np.where(usable, np.hypot(across * SIZE[0], down * SIZE[1]), 0)
+    shift = gaps @ per_blob / np.maximum(usable @ per_blob, 1)
+    turn = np.arccos(np.clip((np.trace(then_from_now, axis1=1, axis2=2) - 2) / 2, -1, 1))
+    angle = LEAST_SHIFT[:, None] + np.minimum(turn, MOST_STAMP_ERROR)
+    needed = np.maximum(angle * lens.fx * SIZE[0] / lens.width, LEAST_SHIFT_PIXELS)
+    telling = (shift >= needed[..., None]) & (area >= FEWEST_PIXELS)
+
+    # The nearest keyframes decide. Two must agree, unless a large blob fits with no wrong sample.
+    is_real = np.cumsum((telling & (mismatch[FLOOR] < mismatch)).any(axis=0), axis=0) > 0
+    against = telling & ~is_real & (mismatch[FLOOR] >= MISMATCH_RATIO * mismatch + LEAST_MISMATCH)
+    is_exact = (mismatch == 0) & (area >= SAMPLES_PER_BLOB / 2)
+    is_likely = (against * (1 + is_exact)).sum(axis=1) >= 2
+    misfit = (mismatch * (mismatch.min(axis=0) < LEAST_MISMATCH)).sum(axis=1)
+    return np.where(is_likely, misfit, np.inf).argmin(axis=0)  # FLOOR, if neither is likely
+
+
 @lru_cache(maxsize=16)
 def _rays(lens: Camera) -> Array:
     x, y = np.meshgrid(*(np.arange(side) + 0.5 for side in SIZE))
     pixels = np.dstack((x * lens.width / SIZE[0], y * lens.height / SIZE[1])) - 0.5
-    return lens.rays(pixels).reshape(*x.shape, 3)
+    return lens.rays(pixels).reshape(*x.shape, 3).astype(np.float32)
 
 
 def _as_seen_then(points: Array, then_from_now: Array, lens: Camera) -> tuple[Array, Array]:
-    """Per cause, where each point was in the earlier picture, and whether it was in view."""
-    turned, step = points @ then_from_now[:3, :3].T, then_from_now[:3, 3]
-    guesses = np.concatenate((turned + step, points, turned + REFLECTION_PARALLAX * step))
-    positions, in_view = lens.project(guesses.astype(np.float32))
-    return positions.reshape(3, -1, 2), in_view.reshape(3, -1)
+    """Cause x pose x point: where it was in the earlier picture, and whether it was in view."""
+    motion = then_from_now.astype(np.float32)
+    turned, step = motion[:, :3, :3] @ points.T, motion[:, :3, 3:]
+    still = np.broadcast_to(points.T, turned.shape)
+    guesses = np.stack((turned + step, still, turned + REFLECTION_PARALLAX * step))
+    positions, in_view = lens.project(np.moveaxis(guesses, 2, 0).reshape(3, -1).T)
+    return positions.reshape(3, len(motion), -1, 2), in_view.reshape(3, len(motion), -1)
 
 
 def _pixels(positions: Array) -> tuple[Array, Array]:
     """Rows and columns."""
-    pixels = np.clip(np.nan_to_num(positions) * SIZE, 0, np.subtract(SIZE, 1)).astype(int)
-    return pixels[..., 1], pixels[..., 0]
+    inside = np.fmin(np.fmax(positions, 0), 0.999)  # these two also replace NaN
+    return (inside[..., 1] * SIZE[1]).astype(np.intp), (inside[..., 0] * SIZE[0]).astype(np.intp)
 
 
 def _grown(image: Array, pixels: int) -> Array:
