@@ -57,6 +57,7 @@ class HazardPipeline:
         self._slots: dict[str, int] = {}  # of each period, the last one served
         self._fresh_grids: set[str] = set()
         self._sent: dict[str, Any] = {}
+        self._kept_because: dict[tuple[str, str], str | None] = {}  # by camera and layer
 
     def close(self) -> None:
         self._registry.close(self._costmaps.erasers)
@@ -154,6 +155,8 @@ class HazardPipeline:
             elif fault and not errors:
                 warnings.append(f"camera {name}: {fault}; the guard keeps the robot off its floor")
             warnings += [f"camera {name}: {why}" if name else why for why in camera.warnings()]
+        reasons = dict.fromkeys(filter(None, self._kept_because.values()))
+        warnings += [f"a hazard looks gone, and is kept: {why}" for why in reasons]
         warnings += self._registry.warnings()
         if (keepout := self._costmaps.keepout) and keepout.problem:
             warnings.append(keepout.problem)
@@ -238,6 +241,7 @@ class HazardPipeline:
                 known = hazard_map.known_near(frame.layer, xy)
                 seen, floor = observe(frame, known, self.settings)
                 self._expected.take_out(frame, known, seen, floor)
+                self._kept_because[name, frame.layer] = seen.kept_because
                 self._views.add(name, frame, seen.marked.keys)
                 if len(confirmed := hazard_map.integrate(frame, seen, number)):
                     positions = image_positions(frame, confirmed, self.settings.resolution)

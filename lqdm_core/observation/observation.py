@@ -54,6 +54,7 @@ class Observation:
     held: Array = field(default_factory=cells.NONE.copy)  # out of view, and known to be still there
     misplaced: Array = field(default_factory=cells.NONE.copy)  # now seen, from nearer, a little off
     raised: Array = field(default_factory=cells.NONE.copy)  # at something opaque under the glass
+    kept_because: str | None = None  # why a hazard that this frame does not show is not clearing
     # The marked and held cells, sorted, and the picture's quality at each.
     quality: tuple[Array, Array] | None = None
 

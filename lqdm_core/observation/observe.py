@@ -28,6 +28,9 @@ def observe(
         floor = Observation(marked=seen.marked)
         if not frame.has_liquid_layer:  # which would have told of the clean floor
             floor.clean = observe_spills(frame, NO_LIQUID, settings)[0].clean
+    is_unsure = frame.floor is None and frame.depth is None
+    if is_unsure and _looks_gone(seen.clean, known).sum() > known.confirmed.sum() / 2:
+        seen.kept_because = "with neither a floor mask nor depth, someone may be hiding it"
     if frame.tiles is not None and len(known.keys) + len(seen.marked.keys):
         _compare_quality(frame, frame.tiles, seen, known, settings.resolution)
     displaced = _displaced(frame, seen, known, settings.resolution)
@@ -53,6 +56,12 @@ def _compare_quality(
     seen.quality = there, quality[: len(there)]
     is_good = is_as_good(quality[len(there) :], known.quality[rows])
     seen.clean = clean.where(is_good | ~known.confirmed[rows])
+    if _looks_gone(clean, known).sum() > 2 * _looks_gone(seen.clean, known).sum():
+        seen.kept_because = "the picture is worse than when it was found: see the lens and lights"
+
+
+def _looks_gone(clean: CellSamples, known: KnownCells) -> Array:
+    return cells.find(clean.keys[clean.inset >= 1], known.keys[known.confirmed])[1]
 
 
 def _displaced(

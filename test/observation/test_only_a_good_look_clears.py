@@ -72,7 +72,8 @@ def test_a_worse_picture_erases_nothing_and_a_mopped_spill_then_clears(spoil, st
     for _ in range(12):  # the model no longer sees the spill
         rig.show(period=0.5, picture=check(SPOILERS[spoil](photo, 1)), **dry_masks)
     assert len(before) > 40 and np.array_equal(rig.marks(), before)
-    assert spoil != "misted" or "the camera is blind" in rig.reasons()
+    said = rig.reasons() + "".join(rig.status().warnings)
+    assert "the camera is blind" in said or (spoil != "misted" and "picture is worse" in said)
     rig.show(frames=7, period=0.5, picture=check(grainy(dry_photo)), **dry_masks)
     assert not len(rig.marks()) and not rig.reasons()
 
@@ -142,7 +143,7 @@ def test_with_neither_floor_nor_depth_a_bystander_clears_nothing_and_a_spill_sti
     rig.look(WET, frames=2)
     before = rig.marks()
     rig.look(world.scene(SPILL, world.passer_by(1.0)), frames=90, period=1)
-    assert np.array_equal(rig.marks(), before)
+    assert np.array_equal(rig.marks(), before) and "floor mask" in rig.status().warnings[0]
     rig.look(DRY, frames=12, period=1)
     assert not len(rig.marks())
 
