@@ -23,6 +23,9 @@ class Edges(NamedTuple):
     normals: Array  # square to the ray and to the edge, out of the mask
     is_liquid: Array
 
+    def where(self, chosen: Array | slice) -> "Edges":
+        return Edges(*(column[chosen] for column in self))
+
 
 def find_edges(masks: Mapping[str, Array], camera: Camera, up: Array) -> Edges:
     """`masks` are by layer, and `up` is the floor's normal in the optical frame."""

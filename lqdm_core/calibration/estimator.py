@@ -4,7 +4,6 @@ import math
 from collections import deque
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +11,8 @@ import numpy as np
 from lqdm_core.arrays import Array
 from lqdm_core.calibration import pairs
 from lqdm_core.calibration.consensus import Consensus, Estimate
-from lqdm_core.calibration.edges import Edges, find_edges
+from lqdm_core.calibration.edges import find_edges
+from lqdm_core.calibration.keyframes import Keyframe, Keyframes
 from lqdm_core.calibration.pairs import DEGREE, OFFSET, SIZE, Shot
 from lqdm_core.calibration.tracker import LONG_SIDE, NO_TRACKS
 from lqdm_core.errors import LqdmError
@@ -25,8 +25,6 @@ Odometry = Callable[[int], Array]  # odom_from_floor at a stamp; raises LqdmErro
 CLOCK_JUMP = 2 * SECOND
 VELOCITY_SPAN = SECOND // 12  # either side of a stamp
 KEYFRAME_GAP, KEYFRAME_M, KEYFRAME_RAD = 0.18 * SECOND, 0.08, 0.08
-SHORT_M, LONGEST_BASELINE_M, WIDEST_TURN, OLDEST_KEYFRAME = 0.5, 3.0, 0.6, 10 * SECOND
-STEADY = 0.4  # m/s2; more makes the robot dive
 # A model's edges are biased, and no floor is quite flat.
 CORNER_BIAS = np.array([0.05 * DEGREE, 0.05 * DEGREE, 0.05 * DEGREE, 0.005, 0.002, 0])
 EDGE_BIAS = np.array([0.25 * DEGREE, 0.2 * DEGREE, 0.7 * DEGREE, 0.05, 0.005, 0])
@@ -42,14 +40,6 @@ class _Picture(NamedTuple):
     masks: Mapping[str, Array]
 
 
-@dataclass
-class _Keyframe:
-    stamp: int
-    shot: Shot
-    edges: Edges
-    uses: int = 0
-
-
 class MountingEstimator:
     """Height is estimated and never corrected, since wheels of the wrong size look the same."""
 
@@ -57,11 +47,9 @@ class MountingEstimator:
         self.correction = np.zeros(SIZE)  # the part of the error that is certain, and in use
         self.estimate = Estimate()
         self._waiting: deque[_Picture] = deque(maxlen=2)
-        self._keyframes: deque[_Keyframe] = deque(maxlen=40)
+        self._keyframes = Keyframes()
         self._corners, self._edges = Consensus(CORNER_BIAS), Consensus(EDGE_BIAS)
         self._last, self._last_tracked, self._odometer = 0, 0, 0.0
-        self._is_long = False
-        self._fitted: deque[bool] = deque(maxlen=10)
 
     @property
     def time_offset(self) -> int:
@@ -101,7 +89,7 @@ class MountingEstimator:
         """
         tracks = NO_TRACKS if tracks is None else tracks
         if stamp < self._last - CLOCK_JUMP:  # the mounting outlasts the clock
-            self._keyframes.clear()
+            self._keyframes = Keyframes()
             self._waiting.clear()
             self._last = 0
         if stamp > self._last + (0 if len(tracks) else KEYFRAME_GAP):
@@ -142,32 +130,16 @@ class MountingEstimator:
 
     def _add_edges(self, picture: _Picture, shot: Shot) -> None:
         stamp, camera, _, _, masks = picture
-        if self._keyframes:
-            distance, turn = pairs.separation(self._keyframes[-1].shot, shot)
+        if recent := self._keyframes.recent:
+            distance, turn = pairs.separation(recent[-1].shot, shot)
             if distance < KEYFRAME_M and turn < KEYFRAME_RAD:
-                self._keyframes[-1].stamp = stamp  # standing still adds no drift
+                recent[-1].stamp = stamp  # standing still adds no drift
                 return
             self._odometer += min(distance, 1.0)
         masks = {} if 0 <= stamp - self._last_tracked < 1.5 * SECOND else masks
-        new = _Keyframe(stamp, shot, find_edges(masks, camera, shot.mounting[2, :3]))
-        partners = [each for each in self._keyframes if _can_pair(each, new)]
-        self._keyframes.append(new)
-        if not partners:
-            return
-        # A long baseline shows the tilt. But only a short one tells that from the foot of a ramp.
-        self._is_long = not self._is_long
-        old = min(partners, key=lambda each: abs(pairs.separation(each.shot, shot)[0] - SHORT_M))
-        if self._is_long:
-            old = next((k for k in partners if k.uses < 2 and k.shot.acceleration < STEADY), old)
-            old.uses += 1
-        rows = pairs.measure_edges(old.shot, shot, old.edges, new.edges, self.estimate.error)
-        self._fitted.append(rows is not None)
-        if rows is not None and sum(self._fitted) > len(self._fitted) / 2:
+        new = Keyframe(stamp, shot, find_edges(masks, camera, shot.mounting[2, :3]))
+        if (rows := self._keyframes.add(new, self.estimate.error)) is not None:
             self._add(self._edges, rows)
-        # What came before a failure may be of another floor.
-        outdated = old if self._is_long else partners[-1]
-        while rows is None and self._keyframes[0].stamp <= outdated.stamp:
-            self._keyframes.popleft()
 
     def _add(self, consensus: Consensus, rows: Array) -> None:
         consensus.add(rows, self._odometer, self.correction)
@@ -182,10 +154,3 @@ class MountingEstimator:
         adopt = np.abs(target - self.correction) > np.maximum(sigma / 2, LEAST_CHANGE)
         if adopt.any():
             self.correction = np.where(adopt, target, self.correction)
-
-
-def _can_pair(old: _Keyframe, new: _Keyframe) -> bool:
-    distance, turn = pairs.separation(old.shot, new.shot)
-    has_edges = min(len(old.edges.rays), len(new.edges.rays)) >= pairs.LEAST_POINTS
-    is_near = distance < LONGEST_BASELINE_M and turn < WIDEST_TURN
-    return has_edges and is_near and new.stamp - old.stamp < OLDEST_KEYFRAME

@@ -23,6 +23,7 @@ DEGREE = math.pi / 180
 LIKELY_ERROR = np.array([3 * DEGREE, 3 * DEGREE, 3 * DEGREE, 0.06, 0.1, 2 * DEGREE])
 SIZE = len(LIKELY_ERROR)
 LEAST_POINTS, EDGE_POINTS = 10, 48
+LEAST_FLOW = 1.5 * DEGREE
 FARTHEST_M = 15.0
 NUDGE = 1e-4  # of a standard deviation, for derivatives
 
@@ -87,25 +88,49 @@ def measure_corners(
 
 def measure_edges(a: Shot, b: Shot, edges_a: Edges, edges_b: Edges, guess: Array) -> Array | None:
     """As `measure_corners`, with each point of an edge matched to the nearest that is like it."""
-    forward = b.mounting[:2, 2] @ planar_pose(0, 0, b.pose[2])[:2, :2].T
-    if forward @ (b.pose - a.pose)[:2] < 0:  # what the nearer picture shows, the farther shows too
+    if _travel(a, b)[2] < 0:  # what the nearer picture shows, the farther shows too
         a, b, edges_a, edges_b = b, a, edges_b, edges_a
 
-    def features(rays: Array, normals: Array, is_liquid: Array) -> Array:
-        return np.column_stack((rays, 4 * DEGREE * normals, is_liquid))
-
-    tree, step = KDTree(features(*edges_a)), 1 + len(edges_b.rays) // EDGE_POINTS
+    tree, step = KDTree(_features(*edges_a)), 1 + len(edges_b.rays) // EDGE_POINTS
     along = np.cross(edges_a.rays, edges_a.normals)
-    rays, normals, is_liquid = (column[::step] for column in edges_b)
+    rays, normals, is_liquid = edges_b.where(slice(None, None, step))
 
     def match(a_from_b: Array) -> tuple[Array, Array]:
         moved, turned = unit(rays @ a_from_b.T), unit(normals @ np.linalg.inv(a_from_b))
-        distance, nearest = tree.query(features(moved, turned, is_liquid))
+        distance, nearest = tree.query(_features(moved, turned, is_liquid))
         past_the_end = np.abs((moved * along[nearest]).sum(axis=1)) > 2 * DEGREE
         kept = (distance < 7 * DEGREE) & ~past_the_end
         return rays[kept], edges_a.normals[nearest[kept]]
 
     return _fit(a, b, match, guess, EDGE_NOISE, 1)
+
+
+def end_of_sight(a: Shot, b: Shot, edges_a: Edges, edges_b: Edges) -> float | None:
+    """The sine of the dip at which far edges stay put, as they do where a model's sight ends.
+
+    It is -1 if they move, and None if they should hardly have moved in any case.
+    """
+    way, up, height = _travel(a, b), b.mounting[2, :3], b.mounting[2, 3]
+    rays, normals, _ = edges_b
+    dip, facing, length = -rays @ up, np.abs(normals @ way), float(np.linalg.norm(way))
+    flow = facing * dip / (height + length * dip)
+    judged = (normals @ up > 0) & (facing > 0.6 * length * dip) & (flow > LEAST_FLOW)
+    if not judged.any() or separation(a, b)[1] > 10 * DEGREE:
+        return None
+    distance, twin = KDTree(_features(*edges_a)).query(_features(*edges_b.where(judged)))
+    moved = np.abs((rays[judged] * edges_a.normals[twin]).sum(axis=1))
+    stuck = (moved < 0.3 * flow[judged]) & (distance < 6 * DEGREE)
+    return float(dip[judged][stuck].max()) if stuck.mean() > 0.4 else -1.0
+
+
+def _travel(a: Shot, b: Shot) -> Array:
+    """From a to b, in b's optical frame."""
+    x, y = planar_pose(0, 0, -b.pose[2])[:2, :2] @ (b.pose - a.pose)[:2]
+    return np.array((x, y, 0)) @ b.mounting[:3, :3]
+
+
+def _features(rays: Array, normals: Array, is_liquid: Array) -> Array:
+    return np.column_stack((rays, 4 * DEGREE * normals, is_liquid))
 
 
 def _fit(a: Shot, b: Shot, match: Match, guess: Array, noise: Noise, rows: int) -> Array | None:

@@ -2,18 +2,26 @@
 
 import math
 import warnings
-from typing import Any
+from typing import Any, NamedTuple
 
 from scipy.spatial.transform import Rotation
 
 from lqdm_core.arrays import Array
 from lqdm_core.calibration.consensus import Estimate
 from lqdm_core.calibration.pairs import DEGREE, HEIGHT, OFFSET, ROLL, TILT, corrected
-from lqdm_core.calibration.recorder import Joint
 from lqdm_core.geometry.poses import invert
 
 SURE_OFFSET = 0.02  # a standard deviation, s
 UNITS = {"height": "m", "tilt": "degrees down", "roll": "degrees clockwise"}
+
+
+class Joint(NamedTuple):
+    """The one in the URDF that holds the camera."""
+
+    parent: str
+    child: str
+    parent_from_child: Array
+    child_from_camera: Array  # of the optical frame
 
 
 def summary(found: Estimate, by_tf: Array, joint: Joint) -> dict[str, Any]:

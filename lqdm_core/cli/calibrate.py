@@ -24,9 +24,9 @@ def run(arguments: Namespace, open_live: Callable[[float], Any] | None = None) -
     from lqdm_core.bags.reader import open_bag
     from lqdm_core.bags.replay import missing_for_a_map
     from lqdm_core.bags.topics import find_topics
-    from lqdm_core.calibration.recorder import Recorder
     from lqdm_core.calibration.report import describe, summary
     from lqdm_core.calibration.survey import survey
+    from lqdm_core.drive_recorder import Recorder
     from lqdm_core.files import refuse_overwrite, write_json
     from lqdm_core.parameter_file import read_settings
 

@@ -92,6 +92,18 @@ def test_a_mark_that_stays_put_in_the_picture_teaches_nothing():
     assert wrong.max() < 0.01 and estimator.time_offset == 0
 
 
+@pytest.mark.parametrize(("layer", "reach"), [("liquid", 2), ("floor", 2), ("floor", 3.5)])
+def test_the_end_of_a_models_sight_is_no_edge_on_the_floor(layer, reach):
+    stripe = replace(hall(), spills=[pool((5.5, 0.55), 14, 0.3)])
+    drive = UnsteadyDrive(stripe, SMALL, 0.4, 16, rate=4, speed=0.5, seconds=9, weave=0)
+    in_reach = drive.camera.pixel_rays @ drive.urdf[2, :3] < -0.4 / np.hypot(0.4, reach)
+
+    def seen(time):
+        return {"masks": {layer: drive.masks(time)[layer] * in_reach.reshape(120, 160)}}
+
+    assert watch(drive, seen)[1].max() < 0.01
+
+
 def test_a_camera_that_is_put_right_is_believed_again():
     knocked = masked_drive(off=(0, 3, 0))
     estimator, _ = watch(knocked, spoilt(knocked))

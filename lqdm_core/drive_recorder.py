@@ -4,12 +4,13 @@ import math
 from collections import Counter
 from contextlib import suppress
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from lqdm_core.arrays import Array
 from lqdm_core.bags.topics import Topics
+from lqdm_core.calibration.report import Joint
 from lqdm_core.calibration.survey import ADVICE, Drive, Picture
 from lqdm_core.calibration.tracker import SHORTEST, texture
 from lqdm_core.errors import LqdmError
@@ -25,15 +26,6 @@ from lqdm_core.settings import CameraSettings, MapSettings
 MOST_PICTURES = 600  # a minute of driving
 STILL = 0.005  # m and rad
 LEAST_BRACKET_M = 0.1  # the links inside a camera are shorter
-
-
-class Joint(NamedTuple):
-    """The one in the URDF that holds the camera."""
-
-    parent: str
-    child: str
-    parent_from_child: Array
-    child_from_camera: Array  # of the optical frame
 
 
 class Recorder:
