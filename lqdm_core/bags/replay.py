@@ -24,8 +24,10 @@ from lqdm_core.geometry.poses import BODY_FROM_OPTICAL
 from lqdm_core.geometry.upright import turned
 from lqdm_core.media.camera_decoder import CameraDecoder, CameraFrame
 from lqdm_core.media.inputs import VideoWriter
+from lqdm_core.outputs import Outputs
 from lqdm_core.perception.layers import LayerModels
 from lqdm_core.pipeline import HazardPipeline
+from lqdm_core.reports.reporter import Reporter
 from lqdm_core.sensors.camera_check import clock_mismatch
 from lqdm_core.sensors.topic import Stamped
 from lqdm_core.settings import HAZARD_LAYERS, CameraSettings
@@ -85,8 +87,9 @@ class Replay:
         self._segmenter.camera_info = next((message for _, _, message in infos), None)
         self._tf_ahead = next(self._clock_offsets(bag.messages(_given(topics.tf))), None)
         rate = min(bag.count(topics.image) * SECOND / max(bag.duration, 1), self.options.rate or 60)
-        wanted = _given(topics.image, topics.camera_info, topics.depth, topics.tf)
+        wanted = _given(topics.image, topics.camera_info, topics.depth, topics.tf, topics.map)
         self._dataset = DatasetWriter(writer_into(out / "dataset"), self.models.class_names)
+        self._reporter = Reporter(out / "reports")
         video = VideoWriter(out / "replay.mp4", max(rate, 1))
         self._drawing = ReplayDrawing(self.pipeline, video)
         with closing(video), closing(self._drawing):
@@ -99,6 +102,9 @@ class Replay:
             self._take_frames(self._decoder.flush(), recorded)
             self._step(self._clock.now + round(max(self.pipeline.settings.pose_wait, 0.3) * SECOND))
         self._dataset.close()
+        self._report(self.pipeline.finish())
+        if self._reporter.problem:
+            raise LqdmError(self._reporter.problem)
         if self.mapped:
             write_hazards(out / "hazards.json", self.pipeline)
             self._drawing.save_map(out / "map.png")
@@ -116,6 +122,8 @@ class Replay:
             depth = Stamped.of(message, self._clock.now)
             stamp = nanoseconds(message.header.stamp) or recorded + (self._tf_ahead or 0)
             self.pipeline.add_depth("", depth._replace(stamp=stamp))
+        elif topic == self.topics.map:
+            self.pipeline.add_static_map(message)
         elif topic == self.topics.tf:
             self.pipeline.add_transforms(message, static=False)
             self._tf_ahead = next(self._clock_offsets([(topic, recorded, message)]), self._tf_ahead)
@@ -165,6 +173,8 @@ class Replay:
         too_far = self.pipeline.settings.stale_after * SECOND
         if self._tf_ahead is not None and abs(arrived - stamp) > too_far:
             raise LqdmError(clock_mismatch(stamp, arrived, "the TF that was recorded with them"))
+        self._reporter.frames[""].add(frame)
+        self._reporter.frames[""].was_segmented(stamp)
         self.pipeline.add_picture_info("", Stamped(stamp, frame_id, picture, stamp))
         if segmenter.camera_info is not None:
             self.pipeline.add_camera_info("", segmenter.camera_info, stamp)
@@ -185,12 +195,17 @@ class Replay:
         outputs = self.pipeline.step(now)
         self.mapped += bool(outputs.mapped)
         self._drawing.update(outputs)
+        self._report(outputs)
         dropped, problem = self.pipeline.dropped_masks("", layer)
         for _ in range(dropped - before):
             self._note(problem or "dropped")
         # An image is drawn once the map has had its say on it.
         while len(self._undrawn) > self.pipeline.pending_masks:
             self._drawing.add(*self._undrawn.popleft())
+
+    def _report(self, outputs: Outputs) -> None:
+        self._reporter.add_views(outputs.views)
+        self._reporter.add_changes(outputs.changes)
 
     def _note(self, problem: str) -> None:
         is_listed = problem in self.problems or len(self.problems) < 8

@@ -1,5 +1,6 @@
 """Finds a camera's topics in a bag, by the rule that the launch file and the doctor go by."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from lqdm_core import camera_topics
@@ -14,6 +15,7 @@ class Topics(NamedTuple):
     depth: str | None
     tf: str | None
     tf_static: str | None
+    map: str | None
 
 
 def find_topics(bag: Bag, image: str | None, camera_info: str | None, depth: str | None) -> Topics:
@@ -26,16 +28,18 @@ def find_topics(bag: Bag, image: str | None, camera_info: str | None, depth: str
     if camera_info or beside:
         camera_info = _one(bag, "--camera-info", camera_info, calibrations(bag), beside)
     depth = depth and _one(bag, "--depth", depth, images, [])
-    return Topics(image, camera_info, depth, _tf(bag, image, "tf"), _tf(bag, image, "tf_static"))
+    maps = [topic for topic, kind in bag.types.items() if kind == "nav_msgs/msg/OccupancyGrid"]
+    tf, tf_static = (_robots_own(bag.types, image, name) for name in ("tf", "tf_static"))
+    return Topics(image, camera_info, depth, tf, tf_static, _robots_own(maps, image, "map"))
 
 
 def calibrations(bag: Bag) -> list[str]:
     return [topic for topic, kind in bag.types.items() if kind == CAMERA_INFO]
 
 
-def _tf(bag: Bag, image: str, name: str) -> str | None:
+def _robots_own(topics: Iterable[str], image: str, name: str) -> str | None:
     """That of the camera's own robot, or else the only one."""
-    found = [topic for topic in bag.types if topic.endswith(f"/{name}")]
+    found = [topic for topic in topics if topic.endswith(f"/{name}")]
     nearest = [topic for topic in camera_topics.robot_topics(image, name) if topic in found]
     return next(iter(nearest), found[0] if len(found) == 1 else None)
 

@@ -1,5 +1,6 @@
 """Replay gives the clean drive's spill, or maps nothing and names the cause."""
 
+import json
 import shutil
 import sqlite3
 from contextlib import closing
@@ -171,6 +172,37 @@ def test_a_later_file_of_a_split_bag(lqdm, clean, tmp_path, finds_the_spill, cal
     (tmp_path / "lap/lap_0.db3").unlink()
     if not calibrated_once:
         assert "give its folder" in lqdm("replay", "lap/lap_12.db3", "--out", "p")[1]
+
+
+def test_the_spill_is_reported_with_its_photo_on_the_bags_map(
+    lqdm, clean, tmp_path, finds_the_spill
+):
+    def add_map(topic, time, message):
+        if topic != "/tf_static":
+            return [(topic, time, message)]
+        (link,) = message.transforms
+        types, head = STORE.types, replace(link.header, frame_id="map")
+        still = types["geometry_msgs/msg/Quaternion"](0.0, 0.0, 0.0, 1.0)
+        nowhere = replace(link.transform, rotation=still)
+        nowhere.translation = replace(nowhere.translation, z=0.0)
+        message.transforms.append(
+            replace(link, header=head, child_frame_id="odom", transform=nowhere)
+        )
+        origin = types["geometry_msgs/msg/Pose"](
+            types["geometry_msgs/msg/Point"](-1.0, -2.0, 0.0), still
+        )
+        info = types["nav_msgs/msg/MapMetaData"](head.stamp, 0.1, 60, 40, origin)
+        cells = np.pad(np.zeros((38, 58), np.int8), 1, constant_values=100).ravel()
+        grid = types["nav_msgs/msg/OccupancyGrid"](head, info, cells)
+        return [(topic, time, message), ("/map", time, grid)]
+
+    copy_bag(clean, tmp_path / "bag", add_map)
+    finds_the_spill(lqdm("replay", "bag", "--out", "o"))
+    reports = tmp_path / "o/reports"
+    (event,) = map(json.loads, (reports / "events.jsonl").read_text().splitlines())
+    assert (event["event"], event["layer"], event["frame"]) == ("appeared", "liquid", "map")
+    assert (reports / event["photo"]).is_file() and any((reports / "sites").iterdir())
+    assert lqdm("report", "o", "--out", "page.html")[0] == 0
 
 
 def test_a_class_that_no_model_has_is_reported(replay):

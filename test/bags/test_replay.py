@@ -132,6 +132,7 @@ def test_with_no_tf_static_a_given_mounting_makes_the_same_map_and_a_failure_lea
         "hazards.json",
         "map.png",
         "replay.mp4",
+        "reports",
     ]
 
 
