@@ -43,7 +43,7 @@ def layout(seed: int, decorated: bool = False) -> Scenario:
             break
     # The scrubber may turn over unseen floor only at a creep, so a half turn would take it 24 s.
     start = (0.0, 0.0, rng.uniform(-1, 1) * (1.0 if is_scrubber else math.pi))
-    flaws, door_opens = Flaws.random(rng), math.inf
+    flaws, cue_x, door_open = Flaws.random(rng), rng.uniform(0.3, 0.7) * length, None
     if (fault := seed // 2 % 5) == 1:
         flaws = replace(flaws, lens_drop=(rng.uniform(0.25, 0.75), rng.uniform(0.45, 0.85)))
     elif fault == 2:
@@ -51,9 +51,8 @@ def layout(seed: int, decorated: bool = False) -> Scenario:
     elif fault == 3:
         flaws = replace(flaws, mist=(3.0, rng.uniform(6, 9)))
     elif fault == 4:
-        x = length - robot.footprint.front - 0.3
-        world = replace(world, door=((x, -half), (x, half)))
-        door_opens = rng.uniform(25, 35)
+        world, goal = _with_door(world, goal[1], robot.half_width + 0.4)
+        cue_x, door_open = length - 0.5, (rng.uniform(8, 12), math.inf)
     return Scenario(
         world,
         goal,
@@ -61,11 +60,22 @@ def layout(seed: int, decorated: bool = False) -> Scenario:
         robot,
         flaws,
         frame_rate=3.0,
-        door_opens=door_opens,
-        cue_x=rng.uniform(0.3, 0.7) * length,
+        door_open=door_open,
+        cue_x=cue_x,
         reverses=(0.0, 2.5),
         gives_up=FROZEN_S,
         timeout=120,
+    )
+
+
+def _with_door(world: World, y: float, half_width: float) -> tuple[World, Point]:
+    """A glass door in the room's far wall, and the goal beyond it."""
+    x0, y0, x, y1 = world.room
+    low, high = max(y - half_width, y0), min(y + half_width, y1)
+    blocks = [*world.blocks, (x, y0, x + 0.1, low), (x, high, x + 0.1, y1)]
+    return replace(world, room=(x0, y0, x + 2, y1), blocks=blocks, door=((x, low), (x, high))), (
+        x + 0.6,
+        y,
     )
 
 

@@ -45,10 +45,10 @@ class Scenario:
     frame_rate: float = 4.0
     latency: float = 0.25
     parameters: dict[str, Any] = field(default_factory=dict)  # of the hazard node
-    door_opens: float = math.inf  # seconds from the start
     cue_x: float = 2.0  # what follows is timed from when the robot first passes this x
     sudden: Sudden | None = None
     reverses: Span | None = None  # at full speed, whatever the map shows
+    door_open: Span | None = None
     dead_cameras: dict[str, Span] = field(default_factory=dict)
     hazard_node_dead: Span | None = None  # the costmaps are cleared when it comes back
     timeout: float = 90.0

@@ -80,7 +80,7 @@ class Simulation:
 
     @property
     def world(self) -> World:
-        return self._worlds[self.outcome.seconds >= self.scenario.door_opens]
+        return self._worlds[self.during(self.scenario.door_open)]
 
     @property
     def is_over(self) -> bool:

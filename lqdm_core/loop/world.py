@@ -92,7 +92,13 @@ class World:
             for start, end in pairwise([(x0, y0), (x1, y0), (x1, y1), (x0, y1), (x0, y0)]):
                 decor.add_wall(Site.between(scene, start, end), (0, math.dist(start, end)))
         for index, line in enumerate(self._panes):
-            glazing.add_glass_wall(scene, np.random.default_rng(3 + self.seed + index), *line)
+            rng, bare = np.random.default_rng(3 + self.seed + index), scene
+            while scene is bare:  # a higher sill would be a wall to the lidar, and no test
+                glazed = replace(
+                    bare, solids=[*bare.solids], panes=[*bare.panes], decals=[*bare.decals]
+                )
+                if glazing.add_glass_wall(glazed, rng, *line)[0].bottom < LIDAR_HEIGHT_M:
+                    scene = glazed
         return scene
 
     @cached_property
