@@ -23,11 +23,13 @@ def run(arguments: Namespace) -> int:
     if not all(map(find_spec, ("rclpy", "tf2_msgs"))):
         raise LqdmError("ROS 2 is not available here: source its setup.bash first")
 
-    from lqdm_ros.doctor.checks import Examination
+    from lqdm_ros.doctor import graph_checks
+    from lqdm_ros.doctor.camera_checks import CameraChecks
     from lqdm_ros.doctor.findings import FAULT
     from lqdm_ros.doctor.watch import watch
 
-    findings = Examination(watch(arguments), arguments.out).findings()
+    seen = watch(arguments)
+    findings = [*CameraChecks(seen, arguments.out).findings(), *graph_checks.findings(seen)]
     for level, text in findings:
         print(f"{level:<5}  {text}")
     return int(any(level == FAULT for level, _ in findings))

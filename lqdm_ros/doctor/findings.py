@@ -1,8 +1,6 @@
 """A finding is a level, and a text that says what is wrong and how to mend it."""
 
+from collections.abc import Iterator
+
 FINE, NOTE, FAULT = "ok", "note", "FAULT"
-Finding = tuple[str, str]
-
-
-def problem(what: str, cure: str, level: str = FAULT) -> Finding:
-    return level, f"{what}. {cure}"
+Findings = Iterator[tuple[str, str]]

@@ -1,0 +1,111 @@
+"""The nodes, and how they are wired to the camera, to Nav2 and to the base."""
+
+from itertools import product
+from typing import Any
+
+from rclpy.qos import DurabilityPolicy, ReliabilityPolicy
+
+from lqdm_ros.doctor.findings import FAULT, FINE, NOTE, Findings
+from lqdm_ros.doctor.watch import Snapshot
+from lqdm_ros.support.managed import ERROR, OK
+
+# A policy, what a publisher may offer, and what a subscriber then cannot have.
+QOS_CLASHES = (
+    ("reliability", ReliabilityPolicy.BEST_EFFORT, ReliabilityPolicy.RELIABLE),
+    ("durability", DurabilityPolicy.VOLATILE, DurabilityPolicy.TRANSIENT_LOCAL),
+)
+WITHOUT_LAYER = {
+    "liquid": "no spill is marked",
+    "glass": "no glass is marked",
+    "floor": "only depth can show that floor is clean",
+}
+COMMAND_TYPES = {"geometry_msgs/msg/Twist", "geometry_msgs/msg/TwistStamped"}
+
+
+def findings(seen: Snapshot) -> Findings:
+    for check in (_qos, _nodes, _cloud, _guard):
+        yield from check(seen)
+
+
+def _qos(seen: Snapshot) -> Findings:
+    for topic, publishers in seen.publishers.items():
+        for sender, taker, clash in product(publishers, seen.subscribers[topic], QOS_CLASHES):
+            policy, weak, strong = clash
+            if [getattr(end.qos_profile, policy) for end in (sender, taker)] == [weak, strong]:
+                name, offer = taker.node_name, weak.name.lower()
+                is_ours = name in ("segmentation_node", "hazard_node", "guard_node")
+                yield (
+                    FAULT if is_ours or topic == seen.topics["cloud"] else NOTE,
+                    f"mismatched QoS on {topic}: it is published {offer}, so {name}, which asks "
+                    f"for {strong.name.lower()}, gets nothing. "
+                    f"Set its qos_overrides.{topic}.subscription.{policy} to {offer}",
+                )
+
+
+def _nodes(seen: Snapshot) -> Findings:
+    from lqdm_core.perception.devices import cuda_problem
+
+    why = cuda_problem()
+    yield (NOTE, f"no CUDA on this machine: {why}") if why else (FINE, "CUDA is available")
+    for name, running in seen.nodes.items():
+        if not running:
+            yield (
+                FAULT,
+                f"{name} is not running. Start navigation.launch.py or perception.launch.py",
+            )
+        elif (status := seen.statuses.get(name)) is None:
+            yield FAULT, f"{name} sends no diagnostics: it is still loading, or has hung"
+        else:
+            yield {OK: FINE, ERROR: FAULT}.get(status.level, NOTE), f"{name}: {status.message}"
+    if seen.layers:
+        yield FINE, f"masks of {', '.join(seen.layers)}"
+        for layer, effect in WITHOUT_LAYER.items():
+            if layer not in seen.layers:
+                yield NOTE, f"no {layer} masks, so {effect}. Set {layer}_model"
+
+
+def _cloud(seen: Snapshot) -> Findings:
+    topic, cure = seen.topics["cloud"], "With Nav2, run lqdm nav2 on its parameter file"
+    if planners := _names(seen.subscribers[topic]):
+        yield FINE, f"{topic} goes to {planners}"
+    elif seen.subscribers[topic]:
+        yield NOTE, f"only the guard takes {topic}, so nothing plans a way round a hazard. {cure}"
+    else:
+        yield FAULT, f"no subscriber to {topic}, so nothing avoids the hazards. {cure}"
+
+
+def _guard(seen: Snapshot) -> Findings:
+    if not seen.guard:
+        cure = "Launch with cmd_vel_in:=TOPIC cmd_vel_out:=TOPIC, as in docs/guard.md"
+        yield NOTE, f"no guard is running, so nothing holds the robot to seen floor. {cure}"
+    elif "cmd_vel_in" in seen.topics:  # if not, its diagnostics say why, or their absence does
+        yield from _commands(seen, seen.topics["cmd_vel_in"], seen.topics["cmd_vel_out"])
+    if seen.guard_values.get("footprint") in ("footprint", "robot_radius"):
+        yield (
+            NOTE,
+            f"no footprint is published, so the guard uses its {seen.guard_values['footprint']}",
+        )
+
+
+def _commands(seen: Snapshot, source: str, sink: str) -> Findings:
+    senders, bases = seen.publishers[source], seen.subscribers[sink]
+    faults = []
+    if not senders:
+        faults.append(f"nothing publishes {source}. Send the robot's commands there")
+    if not bases:
+        faults.append(f"no base listens to {sink}. Give its topic as cmd_vel_out")
+    if others := _names(seen.publishers[sink]):
+        faults.append(f"{others} also publishes {sink}, past the guard. Remap it to {source}")
+    kinds = {end.topic_type for end in (*senders, *bases)}
+    if len(kinds) > 1 or kinds - COMMAND_TYPES:
+        cure = "Their source and the base must both use Twist, or both TwistStamped"
+        faults.append(f"the commands are {' and '.join(sorted(kinds))}. {cure}")
+    yield from ((FAULT, text) for text in faults)
+    if others := _names(seen.subscribers[source]):
+        yield NOTE, f"{others} listens to {source}. If it drives, give it {sink} instead"
+    if not faults:
+        yield FINE, f"commands go from {_names(senders)} through the guard to {_names(bases)}"
+
+
+def _names(ends: list[Any]) -> str:
+    return ", ".join(sorted({end.node_name for end in ends} - {"guard_node"}))
