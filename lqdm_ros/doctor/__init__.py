@@ -10,7 +10,7 @@ from lqdm_core.errors import LqdmError
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--namespace", default="/lqdm", help="of the nodes (default: /lqdm)")
-    parser.add_argument("--camera", default="", help="its name, on a robot with several")
+    parser.add_argument("--camera", default="", help="on a robot with several (default: each)")
     for topic in ("image", "camera-info"):
         parser.add_argument(f"--{topic}", metavar="TOPIC", help="default: the one the nodes use")
     for frame in ("map-frame", "floor-frame"):
@@ -23,13 +23,28 @@ def run(arguments: Namespace) -> int:
     if not all(map(find_spec, ("rclpy", "tf2_msgs"))):
         raise LqdmError("ROS 2 is not available here: source its setup.bash first")
 
+    from lqdm_ros.doctor.findings import FAULT
+    from lqdm_ros.doctor.watch import SeveralCamerasError
+
+    try:
+        findings = _examine(arguments)
+    except SeveralCamerasError as several:
+        if arguments.camera or arguments.image or arguments.camera_info:
+            raise
+        findings = []
+        for name in several.names:
+            own = {"camera": name, "out": arguments.out.with_stem(f"{arguments.out.stem}_{name}")}
+            findings += _examine(Namespace(**vars(arguments) | own), f"{name}: ")
+    for level, text in dict.fromkeys(findings):
+        print(f"{level:<5}  {text}")
+    return int(any(level == FAULT for level, _ in findings))
+
+
+def _examine(arguments: Namespace, prefix: str = "") -> list[tuple[str, str]]:
     from lqdm_ros.doctor import graph_checks
     from lqdm_ros.doctor.camera_checks import CameraChecks
-    from lqdm_ros.doctor.findings import FAULT
     from lqdm_ros.doctor.watch import watch
 
     seen = watch(arguments)
-    findings = [*CameraChecks(seen, arguments.out).findings(), *graph_checks.findings(seen)]
-    for level, text in findings:
-        print(f"{level:<5}  {text}")
-    return int(any(level == FAULT for level, _ in findings))
+    camera = CameraChecks(seen, arguments.out).findings()
+    return [*((level, prefix + text) for level, text in camera), *graph_checks.findings(seen)]

@@ -157,4 +157,5 @@ class CameraChecks:
                 scratch.write_bytes(jpeg(grid))
             else:
                 Image.fromarray(grid).save(scratch, "PNG")
-        yield FINE, f"wrote {self.picture}: its lines should lie on the floor, a metre apart"
+        advice = "If its lines do not lie on the floor, a metre apart, run lqdm calibrate"
+        yield FINE, f"wrote {self.picture}. {advice}"

@@ -76,15 +76,20 @@ def _cloud(seen: Snapshot) -> Findings:
 
 def _guard(seen: Snapshot) -> Findings:
     if not seen.guard:
-        cure = "Launch with cmd_vel_in:=TOPIC cmd_vel_out:=TOPIC, as in docs/guard.md"
-        yield NOTE, f"no guard is running, so nothing holds the robot to seen floor. {cure}"
-    elif "cmd_vel_in" in seen.topics:  # if not, its diagnostics say why, or their absence does
-        yield from _commands(seen, seen.topics["cmd_vel_in"], seen.topics["cmd_vel_out"])
-    if seen.guard_values.get("footprint") in ("footprint", "robot_radius"):
         yield (
             NOTE,
-            f"no footprint is published, so the guard uses its {seen.guard_values['footprint']}",
+            "no guard is in the command chain, so NOTHING WILL STOP THE ROBOT at a hazard, or when "
+            "the camera dies. Start navigation.launch.py, or without Nav2 see docs/guard.md",
         )
+    elif "cmd_vel_in" in seen.topics:  # if not, its diagnostics say why, or their absence does
+        yield from _commands(seen, seen.topics["cmd_vel_in"], seen.topics["cmd_vel_out"])
+    if (source := seen.guard_values.get("footprint")) == "unknown":
+        yield (
+            FAULT,
+            "the guard only creeps, since it has no footprint. Set footprint or robot_radius",
+        )
+    elif source in ("footprint", "robot_radius"):
+        yield NOTE, f"no footprint is published, so the guard goes by its {source} parameter"
 
 
 def _commands(seen: Snapshot, source: str, sink: str) -> Findings:
@@ -95,7 +100,8 @@ def _commands(seen: Snapshot, source: str, sink: str) -> Findings:
     if not bases:
         faults.append(f"no base listens to {sink}. Give its topic as cmd_vel_out")
     if others := _names(seen.publishers[sink]):
-        faults.append(f"{others} also publishes {sink}, past the guard. Remap it to {source}")
+        effect = "past the guard, so nothing stops its commands"
+        faults.append(f"{others} also publishes {sink}, {effect}. Remap it to {source}")
     kinds = {end.topic_type for end in (*senders, *bases)}
     if len(kinds) > 1 or kinds - COMMAND_TYPES:
         cure = "Their source and the base must both use Twist, or both TwistStamped"

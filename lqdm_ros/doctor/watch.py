@@ -57,6 +57,12 @@ class Snapshot:
     frames: FrameTree = field(default_factory=FrameTree)
 
 
+class SeveralCamerasError(LqdmError):
+    def __init__(self, names: list[str]) -> None:
+        super().__init__(f"choose a camera with --camera: {', '.join(names)}")
+        self.names = names
+
+
 def watch(arguments: Namespace) -> Snapshot:
     with ExitStack() as stack:
         context = Context()
@@ -96,7 +102,7 @@ class _Watcher:
         settings = self._settings(MapSettings, self._hazard)
         seen.settings = settings.model_copy(update={k: v for k, v in frames.items() if v})
         if settings.cameras and arguments.camera not in settings.cameras:
-            raise LqdmError(f"choose a camera with --camera: {', '.join(settings.cameras)}")
+            raise SeveralCamerasError(settings.cameras)
         prefix = f"{arguments.camera}." if settings.cameras else ""
         seen.camera = self._settings(CameraSettings, self._hazard, prefix)
         if seen.nodes.get(self._guard):
@@ -113,8 +119,9 @@ class _Watcher:
             if set(kinds) & set(IMAGE_TYPES) and node.count_publishers(topic) and not is_ours(topic)
         ]
         used = self._inputs(self._segmentation, *IMAGE_TYPES)
-        guesses = *colour_topics(seen.image_topics), f"{self._camera_root}/image"
-        image = arguments.image or [*used, *guesses][0]
+        own = f"{self._camera_root}/image"
+        guesses = [] if arguments.camera else colour_topics(seen.image_topics)  # any camera's
+        image = arguments.image or [*used, *guesses, own][0]
         sibling, used = camera_info_topic(image), self._inputs(self._hazard, type_name(CameraInfo))
         info = arguments.camera_info or (used[0] if used and sibling not in used else sibling)
         info_choices = [(node.resolve_topic_name(info), CameraInfo)]

@@ -50,6 +50,7 @@ def test_a_healthy_system_passes_and_its_grid_lies_on_the_floor(
     faults, text = doctor()
     assert not faults and ("no CUDA" in text) != torch.cuda.is_available()
     assert "masks of liquid\n" in text and "no floor masks" in text
+    assert "NOTHING WILL STOP THE ROBOT" in text
     picture = np.asarray(Image.open(tmp_path / "out/doctor.png")).astype(int)
     drawn = picture[:, 100, 0] - picture[:, 100, 2] > 120
     for metres in (1, 2):  # the rows where the renderer has the floor that far ahead
@@ -68,6 +69,17 @@ def test_a_namespaced_robots_own_tf_is_found(robot, doctor):
     robot.tf = f"{robot.namespace}/tf"
     robot.mount(camera_mount(1.23, 30))
     assert "the camera is 1.23 m above" in doctor()[1]
+
+
+def test_each_of_several_cameras_is_checked(robot, doctor, tmp_path):
+    robot.prefixes = ["front/"]
+    robot.start("hazard_node", cameras=["front", "rear"])
+    robot.start("guard_node")
+    robot.says("guard_node", "stopped")
+    faults, text = doctor()
+    assert "front: the camera is 0.80 m above" in text and "it has no footprint" in faults
+    assert "rear/segmentation_node is not running" in faults and "rear: no images" in faults
+    assert [path.name for path in (tmp_path / "out").iterdir()] == ["doctor_front.png"]
 
 
 def test_a_black_picture_is_a_fault(robot, doctor):
@@ -146,7 +158,7 @@ def test_the_guards_wiring_is_checked_and_the_blind_zone_and_top_speed_are_given
     robot.camera, robot.sends = Camera.from_field_of_view(320, 240, 70), {*robot.sends, "liquid"}
     robot.look(world.scene())
     robot.start("hazard_node")
-    robot.start("guard_node", deceleration=1.0)
+    robot.start("guard_node", deceleration=1.0, robot_radius=0.22)
     robot.publish("cmd_vel_out", Twist())
     robot.says("guard_node", "passing")
     faults, text = doctor()
