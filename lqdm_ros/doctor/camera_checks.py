@@ -6,21 +6,21 @@ import numpy as np
 from PIL import Image
 
 from lqdm_core.arrays import Array
-from lqdm_core.camera_topics import is_rectified
 from lqdm_core.costmap.drawing import draw_floor_grid
 from lqdm_core.errors import LqdmError
 from lqdm_core.files import atomic_path
 from lqdm_core.geometry.camera import Camera
 from lqdm_core.geometry.floor_view import FloorView
-from lqdm_core.geometry.frame_tree import SECOND, NoTransformError, nanoseconds
+from lqdm_core.geometry.frame_tree import SECOND, NoTransformError
 from lqdm_core.geometry.upright import quarter_turns
 from lqdm_core.guard.limits import top_speed
 from lqdm_core.guard.settings import GuardSettings
 from lqdm_core.mapping.clean_floor import trusted_ahead
-from lqdm_core.media.frames import decode_colour
 from lqdm_core.media.photos import jpeg
+from lqdm_core.sensors.camera_check import checked_camera, clock_mismatch
 from lqdm_core.sensors.locator import Locator
 from lqdm_core.sensors.picture_check import BLIND, FEATURELESS, PictureCheck
+from lqdm_core.sensors.rectification import RectificationCheck
 from lqdm_ros.doctor.findings import FAULT, FINE, NOTE, Findings
 from lqdm_ros.doctor.watch import Snapshot
 
@@ -36,7 +36,7 @@ class CameraChecks:
         self._lens: Camera | None = None
 
     def findings(self) -> Findings:
-        if self.seen.image is None:
+        if not self.seen.images:
             yield FAULT, self._why_no_images()
             yield from self._calibration()
             return
@@ -44,59 +44,60 @@ class CameraChecks:
             yield from check()
 
     def _why_no_images(self) -> str:
-        if self.seen.publishers[topic := self.seen.topics["image"]]:
-            cure = "Check the driver, and for large frames see docs/troubleshooting.md"
-            return f"no images on {topic}, though it has a publisher. {cure}"
-        cure = "Launch with image:=TOPIC. Image topics"
+        text = f"no images on {self.seen.topics['image']}: {self.seen.image_problem}"
+        if self.seen.publishers[self.seen.topics["image"]]:
+            return text
         others = ", ".join(self.seen.image_topics) or "none; check the driver and ROS_DOMAIN_ID"
-        return f"no images: nothing publishes {topic}. {cure}: {others}"
+        return f"{text}. Launch with image:=TOPIC. Image topics: {others}"
 
     def _images(self) -> Findings:
         topic, arrivals = self.seen.topics["image"], self.seen.arrivals
         try:
-            self._rgb = decode_colour(self.seen.image)
+            self._rgb = self.seen.images[-1].rgb()
         except LqdmError as error:
             yield FAULT, f"{topic}: {error}. Set the driver to a format such as rgb8"
             return
         height, width, _ = self._rgb.shape
         rate = (len(arrivals) - 1) * SECOND / max(arrivals[-1] - arrivals[0], 1)
         yield FINE, f"images on {topic}: {width} x {height} at {rate:.1f} Hz"
+        if self.seen.image_problem:
+            yield NOTE, f"{topic}: {self.seen.image_problem}"
         if (quality := PictureCheck()(self._rgb).quality) in BLIND:
             yield FAULT, f"the camera is blind: {BLIND[quality]}"
         elif quality == FEATURELESS:
             yield NOTE, "the picture shows no detail. Unless it faces a bare wall, clean the lens"
 
     def _calibration(self) -> Findings:
-        topic, rectified = self.seen.topics["camera_info"], self.seen.camera.rectified
-        if self.seen.camera_info is None:
+        seen, info, topic = self.seen, self.seen.camera_info, self.seen.topics["camera_info"]
+        if info is None:
             yield FAULT, f"no calibration arrives on {topic}. Launch with camera_info:=TOPIC"
             return
-        if rectified == "auto":
-            rectified = is_rectified(self.seen.topics["image"])
+        size, rectified = None, seen.camera.rectified is True
         try:
-            camera = self._lens = Camera.from_camera_info(self.seen.camera_info, rectified)
+            if self._rgb is not None:
+                size = self._rgb.shape[1], self._rgb.shape[0]
+                if seen.camera.rectified == "auto":
+                    check = RectificationCheck()
+                    for frame in seen.images:
+                        rectified = check(frame.rgb(), info, seen.topics["image"])
+            camera = checked_camera(info, size, rectified, seen.camera.trust_calibration)
         except LqdmError as error:
-            yield FAULT, f"no calibration on {topic}: {error}"
+            yield FAULT, f"no usable calibration on {topic}: {error}"
             return
-        model = "rectified" if rectified else camera.model
+        self._lens, model = camera, "rectified" if rectified else camera.model
         yield FINE, f"calibration on {topic}: {camera.width} x {camera.height}, {model}"
-        if self._rgb is not None:
-            height, width, _ = self._rgb.shape
-            if abs(width / height * camera.height / camera.width - 1) > 0.02:
-                cure = "If they are cropped, calibrate at their size"
-                yield NOTE, f"the images have another shape than the calibration. {cure}"
 
     def _time(self) -> Findings:
         seen, clock = self.seen, self.seen.clock_at_image
-        stamp, timeout = nanoseconds(seen.image.header.stamp), seen.settings.stale_after
-        gap = (seen.arrivals[-1] - stamp) / SECOND
-        on_wall = abs(gap) <= timeout
+        stamp, timeout = seen.images[-1].stamp, seen.settings.stale_after
+        on_wall = abs(seen.arrivals[-1] - stamp) <= timeout * SECOND
         on_clock = clock is not None and abs(stamp - clock) <= timeout * SECOND
         wrong = [name for name, sim in seen.sim_time.items() if not (on_clock if sim else on_wall)]
         theirs, other = ("wall", "simulated") if on_wall else ("simulated", "wall")
-        if not (on_wall or on_clock):
-            cure = "Sync the clocks, or play bags with --clock and launch with use_sim_time:=true"
-            yield FAULT, f"images are {gap:.1f} s from wall time, and follow no /clock. {cure}"
+        if not seen.has_stamps:
+            yield NOTE, "images have no stamps, so their time of arrival is used. Mend the driver"
+        elif not (on_wall or on_clock):
+            yield FAULT, clock_mismatch(stamp, seen.arrivals[-1], "wall time")
         elif wrong:
             nodes, cure = " and ".join(wrong), f"use_sim_time:={'false' if on_wall else 'true'}"
             yield FAULT, f"images are on {theirs} time, and {nodes} on {other}. Launch with {cure}"
@@ -105,13 +106,13 @@ class CameraChecks:
 
     def _mounting(self) -> Findings:
         seen, frames, settings = self.seen, self.seen.frames, self.seen.settings
-        floor, frame = settings.floor_frame, seen.camera.camera_frame or seen.image.header.frame_id
+        floor, (taken, frame, _) = settings.floor_frame, seen.images[-1]
+        frame = seen.camera.camera_frame or frame
         try:
             ends = [frames.latest(floor, other) for other in (settings.map_frame, frame)]
-            taken = nanoseconds(seen.image.header.stamp)
             stamp = min([taken, *(end for end in ends if end is not None)])
             odom_from_floor = frames.lookup(settings.map_frame, floor, stamp)
-            if (lag := (taken - stamp) / SECOND) > settings.pose_wait:
+            if (lag := (taken - stamp) / SECOND) > settings.pose_wait and seen.has_stamps:
                 yield FAULT, f"TF is {lag:.1f} s behind the images. Check odometry's clock"
             if not self._lens:
                 return

@@ -26,10 +26,13 @@ from lqdm_core.camera_topics import camera_info_topic, colour_topics, is_ours, r
 from lqdm_core.errors import LqdmError
 from lqdm_core.geometry.frame_tree import FrameTree, nanoseconds
 from lqdm_core.guard.settings import GuardSettings
+from lqdm_core.media.camera_decoder import CameraFrame
 from lqdm_core.media.frames import IMAGE_TYPES
 from lqdm_core.parameter_file import plain
 from lqdm_core.settings import LAYERS, CameraSettings, MapSettings
+from lqdm_ros.support.image_subscription import ImageSubscription
 from lqdm_ros.support.subscriptions import MatchedSubscription, image_choices, type_name
+from lqdm_ros.support.transport import receive_large_frames
 
 # Topics show at once. A node's name may wait for a DDS heartbeat, which is 3 s apart.
 TOPICS_S, NODES_S = 1.5, 6.5
@@ -50,7 +53,9 @@ class Snapshot:
     subscribers: dict[str, list[Any]] = field(default_factory=dict)
     image_topics: list[str] = field(default_factory=list)  # all that are published
     layers: list[str] = field(default_factory=list)  # whose masks have a publisher
-    image: Any = None
+    images: list[CameraFrame] = field(default_factory=list)  # the last few
+    image_problem: str = ""  # why they are lost, or cannot be read
+    has_stamps: bool = True
     arrivals: list[int] = field(default_factory=list)  # of each image, on the wall clock
     clock_at_image: int | None = None  # /clock, if it is published
     camera_info: Any = None
@@ -65,6 +70,7 @@ class SeveralCamerasError(LqdmError):
 
 def watch(arguments: Namespace) -> Snapshot:
     with ExitStack() as stack:
+        receive_large_frames()
         context = Context()
         rclpy.init(args=[], context=context, signal_handler_options=SignalHandlerOptions.NO)
         stack.callback(context.try_shutdown)
@@ -125,7 +131,7 @@ class _Watcher:
         sibling, used = camera_info_topic(image), self._inputs(self._hazard, type_name(CameraInfo))
         info = arguments.camera_info or (used[0] if used and sibling not in used else sibling)
         info_choices = [(node.resolve_topic_name(info), CameraInfo)]
-        images = MatchedSubscription(node, image_choices(node, image), self._on_image, 1)
+        images = ImageSubscription(node, image_choices(node, image), self._on_image, self._on_fault)
         infos = MatchedSubscription(node, info_choices, partial(setattr, seen, "camera_info"), 1)
         followed = [images, infos, self._follow_tf("tf"), self._follow_tf("tf_static")]
         for _ in range(4):
@@ -133,6 +139,10 @@ class _Watcher:
             for subscription in followed:
                 subscription.refresh()
 
+        seen.has_stamps = images.has_stamps
+        seen.image_problem = seen.image_problem or images.loss
+        if not (seen.images or seen.image_problem):
+            seen.image_problem = images.why_silent()
         seen.layers = [n for n in LAYERS if node.count_publishers(f"{self._camera_root}/{n}/mask")]
         if status := seen.statuses.get(self._guard):
             seen.guard_values = {item.key: item.value for item in status.values}
@@ -189,9 +199,12 @@ class _Watcher:
                 return [parameter_value_to_python(value) for value in future.result().values]
         return []
 
-    def _on_image(self, message: Any) -> None:
-        self.seen.image, self.seen.clock_at_image = message, self._clock
+    def _on_image(self, frame: CameraFrame) -> None:
+        self.seen.images, self.seen.clock_at_image = [*self.seen.images[-2:], frame], self._clock
         self.seen.arrivals.append(time.time_ns())
+
+    def _on_fault(self, error: LqdmError) -> None:
+        self.seen.image_problem = str(error)
 
     def _on_clock(self, message: Clock) -> None:
         self._clock = nanoseconds(message.clock)

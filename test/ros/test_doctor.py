@@ -2,6 +2,7 @@
 
 import re
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -102,7 +103,7 @@ def test_no_images_no_calibration_no_nodes_and_no_subscriber(robot, doctor):
         robot.node.destroy_subscription(subscription)
     faults, _ = doctor()
     for words in (
-        "no images: nothing publishes",
+        "image: nothing publishes it",
         "no calibration",
         "hazard_node is not running",
         "no subscriber",
@@ -131,7 +132,7 @@ def test_an_unknown_encoding_a_zero_calibration_and_a_missing_frame(robot, docto
     def send(stamp):
         head = messages.header(stamp, "lens")
         info = messages.camera_info(robot.camera, head)
-        info.k = np.zeros(9)
+        info.k, info.p = np.zeros(9), np.zeros(12)
         robot.publish("camera_info", info)
         robot.publish("image", messages.image(robot.photo(), "h264", head))
 
@@ -139,6 +140,12 @@ def test_an_unknown_encoding_a_zero_calibration_and_a_missing_frame(robot, docto
     faults, _ = doctor()
     for words in ("unknown encoding 'h264'", "uncalibrated", "the frame 'lens' is not in TF"):
         assert words in faults
+
+
+def test_a_calibration_of_another_size_is_a_fault(robot, doctor):
+    robot.photo()
+    robot.camera = replace(robot.camera, cx=2 * robot.camera.cx, cy=2 * robot.camera.cy)
+    assert "K is of another size" in doctor()[0]
 
 
 @pytest.mark.parametrize(
