@@ -1,4 +1,4 @@
-"""Starts segmentation, the hazard map and the guard, and restarts a node that dies."""
+"""Starts segmentation, the hazard map, reports and the guard, and restarts a node that dies."""
 
 import posixpath
 from collections.abc import Iterable, Iterator
@@ -91,13 +91,16 @@ class Nodes:
             raise RuntimeError("with several cameras, give each topic as NAME=/topic, as in image")
         models, topics = self.arguments(*MODELS, "device"), {}
         for camera, image in images.items():
-            yield self.ours("segmentation_node", models, [("image", image)], camera)
+            info = infos.get(camera, camera_info_topic(image))
+            own = {"image": image, "camera_info": info}
+            yield self.ours("segmentation_node", models, own.items(), camera)
             prefix = f"{camera}/" if camera else ""
-            topics[f"{prefix}camera_info"] = infos.get(camera, camera_info_topic(image))
+            topics |= {prefix + name: topic for name, topic in own.items()}
             if camera in depths:
                 topics[f"{prefix}depth"] = depths[camera]
         cameras = {} if "" in images else {"cameras": list(images)}
-        yield self.ours("hazard_node", cameras, topics.items())
+        for name in ("hazard_node", "report_node"):
+            yield self.ours(name, cameras, topics.items())
 
     def guard(self) -> Iterator[Node]:
         topics = self.nav2.guard_topics if self.nav2 else {}
