@@ -1,38 +1,23 @@
 """colcon and the real `ros2 launch`. They skip where those are absent."""
 
 import os
-import shutil
 import signal
-import subprocess
-import sys
-from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
+import workspace
 import world
 from live import Live
 from sensor_msgs.msg import Image
-from tiny import copy_project, put
+from tiny import put
 
-from lqdm_ros.demo.processes import Process
 from lqdm_ros.support.managed import OK
 
-pytestmark = pytest.mark.skipif(
-    not (find_spec("launch_ros") and find_spec("colcon_core") and shutil.which("ros2")),
-    reason="needs colcon and ros2 launch",
-)
+pytestmark = workspace.NEEDS_LAUNCH
 
 
-@pytest.fixture(scope="module")
-def launch(tmp_path_factory):
-    workspace = tmp_path_factory.mktemp("workspace")
-    copy_project(workspace / "src/lqdm_ros")
-    subprocess.run([sys.executable, "-m", "colcon", "build"], cwd=workspace, check=True)
-    script = 'cd "$0" && . install/local_setup.bash && '
-    script += 'exec ros2 launch lqdm_ros perception.launch.py "$@"'
-    return lambda *arguments: Process(
-        ["bash", "-c", script, str(workspace), *arguments], str(workspace / "home")
-    )
+def launch(robot, *arguments):
+    return workspace.launch(robot, "lqdm_ros", "perception.launch.py", *arguments)
 
 
 def child(process, name):
@@ -43,12 +28,12 @@ def child(process, name):
     )
 
 
-def test_the_defaults_give_masks_and_costmaps_and_a_dead_node_is_restarted(launch):
+def test_the_defaults_give_masks_and_costmaps_and_a_dead_node_is_restarted():
     spill = world.spill(1.6)
     with Live("tf", "camera_info", "image", namespace="/lqdm") as robot:
         robot.look(world.scene(spill))
         robot.listen("liquid/mask", Image)
-        process = robot.processes["launch"] = robot.enter_context(launch())
+        process = launch(robot)
         robot.wait(
             lambda: robot.marked_at(spill.centre, within=0.1) and robot.counts["liquid/mask"]
         )
@@ -63,7 +48,7 @@ def test_the_defaults_give_masks_and_costmaps_and_a_dead_node_is_restarted(launc
 
 
 def test_arguments_set_topics_models_and_parameters_for_two_cameras(
-    launch, tiny_model, tiny_glass_model, tmp_path
+    tiny_model, tiny_glass_model, tmp_path
 ):
     parameters = put(
         tmp_path / "my params.yaml", "/**/hazard_node:\n  ros__parameters:\n    resolution: 0.1\n"
@@ -71,17 +56,16 @@ def test_arguments_set_topics_models_and_parameters_for_two_cameras(
     with Live("tf", "camera_info", "image", "depth") as robot:
         robot.prefixes = ["/cam_a/", "/cam_b/"]
         robot.listen("rear/glass/mask", Image)
-        robot.processes["launch"] = robot.enter_context(
-            launch(
-                "image:=front=/cam_a/image,rear=/cam_b/image",
-                "depth:=front=/cam_a/depth",
-                f"namespace:={robot.namespace}",
-                f"liquid_model:={tiny_model}",
-                f"glass_model:={tiny_glass_model}",
-                f"params_file:={parameters}",
-                "device:=cpu",
-                "use_sim_time:=false",
-            )
+        launch(
+            robot,
+            "image:=front=/cam_a/image,rear=/cam_b/image",
+            "depth:=front=/cam_a/depth",
+            f"namespace:={robot.namespace}",
+            f"liquid_model:={tiny_model}",
+            f"glass_model:={tiny_glass_model}",
+            f"params_file:={parameters}",
+            "device:=cpu",
+            "use_sim_time:=false",
         )
         robot.says("hazard_node", "mapping", OK)
         robot.wait(

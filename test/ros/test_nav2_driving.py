@@ -8,6 +8,7 @@ from functools import cache
 
 import pytest
 
+from lqdm_core.loop.perception import SpoiltPerception
 from lqdm_core.loop.scenarios import scenarios
 from lqdm_core.loop.simulation import Simulation
 
@@ -15,21 +16,22 @@ pytest.importorskip("nav2_msgs.action", reason="needs Nav2")
 pytestmark = pytest.mark.skipif(
     os.environ.get("ROS_DISTRO") == "humble", reason="the tree and these parameters are Jazzy's"
 )
-SCENARIOS = scenarios()
+SCENARIOS, SPOILT = scenarios(), SpoiltPerception()
 
 
-def drive(scenario, controller, **options):
+def drive(scenario, controller, *via, perception=SPOILT, guarded=True):
     from nav2_loop import Nav2Run
 
-    with Nav2Run(Simulation(scenario), controller, **options) as run:
-        outcome = run.finish()
+    with Nav2Run(Simulation(scenario, perception)) as run:
+        run.start_servers(controller, guarded)
+        outcome = run.navigate(*via)
         print(outcome, *(process.output() for process in run.processes.values()), sep="\n")
         return outcome
 
 
 @cache
 def bare_seconds(name, controller):
-    outcome = drive(SCENARIOS[name].bare(), controller, eyes=None)
+    outcome = drive(SCENARIOS[name].bare(), controller, perception=None)
     assert outcome.arrived
     return outcome.seconds
 
@@ -51,3 +53,8 @@ def test_the_tree_keeps_watching_a_blocked_corridor_until_it_is_mopped():
     corridor = SCENARIOS["mopped_corridor"]
     scenario = replace(corridor, sudden=replace(corridor.sudden, lasts=30.0))
     assert scenario.faults(drive(scenario, "pure_pursuit")) == []
+
+
+def test_navigating_through_poses_recovers_as_navigating_to_one_does():
+    scenario = SCENARIOS["mopped_corridor"]
+    assert scenario.faults(drive(scenario, "pure_pursuit", (1.0, 0.0))) == []

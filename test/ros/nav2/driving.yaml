@@ -8,8 +8,9 @@
 
 bt_navigator:
   ros__parameters:
-    navigators: [navigate_to_pose]
+    navigators: [navigate_to_pose, navigate_through_poses]
     navigate_to_pose: {plugin: "nav2_bt_navigator::NavigateToPoseNavigator"}
+    navigate_through_poses: {plugin: "nav2_bt_navigator::NavigateThroughPosesNavigator"}
     error_code_names: [compute_path_error_code, follow_path_error_code]
     # These three are wall time, of which a busy machine needs more.
     bt_loop_duration: 50
