@@ -34,6 +34,7 @@ def tiny_network(spec):
     import torch
 
     from lqdm_core.models.model_file import build_network
+    from lqdm_core.train.trunk import calibrate
 
     torch.manual_seed(3)
     network = build_network(spec)
@@ -53,11 +54,11 @@ def tiny_network(spec):
     if spec.architecture.name == "trio":
         with torch.no_grad():
             noise = torch.randn(2, 3, 64, 64) * 0.5
-            network.eval().calibrate(
-                torch.cat((noise, 3 * noise.mean((2, 3), True).sign() + noise))
+            calibrate(
+                network.eval(), torch.cat((noise, 3 * noise.mean((2, 3), True).sign() + noise))
             )
             for head in spec.head_classes:
-                logits = network.decode(head, network.encode(noise), (4, 4))
+                logits = network.heads[head](network.necks[head](network.encode(noise)), (4, 4))
                 network.heads[head].class_head.bias -= logits.mean((0, 2, 3))
     return network.eval()
 

@@ -32,7 +32,7 @@ FOLDERS = {"masks": "liquid", "glass_masks": "glass", "floor_masks": "floor"}
 Example = tuple[str, Array, tuple[Array, Array, Array]]  # a name, a photo, and FOLDERS' masks
 
 
-def dry(found: Iterable[pictures.Picture]) -> Iterator[Example]:
+def dry(found: Iterable[pictures.LabelledPhoto]) -> Iterator[Example]:
     for name, rgb, kinds in found:
         if not (kinds == WET).any():
             yield name, rgb, (0 * kinds, mask_of(kinds, GLASS), mask_of(kinds, FLOOR))
@@ -61,8 +61,8 @@ def puddles(root: Path) -> Iterator[Example]:
 
 def floor_crops(
     root: Path, seed: int, count: int, tops: float
-) -> Iterator[tuple[Generator, pictures.Picture, Array]]:
-    """Crops of real floors, and with the chance `tops` of table tops, each with that surface."""
+) -> Iterator[tuple[Generator, pictures.LabelledPhoto, Array]]:
+    """Crops of real floors, and with probability `tops` of table tops, each with that surface."""
     rng = np.random.default_rng(seed)
     views = pictures.panorama_views(root, rng, [20, 25, 30, 35, 40, 45, 50, 60])
     found = [
@@ -77,7 +77,7 @@ def floor_crops(
             picture = found[rng.integers(len(found))]
             if (picture.kinds == kind).any():
                 name, rgb, kinds = pictures.crop_towards(rng, picture, picture.kinds == kind)
-        yield rng, pictures.Picture(f"{index:04d}_{name}", rgb, kinds), kinds == kind
+        yield rng, pictures.LabelledPhoto(f"{index:04d}_{name}", rgb, kinds), kinds == kind
 
 
 def poured(root: Path, seed: int, count: int, tops: float, kind: Kind) -> Iterator[Example]:

@@ -21,7 +21,7 @@ SIZE = 448, 336  # frames are reduced to this many pixels
 LEAST_CHANGE = 2.0  # grey levels between thumbnails: below it, the robot stood still
 
 
-class Frame(NamedTuple):
+class LapFrame(NamedTuple):
     name: str
     packed: Array  # as a PNG
     turns: int = 0  # that make it upright
@@ -31,7 +31,7 @@ class Frame(NamedTuple):
         return turned(np.asarray(cv2.imdecode(self.packed, cv2.IMREAD_COLOR)), self.turns)
 
 
-def read_lap(path: Path, topic: str | None = None) -> tuple[list[Frame], list[str]]:
+def read_lap(path: Path, topic: str | None = None) -> tuple[list[LapFrame], list[str]]:
     """The frames, and what could not be read."""
     files = list(path.iterdir()) if path.is_dir() else [path]
     if any(file.suffix.lower() in BAG_SUFFIXES for file in files):
@@ -41,9 +41,9 @@ def read_lap(path: Path, topic: str | None = None) -> tuple[list[Frame], list[st
     return pick_varied(pictures), pictures.failures
 
 
-def pick_varied(pictures: Iterable[Picture], most: int = MOST_FRAMES) -> list[Frame]:
+def pick_varied(pictures: Iterable[Picture], most: int = MOST_FRAMES) -> list[LapFrame]:
     """Evenly spread over the frames that differ from the one before."""
-    frames: list[Frame] = []
+    frames: list[LapFrame] = []
     last, stride, moved = None, 1, 0
     for name, rgb in tqdm(pictures, "reading", unit="frame", leave=False, disable=None):
         thumbnail = cv2.resize(rgb, (32, 24), interpolation=cv2.INTER_AREA)
@@ -54,7 +54,7 @@ def pick_varied(pictures: Iterable[Picture], most: int = MOST_FRAMES) -> list[Fr
         if moved % stride == 0:
             scale = min((SIZE[0] * SIZE[1] / rgb[..., 0].size) ** 0.5, 1)
             small = cv2.resize(rgb, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
-            frames.append(Frame(name, cv2.imencode(".png", small)[1]))
+            frames.append(LapFrame(name, cv2.imencode(".png", small)[1]))
         last, moved = thumbnail, moved + 1
     return frames
 

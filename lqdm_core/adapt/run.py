@@ -9,9 +9,9 @@ import numpy as np
 from PIL import Image
 
 from lqdm_core.adapt import practice
-from lqdm_core.adapt.lap import Frame
-from lqdm_core.adapt.learner import Learner, View
-from lqdm_core.adapt.survey import LEAST_FLOOR, Sighting, survey, upright
+from lqdm_core.adapt.lap import LapFrame
+from lqdm_core.adapt.learner import HeadInput, Learner
+from lqdm_core.adapt.survey import LEAST_FLOOR, SurveyedFrame, survey, upright
 from lqdm_core.arrays import Array
 from lqdm_core.errors import LqdmError
 from lqdm_core.files import atomic_path
@@ -45,7 +45,7 @@ class Adaptation:
     sheet: Path
     steps: int
 
-    def run(self, frames: list[Frame], is_dry: bool = False) -> tuple[Figures, Figures]:
+    def run(self, frames: list[LapFrame], is_dry: bool = False) -> tuple[Figures, Figures]:
         """Leaves the learner with its best head, and returns the figures before and after."""
         learner, rng = self.learner, np.random.default_rng(0)
         lap = self._usable(frames, is_dry)
@@ -67,7 +67,7 @@ class Adaptation:
         before = measure()
         left = [self._tile(f"before: {name}", rgb, view) for name, rgb, view in pictures]
 
-        def learn(views: list[View], steps: int, blends: tuple[float, ...]) -> Figures:
+        def learn(views: list[HeadInput], steps: int, blends: tuple[float, ...]) -> Figures:
             learner.train(views, wet, steps)
             for share in blends:
                 learner.blend(share)
@@ -85,21 +85,21 @@ class Adaptation:
         self._save([tile for pair in zip(left, right, strict=True) for tile in pair])
         return before, after
 
-    def _usable(self, frames: list[Frame], is_dry: bool) -> list[Sighting]:
+    def _usable(self, frames: list[LapFrame], is_dry: bool) -> list[SurveyedFrame]:
         if len(frames) < LEAST_FRAMES:
             raise LqdmError(
                 f"the lap has {len(frames)} frames that differ, and {LEAST_FRAMES} are needed: "
                 "record while the robot moves"
             )
         lap = survey(self.learner, upright(self.learner, frames))
-        floored = sum(sighting.floor_share > LEAST_FLOOR for sighting in lap)
+        floored = sum(entry.floor_share > LEAST_FLOOR for entry in lap)
         if floored < max(LEAST_FRAMES // 2, 0.1 * len(lap)):
             self._show(lap[:: -(-len(lap) // SHOWN)])
             raise LqdmError(
                 f"only {floored} of {len(lap)} frames show a floor. Look at them in {self.sheet}: "
                 "is the camera tilted down, lit and uncovered?"
             )
-        wet = self._most_marked([sighting for sighting in lap if sighting.looks_wet])
+        wet = self._most_marked([entry for entry in lap if entry.looks_wet])
         if wet and not is_dry:
             self._show(wet[:SHOWN])
             raise LqdmError(
@@ -110,20 +110,22 @@ class Adaptation:
             )
         return lap
 
-    def _marks(self, view: View) -> Array:
-        return self.learner.mark(self.learner.chances(view))
+    def _marks(self, view: HeadInput) -> Array:
+        return self.learner.mark(self.learner.probabilities(view))
 
-    def _most_marked(self, sightings: list[Sighting]) -> list[Sighting]:
+    def _most_marked(self, surveyed: list[SurveyedFrame]) -> list[SurveyedFrame]:
         """Before adapting."""
         mark = self.learner.mark
-        return sorted(sightings, key=lambda s: (-mark(s.chances).mean(), -s.chances.max()))
+        return sorted(
+            surveyed, key=lambda s: (-mark(s.probabilities).mean(), -s.probabilities.max())
+        )
 
-    def _tile(self, text: str, rgb: Array, view: View) -> Array:
+    def _tile(self, text: str, rgb: Array, view: HeadInput) -> Array:
         marks = cv2.resize(self._marks(view).astype(np.uint8), rgb.shape[1::-1])
         return caption(fit(overlay(rgb, marks), *TILE), text[-36:])
 
-    def _show(self, sightings: list[Sighting]) -> None:
-        self._save([self._tile(s.frame.name, s.frame.rgb, s.view) for s in sightings])
+    def _show(self, surveyed: list[SurveyedFrame]) -> None:
+        self._save([self._tile(s.frame.name, s.frame.rgb, s.view) for s in surveyed])
 
     def _save(self, tiles: list[Array]) -> None:
         with atomic_path(self.sheet) as scratch:

@@ -6,8 +6,8 @@ import cv2
 import numpy as np
 from tqdm import tqdm
 
-from lqdm_core.adapt.lap import Frame
-from lqdm_core.adapt.learner import Learner, View
+from lqdm_core.adapt.lap import LapFrame
+from lqdm_core.adapt.learner import HeadInput, Learner
 from lqdm_core.arrays import Array
 from lqdm_core.limits import FALSE_ALARM_SHARE
 
@@ -17,12 +17,12 @@ LEAST_FLOOR = 0.08  # of a frame
 SURE = 0.97
 
 
-class Sighting(NamedTuple):
-    frame: Frame
-    view: View
+class SurveyedFrame(NamedTuple):
+    frame: LapFrame
+    view: HeadInput
     floor: Array  # as a PNG
     floor_share: float
-    chances: Array  # of liquid, before adapting
+    probabilities: Array  # of liquid, before adapting
     looks_wet: bool
 
     @property
@@ -30,10 +30,10 @@ class Sighting(NamedTuple):
         return np.asarray(cv2.imdecode(self.floor, cv2.IMREAD_GRAYSCALE)) > 0
 
 
-def upright(learner: Learner, frames: list[Frame]) -> list[Frame]:
+def upright(learner: Learner, frames: list[LapFrame]) -> list[LapFrame]:
     """As the node will turn them. The model finds most floor at the foot of an upright frame."""
 
-    def floor_below(frame: Frame) -> float:
+    def floor_below(frame: LapFrame) -> float:
         return float(np.array_split(learner.look(frame.rgb)[1], 2)[1].mean())
 
     few = frames[:: -(-len(frames) // 5)]
@@ -42,16 +42,20 @@ def upright(learner: Learner, frames: list[Frame]) -> list[Frame]:
     return [frame._replace(turns=turns) for frame in frames]
 
 
-def survey(learner: Learner, frames: list[Frame]) -> list[Sighting]:
-    sightings = []
+def survey(learner: Learner, frames: list[LapFrame]) -> list[SurveyedFrame]:
+    surveyed = []
     for frame in tqdm(frames, "looking", unit="frame", leave=False, disable=None):
         view, floor = learner.look(frame.rgb)
-        chances = learner.chances(view)
-        looks_wet = _sure(chances) and _sure(learner.chances(learner.look(frame.rgb[:, ::-1])[0]))
+        probabilities = learner.probabilities(view)
+        looks_wet = _sure(probabilities) and _sure(
+            learner.probabilities(learner.look(frame.rgb[:, ::-1])[0])
+        )
         packed = cv2.imencode(".png", floor.astype(np.uint8))[1]
-        sightings.append(Sighting(frame, view, packed, float(floor.mean()), chances, looks_wet))
-    return sightings
+        surveyed.append(
+            SurveyedFrame(frame, view, packed, float(floor.mean()), probabilities, looks_wet)
+        )
+    return surveyed
 
 
-def _sure(chances: Array) -> bool:
-    return bool((chances > SURE).mean() > FALSE_ALARM_SHARE)
+def _sure(probabilities: Array) -> bool:
+    return bool((probabilities > SURE).mean() > FALSE_ALARM_SHARE)

@@ -4,7 +4,7 @@ import heapq
 from dataclasses import dataclass, field
 
 import numpy as np
-from tqdm import trange
+from tqdm import tqdm
 
 from lqdm_core.arrays import Array
 from lqdm_core.data.dataset import Dataset, Sample
@@ -38,11 +38,17 @@ def evaluate(segmenter: Segmenter, dataset: Dataset, layer: str = "liquid") -> E
         use_head_classes(dataset, names)
     else:
         dataset.use_classes(names)
+    return score_photos(segmenter, dataset, layer, names)
+
+
+def score_photos(
+    segmenter: Segmenter, dataset: Dataset, layer: str, names: list[str], share: slice = slice(None)
+) -> Evaluation:
+    """The dataset is in the classes `names`. Any further ones of the model count as the last."""
     result = Evaluation({"all": Scores(names, layer)})
-    for index in trange(len(dataset), unit="photo", leave=False, disable=None):
+    for index in tqdm(range(len(dataset))[share], unit="photo", leave=False, disable=None):
         sample = dataset[index]
-        predicted = segmenter(sample.rgb).of(layer).labels
-        predicted = np.minimum(predicted, 1) if merge else predicted
+        predicted = np.minimum(segmenter(sample.rgb).of(layer).labels, len(names) - 1)
         for group in filter(None, ("all", sample.group)):
             if group not in result.groups:
                 result.groups[group] = Scores(names, layer)

@@ -1,10 +1,9 @@
 """Both papers' metrics and the robot metrics, as sums that add up across processes."""
 
+from typing import Any
+
 import cv2
 import numpy as np
-import torch
-from torch import Tensor
-from torchmetrics import Metric
 
 from lqdm_core.arrays import Array
 from lqdm_core.limits import FALSE_ALARM_SHARE, HIT_SHARE, UNLABELLED
@@ -17,20 +16,20 @@ COUNTS = (
 )
 
 
-class Scores(Metric):
+class Scores:
     """Ratios come out from 0 to 1, and as NaN where nothing defines them."""
 
-    full_state_update = False
-    confusion: Tensor  # true class x predicted class
-    ber: Tensor  # per class: the sum of each photo's balance error rate, and the photos counted
-    counts: Tensor
-
     def __init__(self, class_names: list[str], layer: str = "liquid") -> None:
-        super().__init__()
-        self.class_names, self.layer = class_names, layer
-        n = len(class_names)
-        for name, shape in (("confusion", (n, n)), ("ber", (2, n)), ("counts", (len(COUNTS),))):
-            self.add_state(name, torch.zeros(shape, dtype=torch.float64), dist_reduce_fx="sum")
+        self.class_names, self.layer, n = class_names, layer, len(class_names)
+        self.totals = np.zeros((n + 2) * n + len(COUNTS))  # the rest are views of this
+        by_class, self.counts = (
+            self.totals[: -len(COUNTS)].reshape(-1, n),
+            self.totals[-len(COUNTS) :],
+        )
+        self.confusion = by_class[:n]  # true class x predicted class
+        self.ber = by_class[
+            n:
+        ]  # the sum of each photo's balance error rate, and the photos counted
 
     def update(self, predicted: Array, truth: Array, regions: list[Array] | None = None) -> None:
         n = len(self.class_names)
@@ -58,18 +57,23 @@ class Scores(Metric):
             lower = ((predicted > 0) & known)[len(truth) // 2 :].mean()
             counts.update(phantoms=lower > PHANTOM_SHARE, marked=wrongly_marked)
 
-        self.confusion += self.confusion.new_tensor(confusion)
-        self.ber += self.ber.new_tensor(np.stack((ber * (actual > 0), actual > 0)))
-        self.counts += self.counts.new_tensor([float(value) for value in counts.values()])
+        self.confusion += confusion
+        self.ber += ber * (actual > 0), actual > 0
+        self.counts += list(counts.values())
 
-    def compute(self) -> dict[str, Tensor]:
-        right, actual, called = self.confusion.diag(), self.confusion.sum(1), self.confusion.sum(0)
+    @np.errstate(invalid="ignore")
+    def compute(self) -> dict[str, Any]:
+        right, actual, called = (
+            np.diag(self.confusion),
+            self.confusion.sum(1),
+            self.confusion.sum(0),
+        )
         count = dict(zip(COUNTS, self.counts, strict=True))
         per_class = {
             "iou": right / (actual + called - right),
             "accuracy": right / actual,
             # A class that is there but never called has no precision to its credit.
-            "precision": torch.where(actual > 0, right / called.clamp(min=1), right / called),
+            "precision": right / np.where(actual > 0, called.clip(min=1), called),
             "f1": 2 * right / (actual + called),
             "ber": self.ber[0] / self.ber[1],
         }
@@ -83,7 +87,7 @@ class Scores(Metric):
         return {
             **of_layer.get(self.layer, {}),
             **{f"class_{name}": values for name, values in per_class.items()},
-            **{f"mean_{name}": values[first:].nanmean() for name, values in per_class.items()},
+            **{f"mean_{name}": _mean(values[first:]) for name, values in per_class.items()},
             "pixel_accuracy": right[first:].sum() / actual[first:].sum(),
             "mae": count["mae"] / count["photos"],
             "hit_rate": count["hits"] / count["spills"],
@@ -95,7 +99,11 @@ class Scores(Metric):
     def summary(self) -> dict[str, float]:
         """The single figures that are defined."""
         values = self.compute().items()
-        return {name: float(v) for name, v in values if v.ndim == 0 and not v.isnan()}
+        return {name: float(v) for name, v in values if v.ndim == 0 and not np.isnan(v)}
+
+
+def _mean(values: Array) -> Any:
+    return np.nansum(values) / np.isfinite(values).sum()
 
 
 def _blobs(mask: Array) -> list[Array]:

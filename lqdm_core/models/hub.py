@@ -13,7 +13,7 @@ from lqdm_core.models.backbones import require_backbone
 from lqdm_core.models.spec import HubPin
 
 WEIGHTS = "model.safetensors"
-PATIENCE = 15.0  # seconds for the hub to answer
+TIMEOUT_S = 15.0  # seconds for the hub to answer
 # For model files that carry no pin of their own.
 PINS = {
     "timm/vit_small_patch14_reg4_dinov2.lvd142m": HubPin(
@@ -71,12 +71,12 @@ def _require_answer(url: str) -> None:
 
     def ask() -> None:
         with suppress(Exception):
-            huggingface_hub.get_hf_file_metadata(url, timeout=PATIENCE)
+            huggingface_hub.get_hf_file_metadata(url, timeout=TIMEOUT_S)
             answered.set()
 
     asker = threading.Thread(target=ask, daemon=True)
     asker.start()
-    asker.join(PATIENCE)
+    asker.join(TIMEOUT_S)
     if not answered.is_set():
         raise TimeoutError if asker.is_alive() else ConnectionError
 

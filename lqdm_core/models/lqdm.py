@@ -1,6 +1,5 @@
 """LQDM, from "Learning to Segment Liquids in Real-world Images" (Section 4)."""
 
-import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -57,7 +56,7 @@ class DualBranch(nn.Module):
             self.boundary_attention.extend(
                 layers.BoundaryAttention(width, heads, dropout) for _ in range(config.dual_blocks)
             )
-        # Per dual block, the chance that a query's attention is masked. Training anneals it to 0.
+        # Per dual block, how likely a query's attention is masked. Training anneals it to 0.
         masking = torch.full((config.dual_blocks,), float(config.masked_attention))
         self.register_buffer("masking", masking)
         self._settled_masking: list[float] | None = None
@@ -78,7 +77,9 @@ class DualBranch(nn.Module):
             bias = None
             if self.config.masked_attention:
                 predictions.append(self._predict(*self._read_out(masks, grid)))
-                bias = layers.attention_bias(predictions[-1][1], grid, masks, self._chance(index))
+                bias = layers.attention_bias(
+                    predictions[-1][1], grid, masks, self._probability(index)
+                )
             masks = vit.run(block, self._read_boundary(index, masks, edges), rope, bias)
             if self.config.boundary_branch:
                 edges = vit.run(block, edges, rope, bias)
@@ -104,9 +105,9 @@ class DualBranch(nn.Module):
         masks, edges = self._branches(tokens)
         for index, block in enumerate(self.dual_blocks()):
             bias = None
-            if chance := self._chance(index):
+            if probability := self._probability(index):
                 logits = self._predict(*self._read_out(masks, grid)).mask_logits
-                bias = layers.attention_bias(logits, grid, masks, chance)
+                bias = layers.attention_bias(logits, grid, masks, probability)
             masks = vit.run(block, self._read_boundary(index, masks, edges), rope, bias)
             # The mask branch only ever reads the boundary queries that enter a block.
             reads_left = len(self.boundary_attention) - 1 - index
@@ -116,17 +117,12 @@ class DualBranch(nn.Module):
                 edges = vit.run(block, edges, rope, bias)
         return self._finish([], masks, edges, grid, boundary)
 
-    def anneal(self, done: float) -> None:
-        # A model that is already annealed stays so when it is fine-tuned.
-        chances = self.masking.new_tensor(layers.masking_chances(done, len(self.masking)))
-        self.masking.copy_(torch.minimum(self.masking, chances))
-
     def settle(self) -> None:
         self._settled_masking = self.masking.tolist()
 
-    def _chance(self, index: int) -> float:
-        chance = (self._settled_masking or self.masking.tolist())[index]
-        return chance if self.training else float(chance >= 0.5)
+    def _probability(self, index: int) -> float:
+        probability = (self._settled_masking or self.masking.tolist())[index]
+        return probability if self.training else float(probability >= 0.5)
 
     def _branches(self, tokens: Tensor) -> tuple[Tensor, Tensor]:
         masks = layers.prepend(self.mask_queries, tokens)
@@ -162,47 +158,40 @@ class Lqdm(DualBranch, Network):
         super().__init__(config, backbone.embed_dim, classes)
         self.backbone, self.embed = backbone, vit.Embedding()
         self.stride = backbone.patch_embed.patch_size[0]
-        self.freezable_blocks = len(backbone.blocks) - config.dual_blocks  # L1
-        for block in backbone.blocks[self.freezable_blocks :] if vit.has_rope(backbone) else ():
+        self.shared_blocks = len(backbone.blocks) - config.dual_blocks  # L1
+        for block in backbone.blocks[self.shared_blocks :] if vit.has_rope(backbone) else ():
             block.attn.num_prefix_tokens += config.queries  # queries have no position to rotate by
 
     def dual_blocks(self) -> Sequence[nn.Module]:
-        return self.backbone.blocks[self.freezable_blocks :]
+        return self.backbone.blocks[self.shared_blocks :]
 
     def final_norm(self, branch: Tensor) -> Tensor:
         return self.backbone.norm(branch)
 
     def forward(self, images: Tensor, lean: bool = False, boundary: bool = True) -> LqdmOutput:
-        tokens, grid = self.encode(images, self.freezable_blocks), self.grid(images)
-        loop = self.lean_loop if lean else self.paper_loop
-        return loop(tokens, grid, self.embed.rope(self.backbone, grid), boundary)
+        return self.decode(self.encode(images, 0), self.grid(images), 0, lean, boundary)
 
     def score(self, images: Tensor, boundary: bool, full_size: bool, literal: bool) -> ScoreMaps:
         output = self(images, not literal, boundary or literal)
         return output.score_maps(images.shape[2:] if full_size else None)
 
     def encode(self, images: Tensor, blocks: int) -> Tensor:
-        return self._shared(self.embed(self.backbone, images), self.grid(images), 0, blocks)
+        """The tokens after the first `blocks` blocks."""
+        tokens = self.embed(self.backbone, images)
+        rope = self.embed.rope(self.backbone, self.grid(images))
+        for block in self.backbone.blocks[:blocks]:
+            tokens = vit.run(block, tokens, rope)
+        return tokens
 
-    def decode(self, mask: str, features: Tensor, grid: Grid, blocks: int) -> LqdmOutput:
-        tokens = self._shared(features, grid, blocks, self.freezable_blocks)
-        return self.paper_loop(tokens, grid, self.embed.rope(self.backbone, grid))
-
-    def classifier(self, mask: str) -> str:
-        return "class_head"
-
-    def blocks_above(self, parameter: str) -> int:
-        if parameter.startswith("backbone.norm."):
-            return 0
-        block = re.match(r"backbone\.blocks\.(\d+)\.", parameter)
-        return len(self.backbone.blocks) - 1 - (int(block[1]) if block else 0)
+    def decode(
+        self, tokens: Tensor, grid: Grid, blocks: int, lean: bool = False, boundary: bool = True
+    ) -> LqdmOutput:
+        """Carries on from `encode`."""
+        rope = self.embed.rope(self.backbone, grid)
+        for block in self.backbone.blocks[blocks : self.shared_blocks]:
+            tokens = vit.run(block, tokens, rope)
+        return (self.lean_loop if lean else self.paper_loop)(tokens, grid, rope, boundary)
 
     def settle(self) -> None:
         super().settle()
         self.embed.remember = True
-
-    def _shared(self, tokens: Tensor, grid: Grid, start: int, stop: int) -> Tensor:
-        rope = self.embed.rope(self.backbone, grid)
-        for block in self.backbone.blocks[start:stop]:
-            tokens = vit.run(block, tokens, rope)
-        return tokens

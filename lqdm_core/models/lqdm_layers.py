@@ -29,22 +29,19 @@ def dot(queries: Tensor, features: Tensor) -> Tensor:
     return torch.einsum("bqc,bchw->bqhw", queries, features)
 
 
-def attention_bias(mask_logits: Tensor, grid: Grid, branch: Tensor, chance: float) -> Tensor | None:
-    """B x 1 x N x N: hides from each query, with `chance`, the patches outside its own mask."""
-    if chance == 0:
+def attention_bias(
+    mask_logits: Tensor, grid: Grid, branch: Tensor, probability: float
+) -> Tensor | None:
+    """B x 1 x N x N: with `probability`, hides from a query the patches outside its mask."""
+    if probability == 0:
         return None
     hidden = F.interpolate(mask_logits.detach(), grid, mode="bilinear").flatten(2) <= 0
-    if chance < 1:
-        hidden &= torch.rand(*hidden.shape[:2], 1, device=hidden.device) < chance
+    if probability < 1:
+        hidden &= torch.rand(*hidden.shape[:2], 1, device=hidden.device) < probability
     batch, length, _ = branch.shape
     bias = branch.new_zeros(batch, 1, length, length)
     bias[:, 0, : hidden.shape[1], -hidden.shape[2] :] = torch.where(hidden, -torch.inf, 0.0)
     return bias
-
-
-def masking_chances(done: float, blocks: int, power: float = 0.9) -> list[float]:
-    """As `done` goes from 0 to 1, masked attention fades out of one block after another."""
-    return [min(max(1 - (done * blocks - block), 0.0), 1.0) ** power for block in range(blocks)]
 
 
 class BoundaryAttention(nn.Module):

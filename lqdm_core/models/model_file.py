@@ -31,6 +31,17 @@ def build_network(spec: ModelSpec, weights: Weights = None) -> Network:
     return Translab(architecture, classes, weights)
 
 
+def as_stored(name: str) -> str:
+    """A tensor's name in model files and checkpoints."""
+    name = re.sub(r"^(heads|necks|kept)\.liquid\.", r"\1.own.", name)
+    return name.replace(".probabilities", ".chances")
+
+
+def load_stored(network: Network, tensors: Mapping[str, Tensor], strict: bool) -> None:
+    names = {as_stored(name): name for name in network.state_dict()}
+    network.load_state_dict({names.get(k, k): value for k, value in tensors.items()}, strict)
+
+
 def in_first_blocks(name: str, blocks: int) -> bool:
     """Whether a ViT's tensor belongs to its embedding or its first `blocks` blocks."""
     if blocks == 0 or not name.startswith("backbone.") or name.startswith("backbone.norm."):
@@ -61,7 +72,7 @@ def load_model(model: str | Path) -> tuple[ModelSpec, Network]:
         check_tensors(tensors, _stored(spec, build_network(spec)), path)
     weights = hub.fetch(spec.architecture.backbone, spec.hub_pin)[0] if spec.hub_blocks else None
     network = build_network(spec, weights)
-    network.load_state_dict(tensors, strict=False)
+    load_stored(network, tensors, strict=False)
     return spec, network.eval()
 
 
@@ -71,7 +82,7 @@ def _is_matrix(value: Tensor) -> bool:
 
 def _stored(spec: ModelSpec, network: Network) -> dict[str, Tensor]:
     tensors = network.state_dict().items()
-    return {name: value for name, value in tensors if not in_first_blocks(name, spec.hub_blocks)}
+    return {as_stored(k): value for k, value in tensors if not in_first_blocks(k, spec.hub_blocks)}
 
 
 def check_tensors(found: Mapping[str, Tensor], expected: Mapping[str, Tensor], path: Path) -> None:

@@ -1,10 +1,11 @@
 """What a model file says about itself."""
 
 import unicodedata
+from collections.abc import Callable
 from itertools import accumulate
-from typing import Annotated, Literal
+from typing import Annotated, Literal, TypeVar
 
-from pydantic import AfterValidator, Field, PositiveInt, model_validator
+from pydantic import AfterValidator, Field, PlainSerializer, PositiveInt, model_validator
 
 from lqdm_core.limits import MAX_CLASSES
 from lqdm_core.validation import Strict
@@ -12,7 +13,7 @@ from lqdm_core.validation import Strict
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
 Side = Annotated[int, Field(ge=16, le=4096)]
-OWN = "own"  # the mask of a model's own classes, as opposed to those of its further heads
+LIQUID = "liquid"  # a model's first mask. If it has no other, that may be trained for anything
 HEADS = ("glass", "floor")
 Layer = Literal["liquid", "glass", "floor"]
 
@@ -114,6 +115,15 @@ class HubPin(Strict):
     sha256: str = Field(pattern=r"^[0-9a-f]{64}$")
 
 
+def _renamed(old: str, new: str) -> Callable[[dict], dict]:
+    return lambda by_mask: {new if mask == old else mask: value for mask, value in by_mask.items()}
+
+
+T = TypeVar("T")
+# Files call the liquid mask "own".
+ByMask = Annotated[
+    dict[str, T], AfterValidator(_renamed("own", LIQUID)), PlainSerializer(_renamed(LIQUID, "own"))
+]
 Patches = Annotated[int, Field(ge=1, le=1024)]
 
 
@@ -129,9 +139,9 @@ class ModelSpec(Strict):
     class_names: ClassNames
     head_classes: dict[str, ClassNames] = {}  # of the further masks
     untrained: list[str] = []  # heads that no recipe has taught, whose output is noise
-    marking: dict[str, Marking] = {}  # by mask
+    marking: ByMask[Marking] = {}
     preprocessing: Preprocessing
-    kept_views: dict[str, tuple[PositiveInt, Patches, Patches]] = {}  # by mask: count, grid
+    kept_views: ByMask[tuple[PositiveInt, Patches, Patches]] = {}  # their count and grid
     hub_blocks: int = Field(0, ge=0)  # the embedding and this many blocks come from the hub
     hub_pin: HubPin | None = None
     credits: list[Text] = []
@@ -142,7 +152,7 @@ class ModelSpec(Strict):
         heads = HEADS if self.architecture.name == "trio" else ()
         if strangers := self.head_classes.keys() - set(heads):
             raise ValueError(f"{self.architecture.name} has no head {sorted(strangers)}")
-        if self.kept_views.keys() - {*heads, *([OWN] if heads else [])}:
+        if self.kept_views.keys() - {*heads, *([LIQUID] if heads else [])}:
             raise ValueError("only the masks of a trio model keep views")
         self.head_classes = {
             head: self.head_classes.get(head, ["background", head]) for head in heads
@@ -152,7 +162,7 @@ class ModelSpec(Strict):
     @property
     def masks(self) -> dict[str, list[str]]:
         """Each mask's classes, in the order of the network's score channels."""
-        return {OWN: self.class_names, **self.head_classes}
+        return {LIQUID: self.class_names, **self.head_classes}
 
     @property
     def channels(self) -> dict[str, slice]:
@@ -169,5 +179,5 @@ class ModelSpec(Strict):
         return self.marking.get(mask, Marking())
 
     def mask_for(self, layer: str) -> str:
-        """A layer ("liquid", "glass" or "floor") takes the head of its name, or else OWN."""
-        return layer if layer in self.head_classes else OWN
+        """A layer ("liquid", "glass" or "floor") takes the head of its name, or else LIQUID."""
+        return layer if layer in self.head_classes else LIQUID

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from lqdm_core.models.backbones import Weights, create_backbone, fold_batch_norms
-from lqdm_core.models.network import Grid, Network, ScoreMaps
+from lqdm_core.models.network import Network, ScoreMaps
 from lqdm_core.models.spec import TranslabArchitecture
 
 C1_WIDTH, C2_WIDTH = 48, 24
@@ -84,7 +84,6 @@ class BoundaryStream(nn.Module):
 
 class Translab(Network):
     stride = 16
-    smallest_batch = 2  # for the batch norm after global pooling
 
     def __init__(self, config: TranslabArchitecture, classes: int, weights: Weights = None) -> None:
         super().__init__()
@@ -132,12 +131,6 @@ class Translab(Network):
     def score(self, images: Tensor, boundary: bool, full_size: bool, literal: bool) -> ScoreMaps:
         logits, edges = self(images, boundary or literal)
         return ScoreMaps(resize(logits.float(), images.shape[2:]).softmax(dim=1), edges)
-
-    def decode(self, mask: str, features: Tensor, grid: Grid, blocks: int) -> TranslabOutput:
-        return self(features)
-
-    def classifier(self, mask: str) -> str:
-        return "classify.2"
 
     def settle(self) -> None:
         fold_batch_norms(self)

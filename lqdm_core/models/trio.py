@@ -11,11 +11,10 @@ from torch.nn import functional as F
 from lqdm_core.errors import LqdmError
 from lqdm_core.models import quantization, vit
 from lqdm_core.models.backbones import Weights
-from lqdm_core.models.kept import KeptViews
 from lqdm_core.models.lqdm import DualBranch, LqdmOutput
 from lqdm_core.models.lqdm_layers import as_image, is_plain_block
 from lqdm_core.models.network import Grid, Network, ScoreMaps
-from lqdm_core.models.spec import OWN, TrioArchitecture
+from lqdm_core.models.spec import LIQUID, TrioArchitecture
 
 
 def _blocks(width: int, count: int) -> nn.Sequential:
@@ -75,8 +74,18 @@ class PixelHead(nn.Module):
         return self.class_head(self.upscale(as_image(tokens, grid)))
 
 
+class KeptViews(nn.Module):
+    """Training views that a head carries, to rehearse: its inputs, and what it made of them."""
+
+    def __init__(self, views: int, rows: int, columns: int, width: int) -> None:
+        super().__init__()
+        self.grid = rows, columns
+        self.register_buffer("levels", torch.zeros(views, rows * columns, width, dtype=torch.int8))
+        self.register_buffer("step", torch.ones(width))  # the inputs are levels times step
+        self.register_buffer("probabilities", torch.zeros(views, 2 * rows, 2 * columns).byte())
+
+
 class Trio(Network):
-    always_frozen = True
     ranges: Tensor  # of the inputs of the ViT's matrix products
     moments: Tensor  # the mean and the deviation of each channel that the heads read
 
@@ -95,21 +104,23 @@ class Trio(Network):
         if not (is_plain_block(block) and gelu and isinstance(block.attn.q_norm, nn.Identity)):
             raise LqdmError(f"trio needs a ViT with plain blocks, and '{config.backbone}' is not")
         self.stride = self.backbone.patch_embed.patch_size[0]
-        self.freezable_blocks = len(self.backbone.blocks)
+        self.shared_blocks = len(self.backbone.blocks)
         inputs = sum(layer.in_features for layer in quantization.linears(block))
         channels = self.backbone.embed_dim * len(set(config.taps))
-        self.register_buffer("ranges", torch.zeros(self.freezable_blocks, 3, inputs))
+        self.register_buffer("ranges", torch.zeros(self.shared_blocks, 3, inputs))
         self.register_buffer("moments", torch.stack((torch.zeros(channels), torch.ones(channels))))
         self.runtime: Callable[[Tensor], Tensor] | None = None  # may stand in for `trunk`
 
-        self.kept.update({m: KeptViews(*sizes, config.width) for m, sizes in kept_views.items()})
+        self.kept: Any = nn.ModuleDict(
+            {mask: KeptViews(*sizes, config.width) for mask, sizes in kept_views.items()}
+        )
 
-        liquid = LiquidHead(config, classes[OWN])
+        liquid = LiquidHead(config, classes[LIQUID])
         self.has_boundary = liquid.has_boundary
         self.necks = nn.ModuleDict({mask: nn.Linear(channels, config.width) for mask in classes})
         self.heads: Any = nn.ModuleDict(
             {
-                OWN: liquid,
+                LIQUID: liquid,
                 "glass": PixelHead(config.width, config.glass_blocks, classes["glass"]),
                 "floor": PixelHead(config.width, config.floor_blocks, classes["floor"]),
             }
@@ -123,17 +134,19 @@ class Trio(Network):
         self, features: Tensor, grid: Grid, boundary: bool, size: Any = None, literal: bool = False
     ) -> ScoreMaps:
         """`score`, from the features on."""
-        liquid = self.heads[OWN](self.necks[OWN](features), grid, not literal, boundary or literal)
+        liquid = self.heads[LIQUID](
+            self.necks[LIQUID](features), grid, not literal, boundary or literal
+        )
         own = liquid.score_maps(size)
         scores = [own.scores]
         for mask in ("glass", "floor"):
-            logits = self.decode(mask, features, grid).float()
+            logits = self.heads[mask](self.necks[mask](features), grid).float()
             if logits.shape[2:] != own.scores.shape[2:]:
                 logits = F.interpolate(logits, own.scores.shape[2:], mode="bilinear")
             scores.append(logits.softmax(dim=1))
         return ScoreMaps(torch.cat(scores, dim=1), own.boundary_logits)
 
-    def encode(self, images: Tensor, blocks: int = 0) -> Tensor:
+    def encode(self, images: Tensor) -> Tensor:
         return (self.runtime or self.trunk)(images)
 
     def trunk(self, images: Tensor, positions: Tensor | None = None) -> Tensor:
@@ -152,46 +165,7 @@ class Trio(Network):
                 taps.append(F.layer_norm(tokens.float(), (self.backbone.embed_dim,)))
         return ((torch.cat(taps, dim=-1) - self.moments[0]) / self.moments[1])[:, prefix:end]
 
-    def decode(self, mask: str, features: Tensor, grid: Grid, blocks: int = 0) -> Any:
-        if self.training:  # whole channels, as neighbouring patches would stand in for each other
-            features = features * F.dropout(torch.ones_like(features[:, :1]), self.config.dropout)
-        return self.heads[mask](self.necks[mask](features), grid)
-
-    def codes(self, mask: str, features: Tensor) -> Tensor:
-        return self.necks[mask](features)
-
-    def chances(self, mask: str, codes: Tensor, grid: Grid) -> Tensor:
-        if mask == OWN:
-            scores = self.heads[OWN](codes, grid, lean=True, boundary=False).score_maps().scores
-        else:
-            scores = self.heads[mask](codes, grid).float().softmax(dim=1)
-        return scores[:, 1:].sum(dim=1) / (scores.sum(dim=1) + 1e-9)
-
-    def classifier(self, mask: str) -> str:
-        return f"heads.{mask}.class_head"
-
-    def mask_of(self, parameter: str) -> str | None:
-        part, name = parameter.split(".")[:2]
-        return name if part in ("necks", "heads") else None
-
-    def anneal(self, done: float) -> None:
-        self.heads[OWN].anneal(done)
-
-    @property
-    def is_calibrated(self) -> bool:  # type: ignore[override]
-        return bool(self.ranges.any())
-
-    @torch.no_grad()
-    def calibrate(self, images: Tensor) -> None:
-        tokens = self.embed(self.backbone, images)
-        for index, block in enumerate(self.backbone.blocks):
-            tokens, self.ranges[index] = quantization.measure_ranges(block, tokens)
-        features = self.trunk(images).flatten(0, 1) * self.moments[1] + self.moments[0]
-        self.moments.copy_(torch.stack((features.mean(dim=0), features.std(dim=0) + 0.01)))
-        for values in (self.ranges, self.moments):  # so that a float16 file holds them exactly
-            values.copy_(values.half())
-
     def settle(self) -> None:
-        self.heads[OWN].settle()
+        self.heads[LIQUID].settle()
         self.embed.remember = True
         self.kept.clear()

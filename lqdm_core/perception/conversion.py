@@ -12,7 +12,7 @@ from torch import Tensor
 
 from lqdm_core.models.model_file import load_model
 from lqdm_core.models.quantization import quantize
-from lqdm_core.models.spec import OWN
+from lqdm_core.models.spec import LIQUID
 from lqdm_core.models.trio import Trio
 from lqdm_core.perception.openvino_backend import Runner, picks_int8
 from lqdm_core.perception.scoring import with_boundary
@@ -20,7 +20,7 @@ from lqdm_core.perception.scoring import with_boundary
 
 def _convert(network: Trio, int8: bool, heads: bool) -> openvino.Model:
     """Takes the network for its own."""
-    network.eval().requires_grad_(False).heads[OWN].settle()
+    network.eval().requires_grad_(False).heads[LIQUID].settle()
     for block, ranges in zip(network.backbone.blocks, network.ranges, strict=True) if int8 else ():
         quantize(block, ranges)
 
@@ -29,7 +29,7 @@ def _convert(network: Trio, int8: bool, heads: bool) -> openvino.Model:
         grid, features = network.grid(images), network.trunk(images, positions)
         found = [network.embed.positions(network.backbone, grid), features]
         if heads:
-            found.append(network.necks[OWN](features))
+            found.append(network.necks[LIQUID](features))
             for boundary in sorted({False, network.has_boundary}):
                 found.append(with_boundary(network.read(features, grid, boundary), boundary))
         return tuple(found)

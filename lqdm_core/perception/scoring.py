@@ -21,7 +21,7 @@ class ScoreNet(nn.Module):
     """Takes B x 3 x H x W RGB from 0 to 255, and gives B x classes x h x w scores from 0 up.
 
     The classes are those of each of the model's masks in turn.
-    With `boundary`, one more channel holds the chance of a boundary.
+    With `boundary`, one more channel holds the probability of a boundary.
     `literal` runs LQDM as released, with all the work that the result does not need.
     """
 

@@ -2,13 +2,22 @@
 
 from typing import NamedTuple
 
+import torch
+from torch import Tensor
+
 from lqdm_core.errors import LqdmError
 from lqdm_core.models import hub
+from lqdm_core.models.lqdm import Lqdm
 from lqdm_core.models.model_file import build_network, in_first_blocks, load_model
-from lqdm_core.models.network import Network
-from lqdm_core.models.spec import HEADS, OWN, ModelSpec
+from lqdm_core.models.network import Grid, Network
+from lqdm_core.models.spec import HEADS, LIQUID, ModelSpec
+from lqdm_core.models.trio import Trio
+from lqdm_core.perception.scoring import normalise
 from lqdm_core.train.recipe import Recipe
 from lqdm_core.train.sets import MaskSets, open_sets, own_classes
+
+# By architecture, the layer with a row for each class. Further rows follow those.
+CLASSIFIERS = {"lqdm": "class_head", "trio": "heads.liquid.class_head", "translab": "classify.2"}
 
 
 class Start(NamedTuple):
@@ -22,6 +31,22 @@ class Model(NamedTuple):
     spec: ModelSpec
     network: Network
     frozen_blocks: int
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.network.parameters()).device
+
+    @property
+    def grid(self) -> Grid:
+        rows, columns = self.spec.preprocessing.size
+        return rows // self.network.stride, columns // self.network.stride
+
+    def encode(self, images: Tensor) -> Tensor:
+        """From B x 3 x H x W uint8 to what comes out of the frozen blocks."""
+        images = normalise(images, self.spec.preprocessing)
+        if isinstance(self.network, Lqdm):
+            return self.network.encode(images, self.frozen_blocks)
+        return self.network.encode(images) if isinstance(self.network, Trio) else images
 
 
 def assemble(
@@ -37,7 +62,7 @@ def assemble(
     trained = {mask for found in train for mask in found.by_mask}
 
     names = recipe.class_names or own_classes(train)
-    if len(names) < 2 and OWN in trained and not base:
+    if len(names) < 2 and LIQUID in trained and not base:
         raise LqdmError("the training sets hold nothing but background")
     if len(names) < 2:
         names = base.class_names if base else ["background", "liquid"]
@@ -65,39 +90,41 @@ def assemble(
         weights, spec.hub_pin = hub.fetch(architecture.backbone)
     network = build_network(spec, weights)
     if base and donor:
-        _inherit(network, names, donor, base.class_names)
+        _inherit(network, names, donor, base)
     frozen = _frozen_blocks(recipe, network, base)
     spec.hub_blocks = min(frozen, base.hub_blocks) if base else frozen * recipe.pretrained
     if architecture.name != "translab" and any(n % network.stride for n in preprocessing.size):
         raise LqdmError(f"preprocessing.size must be a multiple of the patch, {network.stride}")
     for name, parameter in network.named_parameters():
-        mask = network.mask_of(name) or OWN
+        mask = name.split(".")[1] if name.startswith(("necks.", "heads.")) else LIQUID
         # Kept views come out of a neck, and mean nothing once it changes.
-        is_fixed = in_first_blocks(name, frozen) or (name[:6] == "necks." and mask in network.kept)
+        is_fixed = name.startswith("necks.") and mask in spec.kept_views
+        is_fixed |= in_first_blocks(name, frozen)
         parameter.requires_grad_(mask in trained and not is_fixed)
     return Model(spec, network.train(), frozen), train, val
 
 
 def _frozen_blocks(recipe: Recipe, network: Network, base: ModelSpec | None) -> int:
-    most = network.freezable_blocks
-    usual = most if network.always_frozen else base.hub_blocks if base else 0
+    most, is_trio = getattr(network, "shared_blocks", 0), isinstance(network, Trio)
+    usual = most if is_trio else base.hub_blocks if base else 0
     frozen = usual if recipe.frozen_blocks is None else recipe.frozen_blocks
     if frozen > most:
         raise LqdmError(f"frozen_blocks is {frozen}, and this model has {most} shared ViT blocks")
-    if frozen < most and network.always_frozen:
+    if frozen < most and is_trio:
         raise LqdmError(f"frozen_blocks is {frozen}, and this model keeps all {most} frozen")
     if recipe.data.cache and not frozen:
         raise LqdmError("data.cache holds the outputs of frozen blocks: set frozen_blocks")
     return frozen
 
 
-def _inherit(network: Network, names: list[str], donor: Network, donor_names: list[str]) -> None:
+def _inherit(network: Network, names: list[str], donor: Network, base: ModelSpec) -> None:
     """Take the donor's weights. A class keeps its row of the classifier if the donor knew it."""
+    architecture, donor_names = base.architecture.name, base.class_names
     weights, fresh = donor.state_dict(), network.state_dict()
     rows = {row: donor_names.index(name) for row, name in enumerate(names) if name in donor_names}
     if len(names) == len(donor_names) == 2:
         rows = {0: 0, 1: 1}
-    head = network.classifier(OWN)
+    head = CLASSIFIERS[architecture]
     if len(fresh[f"{head}.bias"]) > len(names):
         rows[-1] = -1  # "no object"
     for key in (f"{head}.weight", f"{head}.bias"):

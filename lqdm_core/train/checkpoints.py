@@ -3,16 +3,17 @@
 from pathlib import Path
 from typing import Any
 
-import lightning
 import torch
 
 from lqdm_core.errors import LqdmError
 from lqdm_core.files import atomic_path
+from lqdm_core.models.model_file import as_stored, load_stored
 from lqdm_core.models.spec import ModelSpec
 from lqdm_core.train.assembly import Start
+from lqdm_core.train.loop import TrainingLoop
 from lqdm_core.train.recipe import Recipe
 
-KEY, VERSION = "lqdm_ros", 2
+KEY, VERSION = "lqdm_ros", 3  # 3 leaves out what only Lightning's trainer read
 # Version 1 left the model to its recipe, in which "starter" meant this one.
 FIRST_STARTER = {
     "architecture": {
@@ -32,35 +33,51 @@ FIRST_STARTER = {
 }
 
 
-class AtomicCheckpointIO(lightning.pytorch.plugins.TorchCheckpointIO):
-    """Writes beside the checkpoint and renames, so a kill leaves the old one whole."""
-
-    def save_checkpoint(
-        self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None
-    ) -> None:
-        with atomic_path(Path(path)) as scratch:
-            torch.save(checkpoint, scratch)
-
-    def load_checkpoint(self, path: Any, *_: Any, **__: Any) -> dict[str, Any]:
-        try:
-            checkpoint = torch.load(path, map_location="cpu", weights_only=True)
-        except Exception as error:
-            raise LqdmError(f"the checkpoint {path} is damaged ({type(error).__name__})") from error
-        if checkpoint.get(KEY, {}).get("version") not in range(1, VERSION + 1):
-            raise LqdmError("the checkpoint is not of this version of lqdm_ros: upgrade to open it")
-        checkpoint["state_dict"].pop("loss.mask2former.empty_weight", None)  # version 1's
-        return checkpoint
+def save(path: Path, loop: TrainingLoop, spec: ModelSpec, scores: dict[str, float]) -> None:
+    weights = loop.network.state_dict().items()
+    checkpoint = {
+        KEY: {"version": VERSION, "spec": spec.model_dump_json(), "scores": scores},
+        "global_step": loop.step,
+        "state_dict": {f"network.{as_stored(name)}": value for name, value in weights},
+        "optimizer_states": [loop.optimiser.state_dict()],
+        "lr_schedulers": [loop.schedule.state_dict()],
+        "MixedPrecision": loop.scaler.state_dict(),
+    }
+    with atomic_path(path) as scratch:
+        torch.save(checkpoint, scratch)
 
 
-def describe(checkpoint: dict[str, Any], spec: ModelSpec, scores: dict[str, float]) -> None:
-    checkpoint[KEY] = {"version": VERSION, "spec": spec.model_dump_json(), "scores": scores}
+def restore(path: Path, loop: TrainingLoop) -> dict[str, float]:
+    """Carries on from the checkpoint, if there is one. Returns its validation scores."""
+    if not path.exists():
+        return {}
+    checkpoint = _read(path)
+    checkpoint["state_dict"].pop("loss.mask2former.empty_weight", None)  # version 1's
+    weights = {k.removeprefix("network."): value for k, value in checkpoint["state_dict"].items()}
+    load_stored(loop.network, weights, strict=True)
+    loop.step = checkpoint["global_step"]
+    loop.optimiser.load_state_dict(checkpoint["optimizer_states"][0])
+    loop.schedule.load_state_dict(checkpoint["lr_schedulers"][0])
+    if checkpoint.get("MixedPrecision"):
+        loop.scaler.load_state_dict(checkpoint["MixedPrecision"])
+    return checkpoint[KEY]["scores"]
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        checkpoint = torch.load(path, map_location="cpu", weights_only=True)
+    except Exception as error:
+        raise LqdmError(f"the checkpoint {path} is damaged ({type(error).__name__})") from error
+    if checkpoint.get(KEY, {}).get("version") not in range(1, VERSION + 1):
+        raise LqdmError("the checkpoint is not of this version of lqdm_ros: upgrade to open it")
+    return checkpoint
 
 
 def resumed_model(path: Path, recipe: Recipe) -> Start | None:
     """What to build for a checkpoint's weights, whatever has become of `init` since."""
     if not (recipe.init and path.exists()):
         return None
-    about = AtomicCheckpointIO().load_checkpoint(path)[KEY]
+    about = _read(path)[KEY]
     if about["version"] > 1:
         return Start(ModelSpec.model_validate_json(about["spec"]), None)
     if recipe.init == "starter":

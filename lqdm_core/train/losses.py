@@ -13,7 +13,7 @@ from lqdm_core.arrays import Array
 from lqdm_core.data.boundaries import segment_boundary
 from lqdm_core.limits import UNLABELLED
 from lqdm_core.models.lqdm import LqdmOutput
-from lqdm_core.models.spec import OWN, DualBranchSettings, ModelSpec
+from lqdm_core.models.spec import LIQUID, DualBranchSettings, ModelSpec
 from lqdm_core.models.translab import TranslabOutput, resize
 from lqdm_core.train.recipe import Loss
 from lqdm_core.train.set_loss import set_loss
@@ -44,8 +44,8 @@ def boundary_loss(kind: str, logits: Tensor, truth: Tensor, known: Tensor | floa
         return (known * F.binary_cross_entropy_with_logits(logits, truth, reduction="none")).mean()
     if kind == "focal":
         return (known * sigmoid_focal_loss(logits, truth)).mean()
-    chance, truth = (known * logits.sigmoid()).flatten(1), (known * truth).flatten(1)
-    overlap, squares = (chance * truth).sum(1), (chance**2 + truth**2).sum(1)
+    probability, truth = (known * logits.sigmoid()).flatten(1), (known * truth).flatten(1)
+    overlap, squares = (probability * truth).sum(1), (probability**2 + truth**2).sum(1)
     return (1 - (2 * overlap + 1) / (squares + 1)).mean()  # TransLab's Equation 3
 
 
@@ -112,7 +112,7 @@ class PixelLoss(nn.Module):
 
 
 def make_loss(settings: Loss, spec: ModelSpec, mask: str) -> LqdmLoss | TranslabLoss | PixelLoss:
-    if mask != OWN:
+    if mask != LIQUID:
         return PixelLoss()
     if isinstance(spec.architecture, DualBranchSettings):
         return LqdmLoss(settings, spec.architecture.queries, spec.preprocessing.size)

@@ -1,43 +1,69 @@
-"""The end of a run: its figures beside those that it began with, and its model file."""
+"""A run's figures beside those that it began with, and its model file if it still sees."""
 
 import json
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import torch
 
 from lqdm_core.errors import LqdmError
+from lqdm_core.evaluation.evaluate import score_photos
 from lqdm_core.files import write_json
 from lqdm_core.models.model_file import save_model
+from lqdm_core.models.spec import LIQUID
+from lqdm_core.models.trio import Trio
+from lqdm_core.perception.segmenter import Segmenter
 from lqdm_core.perception.torch_backend import TorchBackend
+from lqdm_core.sim.assets import Assets
+from lqdm_core.sim.synth import random_example
 from lqdm_core.tables import table
-from lqdm_core.train import keeping
+from lqdm_core.train import rehearsal
 from lqdm_core.train.assembly import Model
 from lqdm_core.train.recipe import Recipe
 from lqdm_core.train.samples import Samples
 from lqdm_core.train.sets import MaskSets
-from lqdm_core.train.validation import validate
 
 BEFORE, REJECTED = "before.json", "rejected.safetensors"
 HEADLINES = ("mean_iou", "hit_rate", "false_alarms", "phantom_glass")
+SCENES = 16
+LEAST_KNOWN, LEAST_LEFT = 0.25, 0.5  # it knew what it scored this on, and must keep this share
 
 
-def note_start(folder: Path, model: Model, val_sets: list[MaskSets], device: torch.device) -> None:
-    pipeline = _pipeline(model, device)
-    scores = _knowledge(model, pipeline)
-    for _, figures, _ in validate(pipeline, val_sets):
-        scores |= figures
-    write_json(folder / BEFORE, scores)
+def validate(
+    model: Model, sets: list[MaskSets], fabric: Any = None, board: Any = None, step: int = 0
+) -> dict[str, float]:
+    """Through the same protocol as on the robot. Each process takes a share of the photos."""
+    segmenter, figures = Segmenter(TorchBackend(model.spec, model.network.eval())), {}
+    share = slice(fabric.global_rank, None, fabric.world_size) if fabric else slice(None)
+    for found in sets:
+        for mask, dataset in found.by_mask.items():
+            name = f"{found.path.stem}_{dataset.split}" + ("" if mask == LIQUID else f"_{mask}")
+            result = score_photos(segmenter, dataset, mask, model.spec.masks[mask], share)
+            scores = result.groups["all"]
+            if fabric:
+                total = fabric.all_reduce(torch.tensor(scores.totals), reduce_op="sum")
+                scores.totals[:] = total.cpu().numpy()
+            figures |= {f"{name}/{key}": value for key, value in scores.summary().items()}
+            if board:
+                board.add_image(name, result.sheet(), step, dataformats="HWC")
+    for name, value in figures.items() if board else ():
+        board.add_scalar(name, value, step)
     model.network.train()
+    return figures
+
+
+def note_start(folder: Path, model: Model, val_sets: list[MaskSets]) -> None:
+    write_json(folder / BEFORE, _knowledge(model) | validate(model, val_sets))
 
 
 def conclude(
     path: Path, recipe: Recipe, model: Model, samples: Samples, scores: dict[str, float]
 ) -> None:
-    spec, network, _ = model
     before, after = {}, dict(scores)
     if path.with_name(BEFORE).exists():
         before = json.loads(path.with_name(BEFORE).read_bytes())
-        after |= _knowledge(model, _pipeline(model, next(network.parameters()).device))
+        after |= _knowledge(model)
     rows = [
         [name, f"{before[name]:.3f}" if name in before else "-", f"{value:.3f}"]
         for name, value in after.items()
@@ -45,12 +71,17 @@ def conclude(
     ]
     if rows:
         print(table([["", "before", "after"], *rows]))
-    spec.scores = scores
-    for layer, count in recipe.keep_views.items():
-        if spec.mask_for(layer) in samples.masks:
-            keeping.keep_views(spec, network.eval(), samples, spec.mask_for(layer), count)
-    lost = keeping.lost(before, after)
-    save_model(path.with_name(REJECTED) if lost else path, spec, network, recipe.half_file)
+    model.spec.scores = scores
+    for mask in samples.masks & recipe.keep_views.keys():
+        _keep_views(model, samples, mask, recipe.keep_views[mask])  # type: ignore[index]
+    lost = [
+        f"{name} fell from {old:.2f} to {after[name]:.2f}"
+        for name, old in before.items()
+        if name.endswith(("mean_iou", "hit_rate"))
+        and old >= LEAST_KNOWN
+        and after.get(name, old) < LEAST_LEFT * old
+    ]
+    save_model(path.with_name(REJECTED) if lost else path, *model[:2], recipe.half_file)
     if lost:
         raise LqdmError(
             f"the model has gone blind: {'; '.join(lost)}. Add labelled photos of what it must "
@@ -60,9 +91,34 @@ def conclude(
     print(f"wrote {path}")
 
 
-def _pipeline(model: Model, device: torch.device) -> TorchBackend:
-    return TorchBackend(model.spec, model.network.eval().to(device))
+@torch.no_grad()
+def _keep_views(model: Model, samples: Samples, mask: str, count: int) -> None:
+    """Stores up to `count` of the views that the mask trained on."""
+    network = model.network.eval()
+    assert isinstance(network, Trio)
+    keys = list(dict.fromkeys(map(tuple, samples.order.tolist())))
+    keys = [key for key in keys if mask in samples.sets[key[0]].by_mask][:count]
+    inputs = torch.cat([network.necks[mask](model.encode(samples.image(*key))) for key in keys])
+    model.spec.kept_views[mask] = len(inputs), *model.grid
+    rehearsal.keep_views(network, mask, inputs, model.grid)
 
 
-def _knowledge(model: Model, pipeline: TorchBackend) -> dict[str, float]:
-    return keeping.rendered_scores(pipeline) | keeping.kept_scores(model.spec, model.network)
+def _knowledge(model: Model) -> dict[str, float]:
+    """Scores on rendered scenes and on the kept views. A lone mask may be for either hazard."""
+    spec, network = model.spec, model.network.eval()
+    segment = TorchBackend(spec, network)
+    ious: dict[str, list[float]] = {layer: [] for layer in (LIQUID, "glass", *spec.head_classes)}
+    for seed in range(SCENES):
+        rng = np.random.default_rng([11, seed])
+        example = random_example(rng, Assets(), (320, 240), wet=seed % 3 > 0, glass=seed % 3 == 0)
+        result = segment(example.picture)
+        for layer, found in ious.items():
+            truth = example.masks["masks" if layer == LIQUID else f"{layer}_masks"]
+            there, marked = (truth > 0) & (truth < 255), result.of(layer).labels > 0
+            if there.any():
+                found.append((there & marked).sum() / (there | (marked & (truth < 255))).sum())
+    scores = {f"rendered_{layer}/mean_iou": float(np.mean(v or 0)) for layer, v in ious.items()}
+    for mask in spec.kept_views:
+        assert isinstance(network, Trio)
+        scores[f"kept_{mask}/hit_rate"] = rehearsal.still_found(network, mask, spec.rule(mask))
+    return scores

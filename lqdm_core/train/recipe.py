@@ -19,6 +19,7 @@ from lqdm_core.data.augment import Augmentation
 from lqdm_core.data.dataset import DatasetSource
 from lqdm_core.errors import LqdmError
 from lqdm_core.models.spec import Architecture, Layer, Marking, Preprocessing
+from lqdm_core.train.loop import Optimiser
 from lqdm_core.validation import Strict, explain
 
 
@@ -45,21 +46,6 @@ class Loss(Strict):
     boundary_loss: Literal["dice", "bce", "focal"] | None = None  # None: the paper's
     boundary_thickness: PositiveFloat | None = None  # pixels; None: 1% of the diagonal, or 8
     points: PositiveInt = 12544
-
-
-class Optimiser(Strict):
-    name: Literal["adamw", "sgd"] = "adamw"
-    lr: PositiveFloat = 1e-4
-    backbone_lr: PositiveFloat | None = None  # None: the same as lr
-    layer_decay: float = Field(1.0, gt=0, le=1)
-    weight_decay: NonNegativeFloat = 0.05
-    momentum: float = Field(0.9, ge=0, lt=1)
-    clip_norm: PositiveFloat | None = None
-    poly_power: NonNegativeFloat = 0.9
-    # Fractions of the run.
-    head_warmup: float = Field(0.06, ge=0, lt=0.5)
-    backbone_warmup: float = Field(0.12, ge=0, lt=0.5)
-    anneal: tuple[float, float] = (0.2, 0.9)
 
 
 class Trainer(Strict):

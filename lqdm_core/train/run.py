@@ -1,147 +1,176 @@
-"""A training run: its folder, its Lightning trainer, and the model file that it ends in."""
+"""A training run: its folder, its processes, and the model file that it ends in."""
 
 import itertools
-import logging
 import math
 import os
-import warnings
+import signal
+from collections.abc import Iterator
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
-import lightning
 import torch
 import yaml
-from lightning.pytorch.callbacks import LearningRateMonitor, ModelCheckpoint
-from lightning.pytorch.loggers import TensorBoardLogger
-from lightning.pytorch.strategies import DDPStrategy
-from lightning.pytorch.utilities.exceptions import SIGTERMException
+from lightning.fabric import Fabric
 from timm.layers import convert_sync_batchnorm
+from torch.nn.parallel import DistributedDataParallel
+from torch.utils.tensorboard import SummaryWriter
 
 from lqdm_core.errors import LqdmError
+from lqdm_core.models.trio import Trio
 from lqdm_core.perception.devices import cpu_has_bfloat16, pick_device
 from lqdm_core.perception.torch_backend import unfuse_attention
 from lqdm_core.train import checkpoints, outcome
 from lqdm_core.train.assembly import assemble
-from lqdm_core.train.callbacks import Progress
-from lqdm_core.train.module import SegmentationModule
-from lqdm_core.train.recipe import Recipe
-from lqdm_core.train.recipe import Trainer as TrainerSettings
+from lqdm_core.train.loop import TrainingLoop
+from lqdm_core.train.objective import Objective
+from lqdm_core.train.recipe import Recipe, Trainer
+from lqdm_core.train.samples import Batch, Samples
+from lqdm_core.train.trunk import prepare_trunk
 
 RECIPE, CHECKPOINT, MODEL = "recipe.yaml", "last.ckpt", "model.safetensors"
-# How the processes that Lightning starts learn the first one's folder.
-RUN_VARIABLE = "LQDM_RUN_FOLDER"
+RUN_VARIABLE = "LQDM_RUN_FOLDER"  # how the processes that Fabric starts learn the first's folder
+DTYPES = {"32-true": torch.float32, "16-mixed": torch.float16, "bf16-mixed": torch.bfloat16}
 
 
 def train(recipe: Recipe, resume: Path | None = None) -> Path:
     """Train in a new folder, or carry on in `resume`. Returns the model file."""
-    logging.getLogger("lightning.pytorch").setLevel(logging.WARNING)
-    warnings.filterwarnings(
-        "ignore", ".*(does not have many workers|exists and is not empty|LeafSpec).*"
-    )
-    first = int(os.environ.get("RANK", os.environ.get("LOCAL_RANK", 0))) == 0
-    settings = recipe.trainer
-    device = torch.device(pick_device(settings.accelerator))
+    run = TrainingRun(recipe, resume)
 
-    torch.manual_seed(settings.seed)
-    start = checkpoints.resumed_model(resume / CHECKPOINT, recipe) if resume else None
-    model, train_sets, val_sets = assemble(recipe, start)
-    network = model.network
-    for found in train_sets + val_sets if first else ():
-        print(found.summary(), flush=True)
-    precision = _precision(settings, device)
-    if device.type == "cpu" and precision == "bf16-mixed":
-        unfuse_attention(network)
-    photos = sum(map(len, train_sets))
-    steps = settings.steps or math.ceil((settings.epochs or 0) * photos / settings.batch_size)
-    module = SegmentationModule(recipe, model, (train_sets, val_sets), steps)
+    def stop(*_: Any) -> None:
+        raise LqdmError(f"stopped by SIGTERM: carry on with --resume {run.folder}")
 
-    devices = settings.devices
-    if devices == "auto":
-        devices = torch.cuda.device_count() if device.type == "cuda" else 1
-    processes = devices * settings.nodes
-    accumulate = _accumulation(settings, processes, network.smallest_batch)
-    if processes > 1 and device.type == "cuda":
-        share_batch_norms(network)
-    folder = resume or _new_run(recipe, first)
-    if first and recipe.init and recipe.keep_knowledge and not resume:
-        module.prepare_frozen_blocks(device)  # before and after, in the same arithmetic
-        outcome.note_start(folder, model, val_sets, device)
-    saver = ModelCheckpoint(
-        folder, "last", enable_version_counter=False, save_on_train_epoch_end=True
-    )
-    trainer = lightning.Trainer(
-        accelerator=device.type,
-        devices=devices,
-        num_nodes=settings.nodes,
-        strategy=DDPStrategy(find_unused_parameters=True) if processes > 1 else "auto",
-        use_distributed_sampler=False,
-        precision=precision,
-        max_epochs=-1,
-        accumulate_grad_batches=accumulate,
-        gradient_clip_val=recipe.optimiser.clip_norm,
-        logger=TensorBoardLogger(folder, name="", version="", default_hp_metric=False),
-        log_every_n_steps=min(10, settings.checkpoint_every, steps),
-        callbacks=[Progress(), LearningRateMonitor(), saver],
-        plugins=[checkpoints.AtomicCheckpointIO()],
-        enable_progress_bar=False,
-        enable_model_summary=False,
-    )
-    if first:
-        print(
-            f"{steps} steps of {settings.batch_size} on {processes} x {device.type}, in {folder}",
-            flush=True,
-        )
-    os.environ[RUN_VARIABLE] = str(folder)
+    handler = signal.signal(signal.SIGTERM, stop)
     try:
-        trainer.fit(
-            module, ckpt_path=folder / CHECKPOINT if (folder / CHECKPOINT).exists() else None
-        )
-    except SIGTERMException:  # which would exit with status 0
-        raise LqdmError(f"stopped by SIGTERM: carry on with --resume {folder}") from None
+        run.fit()
     finally:
+        signal.signal(signal.SIGTERM, handler)
+    if run.is_first:
+        outcome.conclude(run.folder / MODEL, recipe, run.model, run.samples, run.scores)
+    return run.folder / MODEL
+
+
+class TrainingRun:
+    def __init__(self, recipe: Recipe, resume: Path | None) -> None:
+        """Whatever is wrong with the recipe or its data is found before a folder is made."""
+        self.recipe, settings = recipe, recipe.trainer
+        device = pick_device(settings.accelerator)
+        self.fabric = fabric = Fabric(
+            accelerator=device, devices=settings.devices, num_nodes=settings.nodes
+        )
+        self.is_first = fabric.is_global_zero
+        torch.manual_seed(settings.seed)
+        start = checkpoints.resumed_model(resume / CHECKPOINT, recipe) if resume else None
+        self.model, sets, self.val_sets = assemble(recipe, start)
+        for found in sets + self.val_sets if self.is_first else ():
+            print(found.summary(), flush=True)
+        photos = (settings.epochs or 0) * sum(map(len, sets))
+        steps = settings.steps or math.ceil(photos / settings.batch_size)
+        self.at_once = _photos_at_once(settings, fabric.world_size)
+        if self.at_once < 2 and self.model.spec.architecture.name == "translab":
+            raise LqdmError("TransLab's batch norms need at least 2 photos per device at a time")
+
+        network, dtype = self.model.network, _dtype(settings, device)
+        if device == "cpu" and dtype == torch.bfloat16:
+            unfuse_attention(network)
+        if device == "cuda" and fabric.world_size > 1:
+            convert_sync_batchnorm(network)  # torch's own drops the activations in timm's norms
+        network.to(fabric.device)
+        self.samples = Samples(recipe, self.model, sets, steps * settings.batch_size)
+        self.objective = Objective(recipe, self.model, self.samples.masks, dtype)
+        self.loop = TrainingLoop(network, recipe.optimiser, steps, dtype == torch.float16)
+        self.folder = resume or _new_folder(recipe, self.is_first)
+        self.scores = checkpoints.restore(self.folder / CHECKPOINT, self.loop)
+        if isinstance(network, Trio):
+            prepare_trunk(network, self.samples)
+        if self.is_first and recipe.init and recipe.keep_knowledge and not resume:
+            outcome.note_start(self.folder, self.model, self.val_sets)
+
+    def fit(self) -> None:
+        fabric, loop, settings = self.fabric, self.loop, self.recipe.trainer
+        os.environ[RUN_VARIABLE] = str(self.folder)
+        fabric.launch()
         del os.environ[RUN_VARIABLE]
-    if trainer.is_global_zero:
-        outcome.conclude(folder / MODEL, recipe, model, module.samples, module.scores)
-    return folder / MODEL
+        where = f"{fabric.world_size} x {fabric.device.type}, in {self.folder}"
+        fabric.print(f"{loop.steps} steps of {settings.batch_size} on {where}", flush=True)
+        with self.objective.autocast():
+            self.samples.fill_cache()
+        loss: torch.nn.Module = self.objective
+        if fabric.world_size > 1:
+            loss = DistributedDataParallel(loss, find_unused_parameters=True)
+        log_every = min(10, settings.checkpoint_every, loop.steps)
+        with SummaryWriter(self.folder) if self.is_first else nullcontext() as board:
+            for terms in loop.run(loss, self._steps(), quiet=not self.is_first):
+                self._require_finite(terms["total"])
+                if board and loop.step % log_every == 0:
+                    curves = {f"loss/{name}": value for name, value in terms.items()}
+                    for name, value in (curves | {"lr": max(loop.schedule.get_last_lr())}).items():
+                        board.add_scalar(name, value, loop.step - 1)
+                if loop.step % settings.checkpoint_every == 0 or loop.step == loop.steps:
+                    self._checkpoint(board)
+
+    def _steps(self) -> Iterator[list[Batch]]:
+        fabric, loop, settings = self.fabric, self.loop, self.recipe.trainer
+        batches = self.samples.batches(
+            loop.step, fabric.global_rank, fabric.world_size, self.at_once
+        )
+        passes = settings.batch_size // (fabric.world_size * self.at_once)
+        while step := list(itertools.islice(batches, passes)):
+            # Dropout and point sampling then repeat exactly after a resume.
+            torch.manual_seed(hash((settings.seed, loop.step, fabric.global_rank)) % 2**32)
+            self.objective.anneal(loop.step / loop.steps)
+            yield fabric.to_device(step)
+
+    def _checkpoint(self, board: SummaryWriter | None) -> None:
+        loop, settings = self.loop, self.recipe.trainer
+        # The weights too, since the last step before a checkpoint can be the one that diverges.
+        self._require_finite(sum(p.sum().item() for p in loop.network.parameters()))
+        if finished := loop.step == loop.steps:
+            self.objective.anneal(1.0)
+        if finished or loop.step % (settings.checkpoint_every * settings.validate_every) == 0:
+            with self.objective.autocast():
+                self.scores |= outcome.validate(
+                    self.model, self.val_sets, self.fabric, board, loop.step
+                )
+        if self.is_first:
+            checkpoints.save(self.folder / CHECKPOINT, loop, self.model.spec, self.scores)
+
+    def _require_finite(self, value: float) -> None:
+        """All processes stop together."""
+        if self.fabric.all_reduce(float(not math.isfinite(value)), reduce_op="sum"):
+            raise LqdmError(
+                f"the loss became NaN at step {self.loop.step - 1}, so the run stopped. The last "
+                "good checkpoint is kept. Try a lower optimiser.lr, or trainer.precision=32-true"
+            )
 
 
-def share_batch_norms(network: torch.nn.Module) -> None:
-    """Not by Lightning, whose converter drops the activations inside timm's norms."""
-    convert_sync_batchnorm(network)
-
-
-def _new_run(recipe: Recipe, first: bool) -> Path:
+def _new_folder(recipe: Recipe, first: bool) -> Path:
     if not first:  # only the first process writes
         return Path(os.environ.get(RUN_VARIABLE, recipe.out / recipe.name / "unused"))
     for number in itertools.count(1):
         folder = recipe.out / recipe.name / f"{number:03d}"
-        try:
+        with suppress(FileExistsError):
             folder.mkdir(parents=True)
-        except FileExistsError:
-            continue
-        break
+            break
     settled = recipe.model_dump(mode="json")
     settled["data"]["root"] = str(recipe.data.root.expanduser().absolute())
     (folder / RECIPE).write_text(yaml.safe_dump(settled, sort_keys=False), "utf-8")
     return folder
 
 
-def _accumulation(settings: TrainerSettings, processes: int, smallest: int) -> int:
-    """The fewest passes that make up the recipe's batch, whatever the number of devices."""
+def _photos_at_once(settings: Trainer, processes: int) -> int:
+    """For the fewest passes that make up the recipe's batch, whatever the number of devices."""
     share, rest = divmod(settings.batch_size, processes)
     if rest:
         raise LqdmError(
             f"batch_size {settings.batch_size} does not divide among {processes} devices"
         )
-    at_once = max(n for n in range(1, (settings.device_batch_size or share) + 1) if share % n == 0)
-    if at_once < smallest:
-        raise LqdmError("TransLab's batch norms need at least 2 photos per device at a time")
-    return share // at_once
+    return max(n for n in range(1, (settings.device_batch_size or share) + 1) if share % n == 0)
 
 
-def _precision(settings: TrainerSettings, device: torch.device) -> Any:
+def _dtype(settings: Trainer, device: str) -> torch.dtype:
     if settings.precision != "auto":
-        return settings.precision
-    if device.type == "cuda":
-        return "bf16-mixed" if torch.cuda.is_bf16_supported(False) else "16-mixed"
-    return "bf16-mixed" if cpu_has_bfloat16() else "32-true"
+        return DTYPES[settings.precision]
+    if device == "cuda":
+        return torch.bfloat16 if torch.cuda.is_bf16_supported(False) else torch.float16
+    return torch.bfloat16 if cpu_has_bfloat16() else torch.float32

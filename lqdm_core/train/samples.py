@@ -3,7 +3,7 @@
 import hashlib
 import os
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -15,10 +15,8 @@ from tqdm import tqdm
 from lqdm_core.data.augment import Augmenter
 from lqdm_core.files import atomic_path
 from lqdm_core.models.model_file import in_first_blocks
-from lqdm_core.models.network import Network
-from lqdm_core.models.spec import ModelSpec
-from lqdm_core.perception.scoring import normalise
-from lqdm_core.train.losses import Target, make_target
+from lqdm_core.train.assembly import Model
+from lqdm_core.train.losses import Target, make_loss, make_target
 from lqdm_core.train.recipe import Recipe
 from lqdm_core.train.sets import MaskSets
 
@@ -42,15 +40,9 @@ def mix(sizes: list[int], weights: list[float], count: int, seed: int) -> np.nda
 class Samples(torch.utils.data.Dataset):
     """Gives an image, or its cached features, with a target for each mask that it labels."""
 
-    def __init__(
-        self,
-        recipe: Recipe,
-        spec: ModelSpec,
-        sets: list[MaskSets],
-        count: int,
-        thickness: Mapping[str, float],
-    ) -> None:
-        self.recipe, self.spec, self.sets, self.thickness = recipe, spec, sets, thickness
+    def __init__(self, recipe: Recipe, model: Model, sets: list[MaskSets], count: int) -> None:
+        self.recipe, self.model, self.sets, spec = recipe, model, sets, model.spec
+        self.thickness = {m: make_loss(recipe.loss, spec, m).thickness for m in spec.masks}
         self.masks = {mask for found in sets for mask in found.by_mask}
         self.augmenter = Augmenter(recipe.data.augment, spec.preprocessing.size)
         sources = recipe.data.train
@@ -59,9 +51,6 @@ class Samples(torch.utils.data.Dataset):
         if recipe.data.cache:
             self.order[:, 2] %= np.array([source.views for source in sources])[self.order[:, 0]]
         self._cached: dict[Key, Path] = {}
-
-    def __len__(self) -> int:
-        return len(self.order)
 
     def __getitem__(self, index: int) -> tuple[Tensor, dict[str, Target]]:
         source, photo, view = key = tuple(self.order[index].tolist())
@@ -76,15 +65,30 @@ class Samples(torch.utils.data.Dataset):
             for mask, ids in zip(masks, labels, strict=True)
         }
 
+    def batches(self, step: int, rank: int, processes: int, size: int) -> Iterator[Batch]:
+        """One process's share, from that step on."""
+        share = range(step * self.recipe.trainer.batch_size + rank, len(self.order), processes)
+        yield from torch.utils.data.DataLoader(
+            self,
+            size,
+            sampler=share,
+            num_workers=self.recipe.data.workers,
+            collate_fn=collate,
+            pin_memory=self.model.device.type == "cuda",
+        )
+
     def image(self, source: int, photo: int, view: int) -> Tensor:
-        """1 x 3 x H x W, normalised."""
+        """1 x 3 x H x W uint8, on the model's device."""
         image = self.augmenter(self.sets[source][photo][1], self._seed(source, photo, view))[0]
-        return normalise(image[None], self.spec.preprocessing)
+        return image[None].to(self.model.device)
 
     @torch.no_grad()
-    def fill_cache(self, folder: Path, network: Network, blocks: int, device: torch.device) -> None:
+    def fill_cache(self) -> None:
         """Run the frozen blocks once per view. Files are named by all that they depend on."""
-        frozen = hashlib.sha256(f"{self.spec.preprocessing}{self.recipe.data.augment}".encode())
+        spec, network, blocks = self.model
+        if not (folder := self.recipe.data.cache):
+            return
+        frozen = hashlib.sha256(f"{spec.preprocessing}{self.recipe.data.augment}".encode())
         for name, weights in network.state_dict().items():
             if in_first_blocks(name, blocks) or name in ("ranges", "moments"):
                 frozen.update(weights.cpu().numpy().tobytes())
@@ -94,33 +98,13 @@ class Samples(torch.utils.data.Dataset):
             path = folder / f"{digest.hexdigest()[:32]}-{self._seed(*key)}.safetensors"
             self._cached[tuple(key)] = path
             if not path.exists():
-                tokens = network.encode(self.image(*key).to(device), blocks)[0]
+                tokens = self.model.encode(self.image(*key))[0]
                 with atomic_path(path) as scratch:
                     save_file({"tokens": tokens.half().cpu().contiguous()}, scratch)
 
     def _seed(self, source: int, photo: int, view: int) -> int:
         text = f"{self.recipe.trainer.seed} {self.sets[source].photos[photo]} {view}"
         return zlib.crc32(os.fsencode(text))
-
-
-class Stretch(torch.utils.data.Sampler[int]):
-    """One process's share of the samples between two checkpoints: an epoch, to Lightning."""
-
-    def __init__(self, length: int, total: int, rank: int, processes: int) -> None:
-        self.length, self.total, self.rank, self.processes = length, total, rank, processes
-        self.epoch = 0
-
-    def set_epoch(self, epoch: int) -> None:
-        self.epoch = epoch
-
-    def __len__(self) -> int:
-        return self.length // self.processes
-
-    def __iter__(self) -> Iterator[int]:
-        start = self.epoch * self.length
-        return (
-            n % self.total for n in range(start + self.rank, start + self.length, self.processes)
-        )
 
 
 def collate(samples: list[tuple[Tensor, dict[str, Target]]]) -> Batch:

@@ -27,8 +27,8 @@ def set_loss(
             continue
         logits, known = mask_logits[image], (ids != UNLABELLED).flatten().nonzero()[:, 0]
         pixels = known[torch.randint(len(known), (points,), device=ids.device)]
-        chances = class_logits[image].softmax(dim=-1)[:, present]
-        queries, segments = _match(chances, *_sample(logits, ids, present, pixels[None]))
+        probabilities = class_logits[image].softmax(dim=-1)[:, present]
+        queries, segments = _match(probabilities, *_sample(logits, ids, present, pixels[None]))
         matches.append((queries, segments))
         # A query that draws where nothing is labelled may be right.
         weights[image] = NO_OBJECT_WEIGHT * _labelled_share(logits, ids)
@@ -50,11 +50,11 @@ def _sample(logits: Tensor, ids: Tensor, classes: Tensor, pixels: Tensor) -> tup
 
 
 @torch.no_grad()
-def _match(chances: Tensor, logits: Tensor, truth: Tensor) -> Match:
+def _match(probabilities: Tensor, logits: Tensor, truth: Tensor) -> Match:
     entropy = (F.softplus(logits).sum(1, keepdim=True) - logits @ truth.T) / truth.shape[1]
     marked = logits.sigmoid()
     dice = 1 - (2 * marked @ truth.T + 1) / (marked.sum(1, keepdim=True) + truth.sum(1) + 1)
-    cost = MASK_WEIGHT * entropy + DICE_WEIGHT * dice - CLASS_WEIGHT * chances
+    cost = MASK_WEIGHT * entropy + DICE_WEIGHT * dice - CLASS_WEIGHT * probabilities
     queries, segments = linear_sum_assignment(cost.nan_to_num().cpu())
     return torch.tensor(queries, device=cost.device), torch.tensor(segments, device=cost.device)
 

@@ -7,7 +7,7 @@ import numpy as np
 from lqdm_core.data import layers
 from lqdm_core.data.dataset import Dataset, Sample
 from lqdm_core.errors import LqdmError
-from lqdm_core.models.spec import OWN, ModelSpec
+from lqdm_core.models.spec import LIQUID, ModelSpec
 from lqdm_core.train.recipe import LayeredSource, Recipe
 
 
@@ -40,7 +40,7 @@ class MaskSets:
 
     def use_classes(self, spec: ModelSpec) -> None:
         for mask, dataset in self.by_mask.items():
-            if mask == OWN:
+            if mask == LIQUID:
                 dataset.use_classes(spec.class_names)
             else:
                 layers.use_head_classes(dataset, spec.head_classes[mask])
@@ -52,7 +52,7 @@ class MaskSets:
 def _open(source: LayeredSource, split: str, heads: Collection[str]) -> dict[str, Dataset]:
     folders, has_others = layers.head_folders(source)
     if source.layers:
-        masks = {layer if layer in heads else OWN: layer for layer in source.layers}
+        masks = {layer if layer in heads else LIQUID: layer for layer in source.layers}
         if len(masks) < len(set(source.layers)):
             raise LqdmError(f"{source.path}: layers names several, and this model has one mask")
         if source.format != "dry" and len(set(source.layers) - set(folders)) > 1:
@@ -66,7 +66,7 @@ def _open(source: LayeredSource, split: str, heads: Collection[str]) -> dict[str
     if has_others or not found:
         dataset = Dataset(source, split)
         head = layers.head_named_by(dataset)
-        found = {head if head and head in heads else OWN: dataset, **found}
+        found = {head if head and head in heads else LIQUID: dataset, **found}
     return found
 
 
@@ -97,7 +97,7 @@ def open_sets(recipe: Recipe, heads: Collection[str]) -> tuple[list[MaskSets], l
 
 def own_classes(sets: list[MaskSets]) -> list[str]:
     """Those that the sets give the model's own mask, background first."""
-    datasets = [found.by_mask[OWN] for found in sets if OWN in found.by_mask]
+    datasets = [found.by_mask[LIQUID] for found in sets if LIQUID in found.by_mask]
     names = [datasets[0].class_names[0]] if datasets else []
     for dataset in datasets:
         rename = dataset.source.rename

@@ -37,9 +37,9 @@ def test_another_revision_of_the_backbone_is_never_taken(tmp_path, monkeypatch):
 
 
 def test_a_network_that_never_answers_is_given_up_on(tmp_path):
-    assert hub.PATIENCE <= 20
+    assert hub.TIMEOUT_S <= 20
     script = (
-        "from lqdm_core.models import hub; hub.PATIENCE = 0.5\n"
+        "from lqdm_core.models import hub; hub.TIMEOUT_S = 0.5\n"
         "from lqdm_core.cli.main import main\n"
         "raise SystemExit(main(['evaluate', '.', '--device', 'cpu']))"
     )

@@ -12,14 +12,33 @@ from tiny import ROOT, put, square
 
 from lqdm_core import LqdmError, Segmenter
 from lqdm_core.models.description import STARTER
+from lqdm_core.models.model_file import load_model, save_model
+
+RELEASED = ROOT / "test" / "released"
 
 
 def test_a_version_1_file_still_opens_and_gives_the_same_labels():
     """These two files are never to be made again: they stand for what users have stored."""
-    released = ROOT / "test" / "released"
-    labels = Segmenter.load(released / "model_v1.safetensors", "cpu", "float32")(square()[0]).labels
-    expected = np.asarray(Image.open(released / "model_v1_labels.png"))
+    labels = Segmenter.load(RELEASED / "model_v1.safetensors", "cpu", "float32")(square()[0]).labels
+    expected = np.asarray(Image.open(RELEASED / "model_v1_labels.png"))
     assert 0.05 < expected.mean() < 0.95 and (labels == expected).mean() > 0.995
+
+
+@pytest.mark.parametrize(("precision", "least"), [("float32", 0.995), ("auto", 0.98)])
+def test_a_version_2_file_gives_the_same_three_masks(precision, least):
+    result = Segmenter.load(RELEASED / "model_v2.safetensors", "cpu", precision)(square()[0])
+    expected = np.asarray(Image.open(RELEASED / "model_v2_labels.png"))
+    assert expected.any((0, 1)).all()
+    assert (np.dstack((result.labels, result.glass, result.floor)) == expected).mean() > least
+
+
+def test_a_version_2_file_is_saved_again_under_the_keys_that_it_had(tmp_path):
+    old, new = RELEASED / "model_v2.safetensors", tmp_path / "again.safetensors"
+    spec, network = load_model(old)
+    assert spec.rule("liquid").core == 0.6 and network.kept["liquid"].probabilities.any()
+    save_model(new, spec, network, half=True)
+    with safe_open(old, "pt") as before, safe_open(new, "pt") as after:
+        assert (before.keys(), before.metadata()) == (after.keys(), after.metadata())
 
 
 def test_the_first_released_starter_still_opens_and_gives_the_same_labels(tmp_path):
@@ -29,7 +48,7 @@ def test_the_first_released_starter_still_opens_and_gives_the_same_labels(tmp_pa
         pytest.skip("the file is in git's history, which this checkout lacks")
     (tmp_path / "old.safetensors").write_bytes(shown.stdout)
     photo, expected = (
-        np.asarray(Image.open(ROOT / "test" / "released" / f"starter_v1_{name}.png"))
+        np.asarray(Image.open(RELEASED / f"starter_v1_{name}.png"))
         for name in ("photo", "labels")
     )
     result = Segmenter.load(tmp_path / "old.safetensors", "cpu", "float32")(photo)

@@ -36,7 +36,7 @@ def test_an_export_that_collapses_to_one_class_is_refused(monkeypatch, tmp_path,
     save_model = export.save_model
 
     def collapse(path, spec, network, half):
-        network.heads["own"].class_head.bias.data[1] = -1e4
+        network.heads["liquid"].class_head.bias.data[1] = -1e4
         save_model(path, spec, network, half)
 
     monkeypatch.setattr(export, "save_model", collapse)

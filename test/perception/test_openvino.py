@@ -11,6 +11,7 @@ from tiny import LQDM_HEADS, save_tiny, square, tiny_network, tiny_spec
 from lqdm_core import LqdmError, Segmenter
 from lqdm_core.models.model_file import load_model, save_model
 from lqdm_core.perception import conversion
+from lqdm_core.train.trunk import calibrate
 
 needs_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="int8 is x86's default")
 PHOTO = square()[0]
@@ -29,7 +30,7 @@ def test_int8_blocks_follow_float_ones_even_with_outsized_channels():
         block.norm2.weight[:2] *= 60
         block.mlp.fc1.weight[:, :2] /= 60
     images = torch.randn(9, 3, 64, 64, generator=torch.Generator().manual_seed(0))
-    network.calibrate(images[1:])
+    calibrate(network, images[1:])
     exact, got = network.trunk(images[:1]), conversion.compiled_trunk(network, (64, 64))(images[:1])
     assert 0.001 < (got - exact).norm() / exact.norm() < 0.08
 

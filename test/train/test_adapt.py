@@ -80,7 +80,7 @@ def test_adapting_changes_only_the_liquid_head_and_keeps_its_spills(
     assert (tmp_path / "m_sheet.png").exists()
     old, new = (load_model(model)[1].state_dict() for model in ("starter", "m.safetensors"))
     changed = {name.split(".")[1] for name in old if not torch.equal(old[name], new[name])}
-    assert changed == {"own"}
+    assert changed == {"liquid"}
     labels = Segmenter.load("m.safetensors", "cpu")(spill_photo).labels
     assert labels[spill_view.liquid > 0].mean() > 0.7
 
@@ -88,19 +88,19 @@ def test_adapting_changes_only_the_liquid_head_and_keeps_its_spills(
 def test_what_was_marked_is_unlearnt_and_rehearsal_saves_other_spills(spill_photo, monkeypatch):
     learner = Learner("starter")
     view = learner.look(spill_photo)[0]  # said to be dry, as a stain that looks wet would be
-    before = learner.mark(learner.chances(view)).mean()
+    before = learner.mark(learner.probabilities(view)).mean()
     learner.train([view], [], 50)
-    assert learner.mark(learner.chances(view)).mean() < 0.1 * before
+    assert learner.mark(learner.probabilities(view)).mean() < 0.1 * before
     rehearsed = learner.still_found()
     learner.blend(0)
     assert learner.still_found() == 1
-    monkeypatch.setattr("lqdm_core.adapt.learner.REHEARSAL_WEIGHT", 0)
+    monkeypatch.setattr("lqdm_core.train.rehearsal.REHEARSAL_WEIGHT", 0)
     learner.train([view], [], 50)
     assert learner.still_found() < rehearsed - 0.3
 
 
 def test_a_worse_model_is_not_written(lqdm, tmp_path, monkeypatch):
-    monkeypatch.setattr("lqdm_core.adapt.learner.LEARNING_RATE", 1.0)
+    monkeypatch.setattr("lqdm_core.adapt.learner.OPTIMISER.lr", 1.0)
     monkeypatch.setattr(run, "BLENDS", (1.0,))
     status, text = lqdm("adapt", lap(tmp_path / "lap"), "--out", "m.safetensors", "--steps", 4)
     assert status == 1 and "worse" in text and not (tmp_path / "m.safetensors").exists()

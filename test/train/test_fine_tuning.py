@@ -56,7 +56,7 @@ def test_each_set_teaches_the_masks_that_it_labels(tmp_path):
     assert (
         spec.scores["spills_val/mean_iou"] > 0.6 and spec.scores["panes_val_glass/mean_iou"] > 0.6
     )
-    assert spec.kept_views == {"own": (5, 4, 4)}
+    assert spec.kept_views == {"liquid": (5, 4, 4)}
     # No set taught floor, so that head's noise must reach nobody.
     result = Segmenter.load(path, "cpu")(tiny.square()[0])
     assert result.floor is None and result.glass is not None
@@ -71,7 +71,7 @@ def test_each_set_teaches_the_masks_that_it_labels(tmp_path):
 @pytest.mark.parametrize(
     ("masks", "classes", "override", "head"),
     [
-        ("masks", "liquid", "name=a", "own"),
+        ("masks", "liquid", "name=a", "liquid"),
         ("masks", "Glass", "name=a", "glass"),
         ("floor_masks", None, "name=a", "floor"),
         ("masks", "tiles", "data.train.0.layers=[floor]", "floor"),
@@ -104,7 +104,7 @@ def test_fine_tuning_the_starter_on_dry_photos_keeps_its_spills(
     for untouched in ("rendered_glass", "rendered_floor"):
         row = next(line.split() for line in printed.splitlines() if line.startswith(untouched))
         assert row[1] == row[2]
-    assert changed("starter", path) == {"heads.own"}
+    assert changed("starter", path) == {"heads.liquid"}
 
 
 def test_a_model_that_has_gone_blind_is_refused_and_not_lost(tmp_path):

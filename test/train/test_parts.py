@@ -1,4 +1,5 @@
 import math
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,12 +11,13 @@ from lqdm_core.data.augment import Augmentation, Augmenter
 from lqdm_core.data.boundaries import segment_boundary
 from lqdm_core.data.dataset import Sample
 from lqdm_core.models.lqdm import LqdmOutput, Prediction
-from lqdm_core.models.lqdm_layers import masking_chances
 from lqdm_core.models.translab import TranslabOutput
-from lqdm_core.train import losses, schedules
-from lqdm_core.train.recipe import Loss, Optimiser, load_recipe
-from lqdm_core.train.run import share_batch_norms
-from lqdm_core.train.samples import Stretch, mix
+from lqdm_core.train import losses
+from lqdm_core.train.loop import Optimiser, make_optimiser
+from lqdm_core.train.objective import masking_probabilities
+from lqdm_core.train.recipe import Loss, load_recipe
+from lqdm_core.train.run import convert_sync_batchnorm
+from lqdm_core.train.samples import Samples, mix
 from lqdm_core.train.set_loss import set_loss
 
 CONFIGS = ROOT / "training" / "configs"
@@ -75,10 +77,17 @@ def test_sets_are_mixed_by_weight_and_processes_share_them_without_overlap():
     order = mix([10, 1000], [3, 1], 4000, seed=0)
     assert (order[:, 0] == 0).mean() == pytest.approx(0.75, abs=0.02)
     assert np.ptp(np.bincount(order[order[:, 0] == 0, 1])) <= 1
-    shares = [Stretch(8, 100, rank, 2) for rank in (0, 1)]
-    for share in shares:
-        share.set_epoch(3)
-    assert sorted([*shares[0], *shares[1]]) == list(range(24, 32))
+
+    class Numbered(Samples):
+        def __init__(self):
+            self.recipe = load_recipe(CONFIGS / "finetune.yaml", ["trainer.batch_size=8"])
+            self.order, self.model = range(32), SimpleNamespace(device=torch.device("cpu"))
+
+        def __getitem__(self, index):
+            return torch.tensor(index), {}
+
+    shares = [inputs for rank in (0, 1) for inputs, _ in Numbered().batches(3, rank, 2, 2)]
+    assert sorted(torch.cat(shares).tolist()) == list(range(24, 32))
 
 
 def test_the_boundary_losses_on_a_case_worked_out():
@@ -178,7 +187,7 @@ def test_sharing_batch_norms_between_gpus_keeps_timms_activations():
     network = tiny_network(tiny_spec(TRANSLAB | {"backbone": "mobilenetv3_large_100"}))
     images = torch.randn(1, 3, 64, 64)
     expected = network(images).logits
-    share_batch_norms(network)
+    convert_sync_batchnorm(network)
     assert not any(isinstance(module, torch.nn.BatchNorm2d) for module in network.modules())
     torch.testing.assert_close(network.eval()(images).logits, expected)
 
@@ -188,7 +197,7 @@ def test_heads_warm_up_before_the_backbone_and_rates_decay_by_layer():
     settings = Optimiser(
         lr=1.0, layer_decay=0.5, head_warmup=0.1, backbone_warmup=0.2, poly_power=1
     )
-    optimiser, schedule = schedules.make_optimiser(network, settings, 100)
+    optimiser, schedule = make_optimiser(network, settings, 100)
     watched = (
         network.class_head.weight,
         *(network.backbone.blocks[i].norm1.weight for i in (3, 1)),
@@ -210,5 +219,7 @@ def test_heads_warm_up_before_the_backbone_and_rates_decay_by_layer():
 
 
 def test_masking_anneals_block_by_block():
-    chances = [masking_chances(done, 4, 1) for done in (-0.1, 0.375, 1.0)]
-    np.testing.assert_allclose(chances, [[1, 1, 1, 1], [0, 0.5, 1, 1], [0, 0, 0, 0]], atol=1e-9)
+    probabilities = [masking_probabilities(done, 4, 1) for done in (-0.1, 0.375, 1.0)]
+    np.testing.assert_allclose(
+        probabilities, [[1, 1, 1, 1], [0, 0.5, 1, 1], [0, 0, 0, 0]], atol=1e-9
+    )

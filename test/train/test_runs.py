@@ -38,9 +38,10 @@ SHRUNK = [
 
 KILLED_AT_STEP_10 = """
 import runpy, signal, sys
-from lqdm_core.train.module import SegmentationModule
-SegmentationModule.on_train_batch_end = (
-    lambda self, *_: self.global_step == 10 and signal.raise_signal(signal.SIGKILL)
+from lqdm_core.train.run import TrainingRun
+check = TrainingRun._require_finite
+TrainingRun._require_finite = (
+    lambda self, x: signal.raise_signal(signal.SIGKILL) if self.loop.step == 10 else check(self, x)
 )
 del sys.argv[0]
 runpy.run_path(sys.argv[0], run_name="__main__")
@@ -253,7 +254,6 @@ def test_a_killed_run_resumes_to_the_weights_of_an_unbroken_one(recipe, tmp_path
     torch.testing.assert_close(*(load_model(path)[1].state_dict() for path in (again, unbroken)))
 
 
-@pytest.mark.filterwarnings("ignore:The dirpath has changed")
 def test_a_released_checkpoint_resumes_with_its_optimiser(recipe, tmp_path):
     folder = shutil.copytree(tiny.ROOT / "test/released/run_v1", tmp_path / "moved")
     train(load_recipe(folder / "recipe.yaml", ["trainer.steps=4"]), folder)
@@ -263,6 +263,17 @@ def test_a_released_checkpoint_resumes_with_its_optimiser(recipe, tmp_path):
         event.step for event in EventAccumulator(str(folder)).Reload().Scalars("loss/total")
     }
     assert steps == 3  # a fresh start would have logged step 1 too
+
+
+def test_a_version_2_checkpoint_resumes_with_its_three_heads(recipe, tmp_path):
+    folder = shutil.copytree(tiny.ROOT / "test/released/run_v2", tmp_path / "moved")
+    before = checkpoint(folder)["state_dict"]
+    for masks in ("glass_masks", "floor_masks"):
+        tiny.squares(tmp_path / "set", 7, masks)
+    train(load_recipe(folder / "recipe.yaml", ["trainer.steps=42"]), folder)
+    after = checkpoint(folder)
+    assert {int(s["step"]) for s in after["optimizer_states"][0]["state"].values()} == {42}
+    torch.testing.assert_close(after["state_dict"], before, atol=0.01, rtol=0)
 
 
 def test_two_processes_train_and_score_as_one_does(recipe, tmp_path):

@@ -20,7 +20,7 @@ from starter_data.outlines import FLOOR, GLASS, Shapes, paint, read_outlines
 SIZE = 392, 294
 
 
-class Picture(NamedTuple):
+class LabelledPhoto(NamedTuple):
     name: str
     rgb: Array
     kinds: Array
@@ -33,14 +33,14 @@ def labelled(root: Path, source: str, suffix: str = ".jpg") -> Iterator[tuple[Pa
             yield path, outlines[path.stem]
 
 
-def photos(root: Path, *sources: str) -> Iterator[Picture]:
+def photos(root: Path, *sources: str) -> Iterator[LabelledPhoto]:
     for source in sources:
         for path, shapes in labelled(root, source):
             rgb = read_photo(path)
-            yield Picture(path.stem, rgb, paint(shapes, *rgb.shape[:2]))
+            yield LabelledPhoto(path.stem, rgb, paint(shapes, *rgb.shape[:2]))
 
 
-def panorama_views(root: Path, rng: Generator, tilts: list[float]) -> Iterator[Picture]:
+def panorama_views(root: Path, rng: Generator, tilts: list[float]) -> Iterator[LabelledPhoto]:
     """From its own viewpoint, a panorama is a real photo of a real room."""
     for path, shapes in labelled(root, "panoramas", ".hdr"):
         panorama = Panorama(read_linear(path))
@@ -56,7 +56,7 @@ def panorama_views(root: Path, rng: Generator, tilts: list[float]) -> Iterator[P
             columns, rows = locate(rays, 2 * np.pi * turn, *kinds.shape)
             seen = kinds[rows.round().astype(int), columns.round().astype(int) % kinds.shape[1]]
             rgb = Film.random(rng, light).expose(light)
-            yield Picture(f"{path.stem}_{index}", rgb, seen.reshape(SIZE[::-1]))
+            yield LabelledPhoto(f"{path.stem}_{index}", rgb, seen.reshape(SIZE[::-1]))
 
 
 def any_texture(rng: Generator, assets: Assets) -> Array:
@@ -65,7 +65,7 @@ def any_texture(rng: Generator, assets: Assets) -> Array:
     return texture
 
 
-def texture_view(rng: Generator, name: str, assets: Assets) -> Picture:
+def texture_view(rng: Generator, name: str, assets: Assets) -> LabelledPhoto:
     """Nothing but floor, seen steeply."""
     texture, (width, height) = any_texture(rng, assets), SIZE
     turn, slant = rng.uniform(0, np.pi), rng.uniform(0, 0.9) / height
@@ -77,10 +77,10 @@ def texture_view(rng: Generator, name: str, assets: Assets) -> Picture:
     lamp, grain = (cv2.resize(noise(rng, 256, cells), SIZE) for cells in (2, 200))
     light = light.clip(0) * np.exp(0.25 * lamp + rng.uniform(0, 0.2) * grain)[..., None]
     rgb = Film.random(rng, light).expose(light)
-    return Picture(name, rgb, np.full((height, width), FLOOR, np.uint8))
+    return LabelledPhoto(name, rgb, np.full((height, width), FLOOR, np.uint8))
 
 
-def crop_towards(rng: Generator, picture: Picture, surface: Array) -> Picture:
+def crop_towards(rng: Generator, picture: LabelledPhoto, surface: Array) -> LabelledPhoto:
     """A 4:3 part, of which `surface` fills a fair share."""
     height, width = surface.shape
     widest = min(width, height * 4 / 3)
@@ -95,4 +95,4 @@ def crop_towards(rng: Generator, picture: Picture, surface: Array) -> Picture:
             break
     rgb = cv2.resize(picture.rgb[best[1:]], SIZE, interpolation=cv2.INTER_CUBIC)
     kinds = cv2.resize(picture.kinds[best[1:]], SIZE, interpolation=cv2.INTER_NEAREST_EXACT)
-    return Picture(picture.name, rgb, kinds)
+    return LabelledPhoto(picture.name, rgb, kinds)
