@@ -10,9 +10,12 @@ from lqdm_core.limits import FALSE_ALARM_SHARE, HIT_SHARE, UNLABELLED
 
 SMALLEST_SPILL_SHARE = 0.001  # of the photo: in a mask, smaller specks are not spills of their own
 PHANTOM_SHARE = 0.01  # of the lower half of a photo with no glass
+# Spills by their share of the photo. From twice as far, a spill falls about one row.
+SIZES = {"over 8%": 0.08, "2% to 8%": 0.02, "0.5% to 2%": 0.005, "under 0.5%": 0.0}
 COUNTS = (
     *("photos", "mae", "spills", "hits", "wet_photos", "stray"),
     *("dry_photos", "false_alarms", "phantoms", "marked"),
+    *(f"{kind} {size}" for size in SIZES for kind in ("spills", "hits")),
 )
 
 
@@ -49,9 +52,12 @@ class Scores:
         if actual[1:].any():
             marked = predicted > 0
             regions = _blobs(known & (truth > 0)) if regions is None else regions
-            shares = [marked[region].mean() for region in regions if region.any()]
-            hits = sum(share >= HIT_SHARE for share in shares)
-            counts.update(wet_photos=1, stray=wrongly_marked, spills=len(shares), hits=hits)
+            for region in filter(np.any, regions):
+                size = next(name for name, least in SIZES.items() if region.mean() >= least)
+                for among in ("", f" {size}"):
+                    counts[f"spills{among}"] += 1
+                    counts[f"hits{among}"] += marked[region].mean() >= HIT_SHARE
+            counts.update(wet_photos=1, stray=wrongly_marked)
         else:
             counts.update(dry_photos=1, false_alarms=wrongly_marked > FALSE_ALARM_SHARE)
             lower = ((predicted > 0) & known)[len(truth) // 2 :].mean()
@@ -95,6 +101,10 @@ class Scores:
             "false_alarms": count["false_alarms"] / count["dry_photos"],
             **{name: count[name] for name in ("photos", "spills", "dry_photos")},
         }
+
+    def hits_by_size(self) -> dict[str, dict[str, int]]:
+        count = dict(zip(COUNTS, map(int, self.counts), strict=True))
+        return {size: {k: count[f"{k} {size}"] for k in ("spills", "hits")} for size in SIZES}
 
     def summary(self) -> dict[str, float]:
         """The single figures that are defined."""

@@ -49,7 +49,7 @@ def _figures(scores: Scores) -> dict[str, Any]:
         for index, name in enumerate(scores.class_names)
         if name != "background"
     }
-    return {**figures, "classes": classes}
+    return {**figures, "hits_by_size": scores.hits_by_size(), "classes": classes}
 
 
 def _number(value: float) -> float | None:
@@ -82,7 +82,14 @@ def as_text(groups: dict[str, Any], boxes: bool = False, layer: str = "liquid") 
         for key, title in ROBOT[layer].items()
         if everything[key] is not None
     ]
-    return "\n\n".join([*parts, table(robot)])
+    parts.append(table(robot))
+    if layer == "liquid" and everything["spills"]:
+        rows = [
+            [size, str(n["spills"]), _percent(n["hits"] / n["spills"] if n["spills"] else None)]
+            for size, n in everything["hits_by_size"].items()
+        ]
+        parts.append(table([["spill's share of the photo", "spills", "hit rate, %"], *rows]))
+    return "\n\n".join(parts)
 
 
 def _percent(value: float | None) -> str:

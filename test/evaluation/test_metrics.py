@@ -53,6 +53,18 @@ def test_the_robot_metrics_at_their_thresholds():
     )
 
 
+def test_evaluate_gives_hits_by_the_size_of_the_spill(lqdm, tmp_path, spill_photo, spill_view):
+    truth = (spill_view.liquid > 0).astype(np.uint8)
+    truth[:20, :40], truth[:40, -60:] = 1, 1  # nothing is there: 0.26% and 0.78% of the photo
+    tiny.put(tmp_path / "set/images/a.png", spill_photo)
+    tiny.put(tmp_path / "set/masks/a.png", truth)
+    status, text = lqdm("evaluate", "set", "--json", "r.json")
+    sizes = json.loads((tmp_path / "r.json").read_text())["all"]["hits_by_size"]
+    assert sizes["under 0.5%"] == sizes["0.5% to 2%"] == {"spills": 1, "hits": 0}
+    assert sizes["2% to 8%"]["hits"] + sizes["over 8%"]["hits"] == 1
+    assert status == 0 and "under 0.5% 1 0.00" in " ".join(text.split())
+
+
 def test_touching_polygons_are_separate_spills():
     left, right = np.array([[[1, 1, 0, 0]], [[0, 0, 1, 1]]], bool)
     assert score(["background", "a"], (left, left | right, [left, right]))["hit_rate"] == 0.5
