@@ -45,8 +45,13 @@ class Adaptation:
     sheet: Path
     steps: int
 
-    def run(self, frames: list[LapFrame], is_dry: bool = False) -> tuple[Figures, Figures]:
-        """Leaves the learner with its best head, and returns the figures before and after."""
+    def run(
+        self, frames: list[LapFrame], dismissed: list[LapFrame], is_dry: bool = False
+    ) -> tuple[Figures, Figures]:
+        """Leaves the learner with its best head, and returns the figures before and after.
+
+        `dismissed` are upright pictures of false alarms, which an operator has found dry.
+        """
         learner, rng = self.learner, np.random.default_rng(0)
         lap = self._usable(frames, is_dry)
         stretches = min(STRETCHES, len(lap))
@@ -55,6 +60,9 @@ class Adaptation:
         spills = list(practice.wet_views(rng, learner, held, max(self.steps // 4, 4)))
         wet = [view for _, view in practice.wet_views(rng, learner, taught, self.steps // 2)]
         dry = practice.dry_views(rng, learner, taught, self.steps)
+        if false_alarms := survey(learner, dismissed):
+            dry += practice.dry_views(rng, learner, false_alarms, self.steps // 4)
+            lap, is_held = lap + false_alarms, is_held + [False] * len(false_alarms)
 
         def measure() -> Figures:
             alarms = np.array([self._marks(s.view).mean() > FALSE_ALARM_SHARE for s in lap])

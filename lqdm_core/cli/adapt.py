@@ -20,6 +20,9 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--out", type=Path, required=True, help="ends in .safetensors")
     parser.add_argument("--model", default="starter", help="the one to adapt (default: starter)")
     parser.add_argument("--image", metavar="TOPIC", help="a bag's camera, if it has several")
+    parser.add_argument(
+        "--dismissed", type=Path, metavar="DIR", help="pictures of false alarms, to learn as dry"
+    )
     parser.add_argument("--steps", type=options.ranged(int, 4, 2000), default=400)
     parser.add_argument(
         "--all-dry", action="store_true", help="you have looked: what seems a spill is none"
@@ -38,13 +41,17 @@ def run(arguments: Namespace) -> None:
         raise LqdmError(f"{out} must end in .safetensors")
     sheet = out.with_name(f"{out.stem}_sheet.png")
     for output in (out, sheet):
-        refuse_overwrite(output, [arguments.dry, model_path(arguments.model)])
+        refuse_overwrite(
+            output, filter(None, [arguments.dry, arguments.dismissed, model_path(arguments.model)])
+        )
     learner = Learner(arguments.model)
     frames, failures = read_lap(arguments.dry, arguments.image)
-    for failure in failures:
+    dismissed, unread = read_lap(arguments.dismissed) if arguments.dismissed else ([], [])
+    for failure in failures + unread:
         print(printable(f"left out: {failure}"))
     print(f"{len(frames)} varied frames, of which a quarter are held back", flush=True)
-    before, after = Adaptation(learner, sheet, arguments.steps).run(frames, arguments.all_dry)
+    adaptation = Adaptation(learner, sheet, arguments.steps)
+    before, after = adaptation.run(frames, dismissed, arguments.all_dry)
     rows = [
         [TITLES[name], f"{old:.1%}", f"{new:.1%}"]
         for name, old, new in zip(before._fields, before, after, strict=True)

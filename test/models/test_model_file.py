@@ -48,8 +48,7 @@ def test_the_first_released_starter_still_opens_and_gives_the_same_labels(tmp_pa
         pytest.skip("the file is in git's history, which this checkout lacks")
     (tmp_path / "old.safetensors").write_bytes(shown.stdout)
     photo, expected = (
-        np.asarray(Image.open(RELEASED / f"starter_v1_{name}.png"))
-        for name in ("photo", "labels")
+        np.asarray(Image.open(RELEASED / f"starter_v1_{name}.png")) for name in ("photo", "labels")
     )
     result = Segmenter.load(tmp_path / "old.safetensors", "cpu", "float32")(photo)
     assert expected.sum() > 1000 and (result.labels != expected).sum() < 5

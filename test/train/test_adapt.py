@@ -99,6 +99,20 @@ def test_what_was_marked_is_unlearnt_and_rehearsal_saves_other_spills(spill_phot
     assert learner.still_found() < rehearsed - 0.3
 
 
+def test_a_dismissed_picture_is_learnt_as_dry_however_wet_it_looks(
+    lqdm, tmp_path, spill_photo, monkeypatch
+):
+    taught = []
+    monkeypatch.setattr(
+        Learner, "train", lambda self, dry, *_: taught.extend(map(self.probabilities, dry))
+    )
+    put(tmp_path / "dismissed/a.jpg", spill_photo)
+    options = "--dismissed", "dismissed", "--out", "m.safetensors", "--steps", 4
+    status, text = lqdm("adapt", lap(tmp_path / "lap"), *options)
+    assert status == 0 and "on the whole lap 11.1%" in " ".join(text.split())
+    assert max((view > 0.9).mean() for view in taught) > 0.01
+
+
 def test_a_worse_model_is_not_written(lqdm, tmp_path, monkeypatch):
     monkeypatch.setattr("lqdm_core.adapt.learner.OPTIMISER.lr", 1.0)
     monkeypatch.setattr(run, "BLENDS", (1.0,))
