@@ -1,6 +1,7 @@
 """The hazards as they are published, and where each one lies in a camera's picture."""
 
 from collections.abc import Callable
+from math import dist
 from typing import Any
 
 import cv2
@@ -9,11 +10,13 @@ import numpy as np
 from lqdm_core.arrays import Array
 from lqdm_core.geometry import cells
 from lqdm_core.geometry.floor_view import FloorView
+from lqdm_core.geometry.poses import move_xy
 from lqdm_core.mapping.hazards import Hazard, HazardRecord
 from lqdm_core.mapping.tracker import HazardTracker
 from lqdm_core.sensors.frame import SyncedFrame
 
-TOLERANCE_M, MOST_VIEWS, OUTLINE_STEP_M = 0.02, 8, 0.1
+TOLERANCE_M, TOLERANCE_PER_M = 0.01, 0.004  # the second, of its distance from the robot
+MOST_VIEWS, OUTLINE_STEP_M = 8, 0.1
 
 
 class HazardList:
@@ -23,21 +26,21 @@ class HazardList:
         self._hazards: list[Hazard] = []
         self._known: dict[tuple[int, str], tuple[Array, Hazard]] = {}
         self._frame: str | None = None
-        self._pose = np.eye(4)
 
     def update(
         self, records: list[HazardRecord], frame: str, pose: Array, robot: Array
     ) -> list[Hazard] | None:
         """`pose` is frame_from_memory. Returns the list, if it has changed."""
-        around = np.array([(*(robot + offset), 0, 1) for offset in ((3, 0), (-3, 0))]).T
-        is_moved = frame != self._frame or np.abs((pose - self._pose) @ around).max() > TOLERANCE_M
-        old, self._known = {} if is_moved else self._known, {}
-        self._pose = pose if is_moved else self._pose
-        for record in records:
-            entry = old.get(name := (record.id, record.class_name))
-            if not entry or entry[0] is not record.keys:
-                entry = record.keys, record.described(self._pose)
-            self._known[name] = entry
+        old, self._known = self._known if frame == self._frame else {}, {}
+        ends = np.array([record.shape[:2] for record in records]).reshape(-1, 2, 2)
+        tolerances = TOLERANCE_M + TOLERANCE_PER_M * np.hypot(*(ends[:, 0] - robot).T)
+        places = zip(records, move_xy(pose, ends).tolist(), tolerances.tolist(), strict=True)
+        for record, (centre, corner), tolerance in places:
+            keys, hazard = old.get(name := (record.id, record.class_name), (None, None))
+            moved = hazard and max(dist(centre, hazard.centre), dist(corner, hazard.outline[0]))
+            if not hazard or keys is not record.keys or (moved or 0) > tolerance:
+                hazard = record.described(pose)
+            self._known[name] = record.keys, hazard
         before = self._frame, self._hazards
         self._frame, self._hazards = frame, [hazard for _, hazard in self._known.values()]
         return None if before == (self._frame, self._hazards) else self._hazards

@@ -1,5 +1,6 @@
 """Masks in; costmaps, the cloud and markers out."""
 
+import gc
 import json
 import sys
 import time
@@ -17,8 +18,7 @@ from pydantic import Field
 from sensor_msgs.msg import CameraInfo, Image, PointCloud2
 from std_msgs.msg import String, UInt8
 from tf2_msgs.msg import TFMessage
-from vision_msgs.msg import Detection3DArray, LabelInfo
-from visualization_msgs.msg import MarkerArray
+from vision_msgs.msg import LabelInfo
 
 from lqdm_core.errors import LqdmError
 from lqdm_core.mapping.store import node_folder
@@ -29,6 +29,7 @@ from lqdm_core.settings import LAYERS, CameraSettings, MapSettings
 from lqdm_ros.support import messages
 from lqdm_ros.support.clearing import Clearing
 from lqdm_ros.support.footprint import FOOTPRINT_TOPIC, read_footprint
+from lqdm_ros.support.hazard_lists import HazardLists
 from lqdm_ros.support.managed import ERROR, OK, WARN, Health, ManagedNode, run_node
 from lqdm_ros.support.messages import GRID_TOPICS, LATCHED_LOG
 from lqdm_ros.support.parameters import Parameters
@@ -70,8 +71,7 @@ class HazardNode(ManagedNode):
             for layer, topic in GRID_TOPICS.items()
         }
         self._cloud = self.advertise(PointCloud2, "hazard_cloud", 1)
-        self._markers = self.advertise(MarkerArray, "markers", LATCHED)
-        self._hazards = self.advertise(Detection3DArray, "hazards", LATCHED)
+        self._lists = HazardLists(self)
         self._changes = self.advertise(String, "hazard_changes", LATCHED_LOG)
         self._views = self.advertise(String, "hazard_views", 5)
         self._keepout = settings.map_topic and self.advertise(
@@ -94,6 +94,8 @@ class HazardNode(ManagedNode):
         else:
             self.follow(robot_choices(self, "map", OccupancyGrid), pipeline.add_static_map, 1)
         self.every(STEP_PERIOD_S, self._step)
+        self.every(STEP_PERIOD_S, self._lists.publish_one)
+        gc.freeze()  # or each full collection would walk all that is loaded, for 0.1 s
         self.every(0.5, self._look_for_guard)
 
     def _look_for_guard(self) -> None:
@@ -168,8 +170,7 @@ class HazardNode(ManagedNode):
             send(self._grids[layer], messages.occupancy_grid, grid)
         send(self._clean_floor, messages.occupancy_grid, outputs.clean_floor)
         send(self._cloud, messages.point_cloud, outputs.cloud)
-        send(self._markers, messages.markers, outputs.hazards)
-        send(self._hazards, messages.detections, outputs.site_hazards)
+        self._lists.offer(outputs)
         for publisher, items in ((self._views, outputs.views), (self._changes, outputs.changes)):
             if items:
                 publisher.publish(String(data=json.dumps(items)))

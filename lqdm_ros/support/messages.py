@@ -2,37 +2,29 @@
 
 import base64
 import io
-import math
 from array import array
 from contextlib import suppress
 
-import cv2
 import numpy as np
 from builtin_interfaces.msg import Time
 from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
-from geometry_msgs.msg import Point, TransformStamped, Twist, TwistStamped
+from geometry_msgs.msg import TransformStamped, Twist, TwistStamped
 from nav_msgs.msg import OccupancyGrid
 from rclpy.qos import DurabilityPolicy, QoSProfile
 from sensor_msgs.msg import CameraInfo, Image, PointCloud2, PointField
-from std_msgs.msg import ColorRGBA, Header
+from std_msgs.msg import Header
 from tf2_msgs.msg import TFMessage
 from vision_msgs.msg import (
-    Detection3D,
-    Detection3DArray,
     LabelInfo,
-    ObjectHypothesisWithPose,
     VisionClass,
 )
-from visualization_msgs.msg import Marker, MarkerArray
 
 from lqdm_core.arrays import Array
-from lqdm_core.costmap.drawing import LAYER_COLOURS
 from lqdm_core.geometry.camera import Camera
 from lqdm_core.geometry.footprint import Velocity
 from lqdm_core.geometry.frame_tree import SECOND
 from lqdm_core.geometry.grid import Grid
 from lqdm_core.geometry.poses import translation_and_quaternion
-from lqdm_core.mapping.hazards import Hazard
 from lqdm_core.sensors.picture_check import BLIND, PictureInfo
 
 GRID_TOPICS = {"liquid": "spill_costmap", "glass": "obstacle_costmap"}
@@ -131,47 +123,6 @@ def point_cloud(points: Array, head: Header) -> PointCloud2:
         data=array("B", points.astype("<f4", copy=False).tobytes()),
         is_dense=True,
     )
-
-
-def markers(hazards: list[Hazard], head: Header) -> MarkerArray:
-    """The whole list each time: first a DELETEALL, then an outline and a label per hazard."""
-    items = [Marker(header=head, action=Marker.DELETEALL)]
-    for hazard in hazards:
-        red, green, blue = (value / 255 for value in LAYER_COLOURS[hazard.layer])
-        common = {
-            "header": head,
-            "id": hazard.id,
-            "color": ColorRGBA(r=red, g=green, b=blue, a=1.0),
-            "text": f"{hazard.class_name} #{hazard.id}, {hazard.area:.3f} m2",
-        }
-        outline = Marker(ns=hazard.layer, type=Marker.LINE_STRIP, **common)
-        outline.points = [Point(x=x, y=y, z=0.02) for x, y in [*hazard.outline, hazard.outline[0]]]
-        outline.scale.x = 0.02
-        label = Marker(ns=f"{hazard.layer}/label", type=Marker.TEXT_VIEW_FACING, **common)
-        label.pose.position = Point(x=hazard.centre[0], y=hazard.centre[1], z=0.2)
-        label.scale.z = 0.12
-        items += [outline, label]
-    return MarkerArray(markers=items)
-
-
-def detections(hazards: list[Hazard], head: Header) -> Detection3DArray:
-    """Of each, the results name its layer and then its class, and the box is its tightest."""
-    return Detection3DArray(header=head, detections=[_detection(h, head) for h in hazards])
-
-
-def _detection(hazard: Hazard, head: Header) -> Detection3D:
-    item = Detection3D(header=head, id=str(hazard.id))
-    for name in (hazard.layer, hazard.class_name):
-        result = ObjectHypothesisWithPose()
-        result.hypothesis.class_id, result.hypothesis.score = name, 1.0
-        result.pose.pose.position.x, result.pose.pose.position.y = hazard.centre
-        item.results.append(result)
-    offset, size, degrees = cv2.minAreaRect(np.subtract(hazard.outline, hazard.centre).astype("f4"))
-    box, half_turn = item.bbox, math.radians(degrees) / 2
-    box.center.position.x, box.center.position.y = np.add(hazard.centre, offset).tolist()
-    box.center.orientation.z, box.center.orientation.w = math.sin(half_turn), math.cos(half_turn)
-    box.size.x, box.size.y = size
-    return item
 
 
 def camera_info(camera: Camera, head: Header) -> CameraInfo:
