@@ -82,7 +82,8 @@ class FloorPlan:
         gone = walls & ~here(later._near(later.shades == WALL))
         new = here(later.shades == WALL) & free & ~self._near(walls)
         lost = free & ~here(later._near(later.shades == FREE))
-        changed = (gone.sum() + new.sum()) / max(walls.sum(), 1)
+        # A young map has few walls yet, so a passer-by is weighed against its size.
+        changed = (gone.sum() + new.sum()) / max(walls.sum(), 2 * free.sum() ** 0.5, 1)
         return float(min(max(changed, lost.sum() / max(free.sum(), 1)), 1))
 
     def _near(self, mask: Array) -> Array:

@@ -4,7 +4,7 @@ import base64
 import io
 import json
 from contextlib import suppress
-from datetime import datetime
+from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,7 @@ from lqdm_core.reports.reporter import PHOTOS, picture_name, plan_name
 from lqdm_core.reports.summary import Report, by_site, recurring
 
 MOST_CARDS, MOST_PLACES, MOST_LISTED = 100, 10, 50
+SHIFT = timedelta(hours=8)
 BARS = {"under 5 min": 5, "5 to 15 min": 15, "15 to 30 min": 30, "30 to 60 min": 60}
 BARS_END = "over an hour"
 SHADES = {WALL: 70, UNEXPLORED: 232, FREE: 255}
@@ -32,6 +33,9 @@ def render(reports: list[Report], folder: Path, problems: list[str]) -> str:
     seconds = [s.seconds_to_clean_up for s in spills if s.seconds_to_clean_up is not None]
     bars = np.bincount(np.digitize(np.divide(seconds, 60), list(BARS.values())), minlength=5)
     places = recurring(spills)[:MOST_PLACES]
+    last_event = max((report.last.time for report in reports), default=None)
+    expired = [s for s in ended if s.state == "expired"]
+    unseen = [s for s in expired if last_event and last_event - s.last.time < SHIFT][:MOST_CARDS]
     environment = Environment(
         loader=FileSystemLoader(Path(__file__).parent),
         autoescape=True,
@@ -41,11 +45,12 @@ def render(reports: list[Report], folder: Path, problems: list[str]) -> str:
     environment.filters |= {"when": _when, "duration": _duration}
     return environment.get_template("page.html").render(
         made=datetime.now().astimezone(),
-        last_event=max((report.last.time for report in reports), default=None),
+        last_event=last_event,
         problems=problems,
         spills=spills,
         open_count=len(still_open),
         open_sites=by_site(still_open[:MOST_CARDS]),
+        unseen_sites=by_site(unseen),
         times=np.percentile(seconds, [50, 90, 100]).tolist() if seconds else None,
         bars=dict(zip([*BARS, BARS_END], bars.tolist(), strict=True)),
         places=places,
@@ -69,7 +74,7 @@ def _duration(seconds: float) -> str:
     if seconds < 59.5:
         return f"{seconds:.0f} s"
     hours, minutes = divmod(round(seconds / 60), 60)
-    return f"{hours} h {minutes} min" if hours else f"{minutes} min"
+    return f"{hours} h {minutes:02d}" if hours else f"{minutes} min"
 
 
 def _inline(image: Image.Image, kind: str) -> str:
@@ -95,7 +100,7 @@ def _site_map(folder: Path, shown: list[Report]) -> dict[str, Any]:
     image, corners = _plan(folder / plan_name(shown[0].first.site))
     everything = np.vstack((centres, corners))
     size = np.ptp(everything, axis=0)
-    size = np.maximum(size, max(size.max() / 3, 0 if image else 6)) + max(0.08 * size.max(), 0.1)
+    size = np.maximum(size, max(size.max() / 3, 0 if image else 6)) + 0.16 * max(size.max(), 1)
     low = (everything.min(axis=0) + everything.max(axis=0) - size) / 2
     unit = 10 ** np.floor(np.log10(size[0] / 4))
     metres = max(unit * step for step in (1, 2, 5) if unit * step <= size[0] / 3.99)

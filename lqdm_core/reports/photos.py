@@ -42,8 +42,7 @@ def take_photos(rgb: Array, outline: Array, turns: int, score: float) -> Photos:
     scale = min(max(LEAST_WIDTH / (x1 - x0), 1), LONGEST_SIDE / max(crop.shape))
     photo = _scaled(crop, scale)
     line = ((points - (x0, y0)) * scale).round().astype(np.int32)
-    for colour, width in (((0, 0, 0), 3), (OUTLINE_COLOUR, 1)):
-        cv2.polylines(photo, [line], True, colour, width, cv2.LINE_AA)
+    cv2.polylines(photo, [line], True, OUTLINE_COLOUR, 2, cv2.LINE_AA)
     plain = cv2.resize(_scaled(rgb, 12 / size.max()), size.tolist(), interpolation=cv2.INTER_CUBIC)
     plain[y0:y1, x0:x1] = crop
     plain = _scaled(plain, min(LONGEST_SIDE / size.max(), 1))

@@ -171,10 +171,11 @@ def main() -> None:
 
     isolate()
     if not pictures:
-        drive = Showcase(arguments.model, arguments.device)
+        drive = Showcase(arguments.model, arguments.device, arguments.out / "report.html")
         chosen = np.unique(np.linspace(0, len(drive.frames) - 1, arguments.frames).round())
         print(*drive.report(), sep="\n")
         _save([drive.frames[int(i)] for i in chosen], drive.seconds, 200, animation, still)
+        print(drive.wrote_page)
         if faults := drive.simulation.scenario.faults(drive.simulation.outcome):
             raise LqdmError(f"the drive went wrong: {'; '.join(faults)}")
         return

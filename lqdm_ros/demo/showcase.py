@@ -1,4 +1,6 @@
-"""The demo's drive: all three real nodes steer a simulated robot round a spill and glass."""
+"""The demo's drive: the real nodes steer a simulated robot round a spill and glass."""
+
+from pathlib import Path
 
 import numpy as np
 from geometry_msgs.msg import Point32, Polygon, PolygonStamped, TwistStamped
@@ -7,6 +9,7 @@ from tqdm import tqdm
 from vision_msgs.msg import LabelInfo
 
 from lqdm_core.arrays import Array
+from lqdm_core.cli.report import write_report
 from lqdm_core.costmap.drawing import draw_map, triptych
 from lqdm_core.geometry.frame_tree import nanoseconds
 from lqdm_core.geometry.poses import invert, move_xy
@@ -56,7 +59,7 @@ class Driver:
 
 
 class Showcase:
-    def __init__(self, model: str, device: str) -> None:
+    def __init__(self, model: str, device: str, page: Path) -> None:
         self.simulation = Simulation(showcase(), Perception(), (320, 240))
         self.frames: list[Array] = []
         self.seconds: list[float] = []  # from each image to its costmap
@@ -65,6 +68,7 @@ class Showcase:
             for layer in LAYERS:
                 loop.listen(f"{layer}/mask", Image)
             loop.start("segmentation_node", liquid_model=model, device=device, use_sim_time=True)
+            loop.start("report_node", use_sim_time=True)
             loop.until(lambda: loop.counts["liquid/label_info"], "the model", START_TIMEOUT_S)
             driver = Driver(loop)
             loop.start_nodes(PLANNED)
@@ -75,6 +79,7 @@ class Showcase:
                         self.seconds.append(loop.mapping_seconds)
                         self.frames.append(self._picture(loop))
                         progress.update()
+            self.wrote_page = write_report(Path(loop.ros_home, "lqdm_ros", "lqdm"), page)
             # By where they lie from the robot, since its odometry has drifted.
             base = self.simulation.base
             world_from_odom = base.pose @ invert(base.odom_from_floor)

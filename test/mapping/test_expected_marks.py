@@ -95,3 +95,19 @@ def test_a_scrubbers_own_stripe_is_expected_for_a_while_and_a_spill_is_not(wet_t
     on_stripe = move_xy(invert(world.START), rig.marks())[:, 1] > 0
     assert (~on_stripe).sum() > 25
     assert on_stripe.sum() == 0 if wet_trail_for > later else on_stripe.sum() > 400
+
+
+def starter_masks(starter, rig, scene, pose):
+    result = starter(rig.view(scene, pose).photo(np.random.default_rng(0), wear=0.5))
+    return {"floor": result.floor, "glass": result.glass, "liquid": result.labels}
+
+
+def test_with_the_starters_masks_a_stain_dismissed_from_afar_stays_so_on_the_way_past(starter):
+    rig = SavingRig()
+    localise(rig)
+    rig.show(frames=2, **starter_masks(starter, rig, STAINED, world.START))
+    rig.pipeline.by_hand.dismiss(rig.pipeline.by_hand.hazard_at(np.array(STAIN.centre)))
+    for place in ((-1, 0, 0), (0.5, 0, 0.2), (1, 0, 0), (2, -1.5, 1.5), (4.5, 0, 3.1)):
+        masks = starter_masks(starter, rig, STAINED, world.pose(*place))
+        rig.show(world.pose(*place), 3, period=0.5, **masks)
+        assert masks["liquid"].any() and not len(rig.marks())

@@ -34,6 +34,8 @@ def test_the_demo_steers_round_its_spill_and_its_glass_on_the_starters_masks(tmp
     assert float(re.search(r"glass error: ([\d.]+) cm", done.stdout)[1]) <= 15
     assert float(re.search(r"arrived .* nearer than ([\d.]+) m .* stand-in", done.stdout)[1]) > 0.1
     assert "frame rate" in done.stdout and Image.open(tmp_path / "demo.gif").n_frames == 8
+    assert done.stdout.endswith(f"{tmp_path}/report.html\n")
+    assert 'outlined">' in (tmp_path / "report.html").read_text()
 
 
 def test_the_demo_on_a_folder_maps_each_picture_alone_and_lists_bad_files(tmp_path, spill_photo):
