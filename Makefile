@@ -25,6 +25,7 @@ test: setup
 lint: setup
 	$(RUN) $(BIN)/ruff check .
 	$(RUN) $(BIN)/ruff format --check .
+	$(RUN) $(BIN)/lint-imports --no-cache
 	$(RUN) $(BIN)/mypy
 
 setup: $(VENV)/.ready

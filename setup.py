@@ -29,7 +29,7 @@ setup(
         "setuptools<80",
         "packaging>=24.2",
         "backports.zstd; python_version < '3.14'",
-        "av>=14.1",
+        "av>=17.1",
         "huggingface_hub",
         "jinja2",
         "lz4",

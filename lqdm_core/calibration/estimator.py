@@ -25,9 +25,11 @@ Odometry = Callable[[int], Array]  # odom_from_floor at a stamp; raises LqdmErro
 CLOCK_JUMP = 2 * SECOND
 VELOCITY_SPAN = SECOND // 12  # either side of a stamp
 KEYFRAME_GAP, KEYFRAME_M, KEYFRAME_RAD = 0.18 * SECOND, 0.08, 0.08
+ENOUGH_PAIRS, SETTLED_GAP = 30, 0.6 * SECOND
+TRACKS_LAST = 1.5 * SECOND  # for so long after good tracks, masks are not needed
 # A model's edges are biased, and no floor is quite flat.
 CORNER_BIAS = np.array([0.05 * DEGREE, 0.05 * DEGREE, 0.05 * DEGREE, 0.005, 0.002, 0])
-EDGE_BIAS = np.array([0.25 * DEGREE, 0.2 * DEGREE, 0.7 * DEGREE, 0.05, 0.005, 0])
+EDGE_BIAS = np.array([0.8 * DEGREE, 0.2 * DEGREE, 0.7 * DEGREE, 0.05, 0.005, 0])
 LEAST_CHANGE = np.array([0.2 * DEGREE, 0.15 * DEGREE, 0.3 * DEGREE, np.inf, 0.005, np.inf])
 WARN_ABOVE = DEGREE
 
@@ -92,7 +94,9 @@ class MountingEstimator:
             self._keyframes = Keyframes()
             self._waiting.clear()
             self._last = 0
-        if stamp > self._last + (0 if len(tracks) else KEYFRAME_GAP):
+        is_tracking = 0 <= stamp - self._last_tracked < TRACKS_LAST
+        gap = KEYFRAME_GAP if self.estimate.pairs < ENOUGH_PAIRS else SETTLED_GAP
+        if stamp > self._last + (0 if len(tracks) else TRACKS_LAST if is_tracking else gap):
             self._last = stamp
             self._waiting.append(_Picture(stamp, camera, mounting, tracks, masks or {}))
         before = self.correction
@@ -136,7 +140,7 @@ class MountingEstimator:
                 recent[-1].stamp = stamp  # standing still adds no drift
                 return
             self._odometer += min(distance, 1.0)
-        masks = {} if 0 <= stamp - self._last_tracked < 1.5 * SECOND else masks
+        masks = {} if 0 <= stamp - self._last_tracked < TRACKS_LAST else masks
         new = Keyframe(stamp, shot, find_edges(masks, camera, shot.mounting[2, :3]))
         if (rows := self._keyframes.add(new, self.estimate.error)) is not None:
             self._add(self._edges, rows)

@@ -64,7 +64,9 @@ class FloorTracker:
         flow = np.sort(np.hypot(*(now - before).T))[-len(now) // 4]
         if flow < AMPLE_FLOW_PX and interval < LONGEST:
             self._earlier = earlier  # wait for a longer baseline
-        if self._earlier is earlier or flow < LEAST_FLOW_PX:
+            self._next_try = stamp + 2 * SHORTEST
+            return NO_TRACKS
+        if flow < LEAST_FLOW_PX:
             return NO_TRACKS
         positions = (np.hstack((before, now)) + 0.5) / np.tile(grey.shape[::-1], 2)
         return np.column_stack((positions, [interval / SECOND] * len(now))).astype(np.float32)

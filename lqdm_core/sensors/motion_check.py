@@ -79,7 +79,7 @@ class MotionCheck:
                 self._dirt_seen[blob] = stamp
             else:
                 reflections[blob] = 1
-        unknown = _grown(self._dirt(marked, stamp) | reflections, 2)
+        unknown = _grown(self._dirt(stamp) | reflections, 2)
         if unknown.any():
             full = cv2.resize(unknown, mask.shape[::-1], interpolation=cv2.INTER_NEAREST_EXACT)
             mask = np.where(full, np.uint8(UNLABELLED), mask)
@@ -153,17 +153,12 @@ class MotionCheck:
                 del keyframe.confirmed[key]
         return keys
 
-    def _dirt(self, marked: Array, stamp: int) -> Array:
-        """Dirt stays known while it is marked, also where a real hazard passes behind it."""
-        dirt = (self._dirt_seen > stamp - DIRT_MEMORY).astype(np.uint8)
-        if not dirt.any():
-            self._dirty_since, self.has_dirt = None, False
-            return dirt
-        patches = cv2.connectedComponents(dirt)[1]
-        covered = np.bincount(patches.ravel(), marked.ravel()) >= np.bincount(patches.ravel()) / 2
-        self._dirt_seen[covered[patches] & (dirt > 0)] = stamp
-        self._dirty_since = stamp if self._dirty_since is None else self._dirty_since
-        self.has_dirt = stamp - self._dirty_since > DIRT_MEMORY
+    def _dirt(self, stamp: int) -> Array:
+        """It is remembered for a while, as when a real hazard passes behind it."""
+        dirt = self._dirt_seen > stamp - DIRT_MEMORY
+        if self._dirty_since is None or not dirt.any():
+            self._dirty_since = stamp if dirt.any() else None
+        self.has_dirt = self._dirty_since is not None and stamp - self._dirty_since > DIRT_MEMORY
         return dirt
 
 

@@ -9,6 +9,7 @@ from rig import ALL, Rig
 from lqdm_core.geometry.camera import Camera
 from lqdm_core.geometry.poses import camera_mount, invert, move_xy, planar_pose
 from lqdm_core.loop.perception import spoilt_masks
+from lqdm_core.settings import CameraSettings
 from lqdm_core.sim.scene import Spill
 
 CAMERA, MOUNT = Camera.from_field_of_view(160, 120, 70), camera_mount(0.7, 25)
@@ -130,7 +131,7 @@ def test_a_stripe_alongside_is_marked_all_the_way(reach):
 @pytest.mark.parametrize("error", [-3, 3])
 @pytest.mark.parametrize("height", [0.4, 1.0])
 def test_a_wrong_mounting_makes_no_real_hazard_look_like_a_reflection(height, error):
-    rig = Rig(CAMERA, camera_mount(height, 22))
+    rig = Rig(CAMERA, camera_mount(height, 22), {"": CameraSettings(self_calibrate=False)})
     rig.mount = camera_mount(height, 22 + error)
     scene = world.scene(world.spill(3.6, 0.7, 0.4), world.pane((4, -1.5), (4, 0.3)))
     _, pose = drive(scene, rig=rig, seconds=9, seed=0)
