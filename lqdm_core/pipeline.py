@@ -55,7 +55,7 @@ class HazardPipeline:
         self.is_guarded = False  # a guard keeps the robot off the floor of a camera that is down
         self._now = 0
         self._slots: dict[str, int] = {}  # of each period, the last one served
-        self._fresh_grids: set[str] = set()
+        self._mapped_at: dict[str, int] = {}  # by layer
         self._sent: dict[str, Any] = {}
         self._kept_because: dict[tuple[str, str], str | None] = {}  # by camera and layer
 
@@ -135,15 +135,15 @@ class HazardPipeline:
             # A grid that no mask has refreshed still follows the robot, and shows any reset.
             if pose:
                 self._costmaps.centre = pose[1][:2, 3]
-            for layer in set(HAZARD_LAYERS) - self._fresh_grids - outputs.grids.keys():
-                outputs.grids[layer] = self._grid(layer, now)
-            self._fresh_grids.clear()
+            for layer in HAZARD_LAYERS:
+                if abs(now - self._mapped_at.get(layer, -SECOND)) >= PERIODS["refresh"]:
+                    outputs.grids[layer] = self._grid(layer, now)
             outputs.keepout_mask = self._keepout_mask(now)
         return outputs
 
     def publish_again(self) -> None:
         """Makes the grids and the hazards due at the next step."""
-        self._slots, self._fresh_grids = {}, set()
+        self._slots, self._mapped_at = {}, {}
 
     # Questions. Places are in the odometry frame.
 
@@ -251,7 +251,7 @@ class HazardPipeline:
                 stamps[frame.layer] = max(frame.stamp, stamps.get(frame.layer, 0))
                 outputs.mapped += 1
         outputs.grids = {layer: self._grid(layer, stamp) for layer, stamp in stamps.items()}
-        self._fresh_grids |= stamps.keys()
+        self._mapped_at |= dict.fromkeys(stamps, now)
 
     def _list_hazards(self, outputs: Outputs, report_all: bool = False) -> None:
         in_odom, in_site, outputs.changes = self._registry.update(

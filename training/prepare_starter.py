@@ -9,26 +9,33 @@ import numpy as np
 from numpy.random import Generator
 from PIL import Image
 from starter_data import outlines, pictures
-from starter_data.decoys import mark_floor
-from starter_data.outlines import DOORWAY, FLOOR, GLASS, TOP, WET, mask_of
+from starter_data.decoys import lay_fixtures, mark_floor
+from starter_data.outlines import DOORWAY, FLOOR, GLASS, TOP, UNSURE, WET, mask_of
+from starter_data.polishing import polish_floor
 from tqdm import tqdm
 
+from lqdm_core import Segmenter
 from lqdm_core.arrays import Array
+from lqdm_core.data.augment import degrade
 from lqdm_core.data.dataset import Dataset, DatasetSource
 from lqdm_core.exit_status import guarded
 from lqdm_core.files import new_folder
-from lqdm_core.limits import UNLABELLED
+from lqdm_core.limits import FALSE_ALARM_SHARE, UNLABELLED
 from lqdm_core.media.drawing import save_mask
+from lqdm_core.media.photos import find_files, read_photo
 from lqdm_core.sim.assets import Assets
-from lqdm_core.sim.film import Film
+from lqdm_core.sim.film import Film, worn
+from lqdm_core.sim.interiors import interior_shot
 from lqdm_core.sim.pouring import Kind, pour
 from lqdm_core.sim.random_scenes import wall_foot_shot
 from lqdm_core.sim.render import View
-from lqdm_core.sim.synth import training_masks
+from lqdm_core.sim.synth import LEAST_SHARE, joined, training_masks
 
 ROOMS = ("unlabelled_photos", "no_glass")
 AISLES = ("dry_warehouses", "dry_halls")
 FOLDERS = {"masks": "liquid", "glass_masks": "glass", "floor_masks": "floor"}
+SURE = 205  # of 255
+EVERYWHERE = np.array([(0, 0), (1000, 0), (1000, 1000), (0, 1000)])
 Example = tuple[str, Array, tuple[Array, Array, Array]]  # a name, a photo, and FOLDERS' masks
 
 
@@ -102,6 +109,69 @@ def decoys(root: Path, count: int) -> Iterator[Example]:
         yield from dry([picture._replace(rgb=marked)])
 
 
+def fixtures(root: Path, count: int) -> Iterator[Example]:
+    for rng, picture, surface in floor_crops(root, 7, count, 0):
+        yield from dry([picture._replace(rgb=lay_fixtures(rng, picture.rgb, surface))])
+
+
+def polished(root: Path, count: int) -> Iterator[Example]:
+    """Real floors with a polish. Every third also comes with a spill on it."""
+    assets = Assets.read(root / "panoramas")
+    for index, (rng, (name, rgb, kinds), floor) in enumerate(floor_crops(root, 8, count, 0)):
+        room, others = assets.panorama(rng), (mask_of(kinds, GLASS), mask_of(kinds, FLOOR))
+        rgb = polish_floor(rng, rgb, floor, room)
+        yield name, rgb, (0 * kinds, *others)
+        if index % 3 == 0:
+            rgb, liquid = pour(rng, rgb, floor, room)
+            yield f"{name}_wet", rgb, (liquid, *others)
+
+
+def interiors(root: Path, seed: int, count: int, kind: str) -> Iterator[Example]:
+    """A scene with a spill also comes without it, so that only the spill tells the two apart."""
+    textures = [root / "floor_textures", root / "small_textures"]
+    assets = Assets.read(root / "panoramas", textures, root / "rugs", root / "unlabelled_photos")
+    if kind == "real":
+        assets.panoramas = list(pictures.walled_panoramas(root))
+    for index in range(count):
+        rng, is_glazed = np.random.default_rng([seed, index]), kind == "glazed"
+        is_wet = not is_glazed and index % 3 > 0
+        shot = interior_shot(rng, assets, pictures.SIZE, is_wet, is_glazed)
+        view = View(shot.scene, shot.camera, shot.world_from_camera)
+        film = Film.random(rng, view.radiance)
+        liquid, *others = training_masks(view, film).values()
+        if (liquid == 1).mean() > LEAST_SHARE / 2:
+            wet = worn(rng, film.expose(view.radiance))
+            yield f"{index:04d}_wet", wet, (joined(liquid), *others)
+        light = view.dry_radiance if is_wet else view.radiance
+        yield f"{index:04d}", worn(rng, film.expose(light)), (0 * liquid, *others)
+
+
+def mistakes(root: Path, model: str, tries: int) -> Iterator[Example]:
+    """Crops of real dry floors, as they are or degraded, that a model nearly calls wet."""
+    segmenter = Segmenter.load(model)
+    for rng, picture, _ in floor_crops(root, 12, tries, 0):
+        rgb = degrade(rng, picture.rgb, 0.3)
+        result = segmenter(rgb)
+        if ((result.labels > 0) | (result.confidence < SURE)).mean() > FALSE_ALARM_SHARE:
+            yield from dry([picture._replace(rgb=rgb)])
+
+
+def taught(root: Path, teacher: str) -> Iterator[Example]:
+    """The photos with no outlines, or with unsure ones, labelled wherever the teacher is sure."""
+    segmenter = Segmenter.load(teacher)
+    for source, folder in (("unlabelled_photos", ""), ("dry_warehouses", "train")):
+        drawn = outlines.read_outlines(source)
+        for path in find_files(root / source / folder, {".jpg"}):
+            rgb, shapes = read_photo(path), drawn.get(path.stem, [(UNSURE, EVERYWHERE)])
+            kinds = outlines.paint(shapes, *rgb.shape[:2])
+            if (kinds == UNSURE).mean() > 0.02 and not (kinds == WET).any():
+                result, masks = segmenter(rgb), []
+                for head, kind in ((result.of("glass"), GLASS), (result.of("floor"), FLOOR)):
+                    is_taught = (kinds == UNSURE) & (head.confidence >= SURE)
+                    masks.append(np.where(is_taught, head.labels, mask_of(kinds, kind)))
+                yield path.stem, rgb, (0 * kinds, masks[0], masks[1])
+
+
 def wall_feet(root: Path, count: int) -> Iterator[Example]:
     assets = Assets.read(root / "panoramas", [root / "floor_textures", root / "small_textures"])
     for index in range(count):
@@ -129,6 +199,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("root", type=Path, help="holds the public pictures, a folder per source")
     parser.add_argument("--out", type=Path, required=True, help="sets that are there are kept")
+    parser.add_argument("--teacher", default="starter_large", help="labels what has no outlines")
+    parser.add_argument("--student", default="starter", help="its false alarms make a set")
+    parser.add_argument("--only", nargs="+", metavar="SET", help="write just these")
     arguments = parser.parse_args()
     root, tilts = arguments.root, [-5, 0, 0, 5, 5, 10, 10, 15, 15, 15, 20, 25, 30, 40, 50, 65.0]
     sets = {
@@ -146,9 +219,16 @@ def main() -> None:
         "flooded": poured(root, 6, 400, tops=0, kind="film"),
         "wall_feet": wall_feet(root, 450),
         "decoys": decoys(root, 900),
+        "fixtures": fixtures(root, 600),
+        "polished": polished(root, 2000),
+        "interiors": interiors(root, 9, 1400, "built"),
+        "real_halls": interiors(root, 10, 1100, "real"),
+        "partitions": interiors(root, 11, 500, "glazed"),
+        "mistakes": mistakes(root, arguments.student, 5000),
+        "taught": taught(root, arguments.teacher),
     }
     for name, examples in sets.items():
-        if not (arguments.out / name).exists():
+        if name in (arguments.only or sets) and not (arguments.out / name).exists():
             write(arguments.out / f".{name}", examples)
             (arguments.out / f".{name}").rename(arguments.out / name)
 

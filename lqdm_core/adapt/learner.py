@@ -18,11 +18,13 @@ from lqdm_core.models.model_file import load_model, save_model
 from lqdm_core.models.network import Grid
 from lqdm_core.models.spec import LIQUID
 from lqdm_core.models.trio import Trio
+from lqdm_core.perception.devices import pick_device
 from lqdm_core.perception.marking import foreground, marks
 from lqdm_core.perception.openvino_backend import OpenvinoBackend
+from lqdm_core.perception.torch_backend import TorchBackend
 from lqdm_core.train import rehearsal
 from lqdm_core.train.loop import Optimiser, Terms, TrainingLoop
-from lqdm_core.train.rehearsal import balanced_entropy
+from lqdm_core.train.losses import balanced_entropy
 
 OPTIMISER = Optimiser(lr=2e-4, weight_decay=0, clip_norm=3.3, head_warmup=0.3, poly_power=1)
 DRY_PER_STEP, WET_PER_STEP, KEPT_PER_STEP = 3, 2, 4
@@ -38,7 +40,7 @@ class HeadInput(NamedTuple):
 
 
 class Learner:
-    def __init__(self, model: str | Path) -> None:
+    def __init__(self, model: str | Path, device: str = "auto") -> None:
         self.spec, network = load_model(model)
         if not isinstance(network, Trio) or LIQUID not in self.spec.kept_views:
             raise LqdmError(
@@ -47,7 +49,12 @@ class Learner:
             )
         if "floor" not in self.spec.heads:
             raise LqdmError(f"{model} has no floor mask, so there is nowhere to render spills")
-        self._backend = OpenvinoBackend(model_path(model), self.spec, "auto")
+        self._device = pick_device(device)
+        self._backend = (
+            OpenvinoBackend(model_path(model), self.spec, "auto")
+            if self._device == "cpu"
+            else TorchBackend(self.spec, network.to(self._device))
+        )
         self.mark = partial(marks, rule=self.spec.rule(LIQUID))
         self.network, self._head = network, network.heads[LIQUID]
         self._before = self._after = self._head.state_dict()
@@ -56,7 +63,7 @@ class Learner:
         """The view, and the picture's floor as a boolean mask."""
         backend = self._backend
         windows, plan = backend.prepare(rgb)
-        features, scores = backend.outputs(windows, "liquid_features", "scores")
+        features, scores = backend.head_inputs(windows)
         floor = foreground(scores[0, self.spec.channels["floor"]])
         if labels is not None:
             labels = cv2.resize(labels, floor.shape[::-1], interpolation=cv2.INTER_NEAREST_EXACT)
@@ -66,7 +73,7 @@ class Learner:
 
     @torch.no_grad()
     def probabilities(self, view: HeadInput) -> Array:
-        return self._read(view)[0].numpy()
+        return self._read(view)[0].cpu().numpy()
 
     def still_found(self) -> float:
         return rehearsal.still_found(self.network, LIQUID, self.spec.rule(LIQUID))
@@ -86,10 +93,9 @@ class Learner:
                 error = balanced_entropy(got, torch.zeros_like(got))
                 terms[f"dry {draw}"] = DRY_WEIGHT / DRY_PER_STEP * error
             for draw, row in enumerate(rng.integers(len(wet), size=WET_PER_STEP) if wet else ()):
-                got, labels = self._read(wet[row]), torch.as_tensor(wet[row].labels)[None]
-                error = balanced_entropy(
-                    got, torch.where(labels == UNLABELLED, got.detach(), labels)
-                )
+                got = self._read(wet[row])
+                labels = torch.as_tensor(wet[row].labels, device=self._device)[None]
+                error = balanced_entropy(got, labels == 1, labels != UNLABELLED)
                 terms[f"wet {draw}"] = WET_WEIGHT / WET_PER_STEP * error
             return terms
 
@@ -105,4 +111,5 @@ class Learner:
         save_model(path, self.spec.model_copy(update={"scores": scores}), self.network)
 
     def _read(self, view: HeadInput) -> Tensor:
-        return rehearsal.probabilities(self.network, LIQUID, view.features.float(), view.grid)
+        features = view.features.to(self._device, torch.float32)
+        return rehearsal.probabilities(self.network, LIQUID, features, view.grid)

@@ -95,7 +95,8 @@ class MountingEstimator:
             self._waiting.clear()
             self._last = 0
         is_tracking = 0 <= stamp - self._last_tracked < TRACKS_LAST
-        gap = KEYFRAME_GAP if self.estimate.pairs < ENOUGH_PAIRS else SETTLED_GAP
+        is_settled = self.estimate.pairs >= ENOUGH_PAIRS and not self.warning
+        gap = SETTLED_GAP if is_settled else KEYFRAME_GAP
         if stamp > self._last + (0 if len(tracks) else TRACKS_LAST if is_tracking else gap):
             self._last = stamp
             self._waiting.append(_Picture(stamp, camera, mounting, tracks, masks or {}))

@@ -19,6 +19,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("dry", type=Path, help="a bag, video or folder with no spill in it")
     parser.add_argument("--out", type=Path, required=True, help="ends in .safetensors")
     parser.add_argument("--model", default="starter", help="the one to adapt (default: starter)")
+    parser.add_argument("--device", default="auto", help="auto, cpu, cuda or cuda:N")
     parser.add_argument("--image", metavar="TOPIC", help="a bag's camera, if it has several")
     parser.add_argument(
         "--dismissed", type=Path, metavar="DIR", help="pictures of false alarms, to learn as dry"
@@ -44,7 +45,7 @@ def run(arguments: Namespace) -> None:
         refuse_overwrite(
             output, filter(None, [arguments.dry, arguments.dismissed, model_path(arguments.model)])
         )
-    learner = Learner(arguments.model)
+    learner = Learner(arguments.model, arguments.device)
     frames, failures = read_lap(arguments.dry, arguments.image)
     dismissed, unread = read_lap(arguments.dismissed) if arguments.dismissed else ([], [])
     for failure in failures + unread:

@@ -2,12 +2,16 @@
 
 from typing import Any, Literal
 
+import cv2
+import numpy as np
 import torch
+from numpy.random import Generator
 from pydantic import Field, PositiveFloat
 from torch import Tensor
 from torchvision import tv_tensors
 from torchvision.transforms import v2
 
+from lqdm_core.arrays import Array
 from lqdm_core.data.dataset import Sample
 from lqdm_core.limits import UNLABELLED
 from lqdm_core.validation import Strict
@@ -28,6 +32,8 @@ class Augmentation(Strict):
     contrast: float = Field(0.5, ge=0, le=1)
     saturation: float = Field(0.5, ge=0, le=1)
     hue: float = Field(0.05, ge=0, le=0.5)
+    mosaic: float = Field(0, ge=0, le=1)  # the share of samples that are four photos at half size
+    degrade: float = Field(0, ge=0, le=1)  # the chance of each of blur, dim light, noise and JPEG
 
 
 class Augmenter:
@@ -65,6 +71,25 @@ class Augmenter:
             return self(sample, seed)[1]
         labels = _seeded(self._geometry, seed, tv_tensors.Mask(sample.labels))
         return labels.as_subclass(Tensor).contiguous()
+
+
+def degrade(rng: Generator, rgb: Array, chance: float) -> Array:
+    """As a cheap camera on a moving robot gives it."""
+    is_blurred, is_dim, is_noisy, is_compressed = rng.random(4) < chance
+    image: Array = rgb.astype(np.float32)
+    if is_blurred:
+        across, down = rng.uniform(0.3, 1.3) * np.exp(rng.normal(0, 0.35, 2))
+        image = cv2.GaussianBlur(image, (0, 0), across, sigmaY=down)
+    if is_dim:
+        image = (image / 255) ** rng.uniform(0.9, 1.4) * 255 * rng.uniform(0.35, 0.9)
+        image *= np.exp(rng.normal(0, 0.08, 3))
+    if is_noisy:
+        image += rng.uniform(1, 7) * rng.standard_normal(image.shape, np.float32)
+    rgb = image.clip(0, 255).astype(np.uint8)
+    if is_compressed:
+        data = cv2.imencode(".jpg", rgb, [cv2.IMWRITE_JPEG_QUALITY, int(rng.integers(35, 85))])[1]
+        return np.asarray(cv2.imdecode(data, cv2.IMREAD_COLOR))
+    return rgb
 
 
 def _seeded(transform: v2.Compose, seed: int, *inputs: Tensor) -> Any:

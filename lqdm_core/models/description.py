@@ -16,13 +16,19 @@ from lqdm_core.validation import explain
 
 FORMAT = "lqdm_ros.model"
 FORMAT_VERSION = 2  # 2 only adds to 1
-STARTER = Path(__file__).parents[1] / "weights" / "starter.safetensors"
+STARTERS = {
+    name: Path(__file__).parents[1] / "weights" / f"{name}.safetensors"
+    for name in ("starter", "starter_large")
+}
 
 
 def model_path(model: str | Path) -> Path:
-    path = STARTER if model == "starter" else Path(model).expanduser()
+    path = STARTERS.get(model) if isinstance(model, str) else None
+    path = path or Path(model).expanduser()
     if not path.is_file():
-        raise LqdmError(f"no model file at '{path}' (give the path of one, or 'starter')")
+        raise LqdmError(
+            f"no model file at '{path}' (give the path of one, or {' or '.join(STARTERS)})"
+        )
     return path
 
 

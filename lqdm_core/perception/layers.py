@@ -31,8 +31,8 @@ class LayerModels:
     ) -> "LayerModels":
         """`models` gives "liquid", "glass" or "floor" a model file, "starter", "" or "none".
 
-        For glass and floor, "starter" yields to a liquid model that has that head, such as an
-        adapted or exported starter, so that naming that one file is enough.
+        For glass and floor, "starter" yields to a liquid model that has that head, such as
+        "starter_large" or an adapted starter, so that naming that one model is enough.
         """
         load = cache(partial(Segmenter.load, threads=threads))
         segmenters: dict[str, Segmenter] = {}

@@ -30,9 +30,13 @@ class OpenvinoBackend(Backend):
         self.runs_on = f"cpu, {'int8' if picks_int8(precision) else self.runner.precision}"
 
     def run(self, windows: Array, boundary: bool) -> Array:
-        return self.outputs(windows, "scores_and_boundary" if boundary else "scores")[0]
+        return self._outputs(windows, "scores_and_boundary" if boundary else "scores")[0]
 
-    def outputs(self, windows: Array, *names: str) -> list[Array]:
+    def head_inputs(self, windows: Array) -> list[Array]:
+        """What the liquid head reads, and the scores."""
+        return self._outputs(windows, "liquid_features", "scores")
+
+    def _outputs(self, windows: Array, *names: str) -> list[Array]:
         mean, std = (
             255 * np.array(values, np.float32)[:, None, None]
             for values in (self.spec.preprocessing.mean, self.spec.preprocessing.std)

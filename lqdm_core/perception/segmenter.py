@@ -28,7 +28,7 @@ class Segmenter:
         precision: Precision = "auto",
         threads: int = 0,
     ) -> "Segmenter":
-        """`model` is "starter", or the path of a .safetensors or .onnx model file.
+        """`model` is "starter", "starter_large", or the path of a .safetensors or .onnx model file.
 
         Each runtime is imported only if it is needed, since torch alone takes seconds to start.
         """

@@ -8,10 +8,11 @@ from torch import Tensor, nn
 from lqdm_core.arrays import Array
 from lqdm_core.models.model_file import load_model
 from lqdm_core.models.network import Network
-from lqdm_core.models.spec import ModelSpec
+from lqdm_core.models.spec import LIQUID, ModelSpec
+from lqdm_core.models.trio import Trio
 from lqdm_core.perception.backend import Backend
 from lqdm_core.perception.devices import cpu_has_bfloat16
-from lqdm_core.perception.scoring import ScoreNet
+from lqdm_core.perception.scoring import ScoreNet, normalise
 
 
 class TorchBackend(Backend):
@@ -28,6 +29,16 @@ class TorchBackend(Backend):
     def run(self, windows: Array, boundary: bool) -> Array:
         images = torch.from_numpy(windows).to(self.device).permute(0, 3, 1, 2)
         return self.forward(images, boundary).cpu().numpy()
+
+    @torch.no_grad()
+    def head_inputs(self, windows: Array) -> list[Array]:
+        """Of a trio model: what its liquid head reads, and the scores."""
+        network = self.net.network
+        assert isinstance(network, Trio)
+        images = torch.from_numpy(windows).to(self.device).permute(0, 3, 1, 2)
+        features = network.encode(normalise(images, self.spec.preprocessing))
+        scores = network.read(features, network.grid(images), boundary=False).scores
+        return [each.cpu().numpy() for each in (network.necks[LIQUID](features), scores)]
 
     @torch.no_grad()
     def forward(self, images: Tensor, boundary: bool) -> Tensor:

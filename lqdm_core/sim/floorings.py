@@ -96,6 +96,15 @@ def concrete(rng: Generator) -> Array:
     return coloured(np.exp(shade), colour)
 
 
+def stained(rng: Generator) -> Array:
+    """Concrete with the soft blotches of acid stain, or of years of wear."""
+    colour = stone_colour(rng) if rng.random() < 0.5 else wood_colour(rng)
+    shade = rng.uniform(0.1, 0.4) * cloud(rng, 4, 7) + rng.uniform(0, 0.15) * cloud(rng, 32, 4)
+    sheet = coloured(np.exp(shade), colour * log_uniform(rng, 0.2, 1))
+    blotches = np.clip(rng.uniform(0.2, 0.7) * cloud(rng, 6, 7), 0, 0.8)
+    return painted(sheet, blotches, sheet.mean(axis=(0, 1)) * np.exp(rng.normal(-0.2, 0.3, 3)))
+
+
 def wood(rng: Generator) -> Array:
     """Its grain runs along the rows."""
     rings = cv2.resize(cloud(rng, 6, 3)[:, :128], (SIDE, SIDE)) * rng.uniform(1, 4)

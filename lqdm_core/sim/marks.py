@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
-from lqdm_core.sim import rugs
+from lqdm_core.sim import fixtures, rugs
 from lqdm_core.sim.assets import Assets
 from lqdm_core.sim.materials import Texture, cloud, log_uniform, pick, random_colour
 from lqdm_core.sim.scene import Decal, Point
@@ -21,6 +21,12 @@ def random_rug(rng: Generator, assets: Assets, centre: Point, size: float) -> De
         cover[1:7, ::2] = cover[-7:-1, ::2] = rng.integers(2)  # a fringe
     texture = Texture(rugs.rug(rng, assets))
     return Decal(cover, centre, size, rng.normal(0, 0.6), texture=texture, dulls=1.0)
+
+
+def random_fixture(rng: Generator, centre: Point) -> Decal:
+    cover, picture, size = fixtures.random_fixture(rng)
+    texture = Texture(picture, len(picture))
+    return Decal(cover, centre, size, rng.uniform(0, 7), texture=texture, dulls=rng.uniform(0, 1))
 
 
 def random_mark(rng: Generator, centre: Point, reach: float) -> Decal:

@@ -102,6 +102,7 @@ class Panorama:
 
     def __init__(self, linear_rgb: Array, unlabelled: bool = False) -> None:
         self.unlabelled = unlabelled  # a real room, which may hold glass and floor
+        self.walls: Array | None = None  # by column, how far the floor goes; None is a sphere
         image = cv2.resize(linear_rgb, PANORAMA_SIZE, interpolation=cv2.INTER_AREA)
         image = np.clip(image, 0, 300 * max(float(np.median(image)), 1e-4))
         zenith = (np.arange(len(image) // 2) + 0.5) / len(image) * np.pi

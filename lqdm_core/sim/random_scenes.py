@@ -14,7 +14,7 @@ from lqdm_core.sim.building import Site, around, faced
 from lqdm_core.sim.materials import Texture, log_uniform, pick
 from lqdm_core.sim.scene import Lamp, Point, Scene
 from lqdm_core.sim.shot import Shot
-from lqdm_core.sim.spills import random_spill
+from lqdm_core.sim.spills import random_spill, soaked_patch
 
 # The kinds of shot that hold no glass, and their weights.
 DRY_KINDS = {"close": 48, "room": 17, "hall": 7, "doorway": 18, "table": 4, "wall": 6}
@@ -28,7 +28,8 @@ def random_shot(
     kind = pick(rng, WET_KINDS if wet else DRY_KINDS)
     if glass:
         kind = "shopfront" if not wet and rng.random() < 0.45 else "glazing"
-    scene = _bare_scene(rng, assets, soft=not wet and rng.random() < 0.17, glossy=kind == "low")
+    soft = rng.random() < (0.06 if wet else 0.17)
+    scene = bare_scene(rng, assets, soft, glossy=kind == "low")
     shot = _aim(rng, scene, size, kind, wet)
     if kind in ("glazing", "shopfront"):
         _build_glazing(rng, assets, shot, kind == "shopfront")
@@ -39,20 +40,20 @@ def random_shot(
     elif kind == "hall" or (kind in ("table", "low") and rng.random() < 0.5):
         scene.radius = rng.uniform(4, 9)
     else:
-        _build_room(rng, assets, shot, kind)
+        build_room(rng, assets, shot, kind)
     if kind == "table":
         _build_table(rng, assets, shot)
     else:
-        _scatter(rng, assets, shot, kind, wet)
+        scatter(rng, assets, shot, kind, wet)
     for _ in range(rng.choice([1, 1, 1, 1, 2, 2, 3]) if wet else 0):
-        _spill(rng, shot)
-    _light(rng, shot)
+        add_spill(rng, shot)
+    add_lights(rng, shot)
     return shot
 
 
 def wall_foot_shot(rng: Generator, assets: Assets, size: tuple[int, int], wet: bool) -> Shot:
     """What a small robot sees as it nears a bare wall: little but two plain surfaces."""
-    scene = _bare_scene(rng, assets, soft=False, glossy=False)
+    scene = bare_scene(rng, assets, soft=False, glossy=False)
     pattern = floorings.flooring(rng, assets)
     colour = pattern.mean(axis=(0, 1))
     scene.floor = Texture(colour + (pattern - colour) * np.float32(log_uniform(rng, 0.15, 1)))
@@ -66,11 +67,11 @@ def wall_foot_shot(rng: Generator, assets: Assets, size: tuple[int, int], wet: b
         paint = log_uniform(rng, 0.08, 0.7) * np.exp(rng.normal(0, 0.2, 3))
         site.box(faced(np.full((8, 8, 3), paint, np.float32), side=8), (-9, 9), (0, 3), (0, 0.1))
     if wet:
-        _spill(rng, shot)
+        add_spill(rng, shot)
     return shot
 
 
-def _bare_scene(rng: Generator, assets: Assets, soft: bool, glossy: bool) -> Scene:
+def bare_scene(rng: Generator, assets: Assets, soft: bool, glossy: bool) -> Scene:
     floor = Texture(rugs.carpet(rng) if soft else floorings.flooring(rng, assets))
     scene = Scene(assets.panorama(rng), floor, radius=16, panorama_yaw=rng.uniform(0, 2 * np.pi))
     scene.floor_repeat = rng.uniform(0.7, 1.9)
@@ -115,7 +116,7 @@ def _ahead(rng: Generator, shot: Shot, nearest: float, farthest: float, skew: fl
     return site
 
 
-def _build_room(rng: Generator, assets: Assets, shot: Shot, kind: str) -> None:
+def build_room(rng: Generator, assets: Assets, shot: Shot, kind: str) -> None:
     if kind == "close" and rng.random() < 0.5:
         return
     near = 1.0 + shot.eye[2] if kind != "table" else 2.4
@@ -154,7 +155,12 @@ def _build_doorway(rng: Generator, assets: Assets, shot: Shot) -> None:
 def _build_glazing(rng: Generator, assets: Assets, shot: Shot, is_close: bool) -> None:
     near = 0.7 + 0.8 * shot.eye[2]
     site = _ahead(rng, shot, 1.2, 3.2, 0.6) if is_close else _ahead(rng, shot, near, 4.5, 0.85)
-    style, count = glazing.Glazing.random(rng, assets), int(rng.integers(2, 6))
+    add_glazing(rng, assets, site, int(rng.integers(2, 6)), is_close)
+
+
+def add_glazing(rng: Generator, assets: Assets, site: Site, count: int, is_close: bool) -> None:
+    """A wall with `count` bays of glass, and what lies behind it."""
+    style = glazing.Glazing.random(rng, assets)
     widths = rng.choice([rng.uniform(0.8, 1.1), rng.uniform(0.8, 1.9)], count)
     edges = (np.cumsum([0, *widths]) - widths.sum() / 2).tolist()
     open_bays = [False] * count
@@ -166,7 +172,7 @@ def _build_glazing(rng: Generator, assets: Assets, shot: Shot, is_close: bool) -
     glazing.add_bays(site, rng, style, edges, open_bays)
     along = (edges[0], edges[-1])
     glazing.add_opening(site, walls.Decor.random(rng, assets), along, style.height, 6)
-    light = log_uniform(rng, 0.12, 1.5) if is_close else log_uniform(rng, 0.3, 2.2)
+    light = log_uniform(rng, 0.12, 1.5) if is_close else log_uniform(rng, 0.3, 3.5)
     # With no frame to show that it is behind glass, a photo would teach that any room is glass.
     photo = 0.55 if style.bar and not any(open_bays) else 0.2
     walls.add_beyond(site, rng, assets, along, light, photo)
@@ -186,7 +192,7 @@ def _build_table(rng: Generator, assets: Assets, shot: Shot) -> None:
         props.add_person(site.moved(rng.normal(0, 0.5), depth / 2 + 0.3), rng)
 
 
-def _scatter(rng: Generator, assets: Assets, shot: Shot, kind: str, wet: bool) -> None:
+def scatter(rng: Generator, assets: Assets, shot: Shot, kind: str, wet: bool) -> None:
     """Rugs, marks and obstacles on the floor in view."""
     scene = shot.scene
     if rng.random() < (0.05 if wet else 0.22) and (at := shot.spot(rng)):
@@ -195,6 +201,8 @@ def _scatter(rng: Generator, assets: Assets, shot: Shot, kind: str, wet: bool) -
     for _ in range(rng.choice([0, 0, 1, 1, 2])):
         if at := shot.spot(rng):
             scene.decals.append(marks.random_mark(rng, at, shot.reach(at)))
+    if rng.random() < 0.3 and (at := shot.spot(rng)):
+        scene.decals.append(marks.random_fixture(rng, at))
     counts = [0, 0, 0, 0, 1] if kind in ("close", "shopfront", "wall") else [0, 0, 1, 1, 2, 3]
     for _ in range(rng.choice(counts)):
         if at := shot.spot(rng):
@@ -203,16 +211,18 @@ def _scatter(rng: Generator, assets: Assets, shot: Shot, kind: str, wet: bool) -
             props.add_obstacle(away.moved(0, back, rng.uniform(-1.5, 1.5)), rng)
 
 
-def _spill(rng: Generator, shot: Shot) -> None:
+def add_spill(rng: Generator, shot: Shot) -> None:
     if at := shot.spot(rng):
         spread = log_uniform(rng, 0.16, 1.0) if rng.random() < 0.75 else rng.uniform(0.9, 2.4)
         size = min(shot.reach(at) * spread, 0.55 if shot.level else 4)
         spill = random_spill(rng, at, size, porous=shot.scene.gloss < 0.3 and not shot.level)
+        if not (shot.scene.gloss or shot.level) and rng.random() < 0.3:
+            spill = soaked_patch(rng, at, size)
         spill.z = shot.level
         shot.scene.spills.append(spill)
 
 
-def _light(rng: Generator, shot: Shot) -> None:
+def add_lights(rng: Generator, shot: Shot) -> None:
     """Lamps and windows, put where the floor or a spill will mirror them."""
     scene = shot.scene
     if rng.random() < 0.06:  # a flash

@@ -163,4 +163,5 @@ class Scene:
     lamps: list[Lamp] = field(default_factory=list)
     beyond: Beyond | None = None
     dapple: float = 0.0  # how unevenly the room is lit
-    scuff: float = 0.0  # how unevenly the floor shines
+    scuff: float = 0.0  # how unevenly the floor shines, from one pore to the next
+    wear: float = 0.0  # and from one stride to the next

@@ -121,6 +121,8 @@ def _floor(scene: Scene, points: Array, footprint: Array) -> tuple[Array, Array]
         tone = colour[:, 1] / (scene.floor.sample(uv, footprint * 8 / repeat)[:, 1] + 1e-3)
         tone = np.clip(tone / float(scene.floor_tint[1]), 0.05, 1.3)
         gloss *= np.exp(float(scene.scuff) * (0.3 * uneven(xy, 0.37)[:, 0] + 3 * np.log(tone)))
+    if scene.wear:
+        gloss *= np.exp(float(scene.wear) * uneven(xy, 7.0)[:, 2])
     for decal in sorted(scene.decals, key=lambda decal: decal.is_light):
         on, cover = decal.sample(decal.picture, xy)
         on, cover = on[cover > 0], cover[cover > 0]

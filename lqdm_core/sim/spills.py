@@ -57,6 +57,16 @@ def oil_pool(rng: Generator, centre: Point, size: float) -> Spill:
     return spill
 
 
+def soaked_patch(rng: Generator, centre: Point, size: float) -> Spill:
+    """A drink or a leak that a carpet has taken up: darker, with a wicked edge and no mirror."""
+    spill = Spill(_outline(rng, pick(rng, {"soaked": 2, "splash": 1})), centre, size, bulge=0)
+    tint = LIQUIDS[pick(rng, {"water": 5, "tea": 2, "coffee": 2, "wine": 1.5})][1]
+    spill.tint = np.array(tint) ** rng.uniform(0.5, 1) * rng.uniform(0.35, 0.6)
+    spill.shine, spill.grain = rng.uniform(0, 0.4), 0.1
+    spill.feather = rng.uniform(0.003, 0.02) * size
+    return spill
+
+
 def wide_film(rng: Generator, centre: Point, size: float) -> Spill:
     """Water too thin to be smooth, so that its reflections break into glitter."""
     lie = pick(rng, {"film": 3, "mopped": 1.5, "drops": 1})

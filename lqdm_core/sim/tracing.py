@@ -6,10 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from lqdm_core.arrays import Array, unit
+from lqdm_core.sim.materials import locate
 from lqdm_core.sim.scene import Pane, Scene, Solid, turned
 
 FLOOR, ROOM = -1, -2
-PANORAMA_HEIGHT = 1.4
+PANORAMA_HEIGHT, CEILING_HEIGHT = 1.4, 3.2
 EPSILON = 1e-4
 
 
@@ -27,10 +28,7 @@ def trace(scene: Scene, origins: Array, directions: Array) -> Hits:
     """The nearest opaque surface."""
     # One row for each axis: NumPy is several times faster on those than on N x 3.
     start, step = np.ascontiguousarray(origins.T), np.ascontiguousarray(directions.T)
-    offset = start - room_centre(scene)[:, None]
-    along = (offset * step).sum(axis=0)
-    inside = along**2 - (offset * offset).sum(axis=0) + float(scene.radius) ** 2
-    distance = np.sqrt(np.maximum(inside, 0)) - along
+    distance = _meet_room(scene, start, step)
     to_floor = start[2] / np.maximum(-step[2], 1e-9)
     on_floor = (to_floor < distance) & (step[2] < 0)
     what = np.where(on_floor, np.int16(FLOOR), np.int16(ROOM))
@@ -87,6 +85,19 @@ def solid_surface(solid: Solid, points: Array) -> tuple[Array, Array]:
     x, y = turned(points[:, :2], solid.yaw).T  # so that the pieces of one wall match up
     uv = np.column_stack((y + x * ~top, np.where(top, x, -points[:, 2])))
     return normals, uv / float(solid.repeat)
+
+
+def _meet_room(scene: Scene, start: Array, step: Array) -> Array:
+    """The rays are 3 x N. A panorama's own walls are right for those that run from its centre."""
+    offset = start - room_centre(scene)[:, None]
+    if (walls := scene.panorama.walls) is not None:
+        columns = locate(step.T, scene.panorama_yaw, 1, len(walls))[0].astype(int)
+        ahead = np.maximum(walls.take(columns, mode="wrap") - np.hypot(*offset[:2]), 0.01)
+        to_ceiling = (CEILING_HEIGHT - start[2]) / np.maximum(step[2], 1e-9)
+        return np.minimum(ahead / np.maximum(np.hypot(*step[:2]), 1e-9), to_ceiling)
+    along = (offset * step).sum(axis=0)
+    inside = along**2 - (offset * offset).sum(axis=0) + float(scene.radius) ** 2
+    return np.sqrt(np.maximum(inside, 0)) - along
 
 
 def _meet_solid(solid: Solid, origins: Array, directions: Array) -> Array:

@@ -49,6 +49,20 @@ def boundary_loss(kind: str, logits: Tensor, truth: Tensor, known: Tensor | floa
     return (1 - (2 * overlap + 1) / (squares + 1)).mean()  # TransLab's Equation 3
 
 
+def marked_share(scores: Tensor) -> Tensor:
+    """B x C x h x w scores to the probability of anything but background."""
+    return scores[:, 1:].sum(dim=1) / (scores.sum(dim=1) + 1e-9)
+
+
+def balanced_entropy(got: Tensor, wanted: Tensor, known: Tensor | float = 1.0) -> Tensor:
+    """Of B x h x w probabilities, where a small mark weighs nearly as much as a large."""
+    got, wanted = got.float().clamp(1e-5, 1 - 1e-5), wanted.float()
+    errors = known * -(wanted * got.log() + (1 - wanted) * (-got).log1p())
+    marked = known * torch.maximum(wanted, got.detach())
+    at_marks = (errors * marked).sum((1, 2)) / (marked.sum((1, 2)) + 0.01 * marked[0].numel())
+    return errors.mean() + at_marks.mean()
+
+
 class LqdmLoss(nn.Module):
     """L = L_m + omega L_b. L_m is Mask2Former's loss, summed over every prediction."""
 
@@ -58,12 +72,16 @@ class LqdmLoss(nn.Module):
         self.omega = 2.0 * queries if settings.boundary_weight is None else settings.boundary_weight
         self.kind = settings.boundary_loss or "bce"
         self.thickness = settings.boundary_thickness or 0.01 * math.hypot(*size)
-        self.points = settings.points
+        self.points, self.mark_weight = settings.points, settings.mark_weight
 
     def forward(self, output: LqdmOutput, targets: list[Target]) -> dict[str, Tensor]:
         labels, classes = [t.labels for t in targets], [t.classes for t in targets]
         results = [set_loss(each, labels, classes, self.points) for each in output.predictions]
         terms = {"mask": torch.stack([loss for loss, _ in results]).sum()}
+        if self.mark_weight:
+            got, ids = marked_share(output.score_maps().scores), torch.stack(labels)
+            wanted, known = shrink(ids > 0, got), shrink(ids == UNLABELLED, got) == 0
+            terms["marks"] = self.mark_weight * balanced_entropy(got, wanted, known)
         if output.boundary_logits is not None:
             # A query draws the boundary of the segment that it matched, and otherwise nothing.
             logits = output.boundary_logits.float()

@@ -40,12 +40,19 @@ class Data(Strict):
     workers: NonNegativeInt = 0
     cache: Path | None = None  # where the frozen blocks' outputs are kept
 
+    @model_validator(mode="after")
+    def _cache_holds_whole_photos(self) -> "Data":
+        if self.cache and (self.augment.mosaic or self.augment.degrade):
+            raise ValueError("augment.mosaic and augment.degrade are new at each step: unset cache")
+        return self
+
 
 class Loss(Strict):
     boundary_weight: NonNegativeFloat | None = None  # None: 2 per query, or TransLab's 5
     boundary_loss: Literal["dice", "bce", "focal"] | None = None  # None: the paper's
     boundary_thickness: PositiveFloat | None = None  # pixels; None: 1% of the diagonal, or 8
     points: PositiveInt = 12544
+    mark_weight: NonNegativeFloat = 0  # of a term in which a small mark counts as a large one does
 
 
 class Trainer(Strict):

@@ -9,6 +9,7 @@ from lqdm_core.models.network import Grid
 from lqdm_core.models.spec import LIQUID, Marking
 from lqdm_core.models.trio import KeptViews, Trio
 from lqdm_core.perception.marking import marks
+from lqdm_core.train.losses import balanced_entropy, marked_share
 
 REHEARSAL_WEIGHT = 10.0
 HELD_BACK = 5  # every fifth view is never rehearsed, so that it can show forgetting
@@ -20,7 +21,7 @@ def probabilities(network: Trio, mask: str, inputs: Tensor, grid: Grid) -> Tenso
         scores = network.heads[mask](inputs, grid, lean=True, boundary=False).score_maps().scores
     else:
         scores = network.heads[mask](inputs, grid).float().softmax(dim=1)
-    return scores[:, 1:].sum(dim=1) / (scores.sum(dim=1) + 1e-9)
+    return marked_share(scores)
 
 
 @torch.no_grad()
@@ -51,15 +52,6 @@ def still_found(network: Trio, mask: str, rule: Marking) -> float:
             now = marks(_recall(network, mask, [view])[0].cpu().numpy(), rule)
             found.append(now[before].mean() >= 2 * HIT_SHARE)
     return float(sum(found) / len(found)) if found else 1.0
-
-
-def balanced_entropy(got: Tensor, wanted: Tensor) -> Tensor:
-    """Of B x h x w probabilities, where a small mark weighs nearly as much as a large."""
-    got = got.float().clamp(1e-5, 1 - 1e-5)
-    errors = -(wanted * got.log() + (1 - wanted) * (-got).log1p())
-    marked = torch.maximum(wanted, got.detach())
-    at_marks = (errors * marked).sum((1, 2)) / (marked.sum((1, 2)) + 0.01 * marked[0].numel())
-    return errors.mean() + at_marks.mean()
 
 
 def _recall(network: Trio, mask: str, views: list[int]) -> Tensor:

@@ -3,7 +3,7 @@
 import hashlib
 import os
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -12,8 +12,9 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor
 from tqdm import tqdm
 
-from lqdm_core.data.augment import Augmenter
+from lqdm_core.data.augment import Augmenter, degrade
 from lqdm_core.files import atomic_path
+from lqdm_core.limits import UNLABELLED
 from lqdm_core.models.model_file import in_first_blocks
 from lqdm_core.train.assembly import Model
 from lqdm_core.train.losses import Target, make_loss, make_target
@@ -44,7 +45,9 @@ class Samples(torch.utils.data.Dataset):
         self.recipe, self.model, self.sets, spec = recipe, model, sets, model.spec
         self.thickness = {m: make_loss(recipe.loss, spec, m).thickness for m in spec.masks}
         self.masks = {mask for found in sets for mask in found.by_mask}
-        self.augmenter = Augmenter(recipe.data.augment, spec.preprocessing.size)
+        height, width = spec.preprocessing.size
+        self.augmenter = Augmenter(recipe.data.augment, (height, width))
+        self._tile_augmenter = Augmenter(recipe.data.augment, (-(-height // 2), -(-width // 2)))
         sources = recipe.data.train
         weights = [source.weight or len(found) for source, found in zip(sources, sets, strict=True)]
         self.order = mix([*map(len, sets)], weights, count, recipe.trainer.seed)
@@ -53,17 +56,45 @@ class Samples(torch.utils.data.Dataset):
         self._cached: dict[Key, Path] = {}
 
     def __getitem__(self, index: int) -> tuple[Tensor, dict[str, Target]]:
-        source, photo, view = key = tuple(self.order[index].tolist())
-        masks, sample = self.sets[source][photo]
         if self._cached:
+            source, photo, view = key = tuple(self.order[index].tolist())
+            masks, sample = self.sets[source][photo]
             inputs = load_file(self._cached[key])["tokens"]
-            labels = self.augmenter.labels(sample, self._seed(source, photo, view))
+            ids = self.augmenter.labels(sample, self._seed(source, photo, view))
+            labels = dict(zip(masks, ids, strict=True))
         else:
-            inputs, labels = self.augmenter(sample, self._seed(source, photo, view))
-        return inputs, {
-            mask: make_target(ids.numpy(), self.thickness[mask])
-            for mask, ids in zip(masks, labels, strict=True)
-        }
+            inputs, labels = self._fresh(index)
+        return inputs, {m: make_target(ids.numpy(), self.thickness[m]) for m, ids in labels.items()}
+
+    def _fresh(self, index: int) -> tuple[Tensor, dict[str, Tensor]]:
+        settings = self.recipe.data.augment
+        rng = np.random.default_rng([self.recipe.trainer.seed, index])
+        if rng.random() < settings.mosaic:
+            image, labels = self._mosaic([index, *rng.integers(len(self.order), size=3)])
+        else:
+            image, labels = self._view(index, self.augmenter)
+        if settings.degrade:
+            rgb = degrade(rng, image.permute(1, 2, 0).contiguous().numpy(), settings.degrade)
+            image = torch.from_numpy(rgb).permute(2, 0, 1)
+        return image, labels
+
+    def _view(self, index: int, augmenter: Augmenter) -> tuple[Tensor, dict[str, Tensor]]:
+        source, photo, view = self.order[index].tolist()
+        masks, sample = self.sets[source][photo]
+        image, labels = augmenter(sample, self._seed(source, photo, view))
+        return image, dict(zip(masks, labels, strict=True))
+
+    def _mosaic(self, indices: list[int]) -> tuple[Tensor, dict[str, Tensor]]:
+        """It teaches the masks that its first photo does."""
+        images, labels = zip(*(self._view(i, self._tile_augmenter) for i in indices), strict=True)
+        height, width = self.model.spec.preprocessing.size
+        unlabelled = torch.full(images[0].shape[1:], UNLABELLED, dtype=torch.uint8)
+
+        def tiled(tiles: Sequence[Tensor]) -> Tensor:
+            rows = [torch.cat(list(pair), dim=-1) for pair in (tiles[2:], tiles[:2])]
+            return torch.cat(rows, dim=-2)[..., :height, :width].contiguous()
+
+        return tiled(images), {m: tiled([t.get(m, unlabelled) for t in labels]) for m in labels[0]}
 
     def batches(self, step: int, rank: int, processes: int, size: int) -> Iterator[Batch]:
         """One process's share, from that step on."""

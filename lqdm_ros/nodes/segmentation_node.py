@@ -31,12 +31,13 @@ from lqdm_ros.support.subscriptions import LATCHED, image_choices
 from lqdm_ros.support.transport import receive_large_frames
 
 SILENCE_S, STUCK_S = 3.0, 10.0
+MODEL = "'starter', 'starter_large', a model file, or '' for none"
 
 
 class SegmentationSettings(Strict):
-    liquid_model: str = Field("starter", description="'starter', a model file, or '' for none")
-    glass_model: str = Field("starter", description="'starter', a model file, or '' for none")
-    floor_model: str = Field("starter", description="'starter', a model file, or '' for none")
+    liquid_model: str = Field("starter", description=MODEL)
+    glass_model: str = Field("starter", description=MODEL)
+    floor_model: str = Field("starter", description=MODEL)
     device: str = Field("auto", description="auto, cpu, cuda[:N], or tensorrt[:N] for ONNX")
     precision: Precision = Field("auto", description="auto, float32, float16, bfloat16 or int8")
     threads: int = Field(0, ge=0, le=256, description="CPU threads for inference; 0 is automatic")
@@ -179,6 +180,7 @@ class SegmentationNode(ManagedNode):
             "received": self._images.received,
             "segmented": self._segmented,
             "dropped": self._dropped,
+            "liquid_model": self._settings.value.liquid_model,
             "image_topic": self._images.topic,
             "quarter_turns": self._segmenter.quarter_turns,
             **{f"{layer}_runs_on": where for layer, where in self._runs_on().items()},

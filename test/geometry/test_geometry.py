@@ -135,7 +135,7 @@ def test_camera_info_with_binning_a_region_rectification_or_no_distortion():
 @pytest.mark.parametrize(
     ("changes", "words"),
     [
-        ({"k": [0] * 9}, "uncalibrated"),
+        ({"k": [0] * 9, "p": [0] * 12}, "uncalibrated"),
         ({"k": [np.nan] * 9}, "uncalibrated"),
         ({"distortion_model": "omni"}, "'omni'"),
     ],

@@ -11,7 +11,7 @@ from safetensors.torch import load_file, save_file
 from tiny import ROOT, put, square
 
 from lqdm_core import LqdmError, Segmenter
-from lqdm_core.models.description import STARTER
+from lqdm_core.models.description import STARTERS
 from lqdm_core.models.model_file import load_model, save_model
 
 RELEASED = ROOT / "test" / "released"
@@ -117,7 +117,7 @@ def test_control_characters_in_a_files_text_go_no_further(tiny_model, tmp_path):
 
 
 def test_the_starter_is_small_and_describes_itself(starter):
-    assert STARTER.stat().st_size <= 25e6
+    assert all(path.stat().st_size <= 25e6 for path in STARTERS.values())
     assert starter.class_names == ["background", "liquid"]
     assert starter.spec.credits and starter.spec.scores and starter.spec.hub_blocks
 

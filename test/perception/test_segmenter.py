@@ -8,7 +8,7 @@ from tiny import LQDM, save_tiny, square
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from lqdm_core import LqdmError, Segmenter
-from lqdm_core.models.description import STARTER
+from lqdm_core.models.description import STARTERS
 from lqdm_core.perception import devices
 from lqdm_core.perception.marking import decide
 from lqdm_core.perception.torch_backend import load_backend
@@ -45,7 +45,7 @@ def test_confidence_is_the_winners_share_of_the_scores():
 def test_half_precision_agrees_with_float32(precision, spill_photo):
     full = Segmenter.load("starter", "cpu", "float32")(spill_photo).labels
     assert iou(full, Segmenter.load("starter", "cpu", precision)(spill_photo).labels) > 0.97
-    in_torch = load_backend(STARTER, "cpu", precision, 0)  # as on a GPU
+    in_torch = load_backend(STARTERS["starter"], "cpu", precision, 0)  # as on a GPU
     assert iou(full, in_torch(spill_photo).labels) > 0.97
 
 

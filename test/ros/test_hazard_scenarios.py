@@ -290,7 +290,7 @@ def test_a_body_frame_a_zero_calibration_and_bad_masks_are_named(robot):
 
     robot.sends = {"tf", "liquid"}
     info = messages.camera_info(robot.camera, messages.header(0, ""))
-    info.k = np.zeros(9)
+    info.k, info.p = np.zeros(9), np.zeros(12)
     robot.extras = [lambda stamp: robot.publish("camera_info", info)]
     robot.says(NODE, "uncalibrated", ERROR)
 

@@ -149,7 +149,7 @@ def test_a_rolled_cameras_picture_is_turned_upright(roll):
 def test_a_rectified_topic_is_not_undistorted_again(topic, setting, rectified):
     lens, rig = world.PLUMB_BOB, Rig(cameras={"": CameraSettings(rectified=setting)})
     info = SimpleNamespace(
-        header=SimpleNamespace(frame_id="camera"), width=320, height=240, k=lens.matrix,
+        header=SimpleNamespace(frame_id="camera"), width=320, height=240, k=lens.matrix.ravel(),
         p=(lens.matrix @ np.eye(3, 4)).ravel(), d=lens.distortion, distortion_model="plumb_bob",
         binning_x=0, binning_y=0, roi=SimpleNamespace(x_offset=0, y_offset=0, width=0, height=0),
     )  # fmt: skip

@@ -52,7 +52,7 @@ def test_overrides_reach_nested_keys_and_lists():
 )
 def test_a_bad_override_is_named(override, words):
     with pytest.raises(LqdmError, match=words):
-        load_recipe(CONFIGS / "starter.yaml", [override])
+        load_recipe(CONFIGS / "starter_large.yaml", [override])
 
 
 def test_a_boundary_has_its_thickness_and_ignores_the_frame_and_unlabelled_pixels():

@@ -5,6 +5,7 @@ import numpy as np
 from numpy.random import Generator
 
 from lqdm_core.arrays import Array
+from lqdm_core.sim.fixtures import random_fixture
 from lqdm_core.sim.materials import log_uniform, noise, pick
 
 
@@ -26,6 +27,23 @@ def mark_floor(rng: Generator, rgb: Array, floor: Array, other: Array) -> Array:
             if kind == "dyed":  # pile and paint have a grain of their own, which liquid lacks
                 marked *= np.exp(rng.uniform(0.05, 0.3) * _field(rng, floor, 160, 1))[..., None]
         light = light + (marked - light) * cover[..., None]
+    return (np.clip(light, 0, 1) ** (1 / 2.2) * 255 + 0.5).astype(np.uint8)
+
+
+def lay_fixtures(rng: Generator, rgb: Array, floor: Array) -> Array:
+    """With drains, stickers, tape, scuffs or repairs."""
+    light, size = (rgb / np.float32(255)) ** 2.2, floor.shape[::-1]
+    lit = cv2.GaussianBlur(light.mean(axis=2), (0, 0), 12)[..., None] ** 0.6 * 1.6
+    for row, column in rng.choice(np.argwhere(floor), rng.integers(1, 4)):
+        cover, picture, metres = random_fixture(rng)
+        scale = metres * log_uniform(rng, 0.15, 0.6) * size[0] / len(cover)
+        lay = cv2.getRotationMatrix2D((len(cover) / 2,) * 2, rng.uniform(0, 360), scale)
+        lay[:, 2] -= len(cover) / 2
+        lay[1] *= rng.uniform(0.25, 0.9)  # foreshortened
+        lay[:, 2] += column, row
+        layers = cv2.GaussianBlur(np.dstack((picture, cover)), (0, 0), 0.5 / scale)
+        laid = cv2.warpAffine(layers, lay, size)
+        light += (laid[..., :3] * lit - light) * laid[..., 3:] * floor[..., None]
     return (np.clip(light, 0, 1) ** (1 / 2.2) * 255 + 0.5).astype(np.uint8)
 
 

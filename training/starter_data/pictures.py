@@ -7,6 +7,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 from numpy.random import Generator
+from scipy.ndimage import median_filter
 
 from lqdm_core.arrays import Array
 from lqdm_core.geometry.camera import Camera
@@ -15,6 +16,7 @@ from lqdm_core.media.photos import find_files, read_photo
 from lqdm_core.sim.assets import Assets
 from lqdm_core.sim.film import Film
 from lqdm_core.sim.materials import Panorama, locate, noise, read_linear
+from lqdm_core.sim.tracing import PANORAMA_HEIGHT
 from starter_data.outlines import FLOOR, GLASS, Shapes, paint, read_outlines
 
 SIZE = 392, 294
@@ -57,6 +59,19 @@ def panorama_views(root: Path, rng: Generator, tilts: list[float]) -> Iterator[L
             seen = kinds[rows.round().astype(int), columns.round().astype(int) % kinds.shape[1]]
             rgb = Film.random(rng, light).expose(light)
             yield LabelledPhoto(f"{path.stem}_{index}", rgb, seen.reshape(SIZE[::-1]))
+
+
+def walled_panoramas(root: Path) -> Iterator[Panorama]:
+    """Those that show a floor all round, each with walls where that floor ends."""
+    for path, shapes in labelled(root, "panoramas", ".hdr"):
+        panorama = Panorama(read_linear(path), unlabelled=True)
+        height, width = panorama.image.shape[:2]
+        floor = paint(shapes, height, width)[height // 2 : height * 3 // 4] == FLOOR
+        if floor.any(axis=0).mean() > 0.7:
+            foot = np.where(floor.any(axis=0), floor.argmax(axis=0), len(floor))
+            below_horizon = (median_filter(foot, 9, mode="wrap") + 1) * np.pi / height
+            panorama.walls = np.minimum(PANORAMA_HEIGHT / np.tan(below_horizon), 25).astype("f")
+            yield panorama
 
 
 def any_texture(rng: Generator, assets: Assets) -> Array:
