@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from lqdm_core.mapping.changes import Change
+from lqdm_core.sites.changes import Change
 
 
 class Output(NamedTuple):

@@ -16,19 +16,19 @@ from lqdm_core.geometry.footprint import Footprint
 from lqdm_core.geometry.frame_tree import SECOND, FrameTree
 from lqdm_core.geometry.poses import move_xy, translation_and_quaternion
 from lqdm_core.geometry.upright import quarter_turns
-from lqdm_core.mapping.by_hand import ByHand
 from lqdm_core.mapping.clean_floor import mark_blind
-from lqdm_core.mapping.expected import ExpectedMarks
 from lqdm_core.mapping.hazard_map import HazardMap
-from lqdm_core.mapping.hazards import Hazard
-from lqdm_core.mapping.listing import Views
-from lqdm_core.mapping.registry import HazardRegistry
 from lqdm_core.observation.observe import image_positions, observe
 from lqdm_core.outputs import Output, Outputs, Status
 from lqdm_core.sensors.locator import Locator
 from lqdm_core.sensors.synchronizer import CameraSynchronizer
 from lqdm_core.sensors.topic import Stamped
 from lqdm_core.settings import HAZARD_LAYERS, CameraSettings, MapSettings
+from lqdm_core.sites.by_hand import ByHand
+from lqdm_core.sites.expected import ExpectedMarks
+from lqdm_core.sites.hazards import Hazard
+from lqdm_core.sites.listing import Views
+from lqdm_core.sites.registry import HazardRegistry
 
 CLOCK_JUMP = 2 * SECOND  # a shorter step back is waited out
 PERIODS = {"cloud": SECOND // 10, "hazards": SECOND // 2, "refresh": SECOND}
@@ -60,7 +60,7 @@ class HazardPipeline:
         self._kept_because: dict[tuple[str, str], str | None] = {}  # by camera and layer
 
     def close(self) -> None:
-        self._registry.close(self._costmaps.erasers)
+        self._registry.close(self._costmaps.clearing_blocks)
 
     def finish(self) -> Outputs:
         """At the end of a recording: reports the hazards that have had no time to last."""
@@ -255,7 +255,7 @@ class HazardPipeline:
 
     def _list_hazards(self, outputs: Outputs, report_all: bool = False) -> None:
         in_odom, in_site, outputs.changes = self._registry.update(
-            self._costmaps.erasers, report_all
+            self._costmaps.clearing_blocks, report_all
         )
         if in_odom is not None:
             outputs.hazards = Output(self._now, self.settings.map_frame, in_odom)

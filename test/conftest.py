@@ -1,6 +1,7 @@
 import pytest
 from hypothesis import HealthCheck, settings
 
+from lqdm_core.sites import sites
 from lqdm_ros.demo.processes import isolate
 
 isolate()
@@ -50,6 +51,15 @@ def tiny_glass_model(tmp_path_factory):
 
     path = tmp_path_factory.mktemp("glass") / "glass.safetensors"
     return save_tiny(path, TRANSLAB, ["background", "things", "stuff"], "squeeze")
+
+
+@pytest.fixture
+def home(tmp_path, monkeypatch):
+    """A folder for the saved map, and a boot id that a test can change."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sites, "BOOT_ID", tmp_path / "boot_id")
+    sites.BOOT_ID.write_text("first")
+    return tmp_path / "home"
 
 
 @pytest.fixture

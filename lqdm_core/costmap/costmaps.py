@@ -10,10 +10,10 @@ from lqdm_core.geometry.footprint import Footprint
 from lqdm_core.geometry.frame_tree import SECOND
 from lqdm_core.geometry.grid import LETHAL, UNKNOWN, Grid
 from lqdm_core.mapping.hazard_map import HazardMap
-from lqdm_core.mapping.hazards import HazardRecord
-from lqdm_core.mapping.registry import HazardRegistry
-from lqdm_core.mapping.stored import Erasers
 from lqdm_core.settings import HAZARD_LAYERS
+from lqdm_core.sites.hazards import HazardRecord
+from lqdm_core.sites.registry import HazardRegistry
+from lqdm_core.sites.stored import ClearingBlocks
 
 
 class Costmaps:
@@ -24,10 +24,10 @@ class Costmaps:
         self.centre = np.zeros(2)  # of the grids
         self._cloud, self._last_cloud = CloudBuilder(), 0
         # Whatever became of the frames, Nav2's stale marks have these coordinates.
-        self._cloud.in_map, self._cloud.in_global = map(Ledger, registry.saved_erasers)
+        self._cloud.in_map, self._cloud.in_global = map(Ledger, registry.saved_clearing_blocks)
 
     @property
-    def erasers(self) -> Erasers:
+    def clearing_blocks(self) -> ClearingBlocks:
         return self._cloud.in_map.blocks, self._cloud.in_global.blocks
 
     def grid(self, layer: str) -> Grid:

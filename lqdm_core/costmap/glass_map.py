@@ -12,10 +12,10 @@ from lqdm_core.errors import LqdmError, printable
 from lqdm_core.files import atomic_path
 from lqdm_core.geometry.poses import move_xy, planar_pose
 from lqdm_core.limits import MAX_MAP_CELLS
-from lqdm_core.mapping import saved, store
-from lqdm_core.mapping.floor_plan import FREE, WALL
-from lqdm_core.mapping.site import Site
-from lqdm_core.mapping.stored import Stored, from_rows
+from lqdm_core.sites import saved, store
+from lqdm_core.sites.floor_plan import FREE, WALL
+from lqdm_core.sites.site import Site
+from lqdm_core.sites.stored import Stored, from_rows
 
 BORDER_M = 1.0
 HEADING = "# Glass, written by lqdm glass-map\n"

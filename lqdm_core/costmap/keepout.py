@@ -10,7 +10,7 @@ from lqdm_core.costmap.grids import Costs, merged, on_other_grid
 from lqdm_core.geometry.grid import UNKNOWN, Grid
 from lqdm_core.geometry.poses import planar_pose
 from lqdm_core.limits import MAX_MAP_CELLS
-from lqdm_core.mapping.hazards import HazardRecord
+from lqdm_core.sites.hazards import HazardRecord
 
 
 class KeepoutMask:

@@ -21,11 +21,11 @@ from tf2_msgs.msg import TFMessage
 from vision_msgs.msg import LabelInfo
 
 from lqdm_core.errors import LqdmError
-from lqdm_core.mapping.store import node_folder
 from lqdm_core.outputs import Output, Outputs
 from lqdm_core.pipeline import HazardPipeline
 from lqdm_core.sensors.topic import Stamped
 from lqdm_core.settings import LAYERS, CameraSettings, MapSettings
+from lqdm_core.sites.store import node_folder
 from lqdm_ros.support import messages
 from lqdm_ros.support.clearing import Clearing
 from lqdm_ros.support.footprint import FOOTPRINT_TOPIC, read_footprint

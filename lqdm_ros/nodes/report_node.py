@@ -10,8 +10,8 @@ from diagnostic_msgs.msg import DiagnosticArray
 from std_msgs.msg import String
 
 from lqdm_core.geometry.frame_tree import nanoseconds
-from lqdm_core.mapping.store import node_folder
 from lqdm_core.reports.reporter import Reporter, ReportSettings
+from lqdm_core.sites.store import node_folder
 from lqdm_ros.support.image_subscription import ImageSubscription
 from lqdm_ros.support.managed import OK, WARN, Health, ManagedNode, run_node
 from lqdm_ros.support.messages import LATCHED_LOG

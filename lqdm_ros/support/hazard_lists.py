@@ -12,8 +12,8 @@ from vision_msgs.msg import Detection3D, Detection3DArray, ObjectHypothesisWithP
 from visualization_msgs.msg import Marker, MarkerArray
 
 from lqdm_core.costmap.drawing import LAYER_COLOURS
-from lqdm_core.mapping.hazards import Hazard
 from lqdm_core.outputs import Output, Outputs
+from lqdm_core.sites.hazards import Hazard
 from lqdm_ros.support import messages
 from lqdm_ros.support.managed import ManagedNode
 from lqdm_ros.support.subscriptions import LATCHED

@@ -11,6 +11,8 @@ from storeys import UNSEEN, SavingRig, localise
 from lqdm_core.geometry.frame_tree import SECOND
 from lqdm_core.geometry.poses import invert, move_xy, planar_pose
 
+pytestmark = pytest.mark.usefixtures("home")
+
 SPILL = world.spill()
 WET, DRY = world.scene(SPILL), world.scene()
 

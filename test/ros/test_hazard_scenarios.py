@@ -20,8 +20,8 @@ from visualization_msgs.msg import MarkerArray
 from lqdm_core.geometry.frame_tree import SECOND, nanoseconds
 from lqdm_core.geometry.grid import Grid
 from lqdm_core.geometry.poses import BODY_FROM_OPTICAL, camera_mount, invert, move_xy, planar_pose
-from lqdm_core.mapping.store import FILE_NAME, read_rows
-from lqdm_core.mapping.stored import from_rows
+from lqdm_core.sites.store import FILE_NAME, read_rows
+from lqdm_core.sites.stored import from_rows
 from lqdm_ros.support import messages
 from lqdm_ros.support.managed import ERROR, OK, WARN
 from lqdm_ros.support.subscriptions import LATCHED
@@ -153,7 +153,7 @@ def kill_once_saved(robot, in_a_map=False):
     def is_saved():
         saved = from_rows(dict(read_rows(saved_file(robot))) if saved_file(robot).exists() else {})
         wet = [site for site in saved.sites if site.records and (site.plan or not in_a_map)]
-        if wet and len(saved.erasers[0]):
+        if wet and len(saved.clearing_blocks[0]):
             return np.allclose(planar_pose(*saved.place.odom_from_floor), robot.pose, atol=1e-3)
 
     robot.wait(is_saved, "the saved map")
@@ -204,7 +204,7 @@ def test_after_odometry_starts_again_hazards_return_only_once_localised_in_the_s
     robot.look(DRY, np.eye(4))
     static_map(100)
     localise(away)
-    assert not len(restart(robot)) and robot.last["hazard_cloud"].width > 0  # erasers
+    assert not len(restart(robot)) and robot.last["hazard_cloud"].width > 0  # clearing points
     robot.play(10, "hazard_cloud")
     assert not len(robot.cloud_marks())
     static_map(0)

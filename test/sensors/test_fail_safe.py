@@ -164,21 +164,21 @@ def cloud_in_odom(rig, pose=world.START):
     return [move_xy(pose, points[np.isclose(points[:, 2], z), :2]) for z in (0.3, -1.0)]
 
 
-def test_the_cloud_holds_marks_and_dense_erasers_that_outlast_them():
+def test_the_cloud_holds_marks_and_dense_clearing_points_that_outlast_them():
     rig = Rig()
     rig.look(WET, frames=2)
-    marks, erasers = cloud_in_odom(rig)
+    marks, clearing_points = cloud_in_odom(rig)
     np.testing.assert_allclose(marks, rig.marks(), atol=1e-4)
     halo = (marks[:, None] + np.random.default_rng(0).uniform(-0.2, 0.2, (30, 2))).reshape(-1, 2)
-    assert KDTree(erasers).query(halo)[0].max() < 0.025
+    assert KDTree(clearing_points).query(halo)[0].max() < 0.025
     rig.pipeline.by_hand.clear_all()
-    rig.wait(60)  # an outage does not use up the erasers' time
+    rig.wait(60)  # an outage does not use up the clearing points' time
     rig.look(DRY)
     sizes = []
     for _ in range(60):
         rig.look(DRY)
         sizes.append([len(points) for points in cloud_in_odom(rig)])
-    assert sizes[:40] == [[0, len(erasers)]] * 40 and sizes[-1] == [0, 0]
+    assert sizes[:40] == [[0, len(clearing_points)]] * 40 and sizes[-1] == [0, 0]
 
 
 def test_a_localisation_jump_is_erased_where_the_marks_were():

@@ -7,6 +7,8 @@ from storeys import MAP_FROM_WORLD, UNSEEN, SavingRig, localise, occupancy_grid,
 
 from lqdm_core.geometry.poses import invert, move_xy, planar_pose
 
+pytestmark = pytest.mark.usefixtures("home")
+
 SPILL, PANE = world.spill(), world.pane((3, -1), (3, 1))
 WET, BOTH, DRY = world.scene(SPILL), world.scene(SPILL, PANE), world.scene()
 AWAY, ALL = world.pose(yaw=np.pi), ("floor", "glass", "liquid")

@@ -12,12 +12,12 @@ from scipy.spatial import KDTree
 
 from lqdm_core.arrays import Array
 from lqdm_core.geometry.frame_tree import SECOND
-from lqdm_core.mapping.changes import Change, Changes
 from lqdm_core.mapping.hazard_map import HazardMap
-from lqdm_core.mapping.hazards import HazardRecord, connected_parts
 from lqdm_core.mapping.layer import CONFIRMED, joined
-from lqdm_core.mapping.site import Site
 from lqdm_core.settings import HAZARD_LAYERS
+from lqdm_core.sites.changes import Change, Changes
+from lqdm_core.sites.hazards import HazardRecord, connected_parts
+from lqdm_core.sites.site import Site
 
 # Hazards in the grids' window are always loaded, and farther ones while there is room.
 LOAD_WITHIN_M, LOADED_CELLS, LOAD_AGAIN_AFTER_M = 45.0, 5000, 1.0

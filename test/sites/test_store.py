@@ -11,8 +11,10 @@ import world
 from storeys import UNSEEN, SavingRig, localise
 from tiny import ROOT
 
-from lqdm_core.mapping import sites, store, stored
-from lqdm_core.mapping.saver import Saver
+from lqdm_core.sites import sites, store, stored
+from lqdm_core.sites.saver import Saver
+
+pytestmark = pytest.mark.usefixtures("home")
 
 WET, AWAY = world.scene(world.spill()), world.pose(yaw=np.pi)
 RELEASED = ROOT / "test/released"

@@ -10,13 +10,13 @@ from typing import Any
 from lqdm_core.errors import LqdmError
 from lqdm_core.geometry.frame_tree import SECOND
 from lqdm_core.geometry.poses import planar_pose
-from lqdm_core.mapping import saved
 from lqdm_core.mapping.drift import apart
-from lqdm_core.mapping.site import Site
-from lqdm_core.mapping.sites import SAVE_AFTER_M, Sites
-from lqdm_core.mapping.store import MapStore, Row, Rows
-from lqdm_core.mapping.stored import (
-    Erasers,
+from lqdm_core.sites import saved
+from lqdm_core.sites.site import Site
+from lqdm_core.sites.sites import SAVE_AFTER_M, Sites
+from lqdm_core.sites.store import MapStore, Row, Rows
+from lqdm_core.sites.stored import (
+    ClearingBlocks,
     Place,
     Stored,
     from_rows,
@@ -48,16 +48,16 @@ class Saver:
                 with suppress(OSError):
                     self.warning += f". It is now {old.replace(old.with_suffix('.unread.npz'))}"
 
-    def save(self, sites: Sites, erasers: Erasers) -> None:
-        self.store.save(partial(self._changes, sites, erasers))
+    def save(self, sites: Sites, clearing_blocks: ClearingBlocks) -> None:
+        self.store.save(partial(self._changes, sites, clearing_blocks))
 
-    def close(self, sites: Sites, erasers: Erasers) -> None:
+    def close(self, sites: Sites, clearing_blocks: ClearingBlocks) -> None:
         self.store.wait()
         self._place = None
-        self.save(sites, erasers)
+        self.save(sites, clearing_blocks)
         self.store.close()
 
-    def _changes(self, sites: Sites, erasers: Erasers) -> Rows:
+    def _changes(self, sites: Sites, clearing_blocks: ClearingBlocks) -> Rows:
         rows: Rows = {}
         tracker = sites.tracker
 
@@ -95,7 +95,11 @@ class Saver:
             make_place = partial(place_row, place, kept[place.site].info.clock, tracker.map.clock)
             if rows or (sites.current.records and self._has_moved(place)):
                 self._written.pop("place", None)
-            write("place", [part.tobytes() for part in erasers], partial(make_place, erasers))
+            write(
+                "place",
+                [part.tobytes() for part in clearing_blocks],
+                partial(make_place, clearing_blocks),
+            )
             self._place = place if "place" in rows else self._place
         return rows
 

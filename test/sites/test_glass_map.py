@@ -7,6 +7,8 @@ from storeys import MAP_FROM_WORLD, SavingRig, localise, storey_map
 
 from lqdm_core.geometry.poses import invert, move_xy
 
+pytestmark = pytest.mark.usefixtures("home")
+
 PANE = world.pane((3, -1), (3, 1))
 
 

@@ -10,9 +10,9 @@ from lqdm_core.errors import LqdmError
 from lqdm_core.geometry import cells
 from lqdm_core.geometry.polygons import polygon_distance
 from lqdm_core.geometry.poses import move_xy
-from lqdm_core.mapping.hazards import Hazard, HazardRecord
 from lqdm_core.mapping.layer import HazardLayer, joined
-from lqdm_core.mapping.sites import Sites
+from lqdm_core.sites.hazards import Hazard, HazardRecord
+from lqdm_core.sites.sites import Sites
 
 POINTING_ERROR_M = 0.25
 

@@ -10,9 +10,11 @@ from storeys import SavingRig, localise
 
 from lqdm_core.geometry import cells
 from lqdm_core.geometry.poses import invert, move_xy
-from lqdm_core.mapping.store import FILE_NAME, read_rows
-from lqdm_core.mapping.stored import from_rows
 from lqdm_core.reports.events import read_events
+from lqdm_core.sites.store import FILE_NAME, read_rows
+from lqdm_core.sites.stored import from_rows
+
+pytestmark = pytest.mark.usefixtures("home")
 
 
 @pytest.mark.parametrize(

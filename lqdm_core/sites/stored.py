@@ -7,13 +7,15 @@ import numpy as np
 
 from lqdm_core.arrays import Array
 from lqdm_core.geometry import cells
-from lqdm_core.mapping.floor_plan import FloorPlan
-from lqdm_core.mapping.hazards import HazardRecord
 from lqdm_core.mapping.layer import CELL
-from lqdm_core.mapping.site import Pose, Site, SiteInfo
-from lqdm_core.mapping.store import Row
+from lqdm_core.sites.floor_plan import FloorPlan
+from lqdm_core.sites.hazards import HazardRecord
+from lqdm_core.sites.site import Pose, Site, SiteInfo
+from lqdm_core.sites.store import Row
 
-Erasers = tuple[Array, Array]  # where Nav2 may hold marks: blocks in odometry, and in the map
+ClearingBlocks = tuple[
+    Array, Array
+]  # where Nav2 may hold marks: blocks in odometry, and in the map
 RECORD_FIELDS = [f.name for f in fields(HazardRecord) if f.name not in ("keys", "cells")]
 
 
@@ -34,7 +36,7 @@ class Stored:
     class_names: list[str] = field(default_factory=list)  # of every cell's class_id
     clock: float = 0.0
     place: Place | None = None
-    erasers: Erasers = (cells.NONE, cells.NONE)
+    clearing_blocks: ClearingBlocks = (cells.NONE, cells.NONE)
     changes: dict[str, Any] = field(default_factory=dict)
 
     def class_ids(self, names: list[str]) -> Array:
@@ -42,9 +44,11 @@ class Stored:
         return np.array([self.class_names.index(name) for name in names], np.uint16)
 
 
-def place_row(place: Place, site_clock: float, clock: float, erasers: Erasers) -> Row:
+def place_row(
+    place: Place, site_clock: float, clock: float, clearing_blocks: ClearingBlocks
+) -> Row:
     values = {"place": place._asdict(), "site_clock": site_clock, "clock": clock}
-    return Row(values, dict(zip(("odom", "global"), erasers, strict=True)))
+    return Row(values, dict(zip(("odom", "global"), clearing_blocks, strict=True)))
 
 
 def plan_row(plan: FloorPlan) -> Row:
@@ -82,7 +86,7 @@ def from_rows(rows: dict[str, Row], resolution: float | None = None) -> Stored:
             stored.clock = max(stored.clock, float(table["looked"].max()))
     if row := rows.get("place"):
         stored.place, stored.clock = Place(**row.fields["place"]), row.fields["clock"]
-        stored.erasers = row.columns["odom"], row.columns["global"]
+        stored.clearing_blocks = row.columns["odom"], row.columns["global"]
         if stored.place.site in sites:
             sites[stored.place.site].info.clock = row.fields["site_clock"]
     stored.sites = list(sites.values())

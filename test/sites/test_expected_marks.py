@@ -10,6 +10,8 @@ from lqdm_core.geometry.footprint import Footprint
 from lqdm_core.geometry.poses import invert, move_xy
 from lqdm_core.sim.scene import Spill
 
+pytestmark = pytest.mark.usefixtures("home")
+
 STAIN = world.spill(size=0.5)
 STAINED, DRY, ALL = world.scene(STAIN), world.scene(), ("floor", "glass", "liquid")
 

@@ -12,11 +12,11 @@ from lqdm_core.geometry.frame_tree import SECOND
 from lqdm_core.geometry.poses import invert, is_identity, planar_pose, xy_yaw
 from lqdm_core.mapping.clean_floor import CleanFloor
 from lqdm_core.mapping.drift import JUMP_M, Correction, apart
-from lqdm_core.mapping.floor_plan import FloorPlan, static_map_checksum
 from lqdm_core.mapping.hazard_map import HazardMap
-from lqdm_core.mapping.site import Site, SiteInfo, site_name
-from lqdm_core.mapping.stored import Place, Stored
-from lqdm_core.mapping.tracker import HazardTracker
+from lqdm_core.sites.floor_plan import FloorPlan, static_map_checksum
+from lqdm_core.sites.site import Site, SiteInfo, site_name
+from lqdm_core.sites.stored import Place, Stored
+from lqdm_core.sites.tracker import HazardTracker
 
 BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 # How far a robot may have gone, unwatched, on the same odometry.

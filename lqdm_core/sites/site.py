@@ -9,8 +9,8 @@ import numpy as np
 
 from lqdm_core.arrays import Array
 from lqdm_core.geometry.poses import invert, planar_pose
-from lqdm_core.mapping.floor_plan import FloorPlan
-from lqdm_core.mapping.hazards import HazardRecord
+from lqdm_core.sites.floor_plan import FloorPlan
+from lqdm_core.sites.hazards import HazardRecord
 
 Pose = tuple[float, float, float]  # x, y and yaw
 NO_MAP = "no map"

@@ -11,10 +11,10 @@ from lqdm_core.geometry import cells
 from lqdm_core.geometry.footprint import Footprint
 from lqdm_core.geometry.frame_tree import SECOND
 from lqdm_core.geometry.poses import move_xy
-from lqdm_core.mapping.hazards import HazardRecord
-from lqdm_core.mapping.tracker import HazardTracker
 from lqdm_core.observation.observation import CellSamples, KnownCells, Observation, would_show
 from lqdm_core.sensors.frame import SyncedFrame
+from lqdm_core.sites.hazards import HazardRecord
+from lqdm_core.sites.tracker import HazardTracker
 
 # How far from its place the same thing is marked, on another lap or from another side.
 SLACK_M = {"liquid": 0.15, "glass": 0.3}

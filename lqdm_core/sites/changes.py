@@ -7,8 +7,8 @@ from typing import Any
 
 from lqdm_core.geometry.frame_tree import SECOND
 from lqdm_core.geometry.poses import move_xy
-from lqdm_core.mapping.hazards import HazardRecord
-from lqdm_core.mapping.site import Site, new_key
+from lqdm_core.sites.hazards import HazardRecord
+from lqdm_core.sites.site import Site, new_key
 
 Change = dict[str, Any]
 RESENT = 100

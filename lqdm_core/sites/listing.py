@@ -11,9 +11,9 @@ from lqdm_core.arrays import Array
 from lqdm_core.geometry import cells
 from lqdm_core.geometry.floor_view import FloorView
 from lqdm_core.geometry.poses import move_xy
-from lqdm_core.mapping.hazards import Hazard, HazardRecord
-from lqdm_core.mapping.tracker import HazardTracker
 from lqdm_core.sensors.frame import SyncedFrame
+from lqdm_core.sites.hazards import Hazard, HazardRecord
+from lqdm_core.sites.tracker import HazardTracker
 
 TOLERANCE_M, TOLERANCE_PER_M = 0.01, 0.004  # the second, of its distance from the robot
 MOST_VIEWS, OUTLINE_STEP_M = 8, 0.1

@@ -17,6 +17,8 @@ from lqdm_core.reports.photos import RecentFrames, saved_score, take_photos
 from lqdm_core.reports.reporter import Reporter, ReportSettings
 from lqdm_core.settings import CameraSettings
 
+pytestmark = pytest.mark.usefixtures("home")
+
 SPILL, FOLDER = world.spill(), Path("reports")
 WET, DRY, AWAY = world.scene(SPILL), world.scene(), world.pose(yaw=np.pi)
 

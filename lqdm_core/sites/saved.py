@@ -8,11 +8,11 @@ import numpy as np
 
 from lqdm_core.arrays import Array
 from lqdm_core.errors import LqdmError
-from lqdm_core.mapping.hazards import HazardRecord, connected_parts
 from lqdm_core.mapping.layer import CELL, CONFIRMED
-from lqdm_core.mapping.site import Site, SiteInfo, site_name
-from lqdm_core.mapping.stored import Place, Stored
 from lqdm_core.settings import HAZARD_LAYERS
+from lqdm_core.sites.hazards import HazardRecord, connected_parts
+from lqdm_core.sites.site import Site, SiteInfo, site_name
+from lqdm_core.sites.stored import Place, Stored
 
 FILE_NAME = "hazard_map.npz"
 COLUMNS = {"footing": "inset", "kind": "class_id", "lead": "class_votes"} | {
@@ -33,7 +33,7 @@ def _read(file: Any, resolution: float | None) -> Stored:
     header = json.loads(file["header"].tobytes())
     if header["format_version"] != 1:
         raise ValueError(f"format_version is {header['format_version']}")
-    stored, taken = Stored(erasers=(file["erase_in_map"], file["erase_in_global"])), {0}
+    stored, taken = Stored(clearing_blocks=(file["erase_in_map"], file["erase_in_global"])), {0}
     for number, sheet in enumerate(header["sheets"]):
         tie = sheet["memory_from_global"]
         checksum = sheet["static_map"] if tie else None

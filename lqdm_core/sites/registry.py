@@ -3,13 +3,13 @@
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from lqdm_core.mapping.changes import Change
 from lqdm_core.mapping.hazard_map import HazardMap
-from lqdm_core.mapping.hazards import Hazard, HazardRecord
-from lqdm_core.mapping.listing import HazardList
-from lqdm_core.mapping.saver import Saver
-from lqdm_core.mapping.sites import Sites
-from lqdm_core.mapping.stored import Erasers, Stored
+from lqdm_core.sites.changes import Change
+from lqdm_core.sites.hazards import Hazard, HazardRecord
+from lqdm_core.sites.listing import HazardList
+from lqdm_core.sites.saver import Saver
+from lqdm_core.sites.sites import Sites
+from lqdm_core.sites.stored import ClearingBlocks, Stored
 
 MOST_LISTED = 200  # per layer; more would hold up the cloud
 
@@ -27,14 +27,17 @@ class HazardRegistry:
         self._map = hazard_map
         self.saver = Saver(folder, hazard_map.settings.resolution) if folder else None
         stored = self.saver.stored if self.saver else Stored()
-        self.sites, self.saved_erasers = Sites(hazard_map, stored, on_wall_time), stored.erasers
+        self.sites, self.saved_clearing_blocks = (
+            Sites(hazard_map, stored, on_wall_time),
+            stored.clearing_blocks,
+        )
         self.tracker = self.sites.tracker
         self._in_odom, self._in_site = HazardList(), HazardList()
 
-    def update(self, erasers: Erasers, report_all: bool = False) -> News:
+    def update(self, clearing_blocks: ClearingBlocks, report_all: bool = False) -> News:
         self.tracker.update(report_all)
         if self.saver:
-            self.saver.save(self.sites, erasers)
+            self.saver.save(self.sites, clearing_blocks)
         site, records, xy = self.sites.current, self.nearest(), self._map.robot_xy
         odom = self._map.settings.map_frame, self._map.odom_from_memory
         return News(
@@ -43,10 +46,10 @@ class HazardRegistry:
             self.tracker.changes.take(self.sites.all),
         )
 
-    def close(self, erasers: Erasers) -> None:
+    def close(self, clearing_blocks: ClearingBlocks) -> None:
         self.tracker.regroup()
         if self.saver:
-            self.saver.close(self.sites, erasers)
+            self.saver.close(self.sites, clearing_blocks)
 
     def nearest(self, most: int | None = MOST_LISTED) -> list[HazardRecord]:
         """Per layer, of the classes that have a cost."""

@@ -1,0 +1,1 @@
+"""Hazards as things with ids, which belong to a site, and are stored and reported."""
