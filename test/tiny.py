@@ -83,6 +83,12 @@ def put(path, content, **options):
     return path
 
 
+def decode_colour(message):
+    from lqdm_core.media.frames import BitDepth, decode_image
+
+    return decode_image(message, 0, BitDepth()).rgb
+
+
 def square(seed=0, class_id=1, size=(48, 64)):
     """A photo with a red square on grey noise, and its mask."""
     rng = np.random.default_rng(seed)

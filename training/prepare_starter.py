@@ -28,7 +28,7 @@ from lqdm_core.sim.film import Film, worn
 from lqdm_core.sim.interiors import interior_shot
 from lqdm_core.sim.pouring import Kind, pour
 from lqdm_core.sim.random_scenes import wall_foot_shot
-from lqdm_core.sim.render import View
+from lqdm_core.sim.render import STUFF, View
 from lqdm_core.sim.synth import LEAST_SHARE, joined, training_masks
 
 ROOMS = ("unlabelled_photos", "no_glass")
@@ -138,7 +138,8 @@ def interiors(root: Path, seed: int, count: int, kind: str) -> Iterator[Example]
         shot = interior_shot(rng, assets, pictures.SIZE, is_wet, is_glazed)
         view = View(shot.scene, shot.camera, shot.world_from_camera)
         film = Film.random(rng, view.radiance)
-        liquid, *others = training_masks(view, film).values()
+        liquid, glass, floor = training_masks(view, film).values()
+        others = np.where(glass == STUFF, 1, glass), floor
         if (liquid == 1).mean() > LEAST_SHARE / 2:
             wet = worn(rng, film.expose(view.radiance))
             yield f"{index:04d}_wet", wet, (joined(liquid), *others)

@@ -38,11 +38,6 @@ class Decoded(NamedTuple):
     size: tuple[int, int]  # the width and height that the camera sent
 
 
-def decode_colour(message: Any) -> Array:
-    """H x W x 3 uint8 RGB of one still image. A video needs a `CameraDecoder`."""
-    return decode_image(message, 0, BitDepth()).rgb
-
-
 def reduction(size: tuple[int, ...], enough: int) -> int:
     """The largest whole divisor that leaves the shorter side `enough` long. 0 asks for all."""
     return max(min(size) // enough, 1) if enough else 1

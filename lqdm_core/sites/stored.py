@@ -13,9 +13,7 @@ from lqdm_core.sites.hazards import HazardRecord
 from lqdm_core.sites.site import Pose, Site, SiteInfo
 from lqdm_core.sites.store import Row
 
-ClearingBlocks = tuple[
-    Array, Array
-]  # where Nav2 may hold marks: blocks in odometry, and in the map
+ClearingBlocks = tuple[Array, Array]  # where Nav2 may hold marks: in odometry, and in the map
 RECORD_FIELDS = [f.name for f in fields(HazardRecord) if f.name not in ("keys", "cells")]
 
 

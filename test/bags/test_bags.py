@@ -10,10 +10,10 @@ from rosbags.convert import convert
 from rosbags.rosbag1 import Writer as Ros1Writer
 from rosbags.rosbag2 import CompressionFormat, CompressionMode, StoragePlugin, Writer
 from rosbags.typesys import Stores, get_typestore
+from tiny import decode_colour
 
 from lqdm_core import LqdmError
 from lqdm_core.bags.reader import open_bag
-from lqdm_core.media.frames import decode_colour
 
 IMAGE, INFO, COUNT = "sensor_msgs/msg/Image", "sensor_msgs/msg/CameraInfo", 20
 ROS1, ROS2 = get_typestore(Stores.ROS1_NOETIC), get_typestore(Stores.ROS2_HUMBLE)

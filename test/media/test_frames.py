@@ -9,9 +9,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
+from tiny import decode_colour
 
 from lqdm_core import LqdmError
-from lqdm_core.media.frames import decode_colour, decode_depth, decode_mask
+from lqdm_core.media.frames import decode_depth, decode_mask
 
 Y, X = np.mgrid[:24, :32]
 RGB = np.dstack((200 - 2 * X, 60 + 3 * Y, 30 + X + Y)).astype(np.uint8)

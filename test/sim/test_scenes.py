@@ -1,13 +1,15 @@
 """Random scenes: what their masks promise to training and to the map's tests."""
 
+import cv2
 import numpy as np
 import pytest
 from PIL import Image
 
 from lqdm_core.geometry.camera import Camera
-from lqdm_core.geometry.poses import camera_mount
-from lqdm_core.sim import film, glazing, materials, tracing
+from lqdm_core.geometry.poses import camera_mount, invert
+from lqdm_core.sim import film, fixtures, glazing, materials, tracing
 from lqdm_core.sim.assets import Assets
+from lqdm_core.sim.interiors import interior_shot
 from lqdm_core.sim.random_scenes import random_shot
 from lqdm_core.sim.render import STUFF, View
 from lqdm_core.sim.scene import Pane, Scene, Solid, Spill
@@ -127,3 +129,41 @@ def test_synth_takes_asset_folders_and_blind_frames_have_empty_masks(lqdm, tmp_p
     (tmp_path / "art/broken.jpg").write_bytes(b"not a picture")
     status, *output = lqdm("synth", "--out", "never", "--photos", "art")
     assert status == 1 and "broken.jpg" in str(output) and not (tmp_path / "never").exists()
+
+
+def test_a_panorama_with_walls_stands_on_the_floor_and_shows_in_its_polish():
+    picture = np.full((512, 1024, 3), 0.05, np.float32)
+    picture[256:290] = 1  # a bright band, from the eye level of 1.4 m down to 0.77 m on the wall
+    scene = Scene(materials.Panorama(picture), materials.Texture(GREY / 20), gloss=2, roughness=0)
+    scene.panorama.walls = np.full(1024, 3, np.float32)
+    view = seen(scene, height=0.7)
+    rows = CAMERA.project(
+        np.array([(3, 0, z, 1) for z in (0, -0.3, -1.1)], "f") @ invert(camera_mount(0.7, 15))[:3].T
+    )[0][:, 1]
+    foot, below_band, in_band = (rows * CAMERA.height).astype(int)
+    assert abs(view.floor[:, 64].argmax() - foot) <= 1
+    assert view.radiance[in_band, 64, 0] > 3 * view.radiance[below_band, 64, 0]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_an_interior_differs_from_its_dry_twin_only_at_the_spill(seed):
+    shot = interior_shot(np.random.default_rng(seed), Assets(), (128, 96), wet=True, glass=False)
+    view = View(shot.scene, shot.camera, shot.world_from_camera)
+    changed = np.abs(view.radiance - view.dry_radiance).max(axis=2) > 1e-4
+    near = cv2.dilate(view.liquid, np.ones((9, 9), np.uint8)) > 0
+    assert view.liquid.any() and changed[view.liquid > 0].mean() > 0.9
+    assert changed[~near].mean() < 0.01
+
+
+def test_a_corridor_can_have_a_partition_along_one_side():
+    shots = (
+        interior_shot(np.random.default_rng(n), Assets(), (64, 48), False, True) for n in range(4)
+    )
+    assert all(View(shot.scene, shot.camera, shot.world_from_camera).glass.any() for shot in shots)
+
+
+def test_each_fixture_covers_some_floor_with_a_real_colour():
+    for seed in range(40):
+        cover, picture, size = fixtures.random_fixture(np.random.default_rng(seed))
+        assert 0 < cover.mean() < 1 and cover.shape == picture.shape[:2] and 0.1 < size < 3
+        assert picture.dtype == np.float32 and picture.min() >= 0

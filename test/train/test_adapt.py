@@ -13,6 +13,7 @@ from lqdm_core.geometry.camera import Camera
 from lqdm_core.geometry.poses import camera_mount
 from lqdm_core.media.inputs import Picture, VideoWriter
 from lqdm_core.models.model_file import load_model
+from lqdm_core.perception.torch_backend import TorchBackend
 from lqdm_core.sim.drive import Drive
 from lqdm_core.sim.materials import made_up_panorama
 from lqdm_core.sim.pouring import pour
@@ -134,3 +135,18 @@ def test_a_lap_that_would_mislead_is_refused_with_its_frames(lqdm, tmp_path, fau
 def test_a_model_with_nothing_to_rehearse_is_not_adapted(lqdm, tmp_path, tiny_model):
     status, text = lqdm("adapt", ".", "--out", "m.safetensors", "--model", tiny_model)
     assert status == 1 and "forget" in text
+
+
+def test_torch_gives_the_head_what_the_cpus_runtime_does(starter, spill_photo):
+    """That is how adapting reads pictures on a GPU."""
+    windows = starter.backend.prepare(spill_photo)[0]
+    backends = starter.backend, TorchBackend(*load_model("starter"))
+    for ours, torchs in zip(*(backend.head_inputs(windows) for backend in backends), strict=True):
+        assert ours.shape == torchs.shape and np.corrcoef(ours.ravel(), torchs.ravel())[0, 1] > 0.9
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+@pytest.mark.parametrize("model", ["starter", "starter_large"])
+def test_cuda_adapts_both_starters(lqdm, tmp_path, model):
+    options = "--model", model, "--device", "cuda", "--steps", 8
+    assert lqdm("adapt", lap(tmp_path / "lap"), "--out", "m.safetensors", *options)[0] == 0

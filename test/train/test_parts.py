@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-from tiny import LQDM, ROOT, TRANSLAB, put, square, tiny_network, tiny_spec
+from tiny import LQDM, LQDM_HEADS, ROOT, TRANSLAB, put, square, squares, tiny_network, tiny_spec
 
 from lqdm_core import LqdmError
 from lqdm_core.data.augment import Augmentation, Augmenter
@@ -13,9 +13,10 @@ from lqdm_core.data.dataset import Sample
 from lqdm_core.models.lqdm import LqdmOutput, Prediction
 from lqdm_core.models.translab import TranslabOutput
 from lqdm_core.train import losses
+from lqdm_core.train.assembly import assemble
 from lqdm_core.train.loop import Optimiser, make_optimiser
 from lqdm_core.train.objective import masking_probabilities
-from lqdm_core.train.recipe import Loss, load_recipe
+from lqdm_core.train.recipe import Loss, Recipe, load_recipe
 from lqdm_core.train.run import convert_sync_batchnorm
 from lqdm_core.train.samples import Samples, mix
 from lqdm_core.train.set_loss import set_loss
@@ -223,3 +224,29 @@ def test_masking_anneals_block_by_block():
     np.testing.assert_allclose(
         probabilities, [[1, 1, 1, 1], [0, 0.5, 1, 1], [0, 0, 0, 0]], atol=1e-9
     )
+
+
+def test_a_mosaic_keeps_each_label_on_its_photo_and_is_the_same_after_a_resume(tmp_path):
+    sets = [{"path": str(squares(tmp_path / name, 3, name))} for name in ("masks", "glass_masks")]
+    augment = {"mosaic": 1, "degrade": 0.5, "saturation": 0, "contrast": 0}
+    settings = {"name": "a", "model": LQDM_HEADS, "pretrained": False, "trainer": {"steps": 1}}
+    settings |= {"preprocessing": {"size": [64, 64]}, "data": {"train": sets, "augment": augment}}
+    recipe = Recipe.model_validate(settings)
+    samples, seen = Samples(recipe, *assemble(recipe)[:2], 12), set()
+    for index in range(12):
+        image, targets = samples[index]
+        ((mask, target),) = targets.items()
+        redness = image[0].float() - image[1]
+        assert torch.equal(image, samples[index][0]) and image.shape == (3, 64, 64)
+        assert redness[target.labels == 1].mean() > 30 > 2 * redness[target.labels == 0].mean()
+        seen |= {mask, *target.labels.unique().tolist()}
+    assert seen == {"liquid", "glass", 0, 1, 255}  # the other set's photos teach this mask nothing
+    with pytest.raises(ValueError, match="unset cache"):
+        Recipe.model_validate(settings | {"data": settings["data"] | {"cache": "cache"}})
+
+
+def test_a_small_false_mark_weighs_nearly_as_much_as_a_large_one_unless_it_is_unlabelled():
+    dry, small, large = torch.zeros(3, 1, 40, 40)
+    small[:, :5, :5] = large[:, :20, :20] = 0.9
+    errors = [losses.balanced_entropy(got, dry) for got in (small, large)]
+    assert errors[0] > 0.4 * errors[1] and losses.balanced_entropy(small, dry, small == 0) < 1e-3
