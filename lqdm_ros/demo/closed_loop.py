@@ -33,6 +33,7 @@ class ClosedLoop(Robot):
     """It sends the simulation's masks, or with `photos` pictures for the segmentation node.
 
     Without `localise`, it leaves /map and the map frame to a real map server and localiser.
+    `root` is the robot's namespace, such as /r1.
     """
 
     def __init__(
@@ -41,8 +42,10 @@ class ClosedLoop(Robot):
         photos: bool = False,
         command_kind: type = Twist,
         localise: bool = True,
+        root: str = "",
     ) -> None:
-        super().__init__()
+        super().__init__(f"{root}/lqdm")
+        self.root, self.tf = root, f"{root}/tf"
         self.simulation, self._photos, self._localise = simulation, photos, localise
         self.photo: Array = np.empty(0)  # the last one sent
         self.mapping_seconds = 0.0  # of the wall clock, from the last picture to its costmap
@@ -51,17 +54,17 @@ class ClosedLoop(Robot):
         self.command, self.commanded = Velocity(), 0  # the base's last, and when it came
         self._mapped: set[int] = set()  # the stamps of the spill grids
         self._hazard_parameters: dict[str, Any] | None = None
-        self.listen("/cmd_vel", command_kind, 10, self._on_command)
+        self.listen(f"{root}/cmd_vel", command_kind, 10, self._on_command)
         for layer in messages.GRID_TOPICS:
             self._follow_grid(layer)
         self.listen("clean_floor", OccupancyGrid)
         lidar = np.eye(4)
         lidar[2, 3] = LIDAR_HEIGHT_M
         links = {(FLOOR_FRAME, "base_link"): np.eye(4), (FLOOR_FRAME, "laser"): lidar}
-        self.publish("/tf_static", messages.transforms(0, links | simulation.urdf), LATCHED)
+        self.publish(f"{root}/tf_static", messages.transforms(0, links | simulation.urdf), LATCHED)
         walls, head = simulation.scenario.world.static_map, messages.header(self.now(), "map")
         if localise:
-            self.publish("/map", messages.occupancy_grid(walls, head), LATCHED)
+            self.publish(f"{root}/map", messages.occupancy_grid(walls, head), LATCHED)
         classes = simulation.perception.classes if simulation.perception and not photos else {}
         for camera in simulation.scenario.robot.cameras:
             for layer, names in classes.items():
@@ -77,7 +80,7 @@ class ClosedLoop(Robot):
         self._hazard_parameters = {"use_sim_time": True, **parameters}
         self.start("hazard_node", **self._hazard_parameters)
         if cmd_vel_in:
-            wires = (f"cmd_vel_in:={cmd_vel_in}", "cmd_vel_out:=/cmd_vel")
+            wires = (f"cmd_vel_in:={cmd_vel_in}", f"cmd_vel_out:={self.root}/cmd_vel")
             self.start("guard_node", wires, use_sim_time=True)
         self._wait_for("hazard_node", *["guard_node"] * bool(cmd_vel_in))
         self.until(lambda: self.counts["clean_floor"] > 3, "clean floor", 600, self.tick)
@@ -117,19 +120,19 @@ class ClosedLoop(Robot):
         self.publish("/clock", Clock(clock=messages.header(now, "").stamp))
         for stamp, links in simulation.transforms():
             if self._localise or ("map", "odom") not in links:
-                self.publish("/tf", messages.transforms(stamp, links))
+                self.publish(self.tf, messages.transforms(stamp, links))
         odometry = Odometry(header=messages.header(now, "odom"), child_frame_id=FLOOR_FRAME)
         p, q = odometry.pose.pose.position, odometry.pose.pose.orientation
         (p.x, p.y, p.z), (q.x, q.y, q.z, q.w) = translation_and_quaternion(base.odom_from_floor)
         twist = odometry.twist.twist
         twist.linear.x, twist.linear.y, twist.angular.z = base.velocity
-        self.publish("/odom", odometry)
+        self.publish(f"{self.root}/odom", odometry)
         if now % SCAN_PERIOD == 0:
             scan = LaserScan(header=messages.header(now, "laser"), range_max=LIDAR_RANGE_M)
             scan.angle_min, second, *_, scan.angle_max = LIDAR_BEARINGS.tolist()
             scan.angle_increment = second - scan.angle_min
             scan.ranges = array("f", simulation.scenario.world.scan(*xy_yaw(base.pose)))
-            self.publish("/scan", scan)
+            self.publish(f"{self.root}/scan", scan)
 
     def _publish_frame(self, frame: Frame) -> None:
         def send(topic: str, message: Any, depth: int = 10) -> None:
