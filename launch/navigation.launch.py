@@ -27,8 +27,6 @@ ARGUMENTS = {
     "namespace": ("", "The robot's"),
     "lqdm_params_file": ("", "Our nodes' parameters, in place of config/perception.yaml"),
 }
-# Nav2's bringup evaluates these as Python, where 'true' is an error.
-PYTHON_BOOLEANS = ("slam", "use_composition", "use_localization")
 
 
 def include(file: Path, arguments: dict[str, str], *before: Any) -> GroupAction:
@@ -45,13 +43,15 @@ def start(context: LaunchContext) -> list[GroupAction]:
         name: given[name] and str(Path(given[name]).expanduser()) for name in ("params_file", "map")
     }
     robot = read_nav2_robot(context, paths["params_file"], namespace)
+    # Nav2's bringup evaluates its switches as Python, where 'true' is an error.
+    switches = {name: text.title() for name, text in given.items() if text in ("true", "false")}
     bringup = include(
         share("nav2_bringup", "launch", "bringup_launch.py"),
         {
+            **switches,
             **paths,
             "namespace": namespace.lstrip("/"),
             "use_namespace": str(bool(namespace)),
-            **{name: given[name].capitalize() for name in PYTHON_BOOLEANS if name in given},
         },
         UnsetLaunchConfiguration("ros_namespace"),  # bringup must push the whole of it
         *(SetRemap(*rule) for rule in robot.remappings),
