@@ -59,6 +59,14 @@ class Nav2Edit:
         self._edit_monitor()
         self._forbid_blind_reversing()
         self._set_trees()
+        self._note_assumptions()
+
+    def _note_assumptions(self) -> None:
+        if braking := self.document.node("velocity_smoother").get("max_decel"):
+            self.notes.append(
+                f"The guard takes the base to brake as max_decel says: {braking}. "
+                "If it cannot, lower that"
+            )
         floor = Nav2Robot(self.document.content, self._distro).frames["floor_frame"]
         if "footprint" not in floor:
             self.notes.append(

@@ -4,6 +4,8 @@ import posixpath
 from collections.abc import Callable
 from typing import Any
 
+import yaml
+
 from lqdm_core.errors import LqdmError
 from lqdm_core.nav2.parameters import CONFIG, COSTMAPS, GLOBAL, LOCAL, MONITOR, NodeParameters, load
 
@@ -40,9 +42,11 @@ class Nav2Robot:
 
     def _get(self, node: str, name: str, default: Any = None) -> Any:
         value = NodeParameters(self._content, node).get(name, default)
-        if isinstance(value, str):
-            return self._substitute(value.replace(NAMESPACE_KEYWORD, self._root))
-        return value
+        if not isinstance(value, str):
+            return value
+        text = value.replace(NAMESPACE_KEYWORD, self._root)
+        filled = self._substitute(text)  # launch does this to the file's text, before it is parsed
+        return text if filled == text else yaml.safe_load(filled)
 
     def check(self) -> None:
         """Refuses a file under which Nav2 would drive on without the hazards or the guard."""

@@ -148,6 +148,14 @@ def test_the_robot_is_read_from_the_file(edit):
     assert "chassis is taken to be at floor level" in result.printed
 
 
+def test_the_robot_may_be_given_by_substitutions(edit):
+    text = stock("jazzy", "radius: 0.30", "radius: $(var r)", "[-1.5, 0.0, -3.0]", "$(var brakes)")
+    result, values = edit(text), {"$(var r)": "0.4", "$(var brakes)": "[-0.8, 0.0, -1.0]"}
+    robot = Nav2Robot(result.content, "jazzy", substitute=lambda text: values.get(text, text))
+    assert robot.parameters("guard_node") == {"robot_radius": 0.4, "deceleration": 0.8}
+    assert "to brake as max_decel says: $(var brakes)" in result.printed
+
+
 def test_layers_are_found_by_type_and_names_may_be_dotted_or_under_a_namespace(edit):
     result = edit(
         """\
