@@ -50,12 +50,13 @@ def _nodes(seen: Snapshot) -> Findings:
     values = getattr(seen.statuses.get("segmentation_node"), "values", [])
     if not why and any((pair.key, pair.value) == ("liquid_model", "starter") for pair in values):
         yield NOTE, "this GPU can run the more accurate model: add liquid_model:=starter_large"
+    cure = "Start navigation.launch.py or perception.launch.py"
+    for name in sorted(seen.statuses.keys() - seen.nodes.keys()):
+        if name.endswith("/hazard_node"):
+            cure += f", or give --namespace {name.rpartition('/')[0] or '/'}"
     for name, running in seen.nodes.items():
         if not running:
-            yield (
-                FAULT,
-                f"{name} is not running. Start navigation.launch.py or perception.launch.py",
-            )
+            yield FAULT, f"{name} is not running. {cure}"
         elif (status := seen.statuses.get(name)) is None:
             yield FAULT, f"{name} sends no diagnostics: it is still loading, or has hung"
         else:

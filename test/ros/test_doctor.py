@@ -83,6 +83,12 @@ def test_each_of_several_cameras_is_checked(robot, doctor, tmp_path):
     assert [path.name for path in (tmp_path / "out").iterdir()] == ["doctor_front.png"]
 
 
+def test_in_the_wrong_namespace_it_names_the_right_one(robot, doctor):
+    robot.start("hazard_node")
+    robot.says("hazard_node", "stopped")
+    assert f"or give --namespace {robot.namespace}" in doctor("--namespace", "elsewhere")[0]
+
+
 def test_a_black_picture_is_a_fault(robot, doctor):
     robot.spoil = lambda photo: photo * 0
     assert "the camera is blind" in doctor()[0]
