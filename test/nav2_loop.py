@@ -4,10 +4,12 @@ Nav2's loops run on the wall clock whatever `use_sim_time` says. So the simulate
 faster than that, and it waits for whichever node falls behind.
 """
 
+import math
 import time
 from collections.abc import Callable
 from typing import Any
 
+from action_msgs.msg import GoalStatus
 from geometry_msgs.msg import PolygonStamped, PoseStamped, Twist
 from nav2_msgs.action import NavigateThroughPoses, NavigateToPose
 from nav2_msgs.srv import ClearEntireCostmap
@@ -18,7 +20,7 @@ from tiny import ROOT
 from lqdm_core.geometry.footprint import Velocity
 from lqdm_core.geometry.frame_tree import SECOND, nanoseconds
 from lqdm_core.loop.base import STEP
-from lqdm_core.loop.scenarios import Outcome
+from lqdm_core.loop.scenarios import GOAL_M, Outcome
 from lqdm_core.loop.simulation import Simulation
 from lqdm_ros.demo.closed_loop import COMMAND_TIMEOUT, ClosedLoop
 from lqdm_ros.support import messages
@@ -32,8 +34,8 @@ SERVERS = (
     "collision_monitor",
     "bt_navigator",
 )
-FOOTPRINT = f"/{FOOTPRINT_TOPIC}"
 COMMAND_LAG, COSTMAP_LAG = 3 * STEP, 7 * STEP  # beyond which the clock waits
+LOCALISER_M = 0.15  # its error, and a planner's cell
 LONGEST_WAIT_S = 1.0  # a node may itself be waiting for the clock
 
 
@@ -43,8 +45,9 @@ class Nav2Run(ClosedLoop):
     def __init__(self, simulation: Simulation, **options: Any) -> None:
         super().__init__(simulation, **options)
         self._planned, self._stepped = (Velocity(), 0), 0.0  # the controller's command, and when
-        self.listen("/cmd_vel_nav", Twist, 1, self._on_planned)
-        self.listen(FOOTPRINT, PolygonStamped, 1)
+        self._footprint = f"{self.root}/{FOOTPRINT_TOPIC}"
+        self.listen(f"{self.root}/cmd_vel_nav", Twist, 1, self._on_planned)
+        self.listen(self._footprint, PolygonStamped, 1)
         clears = [
             self.node.create_client(ClearEntireCostmap, f"/{name}/clear_entirely_{name}")
             for name in ("local_costmap", "global_costmap")
@@ -78,9 +81,10 @@ class Nav2Run(ClosedLoop):
 
     def send(self, name: str, action: Any, goal: Any) -> Any:
         """Returns the future of its result."""
-        client = ActionClient(self.node, action, name)
+        client = ActionClient(self.node, action, self.root + name)
         self.callback(client.destroy)
-        self.run(lambda: client.server_is_ready() and self.node.count_publishers("/cmd_vel"))
+        base = f"{self.root}/cmd_vel"
+        self.run(lambda: client.server_is_ready() and self.node.count_publishers(base))
         ready = self.now() + 2 * SECOND
         self.run(lambda: self.now() >= ready)
         sent = client.send_goal_async(goal)
@@ -97,7 +101,9 @@ class Nav2Run(ClosedLoop):
         else:
             goal = NavigateToPose.Goal(pose=poses[0])
             result = self.send("/navigate_to_pose", NavigateToPose, goal)
+        result.add_done_callback(self._on_result)
         self.run(lambda: self.simulation.is_over or result.done() or stop())
+        self.spin(0.1)  # for that callback
         return self.simulation.outcome
 
     def run(self, is_done: Callable[[], Any], simulated_seconds: float = 300) -> None:
@@ -111,13 +117,21 @@ class Nav2Run(ClosedLoop):
             self.tick()
 
     def _has_caught_up(self) -> bool:
-        now, footprint = self.now(), self.last.get(FOOTPRINT)
+        now, footprint = self.now(), self.last.get(self._footprint)
         if footprint and nanoseconds(footprint.header.stamp) <= now - COSTMAP_LAG:
             return False
         return not any(
             any(command) and COMMAND_LAG <= now - sent < COMMAND_TIMEOUT
             for command, sent in (self._planned, (self.command, self.commanded))
         )
+
+    def _on_result(self, result: Any) -> None:
+        """Nav2 stops where its localiser puts it within GOAL_M, which may be just short of that."""
+        is_near = (
+            math.dist(self.simulation.xy, self.simulation.scenario.goal) < GOAL_M + LOCALISER_M
+        )
+        if is_near and result.result().status == GoalStatus.STATUS_SUCCEEDED:
+            self.simulation.outcome.arrived = True
 
     def _on_planned(self, message: Twist) -> None:
         self._planned = messages.read_velocity(message), self.now()

@@ -32,7 +32,6 @@ LONG_TIMEOUTS = [
     ("default_server_timeout: 20", "default_server_timeout: 5000"),
     ("wait_for_service_timeout: 1000", "wait_for_service_timeout: 60000"),
     ("bt_loop_duration: 10", "bt_loop_duration: 50"),
-    ("amcl:\n", "/**: {ros__parameters: {bond_heartbeat_period: 0.3}}\namcl:\n"),
 ]
 
 
@@ -97,24 +96,26 @@ def test_a_file_that_lqdm_nav2_has_not_edited_is_refused(tmp_path):
 
 
 @contextmanager
-def launched(scenario, replacements=()):
+def launched(scenario, replacements=(), root=""):
     """Both commands, with map_server and AMCL, on pictures that the starter segments."""
     from nav2_loop import Nav2Run
 
     simulation = Simulation(scenario, Perception(), (320, 240))
-    with Nav2Run(simulation, photos=True, localise=False) as run:
+    with Nav2Run(simulation, photos=True, localise=False, root=root) as run:
         start = ("scan_topic: scan", "scan_topic: scan\n    set_initial_pose: true")
-        prepare(run, replacements=[*LONG_TIMEOUTS, start, *replacements])
+        options = ["--namespace", root] * bool(root)
+        prepare(run, *options, replacements=[*LONG_TIMEOUTS, start, *replacements])
         walls = scenario.world.static_map
         Image.fromarray(np.flipud(walls.costs == 0)).convert("L").save(f"{run.ros_home}/site.png")
         site = {"image": "site.png", "resolution": walls.resolution, "origin": [*walls.origin, 0.0]}
         site |= {"negate": 0, "occupied_thresh": 0.65, "free_thresh": 0.25}
         put(Path(run.ros_home, "site.yaml"), yaml.dump(site))
-        cameras = (f"{name}=/lqdm/{name}/image" for name in scenario.robot.cameras if name)
+        cameras = (f"{name}={root}/lqdm/{name}/image" for name in scenario.robot.cameras if name)
         workspace.launch(
             run,
             *("lqdm_ros", "navigation.launch.py", "params_file:=with_lqdm.yaml", "map:=site.yaml"),
-            f"image:={','.join(cameras) or '/lqdm/image'}",
+            f"image:={','.join(cameras) or root + '/lqdm/image'}",
+            *[f"namespace:={root}"] * bool(root),
             "use_sim_time:=true",
         )
         run.wait_for_launch()
@@ -130,9 +131,18 @@ SCRUBBER = [
 ]
 
 
-@pytest.mark.parametrize("name", ["round", "scrubber"])
+# Nav2's own file names these at the root, so any robot in a namespace has changed them.
+IN_R1 = [(topic, f"/r1{topic}") for topic in ("/scan", "/odom", "/local_costmap/")]
+ROBOTS = {
+    "round": (round_robot(tilt=20), (), ""),
+    "scrubber": (scrubber(), SCRUBBER, ""),
+    "namespaced": (round_robot(tilt=20), IN_R1, "/r1"),
+}
+
+
+@pytest.mark.parametrize("name", ROBOTS)
 def test_it_passes_a_spill_and_a_pane_stops_when_the_camera_dies_and_the_doctor_passes(name):
-    robot, edits = (scrubber(), SCRUBBER) if name == "scrubber" else (round_robot(tilt=20), ())
+    robot, edits, root = ROBOTS[name]
     world = replace(
         showcase().world,
         room=(-1.0, -2.5, 8.5, 2.5),
@@ -143,7 +153,7 @@ def test_it_passes_a_spill_and_a_pane_stops_when_the_camera_dies_and_the_doctor_
     scenario = Scenario(
         world, (7.3, 0), robot=robot, frame_rate=3, cue_x=3.5, dead_cameras=outage, rolled_m=1.0
     )
-    with launched(scenario, edits) as run:
+    with launched(scenario, edits, root) as run:
         simulation = run.simulation
         run.navigate(stop=lambda: simulation.during((2.5, 5)))
         stopped = simulation.xy
@@ -152,7 +162,7 @@ def test_it_passes_a_spill_and_a_pane_stops_when_the_camera_dies_and_the_doctor_
         run.run(lambda: simulation.is_over)
         print(simulation.outcome)
         assert scenario.faults(simulation.outcome) == []
-        with workspace.lqdm(run.ros_home, "doctor") as doctor:
+        with workspace.lqdm(run.ros_home, "doctor", "--namespace", run.namespace) as doctor:
             run.run(lambda: doctor.popen.poll() is not None)
             print(doctor.output())
             assert doctor.popen.returncode == 0

@@ -9,8 +9,10 @@ from functools import cache
 import pytest
 
 from lqdm_core.loop.perception import SpoiltPerception
-from lqdm_core.loop.scenarios import scenarios
+from lqdm_core.loop.robots import Flaws, round_robot
+from lqdm_core.loop.scenarios import Scenario, scenarios
 from lqdm_core.loop.simulation import Simulation
+from lqdm_core.loop.world import World
 
 pytest.importorskip("nav2_msgs.action", reason="needs Nav2")
 pytestmark = pytest.mark.skipif(
@@ -47,6 +49,14 @@ def test_the_scenario_comes_out_right(controller, name):
 def test_a_false_alarm_under_the_robot_does_not_freeze_it_without_the_guard():
     outcome = drive(SCENARIOS["false_alarm_late_masks"], "pure_pursuit", guarded=False)
     assert outcome.arrived and outcome.longest_stall < 30
+
+
+@pytest.mark.parametrize("controller", ["pure_pursuit", "mppi"])
+def test_a_low_camera_that_looks_two_degrees_above_its_urdf_gets_round_a_pane(controller):
+    """Uncorrected, such a camera smears the pane over the metres before it and behind it."""
+    world = World((-1.0, -2.0, 7.5, 2.0), glass=[((4.5, -2.0), (4.5, 0.8))])
+    scenario = Scenario(world, (6.0, 0.0), robot=round_robot(0.35, 15), flaws=Flaws(tilt_error=-2))
+    assert scenario.faults(drive(scenario, controller)) == []
 
 
 def test_the_tree_keeps_watching_a_blocked_corridor_until_it_is_mopped():
