@@ -89,7 +89,7 @@ class Nodes:
         )
         if (infos.keys() | depths.keys()) - images.keys() or ("" in images and len(images) > 1):
             raise RuntimeError("with several cameras, give each topic as NAME=/topic, as in image")
-        models, topics = self.arguments(*MODELS, "device"), {}
+        models, topics = self.arguments(*MODELS, "device"), dict[str, str]()
         for camera, image in images.items():
             info = infos.get(camera, camera_info_topic(image))
             own = {"image": image, "camera_info": info}
