@@ -188,7 +188,7 @@ def test_the_monitor_lets_a_robot_on_a_mark_back_off_and_not_drive_on():
 
 @pytest.mark.skipif(IS_HUMBLE, reason="older KeepoutFilters ignore updates")
 def test_graded_cost_reaches_both_costmaps_keeps_the_walls_and_clears():
-    with Nav2("liquid", graded=True) as robot:
+    with Nav2("liquid", "floor", graded=True) as robot:
         robot.look(world.scene(SPILL))
         command = [
             "-m",
