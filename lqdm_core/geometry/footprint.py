@@ -61,7 +61,8 @@ class Footprint:
                 "a footprint needs three finite corners round some area, "
                 f"within {LARGEST_RADIUS_M:g} m of the robot's origin"
             )
-        hull = corners[cv2.convexHull(corners.astype(np.float32), returnPoints=False).ravel()]
+        order: Array = cv2.convexHull(corners.astype(np.float32), returnPoints=False)
+        hull = corners[order.ravel()]
         polygon = cls(float(np.hypot(*hull.T).max()), hull)
         is_round = -polygon.distance(np.zeros(2)) > ROUND * polygon.radius
         return cls(polygon.radius) if is_round else polygon

@@ -108,7 +108,10 @@ class HazardMap:
         return KnownCells(
             memory.keys[rows],
             table["evidence"] >= CONFIRMED,
-            *(table[name] for name in ("guessed", "nearest", "clean_for", "raised")),
+            table["guessed"],
+            table["nearest"],
+            table["clean_for"],
+            table["raised"],
             np.column_stack((table["brightness"], table["detail"])),
             table["pitch_error"],
         )

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 from safetensors.torch import save_file
-from torch import Tensor
+from torch import Tensor, nn
 
 from lqdm_core.errors import LqdmError
 from lqdm_core.files import atomic_path
@@ -37,7 +37,7 @@ def as_stored(name: str) -> str:
     return name.replace(".probabilities", ".chances")
 
 
-def load_stored(network: Network, tensors: Mapping[str, Tensor], strict: bool) -> None:
+def load_stored(network: nn.Module, tensors: Mapping[str, Tensor], strict: bool) -> None:
     names = {as_stored(name): name for name in network.state_dict()}
     network.load_state_dict({names.get(k, k): value for k, value in tensors.items()}, strict)
 

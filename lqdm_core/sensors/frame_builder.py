@@ -112,7 +112,7 @@ class FrameBuilder:
         locator: Locator,
     ) -> None:
         """Once for each picture."""
-        masks = {"glass": frame.glass, "floor": frame.floor and frame.floor.is_floor}
+        masks = {"glass": frame.glass, "floor": frame.floor.is_floor if frame.floor else None}
         masks[frame.layer] = cv2.threshold(frame.mask, UNLABELLED - 1, 0, cv2.THRESH_TOZERO_INV)[1]
         given = {name: mask for name, mask in masks.items() if mask is not None}
         tracks = picture.content.tracks if picture and picture.stamp == frame.stamp else None

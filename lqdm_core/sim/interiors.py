@@ -54,12 +54,13 @@ def polish(rng: Generator, scene: Scene) -> None:
 def _build(rng: Generator, assets: Assets, scene: Scene, glass: bool) -> None:
     kind = "corridor" if glass else pick(rng, {"corridor": 3, "aisle": 2, "lobby": 4})
     length = log_uniform(rng, 2.2, 7) if kind == "lobby" else log_uniform(rng, 6, 22)
-    sides = rng.uniform(*((2, 5) if kind == "lobby" else (0.6, 2)), 2) * (-1, 1)
+    nearest, farthest = (2, 5) if kind == "lobby" else (0.6, 2)
+    sides = rng.uniform(nearest, farthest, 2) * (-1, 1)
     site = Site(scene, (0, 0), rng.normal(0, 0.5 if kind == "lobby" else 0.25))
     scene.radius, scene.floor_yaw = 40, site.yaw
     decor, glazed = walls.Decor.random(rng, assets), rng.integers(2) if glass else None
     decor.add_wall(site.moved(0, length), around(0, 14))
-    for along in rng.uniform(*sides, rng.integers(2, 5) if kind == "lobby" else 1):
+    for along in rng.uniform(sides[0], sides[1], rng.integers(2, 5) if kind == "lobby" else 1):
         _dress(rng, assets, site.moved(along, length), decor)
     for index, edge in enumerate(sides):
         wall = site.moved(edge, 0, math.copysign(math.pi / 2, edge))

@@ -47,7 +47,7 @@ class ExpectedMarks:
         while trail and not 0 <= stamp - trail[0][0] < wet_for:
             trail.popleft()
         if wet_for and not (trail and np.hypot(*(xy - trail[-1][1:])) < TRAIL_STEP_M):
-            trail.append((stamp, *xy.tolist()))
+            trail.append((stamp, float(xy[0]), float(xy[1])))
 
     def take_out(
         self, frame: SyncedFrame, known: KnownCells, seen: Observation, floor: Observation

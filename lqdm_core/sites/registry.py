@@ -62,7 +62,8 @@ class HazardRegistry:
         return self.tracker.records(self.sites.current.live_ids - self.tracker.loaded)
 
     def warnings(self) -> list[str]:
-        return [*filter(None, (self.tracker.problem, self.saver and self.saver.store.problem))]
+        of_store = self.saver.store.problem if self.saver else ""
+        return [problem for problem in (self.tracker.problem, of_store) if problem]
 
     def values(self) -> dict[str, Any]:
         site = self.sites.current

@@ -34,7 +34,8 @@ def validate(
     model: Model, sets: list[MaskSets], fabric: Any = None, board: Any = None, step: int = 0
 ) -> dict[str, float]:
     """Through the same protocol as on the robot. Each process takes a share of the photos."""
-    segmenter, figures = Segmenter(TorchBackend(model.spec, model.network.eval())), {}
+    segmenter = Segmenter(TorchBackend(model.spec, model.network.eval()))
+    figures: dict[str, float] = {}
     share = slice(fabric.global_rank, None, fabric.world_size) if fabric else slice(None)
     for found in sets:
         for mask, dataset in found.by_mask.items():

@@ -137,7 +137,7 @@ class TrainingRun:
 
     def _require_finite(self, value: float) -> None:
         """All processes stop together."""
-        if self.fabric.all_reduce(float(not math.isfinite(value)), reduce_op="sum"):
+        if self.fabric.all_reduce(torch.tensor(float(not math.isfinite(value))), reduce_op="sum"):
             raise LqdmError(
                 f"the loss became NaN at step {self.loop.step - 1}, so the run stopped. The last "
                 "good checkpoint is kept. Try a lower optimiser.lr, or trainer.precision=32-true"

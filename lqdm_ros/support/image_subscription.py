@@ -75,7 +75,7 @@ class ImageSubscription(MatchedSubscription):
         if kind is not Image:
             return super()._subscribe(kind, topic, policies)
         # rclpy would copy each frame again, even one that is skipped. rosbags only views it.
-        read = get_typestore(Stores.ROS2_HUMBLE).deserialize_cdr
+        read: Callable[..., Any] = get_typestore(Stores.ROS2_HUMBLE).deserialize_cdr
         return self._node.create_subscription(
             kind,
             topic,

@@ -230,7 +230,8 @@ def test_clean_floor_is_revoked_by_one_sighting_and_goes_with_a_localisation_jum
     rig.map_from_odom = np.eye(4)
     rig.look(DRY, frames=2, layers=ALL)
     rig.look(WET, layers=ALL)
-    rig.map_from_odom = planar_pose(0.8, -0.4, 0.3)  # a longer one is a kidnap
+    jump = planar_pose(0.8, -0.4, 0.3)  # of the robot: a longer one is a kidnap
+    rig.map_from_odom = world.START @ jump @ np.linalg.inv(world.START)
     rig.look(DRY, world.pose(yaw=0.1), layers=("liquid", "glass"), period=0.2)
     rig.wait(0.3, world.pose(yaw=0.1))
     assert not len(rig.marks()) and [clean_age(rig, x) for x in (1, 2, 3)] == [0, -1, -1]

@@ -238,7 +238,7 @@ def test_a_mosaic_keeps_each_label_on_its_photo_and_is_the_same_after_a_resume(t
         ((mask, target),) = targets.items()
         redness = image[0].float() - image[1]
         assert torch.equal(image, samples[index][0]) and image.shape == (3, 64, 64)
-        assert redness[target.labels == 1].mean() > 30 > 2 * redness[target.labels == 0].mean()
+        assert redness[target.labels == 1].mean() > redness[target.labels == 0].mean() + 30
         seen |= {mask, *target.labels.unique().tolist()}
     assert seen == {"liquid", "glass", 0, 1, 255}  # the other set's photos teach this mask nothing
     with pytest.raises(ValueError, match="unset cache"):

@@ -37,7 +37,7 @@ def lay_fixtures(rng: Generator, rgb: Array, floor: Array) -> Array:
     for row, column in rng.choice(np.argwhere(floor), rng.integers(1, 4)):
         cover, picture, metres = random_fixture(rng)
         scale = metres * log_uniform(rng, 0.15, 0.6) * size[0] / len(cover)
-        lay = cv2.getRotationMatrix2D((len(cover) / 2,) * 2, rng.uniform(0, 360), scale)
+        lay: Array = cv2.getRotationMatrix2D((len(cover) / 2,) * 2, rng.uniform(0, 360), scale)
         lay[:, 2] -= len(cover) / 2
         lay[1] *= rng.uniform(0.25, 0.9)  # foreshortened
         lay[:, 2] += column, row
