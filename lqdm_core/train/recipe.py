@@ -80,6 +80,7 @@ class Recipe(Strict):
     out: Path = Path("runs")
     init: str | None = None  # a model file to fine-tune, or "starter"
     model: Architecture | None = None
+    heads_from: str | None = None  # a trio model on another backbone, whose heads to start from
     pretrained: bool = True
     frozen_blocks: NonNegativeInt | None = None  # None: as in `init`, or else none
     class_names: list[str] | None = None  # None: the datasets' own
@@ -143,7 +144,7 @@ def _apply(settings: dict[str, Any], override: str) -> None:
     try:
         for part in parents:
             node = node[int(part)] if isinstance(node, list) else node.setdefault(part, {})
-        is_text = last in ("name", "out", "root", "path", "init") and text != "null"
+        is_text = last in ("name", "out", "root", "path", "init", "heads_from") and text != "null"
         node[int(last) if isinstance(node, list) else last] = (
             text if is_text else yaml.safe_load(text)
         )

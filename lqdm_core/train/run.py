@@ -20,7 +20,7 @@ from lqdm_core.errors import LqdmError
 from lqdm_core.models.trio import Trio
 from lqdm_core.perception.devices import cpu_has_bfloat16, pick_device
 from lqdm_core.perception.torch_backend import unfuse_attention
-from lqdm_core.train import checkpoints, outcome
+from lqdm_core.train import checkpoints, outcome, transfer
 from lqdm_core.train.assembly import assemble
 from lqdm_core.train.loop import TrainingLoop
 from lqdm_core.train.objective import Objective
@@ -76,6 +76,7 @@ class TrainingRun:
         if device == "cuda" and fabric.world_size > 1:
             convert_sync_batchnorm(network)  # torch's own drops the activations in timm's norms
         network.to(fabric.device)
+        donor = transfer.load_donor(recipe.heads_from, self.model) if recipe.heads_from else None
         self.samples = Samples(recipe, self.model, sets, steps * settings.batch_size)
         self.objective = Objective(recipe, self.model, self.samples.masks, dtype)
         self.loop = TrainingLoop(network, recipe.optimiser, steps, dtype == torch.float16)
@@ -83,6 +84,8 @@ class TrainingRun:
         self.scores = checkpoints.restore(self.folder / CHECKPOINT, self.loop)
         if isinstance(network, Trio):
             prepare_trunk(network, self.samples)
+        if donor and not self.loop.step:
+            transfer.take_heads(self.model, donor, self.samples)
         if self.is_first and recipe.init and recipe.keep_knowledge and not resume:
             outcome.note_start(self.folder, self.model, self.val_sets)
 

@@ -68,6 +68,23 @@ def test_each_set_teaches_the_masks_that_it_labels(tmp_path):
         LayerModels.load({"floor": path}, "cpu")
 
 
+def test_heads_that_move_to_another_backbone_still_see(tmp_path):
+    sets = [{"path": str(tiny.squares(tmp_path / "spills", 12))}]
+    settings = {"model": tiny.LQDM_HEADS, "pretrained": False, "preprocessing": {"size": [64, 64]}}
+    settings |= {"data": {"train": sets, "val": sets}, "loss": {"boundary_weight": 1}}
+    settings |= {"optimiser": {"lr": 4e-3}, "trainer": {"steps": 50, "batch_size": 4}}
+    recipe = tiny.put(tmp_path / "r.yaml", yaml.safe_dump(settings))
+    donor = run(recipe)
+    other = ["model.taps=[1, 2, 3]", "trainer.seed=1", "trainer.steps=10", "optimiser.lr=1.0e-9"]
+    moved, fresh = (
+        load_model(run(recipe, *other, f"heads_from={source}"))[0].scores["spills_val/mean_iou"]
+        for source in (donor, "null")
+    )
+    assert moved > 0.5 > fresh
+    with pytest.raises(LqdmError, match="are not this model's"):
+        run(recipe, "model.width=64", f"heads_from={donor}")
+
+
 @pytest.mark.parametrize(
     ("masks", "classes", "override", "head"),
     [

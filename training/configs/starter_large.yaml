@@ -10,6 +10,7 @@ model:
   cross_attention_heads: 2
   cross_attention_dropout: 0.1
   dropout: 0.2
+heads_from: starter
 class_names: [background, liquid]
 preprocessing: {protocol: frame, size: [224, 294]}
 data:
@@ -43,8 +44,8 @@ data:
   augment:
     {scale: [0.5, 1.0], brightness: 0.3, contrast: 0.3, saturation: 0.4, hue: 0.03, mosaic: 0.25, degrade: 0.2}
 loss: {boundary_weight: 10, points: 1024, mark_weight: 2}
-optimiser: {lr: 1.0e-3, clip_norm: 4.0, head_warmup: 0.03}
-trainer: {steps: 2000, batch_size: 8, checkpoint_every: 250, validate_every: 8}
+optimiser: {lr: 5.0e-4, clip_norm: 4.0, head_warmup: 0.03}
+trainer: {steps: 1500, batch_size: 8, checkpoint_every: 250, validate_every: 8}
 marking: {liquid: {threshold: 0.35, core: 0.8}, glass: {threshold: 0.4}}
 keep_views: {liquid: 240, glass: 60, floor: 40}
 half_file: true
