@@ -19,6 +19,7 @@ CLEAR_FOR_S = 5.0  # longer than one update of the slowest costmap
 BLOCK_M, GROW_BLOCKS = 0.1, 3.5
 # Three by three per block puts a clearing point in every 5 cm cell, at any angle.
 SPREAD = np.stack(np.meshgrid([-1, 0, 1], [-1, 0, 1]), axis=-1).reshape(-1, 2) * BLOCK_M / 3
+ONE_POINT = np.zeros((1, 2))
 
 
 class Ledger:
@@ -63,12 +64,22 @@ class CloudBuilder:
                 invert(global_from_odom), cells.centres(self.in_global.blocks, BLOCK_M)
             )
             blocks = cells.union(blocks, cells.containing(ghosts, BLOCK_M))
-        clearing = cells.centres(cells.grow(blocks, GROW_BLOCKS), BLOCK_M)[:, None] + SPREAD
+        clearing = cells.centres(cells.grow(blocks, GROW_BLOCKS), BLOCK_M)
+        parts = (
+            _points(for_costmaps, ONE_POINT, MARK_Z, odom_from_floor),
+            _points(close, ONE_POINT, CLOSE_MARK_Z, odom_from_floor),
+            _points(clearing, SPREAD, CLEARING_Z, odom_from_floor),
+        )
+        return np.concatenate(parts)
 
-        # Heights are along odometry's z, so a far mark stays a mark when the robot pitches.
-        points = np.empty((len(marks) + clearing.size // 2, 3))
-        points[: len(marks), :2], points[len(marks) :, :2] = marks, clearing.reshape(-1, 2)
-        points[: len(marks), 2], points[len(marks) :, 2] = MARK_Z, CLEARING_Z
-        points[len(for_costmaps) : len(marks), 2] = CLOSE_MARK_Z
-        points[:, :2] -= odom_from_floor[:2, 3]
-        return (points @ odom_from_floor[:3, :3]).astype(np.float32)
+
+def _points(xy: Array, offsets: Array, z: float, odom_from_floor: Array) -> Array:
+    """Each place at each offset, in the floor frame.
+
+    Heights are along odometry's z, so a far mark stays a mark when the robot pitches.
+    """
+    rotation = odom_from_floor[:3, :3].astype(np.float32)
+    near = (xy - odom_from_floor[:2, 3]).astype(np.float32)
+    points = near @ np.tile(rotation[:2], len(offsets))
+    points += (offsets @ rotation[:2] + z * rotation[2]).astype(np.float32).ravel()
+    return points.reshape(-1, 3)

@@ -25,6 +25,8 @@ MARK_HEIGHTS_M, CLOUD_TIMEOUT_S = (0.0, 1.5), 1.0  # as in the Nav2 parameters
 LOOKAHEAD_M, LOOK_FROM_M, INFLATION_M, ROOM_M = 0.25, 0.5, 0.4, 0.09  # each past the outline
 TURN_RATE, TURN_FIRST_RAD, BACKING_SPEED, BRAKING = 1.0, 0.7, 0.25, 0.8
 REPLAN_S, STUCK_S, BACK_S = 0.5, 2.0, 3.5
+DITHER_M, DITHER_S, WATCH_S = 0.4, 8.0, 5.0
+BLOCK_M = 1.0  # marks this near to a barred place are the block that the robot looks at
 LENGTHS_M, LEAST_FREE_M = np.arange(0, 1.3, 0.06), 0.2
 STEERING = (0, 0.4, -0.4, 0.9, -0.9, 1.6, -1.6)  # curvatures added to the one that is wanted
 
@@ -37,7 +39,9 @@ class Planner:
         self._map = simulation.scenario.world.static_map
         self._marks = np.empty((0, 2))
         self._grids: dict[str, Grid] = {}
-        self._planned = self._back_until = self._cloud_time = -math.inf
+        self._planned = self._back_until = self._watch_until = self._cloud_time = -math.inf
+        self._dithers = self._seconds, self._pose[:2, 3]  # since when, and round which place
+        self._block = np.zeros(2)
         self._progress = self._seconds, self._pose  # when and where it last moved
         self._shape = rows, columns = self._map.costs[::COARSE, ::COARSE].shape
         cell = np.arange(rows * columns).reshape(rows, columns)
@@ -89,13 +93,25 @@ class Planner:
         bearing, turn = math.atan2(y, x), Velocity(yaw=math.copysign(TURN_RATE, y))
         back = [Velocity(-BACKING_SPEED, 0, turn.yaw * rate) for rate in (0.15, 0, -0.15)]
         back = back[1:2] if self._robot.footprint.corners is None else back
-        blocked = ranges[room < min(self._robot.half_width, room[0])].min(initial=np.inf) - front
+        is_barred = room < min(self._robot.half_width + ROOM_M / 2, room[0])
+        blocked = ranges[is_barred].min(initial=np.inf) - front
+        if math.dist(pose[:2, 3], self._dithers[1]) > DITHER_M:
+            self._dithers = seconds, pose[:2, 3]
+        elif seconds - self._dithers[0] > DITHER_S and room.min() < self._robot.half_width + 0.2:
+            self._block = self._points[path[room.argmin()]]
+            self._back_until, self._watch_until = seconds + BACK_S, seconds + BACK_S + WATCH_S
+            self._dithers = self._watch_until, pose[:2, 3]
         if seconds < self._back_until:
             return self._first_free(back, self._room) or Velocity()
-        if blocked < LOOK_FROM_M + 0.2 and abs(bearing) < TURN_FIRST_RAD:
+        if seconds < self._watch_until:
             self._progress = seconds, odometry
-            options = [Velocity(-BACKING_SPEED)] if blocked < LOOK_FROM_M - 0.2 else []
-            return self._first_free([*options, Velocity(yaw=bearing)], self._room) or Velocity()
+            return self._first_free([self._face(self._block)], self._room) or Velocity()
+        if blocked < LOOK_FROM_M + 0.2:
+            self._progress = seconds, odometry
+            look = self._face(self._points[path[is_barred.argmax()]])
+            options = [look, Velocity(-BACKING_SPEED)]
+            is_near = blocked < LOOK_FROM_M - 0.2 and abs(look.yaw) < TURN_FIRST_RAD
+            return self._first_free(options[:: -1 if is_near else 1], self._room) or Velocity()
         arcs = []
         for curvature in 2 * y / max(x * x + y * y, 1e-3) + np.array(STEERING):
             speed = min(self._robot.speed, TURN_RATE / max(abs(curvature), 1e-3))
@@ -105,6 +121,12 @@ class Planner:
         return (
             self._first_free([*options, *[turn] * (abs(bearing) > 0.2)], self._room) or Velocity()
         )
+
+    def _face(self, place: Array) -> Velocity:
+        """A turn toward the marks round a place on the path."""
+        block = self._marks[np.hypot(*(self._marks - place).T) < BLOCK_M]
+        x, y = move_xy(invert(self._pose), block.mean(axis=0) if len(block) else place)
+        return Velocity(yaw=min(max(math.atan2(y, x), -TURN_RATE), TURN_RATE))
 
     def _first_free(self, options: list[Velocity], room: Array) -> Velocity | None:
         """The first that keeps its distance for a while, slowed so that it can stop in time."""
