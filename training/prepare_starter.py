@@ -225,7 +225,7 @@ def main() -> None:
         "interiors": interiors(root, 9, 1400, "built"),
         "real_halls": interiors(root, 10, 1100, "real"),
         "partitions": interiors(root, 11, 500, "glazed"),
-        "mistakes": mistakes(root, arguments.student, 5000),
+        "mistakes": mistakes(root, arguments.student, 3000),
         "taught": taught(root, arguments.teacher),
     }
     for name, examples in sets.items():

@@ -26,7 +26,7 @@ data:
     - {path: real_halls, weight: 13}
     - {path: polished, weight: 17}
     - {path: partitions, weight: 7}
-    - {path: shopfronts, weight: 9, layers: [glass]}
+    - {path: shopfronts, weight: 16, layers: [glass]}
     - {path: glazed_rooms, weight: 12, layers: [glass]}
     - {path: doorways, weight: 6, layers: [glass]}
     - {path: ../dry_warehouses, weight: 6, format: dry}
@@ -42,10 +42,10 @@ data:
     - {path: ../dry_warehouses}
     - {path: ../glass_photos, layers: [glass]}
   augment:
-    {scale: [0.5, 1.0], brightness: 0.3, contrast: 0.3, saturation: 0.4, hue: 0.03, mosaic: 0.25, degrade: 0.2}
+    {scale: [0.5, 1.0], brightness: 0.3, contrast: 0.3, saturation: 0.4, hue: 0.03, mosaic: 0.35, degrade: 0.2}
 loss: {boundary_weight: 10, points: 1024, mark_weight: 2}
 optimiser: {lr: 5.0e-4, clip_norm: 4.0, head_warmup: 0.03}
-trainer: {steps: 1500, batch_size: 8, checkpoint_every: 250, validate_every: 8}
+trainer: {steps: 1200, batch_size: 8, checkpoint_every: 250, validate_every: 8}
 marking: {liquid: {threshold: 0.35, core: 0.8}, glass: {threshold: 0.4}}
 keep_views: {liquid: 240, glass: 60, floor: 40}
 half_file: true
