@@ -5,6 +5,7 @@ faster than that, and it waits for whichever node falls behind.
 """
 
 import math
+import re
 import time
 from collections.abc import Callable
 from typing import Any
@@ -37,6 +38,8 @@ SERVERS = (
 COMMAND_LAG, COSTMAP_LAG = 3 * STEP, 7 * STEP  # beyond which the clock waits
 LOCALISER_M = 0.15  # its error, and a planner's cell
 LONGEST_WAIT_S = 1.0  # a node may itself be waiting for the clock
+# From each of bringup's two managers. Graded cost has a third.
+BRINGUP_IS_ACTIVE = re.compile(r"manager_(?:localization|navigation)\].*Managed nodes are active")
 
 
 class Nav2Run(ClosedLoop):
@@ -72,7 +75,7 @@ class Nav2Run(ClosedLoop):
         self.until(lambda: ours <= self.status.keys(), "the nodes", 300, self._publish_base, 0.5)
         launch = self.processes["launch"]
         self.processes["hazard_node"] = launch  # pictures are sent only while that node runs
-        self.run(lambda: launch.output().count("Managed nodes are active") == 2, 100)
+        self.run(lambda: len(BRINGUP_IS_ACTIVE.findall(launch.output())) == 2, 100)
 
     def pose(self, x: float, y: float) -> PoseStamped:
         pose = PoseStamped(header=messages.header(self.now(), "map"))
@@ -89,6 +92,7 @@ class Nav2Run(ClosedLoop):
         self.run(lambda: self.now() >= ready)
         sent = client.send_goal_async(goal)
         self.until(sent.done, f"{name} to take the goal")
+        assert sent.result().accepted, f"{name} rejected the goal"
         self.simulation.begin()
         return sent.result().get_result_async()
 

@@ -96,14 +96,14 @@ def test_a_file_that_lqdm_nav2_has_not_edited_is_refused(tmp_path):
 
 
 @contextmanager
-def launched(scenario, replacements=(), root=""):
+def launched(scenario, replacements=(), root="", graded=False):
     """Both commands, with map_server and AMCL, on pictures that the starter segments."""
     from nav2_loop import Nav2Run
 
     simulation = Simulation(scenario, Perception(), (320, 240))
     with Nav2Run(simulation, photos=True, localise=False, root=root) as run:
         start = ("scan_topic: scan", "scan_topic: scan\n    set_initial_pose: true")
-        options = ["--namespace", root] * bool(root)
+        options = ["--namespace", root] * bool(root) + ["--graded"] * graded
         prepare(run, *options, replacements=[*LONG_TIMEOUTS, start, *replacements])
         walls = scenario.world.static_map
         Image.fromarray(np.flipud(walls.costs == 0)).convert("L").save(f"{run.ros_home}/site.png")
@@ -137,6 +137,7 @@ ROBOTS = {
     "round": (round_robot(tilt=20), (), ""),
     "scrubber": (scrubber(), SCRUBBER, ""),
     "namespaced": (round_robot(tilt=20), IN_R1, "/r1"),
+    "graded": (round_robot(tilt=20), IN_R1, "/r1"),
 }
 
 
@@ -153,7 +154,7 @@ def test_it_passes_a_spill_and_a_pane_stops_when_the_camera_dies_and_the_doctor_
     scenario = Scenario(
         world, (7.3, 0), robot=robot, frame_rate=3, cue_x=3.5, dead_cameras=outage, rolled_m=1.0
     )
-    with launched(scenario, edits, root) as run:
+    with launched(scenario, edits, root, graded=name == "graded") as run:
         simulation = run.simulation
         run.navigate(stop=lambda: simulation.during((2.5, 5)))
         stopped = simulation.xy
