@@ -48,13 +48,18 @@ class Process:
     def __init__(self, command: Sequence[str], ros_home: str) -> None:
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         prctl = ctypes.CDLL(None).prctl
+
+        def in_child() -> None:
+            prctl(PR_SET_PDEATHSIG, signal.SIGTERM)
+            signal.signal(signal.SIGINT, signal.SIG_DFL)  # a shell's background job ignores it
+
         self.popen = subprocess.Popen(
             command,
             env={**os.environ, "ROS_HOME": ros_home},
             stdin=subprocess.DEVNULL,
             stdout=self._log,
             stderr=subprocess.STDOUT,
-            preexec_fn=lambda: prctl(PR_SET_PDEATHSIG, signal.SIGTERM),
+            preexec_fn=in_child,
         )
 
     def __enter__(self) -> "Process":
