@@ -25,6 +25,7 @@ MARK_HEIGHTS_M, CLOUD_TIMEOUT_S = (0.0, 1.5), 1.0  # as in the Nav2 parameters
 LOOKAHEAD_M, LOOK_FROM_M, INFLATION_M, ROOM_M = 0.25, 0.5, 0.4, 0.09  # each past the outline
 TURN_RATE, TURN_FIRST_RAD, BACKING_SPEED, BRAKING = 1.0, 0.7, 0.25, 0.8
 REPLAN_S, STUCK_S, BACK_S = 0.5, 2.0, 3.5
+CHANGE_OF_MIND = 0.2  # the extra cost, as a share, of leaving the last path
 DITHER_M, DITHER_S, WATCH_S = 0.4, 8.0, 5.0
 BLOCK_M = 1.0  # marks this near to a barred place are the block that the robot looks at
 LENGTHS_M, LEAST_FREE_M = np.arange(0, 1.3, 0.06), 0.2
@@ -52,6 +53,7 @@ class Planner:
         self._points = (places * COARSE + 0.5) * self._map.resolution + self._map.origin
         self._lengths = np.hypot(*np.subtract(*self._points[self._links]).T)
         self._to_wall = self._distances(self._map.costs > 0)
+        self._next = np.full(len(self._points), -1)  # each cell's next, toward the goal
 
     @property
     def _seconds(self) -> float:
@@ -84,9 +86,7 @@ class Planner:
         if seconds - self._progress[0] > STUCK_S:
             self._back_until, self._progress = seconds + BACK_S, (seconds + BACK_S, odometry)
 
-        path, front = [self._cell(pose[:2, 3])], self._robot.footprint.front
-        while len(path) < 25 and self._next[path[-1]] >= 0:
-            path.append(self._next[path[-1]])
+        path, front = self._path()[:25], self._robot.footprint.front
         ahead, room = move_xy(invert(pose), self._points[path]), self._coarse(self._room)[path]
         ranges = np.hypot(*ahead.T)
         x, y = ahead[np.argmax(ranges >= min(front + LOOKAHEAD_M, ranges.max()))].tolist()
@@ -121,6 +121,12 @@ class Planner:
         return (
             self._first_free([*options, *[turn] * (abs(bearing) > 0.2)], self._room) or Velocity()
         )
+
+    def _path(self) -> list[int]:
+        path = [self._cell(self._pose[:2, 3])]
+        while self._next[path[-1]] >= 0:
+            path.append(self._next[path[-1]])
+        return path
 
     def _face(self, place: Array) -> Velocity:
         """A turn toward the marks round a place on the path."""
@@ -176,7 +182,12 @@ class Planner:
         inflation = self._robot.footprint.radius + INFLATION_M
         toll = 1 + 65 * np.maximum(1 - to_cost / inflation, 0) ** 3
         toll += 1e3 * (self._room < half + 0.05) + 1e6 * (self._to_wall < half)
-        weights = self._lengths * self._coarse(toll)[self._links].mean(axis=0)
+        # It keeps to the side of a block that it chose, unless the other is clearly better.
+        is_off_path = np.ones(self._shape, np.uint8)
+        is_off_path.flat[self._path()] = 0
+        is_off_path = cv2.erode(is_off_path, np.ones((7, 7), np.uint8))
+        tolls = self._coarse(toll) * (1 + CHANGE_OF_MIND * is_off_path.ravel())
+        weights = self._lengths * tolls[self._links].mean(axis=0)
         graph = csr_matrix((weights, self._links), (len(self._points),) * 2)
         goal = self._cell(np.array(self._simulation.scenario.goal))
         self._next = dijkstra(graph, False, goal, return_predecessors=True)[1]
