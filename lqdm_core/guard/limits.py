@@ -104,11 +104,14 @@ class _Check:
     def short_of(self, found: list[Obstacle], most: float, seen: float) -> Verdict:
         """The scale, up to `most`, at which the robot can still stop clear of the obstacles.
 
-        A base changes its speed and its turn each at its own rate, so it may leave the commanded
-        arc. It is checked with the speed as commanded and as measured, each at several turn rates.
+        A base changes each part of its velocity at its own rate, so it may leave the commanded
+        arc. It is checked with the speed as commanded and as measured, each at several turn rates,
+        and with either part of a diagonal command lagging behind the other.
         """
         (x, y, yaw), motion, settings = self.command.scaled(most), self.around.motion, self.settings
         arcs = [Velocity(x, y, turn) for turn in dict.fromkeys((yaw, yaw / 2, 0.0, motion.yaw))]
+        for share in (0.0, 0.5) if x and y else ():
+            arcs += [Velocity(share * x, y, yaw), Velocity(x, share * y, yaw)]
         speeds = [self._sweep_speed(arc) for arc in arcs]
         ends = [self._horizon(speed, self.delay) for speed in speeds]
         scale, nearest = 1.0, found[0]

@@ -13,6 +13,7 @@ from lqdm_core.geometry.grid import LETHAL
 from lqdm_core.geometry.poses import invert, move_xy, planar_pose
 
 CORNER_IN_A_NOTCH = 5340  # a seed, at 0.2 m cells
+OFF_THE_DIAGONAL = 8456, 8777  # seeds in which one axis of the base lags behind the other
 FORKS = [(3, 3), (-10, 3), (-10, 2), (-2, 2), (-2, -2), (-10, -2), (-10, -3), (3, -3)]
 
 
@@ -126,7 +127,10 @@ def rollout(seed):
 
 @pytest.mark.parametrize(
     "seeds",
-    [[*range(120), CORNER_IN_A_NOTCH], pytest.param(range(10_000), marks=pytest.mark.slow)],
+    [
+        [*range(120), CORNER_IN_A_NOTCH, *OFF_THE_DIAGONAL],
+        pytest.param(range(10_000), marks=pytest.mark.slow),
+    ],
     ids=["few", "all"],
 )
 def test_in_rollouts_no_hazard_is_touched_and_a_mark_under_the_robot_can_be_left(seeds):
