@@ -32,7 +32,7 @@ def test_the_demo_steers_round_its_spill_and_its_glass_on_the_starters_masks(tmp
     assert done.returncode == 0, done.stderr
     assert float(re.search(r"placing error: ([\d.]+) cm", done.stdout)[1]) <= 10
     assert float(re.search(r"glass error: ([\d.]+) cm", done.stdout)[1]) <= 15
-    assert float(re.search(r"arrived .* nearer than ([\d.]+) m .* stand-in", done.stdout)[1]) > 0.1
+    assert float(re.search(r"arrived .* nearer than ([\d.]+) m .*no Nav2", done.stdout)[1]) > 0.1
     assert "frame rate" in done.stdout and Image.open(tmp_path / "demo.gif").n_frames == 8
     assert done.stdout.endswith(f"{tmp_path}/report.html\n")
     assert 'outlined">' in (tmp_path / "report.html").read_text()
@@ -71,7 +71,7 @@ def test_replay_gives_the_live_nodes_hazards_to_within_one_cell(lqdm, tmp_path):
         robot.listen_to_costmap(lambda grid: mapped.add(nanoseconds(grid.header.stamp)))
         robot.listen("markers", MarkerArray, LATCHED)
         robot.start("segmentation_node")
-        robot.start("hazard_node", use_sim_time=True, stale_after=60)
+        robot.start("hazard_node", use_sim_time=True, stale_after=60, spill_margin=0.0)
         robot.play(5, "hazard_cloud")
         robot.sends.clear()
         topics = {"/camera/camera_info": "camera_info", "/camera/image_raw": "image", "/tf": "/tf"}
