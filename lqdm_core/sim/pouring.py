@@ -40,7 +40,8 @@ def pour(
     for _ in range(ATTEMPTS if inner.any() else 0):
         view = _PhotoView(rng, floor, room)
         for _ in range(rng.choice([1, 1, 1, 2, 3])):
-            view.spill_at(rng, int(rng.choice(np.flatnonzero(inner))), kind)
+            pixels = rng.choice(np.flatnonzero(inner), 6 if kind == "far" else 1)
+            view.spill_at(rng, int(pixels.min()), kind)  # the highest in the photo is the farthest
         liquid = view.liquid * floor
         # A pool ends at its own shore, not at that of the floor's mask.
         is_cut = kind != "film" and liquid.sum() < 0.93 * view.liquid.sum()
