@@ -183,7 +183,7 @@ class Planner:
         toll = 1 + 65 * np.maximum(1 - to_cost / inflation, 0) ** 3
         toll += 1e3 * (self._room < half + 0.05) + 1e6 * (self._to_wall < half)
         # It keeps to the side of a block that it chose, unless the other is clearly better.
-        is_off_path = np.ones(self._shape, np.uint8)
+        is_off_path: Array = np.ones(self._shape, np.uint8)
         is_off_path.flat[self._path()] = 0
         is_off_path = cv2.erode(is_off_path, np.ones((7, 7), np.uint8))
         tolls = self._coarse(toll) * (1 + CHANGE_OF_MIND * is_off_path.ravel())
