@@ -6,7 +6,6 @@ from tqdm import trange
 from lqdm_core.errors import LqdmError
 from lqdm_core.models.model_file import load_model
 from lqdm_core.models.trio import Trio
-from lqdm_core.perception.scoring import normalise
 from lqdm_core.train.assembly import Model
 from lqdm_core.train.samples import Samples
 
@@ -40,7 +39,7 @@ def take_heads(model: Model, donor: Model, samples: Samples) -> None:
     for index in trange(VIEWS, desc="fitting the necks", disable=None):
         image = samples.image(*samples.order[index % len(samples.order)].tolist())
         features = torch.nn.functional.pad(model.encode(image)[0].float(), (0, 1), value=1.0)
-        old = source.encode(normalise(image, donor.spec.preprocessing))[0]
+        old = donor.encode(image)[0]
         gram.addmm_(features.T, features)
         moment.addmm_(features.T, torch.cat([source.necks[mask](old) for mask in masks], dim=1))
     gram.diagonal()[:-1].add_(RIDGE * gram[-1, -1].item())
