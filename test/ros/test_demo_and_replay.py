@@ -88,7 +88,12 @@ def test_replay_gives_the_live_nodes_hazards_to_within_one_cell(lqdm, tmp_path):
             outlines = [marker for marker in robot.last["markers"].markers if marker.ns == "liquid"]
             return [m for m in outlines if abs(float(m.text.split()[-2]) - area) < 0.001]
 
-        live = np.array([(point.x, point.y) for point in robot.until(final_outlines)[0].points])
+        def let_time_pass():  # the markers go out on a timer
+            robot.simulated += 50_000_000
+            robot.tick()
+
+        (outline, *_) = robot.until(final_outlines, "the last frame's markers", 60, let_time_pass)
+        live = np.array([(point.x, point.y) for point in outline.points])
     assert abs(area - replayed["area"]) <= 0.01
     assert KDTree(replayed["outline"]).query(live)[0].max() <= 0.0501
 
