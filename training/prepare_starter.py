@@ -217,7 +217,6 @@ def main() -> None:
         "poured": poured(root, 1, 2400, tops=0.15, kind="any"),
         "poured_water": poured(root, 2, 500, tops=0.4, kind="clear"),
         "poured_oil": poured(root, 4, 400, tops=0.6, kind="oil"),
-        "poured_far": poured(root, 13, 1000, tops=0.1, kind="far"),
         "flooded": poured(root, 6, 400, tops=0, kind="film"),
         "wall_feet": wall_feet(root, 450),
         "decoys": decoys(root, 900),

@@ -17,9 +17,9 @@ from lqdm_core.sim.scene import Scene, Spill
 from lqdm_core.sim.spills import oil_pool, random_spill, wide_film
 from lqdm_core.sim.synth import joined, unless_faint
 
-Kind = Literal["any", "clear", "oil", "film", "far"]
+Kind = Literal["any", "clear", "oil", "film"]
 ATTEMPTS = 8
-LEAST_SHARE, LEAST_FAR_SHARE = 0.005, 0.001  # of the photo
+LEAST_SHARE = 0.005  # of the photo
 GAMMA = 2.2
 NO_TEXTURE = Texture(np.zeros((1, 1, 3), np.float32))
 
@@ -32,26 +32,24 @@ def pour(
     What a spill mirrors from outside the photo comes from `room`. With too little floor to pour
     on, the photo comes back as it was, with an empty mask. "clear" is water that shows by
     little more than the glints along its shore, "oil" is a dark, round pool, and "film" is
-    what a mop or a leak leaves over much of the floor. "far" is any spill, as from a few metres.
+    what a mop or a leak leaves over much of the floor.
     """
-    least = LEAST_FAR_SHARE if kind == "far" else LEAST_SHARE
     clearance = cv2.distanceTransform(np.pad(floor, 1).astype(np.uint8), cv2.DIST_L2, 3)
     inner = clearance[1:-1, 1:-1] > 0.04 * len(floor)
     for _ in range(ATTEMPTS if inner.any() else 0):
         view = _PhotoView(rng, floor, room)
         for _ in range(rng.choice([1, 1, 1, 2, 3])):
-            pixels = rng.choice(np.flatnonzero(inner), 6 if kind == "far" else 1)
-            view.spill_at(rng, int(pixels.min()), kind)  # the highest in the photo is the farthest
+            view.spill_at(rng, int(rng.choice(np.flatnonzero(inner))), kind)
         liquid = view.liquid * floor
         # A pool ends at its own shore, not at that of the floor's mask.
         is_cut = kind != "film" and liquid.sum() < 0.93 * view.liquid.sum()
-        if liquid.mean() < least or is_cut:
+        if liquid.mean() < LEAST_SHARE or is_cut:
             continue
         wet = view.wet_photo(rng, rgb)
         if kind == "clear":
             return _glinting(rng, wet, liquid), joined(liquid)
         liquid = unless_faint(liquid, wet, rgb)
-        if (liquid == 1).mean() >= least:
+        if (liquid == 1).mean() >= LEAST_SHARE:
             return wet, joined(liquid)
     return rgb, np.zeros(floor.shape, np.uint8)
 
@@ -82,8 +80,7 @@ class _PhotoView(View):
 
     def spill_at(self, rng: Generator, pixel: int, kind: Kind) -> None:
         x, y = self._hits.points[pixel, :2].tolist()
-        angles = (0.1, 0.3) if kind == "far" else (0.25, 1.5)
-        size = float(self._hits.distance[pixel]) * log_uniform(rng, *angles)
+        size = float(self._hits.distance[pixel]) * log_uniform(rng, 0.25, 1.5)
         spill = random_spill(rng, (x, y), size, porous=rng.random() < 0.25)
         if kind == "film":
             spill = wide_film(rng, (x, y), float(self._hits.distance[pixel]) * rng.uniform(1.3, 3))

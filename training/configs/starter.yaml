@@ -25,7 +25,6 @@ data:
     - {path: poured, weight: 23, layers: [liquid, floor]}
     - {path: poured_water, weight: 12, layers: [liquid]}
     - {path: poured_oil, weight: 5, layers: [liquid]}
-    - {path: poured_far, weight: 18, layers: [liquid]}
     - {path: flooded, weight: 6, layers: [liquid]}
     - {path: decoys, weight: 10, layers: [liquid, floor]}
     - {path: fixtures, weight: 5, layers: [liquid]}

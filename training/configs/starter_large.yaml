@@ -34,7 +34,6 @@ data:
     - {path: poured, weight: 19, layers: [liquid, floor]}
     - {path: poured_water, weight: 8, layers: [liquid]}
     - {path: poured_oil, weight: 3, layers: [liquid]}
-    - {path: poured_far, weight: 18, layers: [liquid]}
     - {path: flooded, weight: 6, layers: [liquid]}
     - {path: decoys, weight: 10, layers: [liquid, floor]}
     - {path: fixtures, weight: 5, layers: [liquid]}
