@@ -31,4 +31,5 @@ data:
     - {path: mistakes, weight: 10}
     - {path: taught, weight: 10}
 trainer: {steps: 2000}
+marking: {liquid: {threshold: 0.3, core: 0.7}}
 credits: []
