@@ -10,6 +10,7 @@ from typing import Any
 from tqdm import tqdm
 
 from lqdm_core.arrays import Array
+from lqdm_core.background import BackgroundWorker
 from lqdm_core.bags.clock import BagClock
 from lqdm_core.bags.reader import Bag
 from lqdm_core.bags.results import ReplayDrawing, write_hazards
@@ -26,6 +27,7 @@ from lqdm_core.media.camera_decoder import CameraDecoder, CameraFrame
 from lqdm_core.media.inputs import VideoWriter
 from lqdm_core.outputs import Outputs
 from lqdm_core.perception.layers import LayerModels
+from lqdm_core.perception.wide_lens import Results
 from lqdm_core.pipeline import HazardPipeline
 from lqdm_core.reports.reporter import Reporter
 from lqdm_core.sensors.camera_check import clock_mismatch
@@ -60,7 +62,10 @@ def missing_for_a_map(bag: Bag, topics: Topics) -> str | None:
 
 
 class Replay:
-    """Its clock is the stamps in the bag, so the speed of inference is no matter."""
+    """Its clock is the stamps in the bag, so the speed of inference is no matter.
+
+    `_mapper` feeds the pipeline, in the bag's order, while the next image is segmented.
+    """
 
     def __init__(
         self, pipeline: HazardPipeline, models: LayerModels, topics: Topics, options: Options
@@ -70,7 +75,8 @@ class Replay:
         self.problems: Counter[str] = Counter()
         self.has_stamps = True
         self._clock, self._decoder = BagClock(), CameraDecoder()
-        self._segmenter = CameraSegmenter(models)
+        self._segmenter, self._mapper = CameraSegmenter(models), BackgroundWorker()
+        self._knows_mounting = False
         self._tf_ahead: int | None = None  # odometry's stamps, less the times of their recording
         self._last_image: int | None = None
         self._undrawn: deque[tuple[int, Array, dict[str, Array]]] = deque()
@@ -92,15 +98,16 @@ class Replay:
         self._reporter = Reporter(out / "reports")
         video = VideoWriter(out / "replay.mp4", max(rate, 1))
         self._drawing = ReplayDrawing(self.pipeline, video)
-        with closing(video), closing(self._drawing):
+        with closing(video), closing(self._drawing), closing(self._mapper):
             recorded = 0
             for topic, recorded, message in tqdm(
                 bag.messages(wanted), unit="message", disable=None
             ):
                 self._take(topic, recorded, message)
-                self._step(self._clock.now)
+                self._mapper.queue(self._step, self._clock.now)
             self._take_frames(self._decoder.flush(), recorded)
-            self._step(self._clock.now + round(max(self.pipeline.settings.pose_wait, 0.3) * SECOND))
+            last_wait = round(max(self.pipeline.settings.pose_wait, 0.3) * SECOND)
+            self._mapper.submit(self._step, self._clock.now + last_wait)
         self._dataset.close()
         self._report(self.pipeline.finish())
         if self._reporter.problem:
@@ -121,17 +128,17 @@ class Replay:
         elif topic == self.topics.depth:
             depth = Stamped.of(message, self._clock.now)
             stamp = nanoseconds(message.header.stamp) or recorded + (self._tf_ahead or 0)
-            self.pipeline.add_depth("", depth._replace(stamp=stamp))
+            self._mapper.queue(self.pipeline.add_depth, "", depth._replace(stamp=stamp))
         elif topic == self.topics.map:
-            self.pipeline.add_static_map(message)
+            self._mapper.queue(self.pipeline.add_static_map, message)
         elif topic == self.topics.tf:
-            self.pipeline.add_transforms(message, static=False)
+            self._mapper.queue(self.pipeline.add_transforms, message, False)
             self._tf_ahead = next(self._clock_offsets([(topic, recorded, message)]), self._tf_ahead)
         else:
             try:
                 frames = self._decoder(message)
             except LqdmError as error:
-                self._note(str(error))
+                self._mapper.queue(self._note, str(error))
             else:
                 self._take_frames(frames, recorded)
 
@@ -150,7 +157,7 @@ class Replay:
                     raise LqdmError("its stamp is out of order")
                 self._segment(frame._replace(stamp=self._clock.now), arrived)
             except LqdmError as error:
-                self._note(str(error))
+                self._mapper.queue(self._note, str(error))
 
     def _segment(self, frame: CameraFrame, arrived: int) -> None:
         rate, every, stamp = self.options.rate, self.options.dataset_every, frame.stamp
@@ -160,8 +167,14 @@ class Replay:
         frame_id, segmenter = frame.frame_id, self._segmenter
         if self.options.mounting is not None:
             frame_id = frame_id or "camera"
-            self._mount(frame_id, self.options.mounting)
-        turns = segmenter.quarter_turns = self.pipeline.quarter_turns("", frame_id) or 0
+            self._mapper.queue(self._mount, frame_id, self.options.mounting)
+        if not self._knows_mounting:
+            self._mapper.start()
+        self._mapper.wait()
+        turns = self.pipeline.quarter_turns("", frame_id)
+        self._knows_mounting, turns = turns is not None, turns or 0
+        segmenter.quarter_turns = turns
+        self._mapper.start()
         is_kept = bool(every) and self.images % every == 0
         rgb, picture, results, _ = segmenter(frame, self.topics.image, full_size=is_kept)
         upright = turned(rgb, turns)
@@ -169,17 +182,24 @@ class Replay:
         if is_kept:
             self._dataset.add(f"{self.images:06d}_{stamp}", upright, masks)
         self.images, self._last_image = self.images + 1, stamp
-        self._undrawn.append((stamp, upright, masks))
+        self._mapper.queue(self._undrawn.append, (stamp, upright, masks))
         too_far = self.pipeline.settings.stale_after * SECOND
         if self._tf_ahead is not None and abs(arrived - stamp) > too_far:
             raise LqdmError(clock_mismatch(stamp, arrived, "the TF that was recorded with them"))
+        seen = Stamped(stamp, frame_id, picture, stamp)
+        self._mapper.queue(self._add_masks, frame, seen, segmenter.camera_info, results)
+
+    def _add_masks(
+        self, frame: CameraFrame, picture: Stamped, camera_info: Any, results: Results
+    ) -> None:
+        stamp = frame.stamp
         self._reporter.frames[""].add(frame)
         self._reporter.frames[""].was_segmented(stamp)
-        self.pipeline.add_picture_info("", Stamped(stamp, frame_id, picture, stamp))
-        if segmenter.camera_info is not None:
-            self.pipeline.add_camera_info("", segmenter.camera_info, stamp)
+        self.pipeline.add_picture_info("", picture)
+        if camera_info is not None:
+            self.pipeline.add_camera_info("", camera_info, stamp)
         for layer, result in results.items():
-            self.pipeline.add_mask("", layer, Stamped(stamp, frame_id, result.labels, stamp))
+            self.pipeline.add_mask("", layer, picture._replace(content=result.labels))
 
     def _mount(self, frame: str, mounting: Array) -> None:
         camera = self.options.camera

@@ -105,11 +105,12 @@ def starter_masks(starter, rig, scene, pose):
 
 
 def test_with_the_starters_masks_a_stain_dismissed_from_afar_stays_so_on_the_way_past(starter):
-    rig = SavingRig()
+    rig, stain = SavingRig(), world.spill(size=0.8)  # large enough for it to see from 3 m
+    stained = world.scene(stain)
     localise(rig)
-    rig.show(frames=2, **starter_masks(starter, rig, STAINED, world.START))
-    rig.pipeline.by_hand.dismiss(rig.pipeline.by_hand.hazard_at(np.array(STAIN.centre)))
+    rig.show(frames=2, **starter_masks(starter, rig, stained, world.START))
+    rig.pipeline.by_hand.dismiss(rig.pipeline.by_hand.hazard_at(np.array(stain.centre)))
     for place in ((-1, 0, 0), (0.5, 0, 0.2), (1, 0, 0), (2, -1.5, 1.5), (4.5, 0, 3.1)):
-        masks = starter_masks(starter, rig, STAINED, world.pose(*place))
+        masks = starter_masks(starter, rig, stained, world.pose(*place))
         rig.show(world.pose(*place), 3, period=0.5, **masks)
         assert masks["liquid"].any() and not len(rig.marks())
