@@ -1,6 +1,6 @@
 """How well a picture shows the floor round each cell. Only as good a look clears a hazard.
 
-A spill's own pixels are left out, since mopping changes those.
+A hazard's own pixels are left out, since mopping a spill or opening a door changes those.
 """
 
 import cv2
@@ -17,14 +17,14 @@ FINE = 4  # places per tile, each way, at which hazards are looked for
 
 def quality_map(frame: SyncedFrame, tiles: Array, hazards: Array) -> Array:
     """Rows x columns x 2: brightness and detail. `hazards` are the known ones' offsets."""
-    weights = np.ones((*TILES[::-1], 1), np.float32)
-    if frame.layer == "liquid":  # what shows through a pane still shows once it has gone
-        size = (FINE * TILES[0], FINE * TILES[1])
-        spills = cv2.resize(frame.mask, size, interpolation=cv2.INTER_NEAREST)
-        frame.view.pixels(hazards).paint(spills, 1)
-        spills = cv2.dilate(spills, np.ones((5, 5), np.uint8)).astype(np.float32)
-        is_dry = cv2.resize(spills, TILES, interpolation=cv2.INTER_AREA) == 0
-        weights[..., 0] = is_dry * np.where(frame.floor_tiles(), 1, 0.02)
+    size = (FINE * TILES[0], FINE * TILES[1])
+    marks = cv2.resize(frame.mask, size, interpolation=cv2.INTER_NEAREST)
+    frame.view.pixels(hazards).paint(marks, 1)
+    marks = cv2.dilate(marks, np.ones((5, 5), np.uint8)).astype(np.float32)
+    is_clear = cv2.resize(marks, TILES, interpolation=cv2.INTER_AREA) == 0
+    weights = (is_clear * np.where(frame.floor_tiles(), 1, 0.02)).astype(np.float32)[..., None]
+    if frame.layer == "glass":  # a pane may fill the picture, and the room shows through it
+        weights += 1e-4
     values = np.dstack((np.log(tiles + 0.05) * weights, weights))
     # The nearest floor counts most. Inside a large hazard, floor farther off takes its place.
     near, wide = (cv2.GaussianBlur(values, (0, 0), sigma) for sigma in (1.6, 5.0))

@@ -177,6 +177,21 @@ def test_a_door_that_opens_clears_from_where_the_robot_waits(mount):
     assert not in_the_way(rig, 3)
 
 
+def test_a_patterned_door_stays_through_a_dim_picture_and_clears_once_it_opens():
+    rig, check = Rig(), PictureCheck()
+    shut, dry = rig.view(world.scene(world.pane((1.5, -0.6), (1.5, 0.6)))), rig.view(DRY)
+    photo = shot(wet=False)[0]
+    stripes = 60 * (shut.glass > 0) * (np.arange(320) // 4 % 2 - 0.5)
+
+    def watch(view, picture, frames):
+        masks = {"liquid": view.liquid, "glass": view.glass, "floor": view.floor}
+        rig.show(frames=frames, period=0.5, picture=check(grainy(picture)), **masks)
+        return in_the_way(rig, 3)
+
+    assert watch(shut, photo + stripes[..., None], 3) and watch(dry, 0.4 * photo, 12)
+    assert not watch(dry, photo, 8)
+
+
 def test_a_pane_that_the_model_loses_from_near_stays():
     rig = Rig(SMALL, camera_mount(1.0, 20))
     approach(rig, world.scene(world.pane((2, -0.6), (2, 0.6))), 1.62, blind_within=0.3)
