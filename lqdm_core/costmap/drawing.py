@@ -13,6 +13,7 @@ from lqdm_core.media.drawing import caption, fit, overlay_layers
 
 LAYER_COLOURS = {"liquid": (25, 150, 255), "glass": (255, 120, 20)}
 CLEAN_COLOUR = (0.86, 0.97, 0.86)  # it tints the background, and so keeps the metre lines
+STRENGTHS = np.minimum(0.3 + 0.007 * np.arange(256), 1)  # of a colour, by cost
 PANEL = (400, 300)
 
 
@@ -46,12 +47,13 @@ def draw_map(
             np.clip(np.floor((along - start) / grid.resolution) + 1, 0, side - 1).astype(int)
             for along, start, side in zip((x, y), grid.origin, padded.shape[::-1], strict=True)
         )
-        costs = padded[j[None], i[:, None]]
+        costs = padded.T.astype(np.uint8)[i].take(j, axis=1)  # unknown becomes 255
         if layer == "floor":
-            picture[costs >= 0] = picture[costs >= 0] * CLEAN_COLOUR
-            continue
-        strength = 0.3 + 0.007 * costs[costs > 0, None]
-        picture[costs > 0] = 245 + (np.array(LAYER_COLOURS[layer]) - 245) * strength
+            tinted, least = cv2.transform(picture, np.diag(CLEAN_COLOUR)), 0
+        else:
+            shades = 245 + (np.array(LAYER_COLOURS[layer]) - 245) * STRENGTHS[:, None]
+            tinted, least = cv2.applyColorMap(costs, shades.astype(np.uint8)[:, None]), 1
+        cv2.copyTo(tinted, ((costs >= least) & (costs < 128)).view(np.uint8), picture)
     for line in lines:
         cv2.polylines(picture, [pixels(line)], False, (20, 20, 20), 1, cv2.LINE_AA)
     if robot is not None:
