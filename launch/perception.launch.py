@@ -78,6 +78,8 @@ class Nodes:
             namespace=f"{self.namespace}/{camera}".rstrip("/") or "/",
             parameters=[str(self.params_file), *[values] * bool(values)],
             remappings=list(remappings),
+            # Or several cameras would starve the hazard node, and their masks would queue.
+            prefix="nice -n 5" if camera else None,
             output="screen",
             respawn=True,
             respawn_delay=2.0,

@@ -1,6 +1,7 @@
 """Runs a trio model on the CPU with OpenVINO. With its graph in the cache, it needs no torch."""
 
 import hashlib
+import os
 import platform
 from contextlib import suppress
 from functools import lru_cache
@@ -62,7 +63,8 @@ class Runner:
     ) -> None:
         # OpenVINO by itself would take float16 on Arm, in which a ViT may overflow.
         precision, needs = ("float16", "FP16") if precision == "float16" else ("bfloat16", "BF16")
-        if needs not in CORE.get_property("CPU", "OPTIMIZATION_CAPABILITIES"):
+        is_limited = "ONEDNN_MAX_CPU_ISA" in os.environ  # which the capabilities do not heed
+        if is_limited or needs not in CORE.get_property("CPU", "OPTIMIZATION_CAPABILITIES"):
             precision = "float32"
         self.precision, self._model, self._pixels = precision, model, usual[0] * usual[1]
         self._settings = {

@@ -42,6 +42,18 @@ def test_int8_is_the_default_of_a_trio_model_and_an_error_for_others(trio, tiny_
         Segmenter.load(tiny_model, "cpu", "int8")
 
 
+@needs_x86
+def test_with_avx2_alone_it_gives_the_same_floor(trio, tmp_path):
+    np.save(file := tmp_path / "picture.npy", PHOTO)
+    code = (
+        "import sys, numpy, lqdm_core; model, file = sys.argv[1:];"
+        "numpy.save(file, lqdm_core.Segmenter.load(model, 'cpu')(numpy.load(file)).floor)"
+    )
+    limited = os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2"}
+    subprocess.run([sys.executable, "-c", code, trio, file], env=limited, check=True)
+    assert (np.load(file) == Segmenter.load(trio, "cpu")(PHOTO).floor).mean() > 0.95
+
+
 def test_on_arm_it_gives_torchs_scores_at_any_shape_padded_or_not(trio, monkeypatch):
     monkeypatch.setattr(platform, "machine", lambda: "aarch64")
     monkeypatch.setattr(

@@ -56,7 +56,7 @@ def test_arguments_set_topics_models_and_parameters_for_two_cameras(
     with Live("tf", "camera_info", "image", "depth") as robot:
         robot.prefixes = ["/cam_a/", "/cam_b/"]
         robot.listen("rear/glass/mask", Image)
-        launch(
+        process = launch(
             robot,
             "image:=front=/cam_a/image,rear=/cam_b/image",
             "depth:=front=/cam_a/depth",
@@ -72,3 +72,8 @@ def test_arguments_set_topics_models_and_parameters_for_two_cameras(
             lambda: robot.counts["rear/glass/mask"] and robot.node.count_subscribers("/cam_a/depth")
         )
         assert robot.last["spill_costmap"].info.resolution == pytest.approx(0.1)
+        segmenter, mapper = (
+            os.getpriority(os.PRIO_PROCESS, child(process, name))
+            for name in ("segmentation_node", "hazard_node")
+        )
+        assert segmenter > mapper
