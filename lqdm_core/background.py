@@ -9,7 +9,7 @@ MOST_QUEUED = 200
 
 
 class BackgroundWorker:
-    """One batch of jobs at a time, so memory stays bounded. A job's error is raised by the next call."""
+    """One batch at a time, so memory stays bounded. A job's error is raised by a later call."""
 
     def __init__(self) -> None:
         self._pool = ThreadPoolExecutor(1)
