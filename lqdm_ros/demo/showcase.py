@@ -63,8 +63,6 @@ class Showcase:
         self.simulation = Simulation(showcase(), Perception(), (320, 240))
         self.frames: list[Array] = []
         self.seconds: list[float] = []  # from each image to its costmap
-        self._marks: dict[str, Array] = {}
-        self._nearest = {"liquid": np.inf, "glass": np.inf}
         with ClosedLoop(self.simulation, photos=True, command_kind=TwistStamped) as loop:
             loop.listen("liquid/label_info", LabelInfo, LATCHED)
             for layer in LAYERS:
@@ -80,9 +78,12 @@ class Showcase:
                     if driver.step():
                         self.seconds.append(loop.mapping_seconds)
                         self.frames.append(self._picture(loop))
-                        self._note_marks(loop)
                         progress.update()
             self.wrote_page = write_report(Path(loop.ros_home, "lqdm_ros", "lqdm"), page)
+            # By where they lie from the robot, since its odometry has drifted.
+            base = self.simulation.base
+            world_from_odom = base.pose @ invert(base.odom_from_floor)
+            self._marks = {k: move_xy(world_from_odom, v.marked()) for k, v in loop.grids.items()}
 
     def report(self) -> list[str]:
         outcome, world = self.simulation.outcome, self.simulation.scenario.world
@@ -101,17 +102,6 @@ class Showcase:
                 f"{outcome.clearance:.2f} m to the spill or the glass (no Nav2 ran)"
             )
         return lines
-
-    def _note_marks(self, loop: ClosedLoop) -> None:
-        """Where they lie from the robot as it passes each hazard. Later, odometry has drifted."""
-        base, world = self.simulation.base, self.simulation.scenario.world
-        places = {"liquid": world.spills[0].centre, "glass": np.mean(world.glass[0], axis=0)}
-        for layer, grid in loop.grids.items():
-            if (distance := np.hypot(*(base.pose[:2, 3] - places[layer]))) < self._nearest[layer]:
-                self._nearest[layer] = distance
-                self._marks[layer] = move_xy(
-                    base.pose @ invert(base.odom_from_floor), grid.marked()
-                )
 
     def _picture(self, loop: ClosedLoop) -> Array:
         simulation, scenario = self.simulation, self.simulation.scenario
