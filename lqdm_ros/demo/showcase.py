@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 from geometry_msgs.msg import Point32, Polygon, PolygonStamped, TwistStamped
+from scipy.spatial import KDTree
 from sensor_msgs.msg import Image, PointCloud2
 from tqdm import tqdm
 from vision_msgs.msg import LabelInfo
@@ -94,8 +95,13 @@ class Showcase:
                 error = np.hypot(*(marked.mean(axis=0) - centre))
                 lines.append(f"placing error: {100 * error:.1f} cm from the spill's true centre")
         if len(marked := self._marks["glass"]):
-            error = np.median(np.abs(marked[:, 0] - world.glass[0][0][0]))
-            lines.append(f"glass error: {100 * error:.1f} cm from the true wall")
+            passed = np.linspace(*world.glass[0], 40)[:20]  # the half that the robot drives by
+            error = np.median(KDTree(marked).query(passed)[0])
+            farthest = np.abs(marked[:, 0] - passed[0, 0]).max()
+            lines.append(
+                f"glass error: {100 * error:.1f} cm from the true wall to its nearest marks, "
+                f"and {100 * farthest:.0f} cm to the farthest mark"
+            )
         if outcome.arrived and not outcome.contacts:
             lines.append(
                 f"arrived after {outcome.seconds:.0f} s of simulated time, never nearer than "
