@@ -152,19 +152,21 @@ class Replay:
         arrived = recorded + (self._tf_ahead or 0)  # by TF's clock
         for frame in frames:
             self.has_stamps = frame.stamp != 0
-            try:
-                if not self._clock.accepts(frame.stamp or arrived, recorded):
-                    raise LqdmError("its stamp is out of order")
-                self._segment(frame._replace(stamp=self._clock.now), arrived)
-            except LqdmError as error:
-                self._mapper.queue(self._note, str(error))
+            if not self._clock.accepts(frame.stamp or arrived, recorded):
+                self._mapper.queue(self._note, "its stamp is out of order")
+            elif self._is_due(self._clock.now):
+                frame_id = self._follow_mounting(frame.frame_id)
+                try:
+                    self._segment(frame._replace(stamp=self._clock.now), frame_id, arrived)
+                except LqdmError as error:
+                    self._mapper.queue(self._note, str(error))
 
-    def _segment(self, frame: CameraFrame, arrived: int) -> None:
-        rate, every, stamp = self.options.rate, self.options.dataset_every, frame.stamp
-        since = None if self._last_image is None else stamp - self._last_image
-        if rate and since is not None and 0 < since < 0.95 * SECOND / rate:
-            return
-        frame_id, segmenter = frame.frame_id, self._segmenter
+    def _is_due(self, stamp: int) -> bool:
+        rate, last = self.options.rate, self._last_image
+        return not rate or last is None or not 0 < stamp - last < 0.95 * SECOND / rate
+
+    def _follow_mounting(self, frame_id: str) -> str:
+        """Returns the camera's frame. An error here is the mapper's, and ends the replay."""
         if self.options.mounting is not None:
             frame_id = frame_id or "camera"
             self._mapper.queue(self._mount, frame_id, self.options.mounting)
@@ -172,9 +174,13 @@ class Replay:
             self._mapper.start()
         self._mapper.wait()
         turns = self.pipeline.quarter_turns("", frame_id)
-        self._knows_mounting, turns = turns is not None, turns or 0
-        segmenter.quarter_turns = turns
+        self._knows_mounting, self._segmenter.quarter_turns = turns is not None, turns or 0
         self._mapper.start()
+        return frame_id
+
+    def _segment(self, frame: CameraFrame, frame_id: str, arrived: int) -> None:
+        every, stamp, segmenter = self.options.dataset_every, frame.stamp, self._segmenter
+        turns = segmenter.quarter_turns
         is_kept = bool(every) and self.images % every == 0
         rgb, picture, results, _ = segmenter(frame, self.topics.image, full_size=is_kept)
         upright = turned(rgb, turns)

@@ -11,10 +11,11 @@ from tiny import LQDM_HEADS, ROOT, put, save_tiny
 from lqdm_core.bags.clock import BagClock
 from lqdm_core.bags.results import UNFINISHED, write_hazards
 from lqdm_core.data.dataset import Dataset, DatasetSource
+from lqdm_core.errors import LqdmError
 from lqdm_core.geometry.camera import Camera
 from lqdm_core.geometry.frame_tree import SECOND
 from lqdm_core.geometry.poses import camera_mount
-from lqdm_core.media.inputs import read_video
+from lqdm_core.media.inputs import VideoWriter, read_video
 from lqdm_core.sim import bag as writer
 from lqdm_core.sim.bag import write_bag
 from lqdm_core.sim.drive import Drive, true_outline
@@ -211,3 +212,18 @@ def test_a_bag_ten_times_as_long_takes_no_more_memory(lqdm, tmp_path, tiny_model
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[2] < 1.25 * peaks[1]
+
+
+def test_one_failed_write_of_the_video_fails_the_replay(lqdm, tmp_path, monkeypatch):
+    write_bag(tmp_path / "bag", Drive(camera=Camera.from_field_of_view(160, 120, 70)), 8)
+    add, calls = VideoWriter.add, []
+
+    def fail_once(writer, rgb):
+        calls.append(rgb)
+        if len(calls) == 1:
+            raise LqdmError("cannot write the video")
+        add(writer, rgb)
+
+    monkeypatch.setattr(VideoWriter, "add", fail_once)
+    status, text = lqdm("replay", "bag", "--out", "o", "--rate", 0)
+    assert status == 1 and "cannot write the video" in text and not (tmp_path / "o").exists()
