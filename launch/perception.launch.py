@@ -101,17 +101,21 @@ class Nodes:
             if camera in depths:
                 topics[f"{prefix}depth"] = depths[camera]
         cameras = {} if "" in images else {"cameras": list(images)}
-        for name in ("hazard_node", "report_node"):
-            yield self.ours(name, cameras, topics.items())
+        guarded = {"guarded": True} if self.guard_topics() else {}
+        yield self.ours("hazard_node", cameras | guarded, topics.items())
+        yield self.ours("report_node", cameras, topics.items())
 
-    def guard(self) -> Iterator[Node]:
-        topics = self.nav2.guard_topics if self.nav2 else {}
+    def guard_topics(self) -> dict[str, str]:
+        topics = dict(self.nav2.guard_topics) if self.nav2 else {}
         for name in filter(self.given.get, ("cmd_vel_in", "cmd_vel_out")):
             # A relative name is the robot's own, as it is to Nav2 and to the base.
             topics[name] = posixpath.join(f"{self.robot}/", self.given[name])
         if len(topics) == 1:
             raise RuntimeError("the guard needs both cmd_vel_in and cmd_vel_out")
-        if topics:
+        return topics
+
+    def guard(self) -> Iterator[Node]:
+        if topics := self.guard_topics():
             size = self.arguments("footprint") | self.arguments("robot_radius", kind=float)
             yield self.ours("guard_node", size, topics.items())
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from lqdm_core.sites.changes import Change
+from lqdm_core.mapping.reports import Change
 
 
 class Output(NamedTuple):
@@ -19,7 +19,7 @@ class Outputs:
     grids: dict[str, Output] = field(default_factory=dict)  # a Grid of costs, by layer
     clean_floor: Output | None = None  # a Grid of ages
     cloud: Output | None = None  # N x 3 points
-    hazards: Output | None = None  # a list of Hazard, when it has changed
+    hazards: Output | None = None  # a list of HazardSummary, when it has changed
     site_hazards: Output | None = None  # the same, in the global frame once there is one
     changes: list[Change] = field(default_factory=list)  # these two are for the reports
     views: list[dict[str, Any]] = field(default_factory=list)

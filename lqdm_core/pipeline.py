@@ -12,25 +12,30 @@ from lqdm_core.arrays import Array
 from lqdm_core.costmap.costmaps import Costmaps
 from lqdm_core.costmap.keepout import KeepoutMask
 from lqdm_core.errors import LqdmError
+from lqdm_core.geometry import cells
 from lqdm_core.geometry.footprint import Footprint
 from lqdm_core.geometry.frame_tree import SECOND, FrameTree
 from lqdm_core.geometry.poses import move_xy, translation_and_quaternion
 from lqdm_core.geometry.upright import quarter_turns
-from lqdm_core.mapping.clean_floor import mark_blind
+from lqdm_core.mapping import doubt
+from lqdm_core.mapping.clean_floor import CleanFloor, mark_blind
+from lqdm_core.mapping.hazard import HazardSummary
 from lqdm_core.mapping.hazard_map import HazardMap
-from lqdm_core.observation.observe import image_positions, observe
+from lqdm_core.mapping.mapper import Mapper
+from lqdm_core.mapping.reports import PROVISIONAL_WAIT
 from lqdm_core.outputs import Output, Outputs, Status
 from lqdm_core.sensors.locator import Locator
 from lqdm_core.sensors.synchronizer import CameraSynchronizer
 from lqdm_core.sensors.topic import Stamped
 from lqdm_core.settings import HAZARD_LAYERS, CameraSettings, MapSettings
-from lqdm_core.sites.by_hand import ByHand
-from lqdm_core.sites.expected import ExpectedMarks
-from lqdm_core.sites.hazards import Hazard
-from lqdm_core.sites.listing import Views
-from lqdm_core.sites.registry import HazardRegistry
+from lqdm_core.sites.formats import Stored
+from lqdm_core.sites.listing import HazardList, PhotoCandidates, nearest
+from lqdm_core.sites.operator_commands import OperatorCommands
+from lqdm_core.sites.saver import Saver
+from lqdm_core.sites.sites import Sites
 
 CLOCK_JUMP = 2 * SECOND  # a shorter step back is waited out
+REPORT_AFTER = 3 * SECOND
 PERIODS = {"cloud": SECOND // 10, "hazards": SECOND // 2, "refresh": SECOND}
 
 
@@ -43,16 +48,26 @@ class HazardPipeline:
         folder: Path | None = None,
     ) -> None:
         """The one camera of a robot that has no more is named "". Hazards are saved in `folder`."""
+        self._saver = Saver(folder, settings.resolution) if folder else None
+        stored = self._saver.stored if self._saver else Stored()
+        self.start_warning = self._saver and self._saver.warning
         cameras = cameras or {name: CameraSettings() for name in settings.cameras or [""]}
-        self._cameras = {name: CameraSynchronizer(own, settings) for name, own in cameras.items()}
-        self._tf, self._map = FrameTree(), HazardMap(settings)
-        self._registry = registry = HazardRegistry(self._map, folder, on_wall_time)
-        self._costmaps = Costmaps(self._map, registry)
-        self._expected, self._views = ExpectedMarks(registry.tracker), Views(registry.tracker)
-        self.by_hand = ByHand(registry.sites, self.publish_again)
-        self.start_warning = registry.saver and registry.saver.warning
+        self._cameras = {
+            name: CameraSynchronizer(own, settings, stored.mountings.get(name))
+            for name, own in cameras.items()
+        }
+        self._tf = FrameTree()
+        self._map = HazardMap(settings)
+        self._map.last_id = stored.last_id
+        self._map.reports.resume(stored.reports, stored.sites)
+        self._mapper = Mapper(self._map)
+        self._sites = Sites(self._map, stored, on_wall_time)
+        self._costmaps = Costmaps(self._map, stored.clearing_blocks)
+        self._in_odom = HazardList()
+        self._in_site = HazardList()
+        self._photos = PhotoCandidates()
+        self.by_hand = OperatorCommands(self._map, self._sites, self.publish_again)
         self._on_wall_time = on_wall_time
-        self.is_guarded = False  # a guard keeps the robot off the floor of a camera that is down
         self._now = 0
         self._slots: dict[str, int] = {}  # of each period, the last one served
         self._mapped_at: dict[str, int] = {}  # by layer
@@ -60,12 +75,13 @@ class HazardPipeline:
         self._kept_because: dict[tuple[str, str], str | None] = {}  # by camera and layer
 
     def close(self) -> None:
-        self._registry.close(self._costmaps.clearing_blocks)
+        if self._saver:
+            self._saver.close(self._state())
 
     def finish(self) -> Outputs:
         """At the end of a recording: reports the hazards that have had no time to last."""
         outputs = Outputs()
-        self._list_hazards(outputs, report_all=True)
+        self._list_hazards(outputs, report_after=0)
         return outputs
 
     @property
@@ -105,11 +121,10 @@ class HazardPipeline:
         self._camera(camera, depth.arrived).add_depth(depth)
 
     def add_footprint(self, footprint: Footprint) -> None:
-        self._costmaps.footprint = footprint
-        self._expected.add_footprint(footprint)
+        self._map.footprint = footprint
 
     def add_static_map(self, message: Any, for_keepout_mask: bool = False) -> None:
-        self._registry.sites.add_static_map(message, self._now)
+        self._sites.add_static_map(message, self._now)
         if for_keepout_mask:
             self._costmaps.keepout = KeepoutMask(message)
 
@@ -117,12 +132,13 @@ class HazardPipeline:
         """Call it after each input, and at least every 0.1 s."""
         self._set_time(now)
         slots = {name: now // period for name, period in PERIODS.items()}
+        pose = self._follow_robot(now) if slots != self._slots or self.pending_masks else None
         due = {name for name, slot in slots.items() if slot != self._slots.get(name)}
-        self._slots, outputs = slots, Outputs()
-        pose = self._follow_robot(now) if due or self.pending_masks else None
+        self._slots = slots
+        outputs = Outputs()
         self._map_frames(now, outputs)
-        if outputs.mapped:
-            outputs.clean_floor = self._clean_floor(now, pose[1]) if pose else None
+        if pose and (outputs.mapped or ("cloud" in due and self._creeps_blind(now))):
+            outputs.clean_floor = self._clean_floor(now, pose[1])
         if "cloud" in due:
             outputs.cloud = self._build_cloud(now, *pose) if pose else None
             for name in self._cameras:
@@ -130,7 +146,7 @@ class HazardPipeline:
                 if turns is not None and self._has_changed(f"{name}/quarter_turns", turns):
                     outputs.quarter_turns[name] = turns
         if "hazards" in due:
-            self._list_hazards(outputs)
+            self._list_hazards(outputs, self._report_after())
         if "refresh" in due:
             # A grid that no mask has refreshed still follows the robot, and shows any reset.
             if pose:
@@ -143,12 +159,14 @@ class HazardPipeline:
 
     def publish_again(self) -> None:
         """Makes the grids and the hazards due at the next step."""
-        self._slots, self._mapped_at = {}, {}
+        self._slots = {}
+        self._mapped_at = {}
 
     # Questions. Places are in the odometry frame.
 
     def status(self, now: int) -> Status:
-        errors, warnings = self._errors(now), []
+        errors = self._errors(now)
+        warnings = []
         for name, camera in self._cameras.items():
             if (fault := camera.fault(now)) and camera.camera.optional:
                 warnings.append(f"optional camera {name}: {fault}")
@@ -157,32 +175,39 @@ class HazardPipeline:
             warnings += [f"camera {name}: {why}" if name else why for why in camera.warnings()]
         reasons = dict.fromkeys(filter(None, self._kept_because.values()))
         warnings += [f"a hazard looks gone, and is kept: {why}" for why in reasons]
-        warnings += self._registry.warnings()
-        if (keepout := self._costmaps.keepout) and keepout.problem:
-            warnings.append(keepout.problem)
+        keepout = self._costmaps.keepout
+        store = self._saver and self._saver.store
+        warnings += [each.problem for each in (self._map, store, keepout) if each and each.problem]
+        warnings += self._sites.warnings
         topics = [t for camera in self._cameras.values() for t in camera.hazard_topics.values()]
         warnings += self.settings.unknown_classes([topic.class_names for topic in topics])
-        values = self._registry.values() | {"dropped": sum(topic.dropped for topic in topics)}
+        site = self._map.site
+        values = {
+            "site": site.info.name,
+            "hazards": int(site.index["is_active"].sum()),
+            "cells": site.cell_count,
+            "saved_cells_waiting": self._sites.waiting,
+            "dropped": sum(topic.dropped for topic in topics),
+        }
         return Status(errors, warnings, values)
 
-    def hazards(self, most: int | None = None) -> list[Hazard]:
-        """All of this site's, or per layer the `most` that are nearest to the robot."""
-        self._registry.tracker.regroup()
-        return [record.described(self.odom_from_memory) for record in self._registry.nearest(most)]
+    def hazards(self, most: int | None = None) -> list[HazardSummary]:
+        """Returns all of this site's, or per layer the `most` that are nearest to the robot."""
+        return [hazard.summary(self.odom_from_anchor) for hazard in nearest(self._map, most)]
 
     def marks(self, layer: str) -> tuple[Array, Array]:
         return self._costmaps.marks(layer)
 
     @property
-    def odom_from_memory(self) -> Array:
-        return self._map.odom_from_memory
+    def odom_from_anchor(self) -> Array:
+        return self._map.anchor.odom_from_anchor
 
     def lookup(self, target: str, source: str, stamp: int | None = None) -> Array:
-        """target_from_source, from TF."""
+        """Returns target_from_source, from TF."""
         return self._tf.lookup(target, source, stamp)
 
     def quarter_turns(self, camera: str, frame_id: str = "") -> int | None:
-        """What makes this camera's pictures upright, once TF says."""
+        """Returns the turns that make this camera's pictures upright, once TF says."""
         own = self._cameras[camera]
         with suppress(LqdmError):
             return quarter_turns(self._locator.mounting(own.camera, frame_id or own.frame_id, None))
@@ -195,7 +220,7 @@ class HazardPipeline:
         return max((len(topic.pending) for topic in topics), default=0)
 
     def dropped_masks(self, camera: str, layer: str) -> tuple[int, str | None]:
-        """How many were not used, and why the last one was not."""
+        """Returns how many were not used, and why the last one was not."""
         topic = self._cameras[camera].hazard_topics[layer]
         return topic.dropped, topic.problem
 
@@ -208,70 +233,127 @@ class HazardPipeline:
         return self._cameras[name]
 
     def _set_time(self, now: int) -> None:
-        """When the clock jumps back, poses start again.
+        """When the clock jumps back, poses start again. Only here is that noticed.
 
         So do hazards if it is a bag's or a simulator's. Setting a wall clock mops nothing up.
         """
-        if now < self._now - CLOCK_JUMP:
+        has_jumped = now < self._now - CLOCK_JUMP
+        self._now = self._map.reports.now = now
+        if has_jumped:
             self._tf.forget_motion()
-            self._map.restart_clock(forget_place=not self._on_wall_time)
+            self._map.anchor.restart_clock()
+            self._map.clean_floor = CleanFloor()
             for camera in self._cameras.values():
-                camera.restart()
+                camera.restart_clock()
             if not self._on_wall_time:
-                self._registry.sites.start_again()
-                self.publish_again()
-        self._now = self._registry.tracker.now = now
+                self._sites.start_again()
+            self._break_with_the_past()
+
+    def _break_with_the_past(self) -> None:
+        """The next masks cannot be compared with the last, and all outputs are out of date."""
+        self._mapper.forget_masks()
+        for camera in self._cameras.values():
+            camera.forget_motion()
+        self.publish_again()
 
     def _follow_robot(self, now: int) -> tuple[int, Array] | None:
-        """Bring the map up to the newest pose. Returns its stamp and odom_from_floor, if fresh."""
+        """Brings the map up to the newest pose. Returns its stamp and odom_from_floor, if fresh."""
+        locator = self._locator
         try:
-            stamp, odom_from_floor = self._locator.newest_pose(now)
+            stamp, odom_from_floor = locator.newest_pose(now)
         except LqdmError:
             return None
-        global_from_odom = self._locator.from_odom(self.settings.global_frame, stamp)
-        self._registry.sites.follow(stamp, odom_from_floor, global_from_odom)
-        self._expected.follow(stamp, odom_from_floor[:2, 3])
+        hazard_map = self._map
+        anchor = hazard_map.anchor
+        if stamp < anchor.stamp:
+            return stamp, odom_from_floor
+        if not anchor.has_pose:
+            self._sites.resume(stamp, odom_from_floor)
+        site = hazard_map.site
+        odometer = anchor.odometer
+        has_leapt = anchor.follow_odometry(stamp, odom_from_floor, locator.odometry_period())
+        global_from_odom = locator.newest_correction()
+        jump = None if global_from_odom is None else anchor.follow_localiser(global_from_odom)
+        if jump:
+            doubt.take_jump(hazard_map, jump)
+        self._sites.choose(global_from_odom)
+        if has_leapt or jump or site is not hazard_map.site:
+            self._break_with_the_past()
+        # Wheels slip, so it has driven only if no camera says otherwise.
+        is_seen_moving = all(camera.is_healthy for camera in self._cameras.values())
+        hazard_map.follow_robot(has_driven=anchor.odometer > odometer and is_seen_moving)
         return stamp, odom_from_floor
 
     def _map_frames(self, now: int, outputs: Outputs) -> None:
-        hazard_map, stamps = self._map, dict[str, int]()
+        anchor = self._map.anchor
+        stamps: dict[str, int] = {}
         for number, (name, camera) in enumerate(self._cameras.items()):
-            for frame in camera.frames(now, self._locator, hazard_map.drift.memory_from_odom_at):
-                xy = frame.view.origin
-                known = hazard_map.known_near(frame.layer, xy)
-                seen, floor = observe(frame, known, self.settings)
-                self._expected.take_out(frame, known, seen, floor)
-                self._kept_because[name, frame.layer] = seen.kept_because
-                self._views.add(name, frame, seen.marked.keys)
-                if len(confirmed := hazard_map.integrate(frame, seen, number)):
-                    positions = image_positions(frame, confirmed, self.settings.resolution)
-                    camera.add_confirmed(frame.layer, confirmed, positions)
-                hazard_map.clean_floor.record(floor, frame.stamp, xy, self.settings)
-                self._costmaps.centre = move_xy(hazard_map.odom_from_memory, xy)
+            for frame in camera.frames(
+                now, self._locator, anchor.anchor_from_odom, anchor.leapt_at
+            ):
+                detected, new_cells, kept_because = self._mapper.add(frame, number)
+                self._kept_because[name, frame.layer] = kept_because
+                self._photos.add(name, frame, detected)
+                if len(new_cells):
+                    offsets = cells.centres(new_cells, self.settings.resolution) - frame.view.origin
+                    camera.add_confirmed(
+                        frame.layer, new_cells, frame.view.nearest_in_view(offsets)
+                    )
+                self._costmaps.centre = move_xy(anchor.odom_from_anchor, frame.view.origin)
                 stamps[frame.layer] = max(frame.stamp, stamps.get(frame.layer, 0))
                 outputs.mapped += 1
         outputs.grids = {layer: self._grid(layer, stamp) for layer, stamp in stamps.items()}
         self._mapped_at |= dict.fromkeys(stamps, now)
 
-    def _list_hazards(self, outputs: Outputs, report_all: bool = False) -> None:
-        in_odom, in_site, outputs.changes = self._registry.update(
-            self._costmaps.clearing_blocks, report_all
+    def _report_after(self) -> int:
+        """What is seen under a doubtful pose may be a known hazard, in the wrong place."""
+        is_unplaced = not self._map.site.is_known and self._sites.waiting
+        return PROVISIONAL_WAIT if is_unplaced or self._map.has_older_hazards else REPORT_AFTER
+
+    def _list_hazards(self, outputs: Outputs, report_after: int) -> None:
+        hazard_map = self._map
+        if hazard_map.anchor.has_pose:
+            hazard_map.age()
+        hazard_map.reports.update(self._sites.all, report_after)
+        if self._saver:
+            self._saver.save(self._state())
+        outputs.changes = hazard_map.reports.take(self._sites.all)
+        outputs.views = self._photos.take(hazard_map.reports.store, self.quarter_turns)
+        hazards = nearest(hazard_map)
+        site = hazard_map.site
+
+        def listed(own: HazardList, frame: str, frame_from_anchor: Array) -> Output | None:
+            summaries = own.update(hazards, frame, frame_from_anchor, hazard_map.anchor.robot_xy)
+            return None if summaries is None else Output(self._now, frame, summaries)
+
+        outputs.hazards = listed(self._in_odom, self.settings.map_frame, self.odom_from_anchor)
+        outputs.site_hazards = listed(self._in_site, site.info.frame, site.frame_from_anchor)
+
+    def _state(self) -> Stored:
+        return Stored(
+            self._sites.all,
+            self._sites.place,
+            self._costmaps.clearing_blocks,
+            self._map.last_id,
+            self._map.reports.saved(),
+            {name: camera.saved_mounting for name, camera in self._cameras.items()},
         )
-        if in_odom is not None:
-            outputs.hazards = Output(self._now, self.settings.map_frame, in_odom)
-        if in_site is not None:
-            outputs.site_hazards = Output(
-                self._now, self._registry.sites.current.info.frame, in_site
-            )
-        outputs.views = self._views.take(self.quarter_turns)
+
+    def _creeps_blind(self, now: int) -> bool:
+        """Whether every camera is optional and down. The guard then lets the robot creep on."""
+        cameras = self._cameras.values()
+        return self.settings.guarded and all(
+            each.camera.optional and (each.fault(now) or each.is_overdue(now)) for each in cameras
+        )
 
     def _errors(self, now: int) -> list[str]:
         faults = {name: camera.fault(now) for name, camera in self._cameras.items()}
+        is_blind = all(faults.values()) and not self._creeps_blind(now)
         needed = [name for name, own in self._cameras.items() if not own.camera.optional]
         errors = [
             f"camera {name}: {fault}" if name else fault
             for name, fault in faults.items()
-            if fault and ((name in needed and not self.is_guarded) or all(faults.values()))
+            if fault and (is_blind or (name in needed and not self.settings.guarded))
         ]
         try:
             self._locator.newest_pose(now)
@@ -280,14 +362,18 @@ class HazardPipeline:
         return errors
 
     def _has_changed(self, name: str, value: Any) -> bool:
-        before, self._sent[name] = self._sent.get(name), value
+        before = self._sent.get(name)
+        self._sent[name] = value
         return bool(before != value)
 
     def _grid(self, layer: str, stamp: int) -> Output:
         return Output(stamp, self.settings.map_frame, self._costmaps.grid(layer))
 
     def _clean_floor(self, now: int, odom_from_floor: Array) -> Output | None:
-        """Once per picture, with the stamp of the stalest view that the robot needs."""
+        """Returns it once per picture, with the stamp of the stalest view that the robot needs."""
+        if self._creeps_blind(now):
+            self._map.clean_floor = CleanFloor()
+            return Output(now, self.settings.map_frame, self._costmaps.clean_floor(now))
         views = {
             camera: min(topic.used or 0 for topic in camera.hazard_topics.values())
             for camera in self._cameras.values()
@@ -299,10 +385,11 @@ class HazardPipeline:
         stamp = min(needed, default=max(views.values()))
         if not self._has_changed("clean_floor", stamp):
             return None
-        grid, reach = self._costmaps.clean_floor(stamp), self.settings.max_range
+        grid = self._costmaps.clean_floor(stamp)
         for camera in self._cameras.values():
             if camera not in views and not camera.camera.optional:
-                mark_blind(grid, odom_from_floor, camera.coverage(self._locator), reach)
+                view = camera.coverage(self._locator)
+                mark_blind(grid, odom_from_floor, view, self.settings.max_range)
         return Output(stamp, self.settings.map_frame, grid)
 
     def _build_cloud(self, now: int, stamp: int, odom_from_floor: Array) -> Output | None:
@@ -315,6 +402,6 @@ class HazardPipeline:
     def _keepout_mask(self, now: int) -> Output | None:
         if not (keepout := self._costmaps.keepout):
             return None
-        map_from_odom = self._locator.from_odom(keepout.frame, self._map.drift.stamp or now)
+        map_from_odom = self._locator.from_odom(keepout.frame, self._map.anchor.stamp or now)
         mask = self._costmaps.keepout_mask(keepout, map_from_odom)
         return mask and Output(now, keepout.frame, mask)

@@ -33,6 +33,8 @@ class MapSettings(Strict):
         0.0, ge=-2, le=2, description="Of floor_frame above the floor, m"
     )
     global_frame: str = Field("map", description="Hazards stay put in it, once TF has it")
+    site: str = Field("", description="Names the current site; '' goes by the static map")
+    guarded: bool = Field(False, description="A guard keeps the robot off a dead camera's floor")
     cameras: list[str] = Field([], description="Camera names; each is a prefix to its topics")
     resolution: float = Field(0.05, ge=0.01, le=0.5, description="Side of a cell, m")
     max_range: float = Field(4.0, ge=0.3, le=20, description="Farthest floor that is used, m")
@@ -86,6 +88,7 @@ class MapSettings(Strict):
 
     @property
     def min_cells(self) -> int:
+        """The fewest cells of a spill."""
         return int(self.min_area / self.resolution**2 + 1e-6)
 
     def margin_of(self, layer: str) -> float:

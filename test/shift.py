@@ -105,7 +105,7 @@ def live(folder, start, end, rounds, boot, odometry):
         stamp = (EPOCH + PERIOD_S * (number + 1)) * SECOND
         frame = CameraFrame(stamp, "", lambda _, rgb=rgb: Decoded(rgb, (96, 72)))
         rig.reporter.frames[""].add(frame)
-        rig.pipeline._registry.saver.store.wait()  # a disk needs less than six seconds
+        rig.pipeline._saver.store.wait()  # a disk needs less than six seconds
         rig.show(pose, period=(stamp - rig.now) / SECOND, **masks)
         rig.events.clear()
         if (number + 1) * PERIOD_S % 3600 == 0:

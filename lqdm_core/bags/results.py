@@ -80,7 +80,7 @@ class ReplayDrawing:
         except LqdmError:
             note = "no pose"
         centre = np.zeros(2) if self._pose is None else self._pose[:2, 3]
-        place = move_xy(invert(self._pipeline.odom_from_memory), centre)
+        place = move_xy(invert(self._pipeline.odom_from_anchor), centre)
         if not note and (not self._path or np.hypot(*(place - self._path[-1])) > 0.1):
             self._path.append(place)
         layers = {layer: self._grids[layer] for layer in LAYERS[::-1] if layer in self._grids}
@@ -103,7 +103,7 @@ class ReplayDrawing:
 
     def save_map(self, file: Path) -> None:
         marks = {layer: self._pipeline.marks(layer) for layer in HAZARD_LAYERS}
-        path = move_xy(self._pipeline.odom_from_memory, np.array(self._path).reshape(-1, 2))
+        path = move_xy(self._pipeline.odom_from_anchor, np.array(self._path).reshape(-1, 2))
         everything = np.vstack([*(xy for xy, _ in marks.values()), path])
         centre = (everything.min(axis=0) + everything.max(axis=0)) / 2
         span = float(np.ptp(everything, axis=0).max()) + 2

@@ -31,8 +31,8 @@ def find_edges(masks: Mapping[str, Array], camera: Camera, up: Array) -> Edges:
     """`masks` are by layer, and `up` is the floor's normal in the optical frame."""
     parts = [Edges(np.empty((0, 3)), np.empty((0, 3)), np.empty(0, bool))]
     # The floor's own edge is the better one: glass often stands on a rail.
-    for layer in masks.keys() & {"liquid", "floor" if "floor" in masks else "glass"}:
-        if not len(outline := _outline(masks[layer])):
+    for layer in ("liquid", "floor" if "floor" in masks else "glass"):
+        if layer not in masks or not len(outline := _outline(masks[layer])):
             continue
         pixels = outline.reshape(-1, 2) * (camera.width, camera.height) - 0.5
         behind, rays, ahead = camera.rays(pixels).reshape(3, -1, 3)

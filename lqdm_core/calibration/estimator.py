@@ -4,7 +4,7 @@ import math
 from collections import deque
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,7 +22,6 @@ from lqdm_core.geometry.poses import xy_yaw
 
 Odometry = Callable[[int], Array]  # odom_from_floor at a stamp; raises LqdmError if it has none
 
-CLOCK_JUMP = 2 * SECOND
 VELOCITY_SPAN = SECOND // 12  # either side of a stamp
 KEYFRAME_GAP, KEYFRAME_M, KEYFRAME_RAD = 0.18 * SECOND, 0.08, 0.08
 ENOUGH_PAIRS, SETTLED_GAP = 30, 0.6 * SECOND
@@ -45,13 +44,21 @@ class _Picture(NamedTuple):
 class MountingEstimator:
     """Height is estimated and never corrected, since wheels of the wrong size look the same."""
 
-    def __init__(self) -> None:
+    def __init__(self, saved: dict[str, Any] | None = None) -> None:
+        self.saved = saved  # the correction and the URDF's mounting that it is for, as JSON
         self.correction = np.zeros(SIZE)  # the part of the error that is certain, and in use
         self.estimate = Estimate()
+        self._remembered: Array | None = None  # the correction that this run began with
+        self._corners = Consensus(CORNER_BIAS)
+        self._edges = Consensus(EDGE_BIAS)
+        self._odometer = 0.0
+        self.forget_motion()
+
+    def forget_motion(self) -> None:
+        """After a jump of the clock or of odometry. What is known of the mounting stays."""
         self._waiting: deque[_Picture] = deque(maxlen=2)
         self._keyframes = Keyframes()
-        self._corners, self._edges = Consensus(CORNER_BIAS), Consensus(EDGE_BIAS)
-        self._last, self._last_tracked, self._odometer = 0, 0, 0.0
+        self._last = self._last_tracked = 0
 
     @property
     def time_offset(self) -> int:
@@ -59,6 +66,11 @@ class MountingEstimator:
         return round(self.correction[OFFSET] * SECOND)
 
     def corrected(self, mounting: Array) -> Array:
+        """Returns the URDF's mounting, put right. A saved correction holds until that is mended."""
+        if self._remembered is None:
+            is_same = self.saved and np.allclose(self.saved["mounting"], mounting, atol=1e-3)
+            self.correction = np.array(self.saved["correction"] if is_same else self.correction)
+            self._remembered = self.correction
         return pairs.corrected(mounting, self.correction) if self.correction.any() else mounting
 
     @property
@@ -84,20 +96,20 @@ class MountingEstimator:
         odometry: Odometry,
         tracks: Array | None = None,
         masks: Mapping[str, Array] | None = None,
-    ) -> bool:
-        """Take one picture, with its own stamp and the URDF's mounting. True: a new correction.
+    ) -> None:
+        """Take one picture, with its own stamp and the URDF's mounting.
 
         `tracks` are `FloorTracker`'s. `masks` are by layer: 0 is background and 255 is unknown.
         """
         tracks = NO_TRACKS if tracks is None else tracks
-        if stamp < self._last - CLOCK_JUMP:  # the mounting outlasts the clock
-            self._keyframes = Keyframes()
-            self._waiting.clear()
-            self._last = 0
         is_tracking = 0 <= stamp - self._last_tracked < TRACKS_LAST
         is_settled = self.estimate.pairs >= ENOUGH_PAIRS and not self.warning
         gap = SETTLED_GAP if is_settled else KEYFRAME_GAP
-        if stamp > self._last + (0 if len(tracks) else TRACKS_LAST if is_tracking else gap):
+        if len(tracks):
+            gap = 0
+        elif is_tracking:
+            gap = TRACKS_LAST
+        if stamp - self._last > gap:
             self._last = stamp
             self._waiting.append(_Picture(stamp, camera, mounting, tracks, masks or {}))
         before = self.correction
@@ -107,7 +119,8 @@ class MountingEstimator:
                 picture = self._waiting.popleft()
                 self._add_corners(picture, shot, odometry)
                 self._add_edges(picture, shot)
-        return self.correction is not before
+        if self.correction is not before:
+            self.saved = {"correction": self.correction.tolist(), "mounting": mounting.tolist()}
 
     def _shot(self, stamp: int, mounting: Array, odometry: Odometry) -> Shot:
         offset, span = self.correction[OFFSET], VELOCITY_SPAN / SECOND
@@ -153,9 +166,10 @@ class MountingEstimator:
         error = np.where(use_corners, corners.error, edges.error)
         sigma = np.minimum(corners.sigma, edges.sigma)
         self.estimate = Estimate(error, sigma, max(corners.pairs, edges.pairs))
-        # It takes more to leave the URDF than to refine what has replaced it.
-        is_proven = np.abs(error) > np.where(self.correction, 1.5, 3) * sigma
-        target = np.where(is_proven, error, 0)
+        # It takes more to leave what this run began with than to refine what has replaced it.
+        start = np.zeros(SIZE) if self._remembered is None else self._remembered
+        is_proven = np.abs(error - start) > np.where(self.correction == start, 3, 1.5) * sigma
+        target = np.where(is_proven, error, start)
         adopt = np.abs(target - self.correction) > np.maximum(sigma / 2, LEAST_CHANGE)
         if adopt.any():
             self.correction = np.where(adopt, target, self.correction)

@@ -22,7 +22,7 @@ SPREAD = np.stack(np.meshgrid([-1, 0, 1], [-1, 0, 1]), axis=-1).reshape(-1, 2) *
 ONE_POINT = np.zeros((1, 2))
 
 
-class Ledger:
+class ClearingHistory:
     """The blocks of one frame where marks have lately been sent."""
 
     def __init__(self, blocks: Array = cells.NONE) -> None:
@@ -39,8 +39,11 @@ class Ledger:
 
 
 class CloudBuilder:
-    def __init__(self) -> None:
-        self.in_map, self.in_global = Ledger(), Ledger()
+    def __init__(
+        self, in_map: ClearingHistory | None = None, in_global: ClearingHistory | None = None
+    ) -> None:
+        self.in_map = in_map or ClearingHistory()
+        self.in_global = in_global or ClearingHistory()
 
     def build(
         self,

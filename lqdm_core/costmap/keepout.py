@@ -10,7 +10,7 @@ from lqdm_core.costmap.grids import Costs, merged, on_other_grid
 from lqdm_core.geometry.grid import UNKNOWN, Grid
 from lqdm_core.geometry.poses import planar_pose
 from lqdm_core.limits import MAX_MAP_CELLS
-from lqdm_core.sites.hazards import HazardRecord
+from lqdm_core.mapping.hazard import Hazard
 
 
 class KeepoutMask:
@@ -18,7 +18,7 @@ class KeepoutMask:
         """Of a `nav_msgs/OccupancyGrid`."""
         self.frame, self._info = static_map.header.frame_id, static_map.info
         self._sent: list[bytes] | None = None
-        self._drawn: dict[int, tuple[Array, Costs]] = {}  # by hazard: its cells, and its marks
+        self._drawn: dict[int, tuple[tuple, Costs]] = {}  # by hazard: its looks, and its marks
         self._style: Any = None
         self.problem: str | None = None
         info = self._info
@@ -30,9 +30,9 @@ class KeepoutMask:
 
     def update(
         self,
-        records: list[HazardRecord],
-        costs_of: Callable[[HazardRecord], Costs],
-        map_from_memory: Array | None,
+        hazards: list[Hazard],
+        costs_of: Callable[[Hazard], Costs],
+        map_from_anchor: Array | None,
         style: Any,
     ) -> Grid | None:
         """Only on a change: Nav2 logs a warning and redraws its whole costmap for each.
@@ -43,16 +43,17 @@ class KeepoutMask:
             return None
         info = self._info
         shape, origin = (info.height, info.width), (info.origin.position.x, info.origin.position.y)
-        if map_from_memory is not None:
-            style = style, map_from_memory.round(4).tolist()
+        if map_from_anchor is not None:
+            style = style, map_from_anchor.round(4).tolist()
             old, self._drawn, self._style = self._drawn if style == self._style else {}, {}, style
             # Like Nav2, this ignores any rotation of the map's origin.
-            where = planar_pose(-origin[0], -origin[1]) @ map_from_memory, shape, info.resolution
-            for record in records:
-                entry = old.get(record.id)
-                if not entry or entry[0] is not record.keys:
-                    entry = record.keys, on_other_grid(costs_of(record), record.resolution, *where)
-                self._drawn[record.id] = entry
+            where = planar_pose(-origin[0], -origin[1]) @ map_from_anchor, shape, info.resolution
+            for hazard in hazards:
+                looks = hazard.shape, hazard.class_name
+                entry = old.get(hazard.id)
+                if not entry or entry[0] != looks:
+                    entry = looks, on_other_grid(costs_of(hazard), hazard.resolution, *where)
+                self._drawn[hazard.id] = entry
         marks = merged(*(marks for _, marks in self._drawn.values()))
         if (content := [column.tobytes() for column in marks]) == self._sent:
             return None

@@ -39,8 +39,13 @@ def find(keys: Array, wanted: Array) -> tuple[Array, Array]:
     return index, keys[index] == wanted
 
 
+def among(keys: Array, sorted_keys: Array) -> Array:
+    """Returns which of `keys` are in `sorted_keys`."""
+    return find(sorted_keys, keys)[1]
+
+
 def union(*sets: Array) -> Array:
-    keys = np.sort(np.concatenate([keys.ravel() for keys in sets]))
+    keys = np.sort(np.concatenate([NONE, *(keys.ravel() for keys in sets)]))
     return keys[np.diff(keys, prepend=keys[:1] - 1) > 0]
 
 
@@ -69,18 +74,20 @@ def picture(keys: Array, border: int = 0) -> tuple[Array, Array]:
     return image, places.T
 
 
-def blobs(keys: Array) -> Array:
-    """For each of some cells that lie near each other, the number of its connected blob."""
+def blobs(keys: Array, gap: int = 0) -> Array:
+    """Returns the number of each cell's blob. Up to `gap` empty cells do not split a blob."""
     if not len(keys):
         return NONE
-    image, (i, j) = picture(keys)
-    return cv2.connectedComponents(image)[1][i, j] - 1
+    image, (i, j) = picture(keys, border=gap)
+    bridged = cv2.dilate(image, np.ones((gap + 1, gap + 1), np.uint8))
+    return cv2.connectedComponents(bridged)[1][i, j] - 1
 
 
-def in_blobs_of(keys: Array, least: int) -> Array:
-    """Which cells are in a blob of at least that many."""
-    numbers = blobs(keys)
-    return np.bincount(numbers)[numbers] >= least
+def connected_parts(keys: Array, gap: int) -> list[Array]:
+    """Returns the indices in `keys` of each blob, the largest blob first."""
+    numbers = blobs(keys, gap)
+    parts = np.split(np.argsort(numbers, kind="stable"), np.cumsum(np.bincount(numbers)))
+    return sorted((part for part in parts if len(part)), key=len, reverse=True)
 
 
 def moved(

@@ -28,22 +28,22 @@ def check_mounting(floor_from_camera: Array, camera_frame: str, floor_frame: str
 
 
 class FloorView:
-    """Floor points are N x 2 offsets in the memory frame from `origin`, the point under the camera.
+    """Floor points are N x 2 offsets in the anchor frame from `origin`, the point under the camera.
 
     Offsets keep float32 exact however far the robot is from the frame's origin.
     """
 
-    def __init__(self, camera: Camera, memory_from_floor: Array, floor_from_camera: Array) -> None:
+    def __init__(self, camera: Camera, anchor_from_floor: Array, floor_from_camera: Array) -> None:
         self.camera, self.height = camera, float(floor_from_camera[2, 3])
-        under = memory_from_floor @ (*floor_from_camera[:2, 3], 0.0, 1.0)
-        self.origin, self.heading = under[:2], xy_yaw(memory_from_floor)[2]
-        normal = memory_from_floor[:3, 2]
+        under = anchor_from_floor @ (*floor_from_camera[:2, 3], 0.0, 1.0)
+        self.origin, self.heading = under[:2], xy_yaw(anchor_from_floor)[2]
+        normal = anchor_from_floor[:3, 2]
         if normal[2] < 0.5:
             raise LqdmError("floor_frame is tilted by over 60 degrees in map_frame: z must be up")
-        camera_from_memory = invert(memory_from_floor @ floor_from_camera)
+        camera_from_anchor = invert(anchor_from_floor @ floor_from_camera)
         along_floor = np.vstack((np.eye(2), -normal[:2] / normal[2]))  # it may be a ramp
-        self._axes = (camera_from_memory[:3, :3] @ along_floor).astype(np.float32)
-        self._under = (camera_from_memory @ under)[:3, None].astype(np.float32)
+        self._axes = (camera_from_anchor[:3, :3] @ along_floor).astype(np.float32)
+        self._under = (camera_from_anchor @ under)[:3, None].astype(np.float32)
 
     def project(self, offsets: Array) -> tuple[Array, Array]:
         """Image positions from 0 to 1, and which are in view."""

@@ -115,6 +115,12 @@ class FrameTree:
         links = [link for side in self._chain(target, source) for link in side]
         return min((link.stamps[-1] for link in links if not link.static), default=None)
 
+    def period(self, child: str) -> float:
+        """Returns the time between the last two transforms of the chain above `child`."""
+        links = (self._links[frame] for frame in self.ancestors(child)[:-1])
+        moving = (link.stamps for link in links if len(link.stamps) > 1)
+        return next((stamps[-1] - stamps[-2] for stamps in moving), math.inf)
+
     def lookup(self, target: str, source: str, stamp: int | None = None) -> Array:
         """target_from_source at `stamp`, or else at the latest."""
         stamp = (self.latest(target, source) or 0) if stamp is None else stamp

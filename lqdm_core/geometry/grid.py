@@ -9,7 +9,9 @@ from lqdm_core.arrays import Array
 from lqdm_core.geometry import cells
 from lqdm_core.geometry.poses import invert, move_xy
 
-UNKNOWN, LETHAL = -1, 100
+UNKNOWN = -1
+EXPIRED = -2  # in a costmap: free to a planner, and barred by the guard
+LETHAL = 100
 BLIND = -2  # in clean_floor: covered by a camera that is down
 
 

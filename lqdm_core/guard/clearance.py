@@ -13,7 +13,7 @@ import numpy as np
 from lqdm_core.arrays import Array
 from lqdm_core.geometry import cells
 from lqdm_core.geometry.footprint import Footprint, directions
-from lqdm_core.geometry.grid import LETHAL, Grid
+from lqdm_core.geometry.grid import EXPIRED, LETHAL, Grid
 from lqdm_core.geometry.poses import invert, move_xy
 
 LARGEST_CELL_M = 0.05  # larger ones are divided, so that a disc round each is a close fit
@@ -30,7 +30,7 @@ class LethalCells(NamedTuple):
 
     @classmethod
     def of_grid(cls, grid: Grid) -> "LethalCells":
-        is_lethal = (grid.costs == LETHAL).astype(np.uint8)
+        is_lethal = ((grid.costs == LETHAL) | (grid.costs == EXPIRED)).astype(np.uint8)
         centres = grid._replace(costs=is_lethal).marked()
         if not len(centres):
             return cls(centres, np.zeros(0, bool), grid.resolution, grid.resolution)

@@ -143,7 +143,7 @@ class Guard:
         around.outage = self.outage()
         real = {
             "reaction_time": self.settings.reaction_time + age,  # it has driven on since the pose
-            "deceleration": self.motion.deceleration(self.settings),
+            "deceleration": self.motion.planned_deceleration(self.settings),
         }
         verdict = limits.limit(
             command, self.footprint, around, self.settings.model_copy(update=real)

@@ -58,6 +58,11 @@ def top_speed(distance: float, delay: float, deceleration: float) -> float:
     return deceleration * (math.sqrt(delay**2 + 2 * max(distance, 0) / deceleration) - delay)
 
 
+def delay_to_stop(settings: GuardSettings, latency: float) -> float:
+    """Returns the seconds from a hazard's coming into view to braking. It takes two images."""
+    return settings.reaction_time + 2 * latency
+
+
 def is_finite(command: Velocity) -> bool:
     return all(abs(part) < FASTEST_COMMAND for part in command)
 
@@ -146,7 +151,7 @@ class _Check:
         around, settings = self.around, self.settings
         if self.speed == SLOWEST_SWEEP:
             return Verdict(1.0, PASSING), 0.0
-        delay = settings.reaction_time + around.latency
+        delay = delay_to_stop(settings, around.latency)
         lengths = np.arange(0, self._horizon(self.speed, delay) + UNSEEN_M, FLOOR_STEP_M)
         poses = self.command.poses(lengths / self.speed)
         unseen, blind = self._shares_of_leading_edge(poses)

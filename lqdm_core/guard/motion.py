@@ -15,6 +15,8 @@ NOISE = Velocity(0.025, 0.025, 0.04)  # less than this is a standstill, on each 
 LAG = 0.08  # m/s between the command and the base, beyond which the base is doing its best
 WORSE = 0.85  # of `deceleration`: under this, a measured rate is more than noise
 LEAST_SHARE = 0.25  # of `deceleration`, since a robot that is towed does not slow down at all
+UNPROVEN_SHARE = 1 / 3  # of `deceleration`, until the base has been seen to slow down...
+PROVEN = 0.6  # ...at this share of it
 LEAP_M = 1.0
 T = TypeVar("T")
 
@@ -27,6 +29,7 @@ class Motion:
         self._commands: deque[tuple[float, float]] = deque()
         self._braking: deque[float] = deque(maxlen=15)
         self._best_rate = 0.0  # at which its speed has ever changed
+        self._best_slowing = 0.0
         self._has_lagged = False  # behind a faster command, so that it can do no better
 
     def restart(self) -> None:
@@ -39,6 +42,13 @@ class Motion:
         """The measured braking, if it is worse than the setting."""
         rate = median(self._braking or [math.inf])
         return rate if rate < WORSE * settings.deceleration else None
+
+    def planned_deceleration(self, settings: GuardSettings) -> float:
+        """Returns the rate to plan a stop by. The first stop must be safe too."""
+        rate = self.deceleration(settings)
+        if self._braking or self._best_slowing >= PROVEN * settings.deceleration:
+            return rate
+        return min(rate, UNPROVEN_SHARE * settings.deceleration)
 
     def deceleration(self, settings: GuardSettings) -> float:
         """Until the base has braked, it is trusted to do so no better than it accelerates."""
@@ -71,6 +81,7 @@ class Motion:
             return
         slowing, since = (before - speed) / (time - then), then - 2 * settings.reaction_time
         self._best_rate = max(self._best_rate, abs(slowing))
+        self._best_slowing = max(self._best_slowing, slowing)
         earlier = [command for sent, command in self._commands if sent <= since]
         commands = (earlier[-1:] or [0.0]) + [each for sent, each in self._commands if sent > since]
         self._has_lagged |= speed < min(commands) - LAG and speed > before + NOISE.x

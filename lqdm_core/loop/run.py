@@ -103,11 +103,11 @@ class Run:
                 self.pipeline.close()
             self.pipeline = None
         elif simulation.perception and not self.pipeline:
-            settings, classes = MapSettings(**simulation.parameters), simulation.perception.classes
+            settings = MapSettings(guarded=bool(self.guard), **simulation.parameters)
+            classes = simulation.perception.classes
             folder = Path(self._home.name) if self._home else None
             self.pipeline = start_pipeline(
                 settings, simulation.camera, simulation.urdf, classes, folder
             )
             self.pipeline.add_footprint(simulation.scenario.robot.footprint)
-            self.pipeline.is_guarded = bool(self.guard)
         return self.pipeline

@@ -7,7 +7,7 @@ from lqdm_core.geometry.floor_view import FloorView
 from lqdm_core.geometry.frame_tree import SECOND
 from lqdm_core.geometry.grid import BLIND, UNKNOWN, Grid, resampled
 from lqdm_core.geometry.poses import xy_yaw
-from lqdm_core.observation.observation import Observation
+from lqdm_core.observation.observation import CellSamples
 from lqdm_core.settings import MapSettings
 
 # Models miss small spills beyond this. A camera that sees no floor so near vouches for a strip.
@@ -49,15 +49,13 @@ class CleanFloor:
         self._times: Grid | None = None
         self._centre, self._epoch = np.zeros(2), 0
 
-    def record(self, seen: Observation, stamp: int, xy: Array, settings: MapSettings) -> None:
+    def record(self, clean: CellSamples, stamp: int, xy: Array, settings: MapSettings) -> None:
         times = self._times
         moved = np.abs(xy - self._centre).max() > RECENTRE_AFTER_M
         if times is None or moved or not 0 < stamp - self._epoch < REBASE_AFTER_S * SECOND:
             times = self._rebuild(stamp, xy, settings)
-        clean = seen.clean
-        shown = (clean.inset > 0) & _are_trusted(clean.ranges, settings)
+        shown = (clean.floor_margin > 0) & _are_trusted(clean.ranges, settings)
         times.put(clean.keys[shown], (stamp - self._epoch) / SECOND)
-        self.revoke(seen.marked.keys)
 
     def revoke(self, keys: Array) -> None:
         if self._times is not None:
@@ -70,11 +68,11 @@ class CleanFloor:
             target = Grid.around(self._centre, side, self._times.resolution)
             self._times = target._replace(costs=resampled(self._times, shift, target))
 
-    def ages(self, stamp: int, odom_from_memory: Array, like: Grid, settings: MapSettings) -> Array:
+    def ages(self, stamp: int, odom_from_anchor: Array, like: Grid, settings: MapSettings) -> Array:
         """In the cells of `like`: whole seconds before `stamp`, or -1."""
         if self._times is None:
             return np.full_like(like.costs, UNKNOWN)
-        times = resampled(self._times, odom_from_memory, like)
+        times = resampled(self._times, odom_from_anchor, like)
         ages = np.maximum(np.float32((stamp - self._epoch) / SECOND) - times, 0)
         return np.where((times >= 0) & (ages <= settings.clean_for), ages, UNKNOWN).astype(np.int8)
 

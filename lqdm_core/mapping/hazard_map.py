@@ -1,127 +1,224 @@
-"""Spills and glass on the floor plane: observations, added up.
+"""The hazards of the current site: how one is added, how it shrinks, and how it ends."""
 
-Cells are in the memory frame. Points are in the odometry frame.
-"""
-
+import math
 from dataclasses import replace
+from enum import Enum
 
 import numpy as np
 
 from lqdm_core.arrays import Array
 from lqdm_core.geometry import cells
-from lqdm_core.geometry.frame_tree import SECOND
+from lqdm_core.geometry.footprint import Footprint
 from lqdm_core.geometry.poses import invert, move_xy
+from lqdm_core.mapping.anchor import Anchor
 from lqdm_core.mapping.clean_floor import CleanFloor
-from lqdm_core.mapping.drift import LONGEST_CARRY_M, WORST_DRIFT, Correction, DriftCorrector, apart
-from lqdm_core.mapping.layer import CONFIRMED, HazardLayer, Source
-from lqdm_core.observation.observation import CellSamples, KnownCells, Observation
-from lqdm_core.sensors.frame import SyncedFrame
+from lqdm_core.mapping.hazard import Cells, Hazard, State
+from lqdm_core.mapping.reports import Reports
+from lqdm_core.mapping.site import Site, SiteInfo
+from lqdm_core.mapping.wet_trail import WetTrail
 from lqdm_core.settings import HAZARD_LAYERS, MapSettings
 
-LONGEST_INTERVAL_S = 1.0  # so that clearing takes several clean masks, however slow they come
+GAP_M = {"liquid": 0.05, "glass": 0.15}  # no wider gap splits a hazard. Glass masks have holes
+SHORTEST_PANE_M = 0.3  # on real drives, phantom glass comes as specks under this
+PROVISIONAL_FOR_M = 5.0  # a pose that was only just given may be wrong, until the robot has driven
+USUAL_ROBOT = Footprint(0.25)
+DEEP_UNDER_M = 0.1  # inside the footprint: more than a mark beside the robot is misplaced by
+BARS_THE_WAY_M = 0.3  # outside the footprint: the guard has stopped the robot by then
+MOST_EXPIRED_AT_ONCE = 25  # more would hold up the cloud
+
+
+class Reason(Enum):
+    """Why a hazard ends. Each value is its report's event, and whether that was by hand."""
+
+    SEEN_GONE = "cleared", False  # or, of a pane, driven through
+    NEVER_ON_THE_FLOOR = "dismissed", False
+    CLEARED_BY_HAND = "cleared", True
+    DISMISSED_BY_HAND = "dismissed", True
+    FORGOTTEN = "expired", False  # its frame is lost for good, or `max_cells` is full
 
 
 class HazardMap:
+    """Places are in the anchor frame."""
+
     def __init__(self, settings: MapSettings) -> None:
         self.settings = settings
-        self.clock = 0.0  # seconds of watching: it stands still while no masks arrive
-        self.drift, self.clean_floor = DriftCorrector(), CleanFloor()
-        self.class_names: list[str] = []
-        self._newest: int | None = None
-        self._odometers: dict[tuple[int, str], float] = {}  # at each camera's last mask of a layer
-        self.layers = {layer: HazardLayer() for layer in HAZARD_LAYERS}
+        self.footprint: Footprint | None = None
+        self.site = Site(SiteInfo(settings.map_frame))
+        self.anchor = Anchor()
+        self.clean_floor = CleanFloor()
+        self.wet_trail = WetTrail()
+        self.reports = Reports()
+        self.last_id = 0
+        self.pose_given_at = 0.0  # on the odometer
+        self._last_id_before_pose = 0
+        self._forgotten = 0
+        self._forgotten_at = -math.inf
 
     @property
-    def odom_from_memory(self) -> Array:
-        return invert(self.drift.memory_from_odom)
+    def clock(self) -> float:
+        return self.site.info.clock
+
+    @clock.setter
+    def clock(self, seconds: float) -> None:
+        self.site.info.clock = seconds
 
     @property
-    def robot_xy(self) -> Array:
-        """In the memory frame."""
-        pose = self.drift.odom_from_floor
-        return move_xy(self.drift.memory_from_odom, np.zeros(2) if pose is None else pose[:2, 3])
+    def is_provisional(self) -> bool:
+        """Whether the localiser's pose is too new to be trusted."""
+        is_new = self.anchor.odometer - self.pose_given_at <= PROVISIONAL_FOR_M
+        return is_new and self.site.info.anchor_from_global is not None
 
-    def clear(self) -> None:
-        self.layers = {layer: HazardLayer() for layer in HAZARD_LAYERS}
+    @property
+    def has_older_hazards(self) -> bool:
+        """Whether the pose is provisional, in a site that had hazards before it."""
+        index = self.site.index
+        is_older = index["is_active"] & (index["id"] <= self._last_id_before_pose)
+        return self.is_provisional and bool(self.site.erased or is_older.any())
 
-    def restart_clock(self, forget_place: bool) -> None:
-        self._newest, self.clean_floor = None, CleanFloor()
-        self.drift.restart_clock()
-        if forget_place:
-            self.drift = DriftCorrector()
-
-    def follow(
-        self, stamp: int, odom_from_floor: Array, global_from_odom: Array | None
-    ) -> Correction | None:
-        """Returns the localiser's correction, if it is more than drift could explain."""
-        if not (correction := self.drift.follow(stamp, odom_from_floor, global_from_odom)):
+    @property
+    def problem(self) -> str | None:
+        if self.clock - self._forgotten_at > self.settings.expire_after:
             return None
-        self.move(correction)
-        robot = self.drift.memory_from_odom @ odom_from_floor
-        if apart(invert(correction.shift) @ robot, robot) <= WORST_DRIFT * LONGEST_CARRY_M:
-            return None
-        self.clean_floor = CleanFloor()  # the robot may have been carried to another floor
-        return correction
+        return f"max_cells is too low: it has made {self._forgotten} hazards expire early"
 
-    def move(self, correction: Correction) -> None:
-        for memory in self.layers.values():
-            recent = memory.cells["odometer"] >= correction.since
-            memory.move(recent, correction.shift, self.settings.resolution)
-        self.clean_floor.move(correction.shift)
+    def new_id(self) -> int:
+        self.last_id += 1
+        return self.last_id
 
-    def integrate(self, frame: SyncedFrame, seen: Observation, camera: int) -> Array:
-        """Returns the cells that it confirmed. `camera` is its number."""
-        settings, layer = self.settings, frame.layer
-        gap = 0.0 if self._newest is None else (frame.stamp - self._newest) / SECOND
-        self.clock += min(max(gap, 0), settings.stale_after)
-        if not -settings.stale_after < gap < 0:  # which would be a slower camera's mask
-            self._newest = frame.stamp
-        class_ids = np.zeros(256, np.uint16)
-        for in_mask in np.flatnonzero(np.bincount(seen.classes, minlength=1)).tolist():
-            class_ids[in_mask] = self.class_id(frame.class_names.get(in_mask, layer))
-        if self.drift.is_lost:
-            seen = replace(seen, clean=CellSamples())
-        interval = min(max(frame.interval, 0), LONGEST_INTERVAL_S)
-        memory, bit, odometer = self.layers[layer], 1 << camera % 16, self.drift.odometer
-        if frame.mounting_change is not None:
-            memory.reproject(bit, frame.mounting_change, frame.view.height, settings)
-        driven = abs(odometer - self._odometers.get((bit, layer), odometer))
-        self._odometers[bit, layer] = odometer
-        # With neither floor nor depth, a bystander looks like clean floor. So it takes an expiry.
-        is_sure = frame.floor is not None or frame.depth is not None
-        rate = 1.0 if is_sure else min(settings.clear_after / settings.expire_after, 1)
-        place = frame.view.origin, frame.view.heading
-        source = Source(bit, self.clock, interval, *place, odometer, driven, rate)
-        # Two cells of glass may be all that shows of a pane, and its specks are dropped sooner.
-        min_cells = settings.min_cells if layer == "liquid" else min(settings.min_cells, 2)
-        return memory.update(seen, class_ids[seen.classes], source, min_cells, settings)
+    def parts(self, layer: str, keys: Array) -> list[Array]:
+        """Returns the indices in `keys` of each connected part, the largest first."""
+        return cells.connected_parts(keys, max(round(GAP_M[layer] / self.settings.resolution), 1))
 
-    def class_id(self, class_name: str) -> int:
-        if class_name not in self.class_names:
-            self.class_names.append(class_name)
-        return self.class_names.index(class_name)
+    def is_big_enough(self, layer: str, class_name: str, keys: Array) -> bool:
+        settings = self.settings
+        if layer == "liquid":
+            return len(keys) >= settings.min_cells
+        if class_name.lower() in map(str.lower, settings.container_classes):
+            return len(keys) >= 2  # a bottle
+        length = np.hypot(*np.ptp(cells.unpack(keys), axis=0)) * settings.resolution
+        return bool(length >= SHORTEST_PANE_M)
 
-    def known_near(self, layer: str, xy: Array) -> KnownCells:
-        memory = self.layers[layer]
-        rows = memory.near(xy, self.settings.max_range, self.settings.resolution)
-        table = memory.cells[rows]
-        return KnownCells(
-            memory.keys[rows],
-            table["evidence"] >= CONFIRMED,
-            table["guessed"],
-            table["nearest"],
-            table["clean_for"],
-            table["raised"],
-            np.column_stack((table["brightness"], table["detail"])),
-            table["pitch_error"],
-        )
+    def touching(self, layer: str, keys: Array) -> list[Hazard]:
+        """Returns the hazards, in any state, that these cells would be one part with."""
+        resolution = self.settings.resolution
+        gap = max(GAP_M[layer], resolution) + resolution
+        points = cells.centres(keys, resolution)
+        radius = np.hypot(*np.ptp(points, axis=0))
+        near = self.site.near(points[0], radius + gap, layer)
+        return [hazard for hazard in near if cells.among(keys, hazard.shape.grown(gap)).any()]
 
-    def costs(self, keys: Array, table: Array) -> tuple[Array, Array]:
-        """Of these cells, the confirmed ones whose class is not ignored, and their costs."""
-        by_class = np.array([self.settings.cost_of(name) for name in self.class_names], np.int8)
-        values = by_class[table["class_id"]] * (table["evidence"] >= CONFIRMED)
-        return keys[values > 0], values[values > 0]
+    def add(self, hazard: Hazard) -> Hazard:
+        """Puts a hazard on the map, as one with the active ones that it touches, and returns it."""
+        others = self.touching(hazard.layer, hazard.cells.keys) if hazard.is_active else []
+        return self.merge([hazard, *(other for other in others if other.is_active)])
 
-    def points(self, keys: Array) -> Array:
-        """N x 2 centres of cells, in the odometry frame."""
-        return move_xy(self.odom_from_memory, cells.centres(keys, self.settings.resolution))
+    def merge(self, parts: list[Hazard]) -> Hazard:
+        """Makes one hazard of them all, with the oldest id and the costliest class."""
+        oldest, *others = sorted(parts, key=lambda hazard: hazard.id)
+        for other in others:
+            if other.id in self.site.hazards:
+                self.site.remove(self.site.hazards[other.id])
+            if self.settings.cost_of(other.class_name) > self.settings.cost_of(oldest.class_name):
+                oldest.class_name = other.class_name
+            oldest.cells = Cells.union([oldest.cells, other.cells])
+            oldest.reports = tuple(sorted({*oldest.reports, *other.reports}))
+            oldest.seen = max(oldest.seen, other.seen)
+            oldest.largest_area = max(oldest.largest_area, other.largest_area)
+            oldest.odometer = max(oldest.odometer, other.odometer)
+            oldest.seen_by |= other.seen_by
+            oldest.is_copy &= other.is_copy
+            oldest.was_expired &= other.was_expired
+        self.site.put(oldest)
+        return oldest
+
+    def erase(self, hazard: Hazard, is_gone: Array, reason: Reason) -> None:
+        """The hazard loses these cells, and shrinks, splits or ends."""
+        if not is_gone.any():
+            return
+        if reason is Reason.SEEN_GONE:
+            self.remember(hazard)
+        self.reshape(hazard, hazard.cells.where(~is_gone), reason)
+
+    def reshape(self, hazard: Hazard, shape: Cells, reason: Reason) -> None:
+        """Each connected part becomes a hazard, unless it is a speck. With no part left, it ends."""
+        parts = [shape.where(rows) for rows in self.parts(hazard.layer, shape.keys)]
+        parts = [p for p in parts if self.is_big_enough(hazard.layer, hazard.class_name, p.keys)]
+        if not parts:
+            self.end(hazard, reason)
+            return
+        hazard.largest_area = max(hazard.largest_area, hazard.shape.area)
+        hazard.cells = parts[0]
+        self.site.put(hazard)
+        for part in parts[1:]:
+            self.site.put(replace(hazard, id=self.new_id(), cells=part))
+
+    def remember(self, hazard: Hazard) -> None:
+        """Keeps a hazard from before a provisional pose as it is, before a look erases any of it."""
+        is_older = hazard.id <= self._last_id_before_pose and not hazard.is_copy
+        if self.is_provisional and hazard.is_active and is_older:
+            self.site.erased.setdefault(hazard.id, hazard.copy())
+
+    def doubt_pose(self) -> None:
+        """The pose has only just been given: by a start, a new site or the localiser's jump."""
+        self.pose_given_at = self.anchor.odometer
+        self._last_id_before_pose = self.last_id
+
+    def end(self, hazard: Hazard, reason: Reason, site: Site | None = None) -> None:
+        """Ends a hazard, of the current site unless another is given. Nothing else deletes one."""
+        site = site or self.site
+        event, by_hand = reason.value
+        # One that was seen under this same pose was also seen gone in its right place.
+        if reason is not Reason.SEEN_GONE or hazard.odometer >= self.pose_given_at:
+            site.erased.pop(hazard.id, None)
+        self.reports.release(site, hazard, event, by_hand)
+        site.remove(hazard)
+
+    def expire(self, hazard: Hazard) -> None:
+        self.reports.release(self.site, hazard, "expired")
+        hazard.state = State.EXPIRED
+        hazard.was_expired = True
+        self.site.put(hazard)
+
+    def follow_robot(self, has_driven: bool) -> None:
+        """Takes what the robot's own place says of the hazards round it."""
+        if not self.is_provisional:
+            self.site.erased = {}
+        self.wet_trail.follow(self.anchor.stamp, self.anchor.robot_xy, self.settings.wet_trail_for)
+        footprint = self.footprint or USUAL_ROBOT
+        floor_from_anchor = invert(self.anchor.anchor_from_floor)
+        for hazard in self.site.near(self.anchor.robot_xy, footprint.radius + BARS_THE_WAY_M):
+            gaps = footprint.distance(move_xy(floor_from_anchor, hazard.shape.points))
+            is_pane = hazard.layer == "glass" and hazard.state is not State.DISMISSED
+            if has_driven and is_pane and gaps.min() < -DEEP_UNDER_M:
+                self.erase(hazard, gaps < 2 * hazard.resolution, Reason.SEEN_GONE)
+            elif hazard.state is State.EXPIRED and gaps.min() < BARS_THE_WAY_M:
+                # The planner must know, or it would wait for ever behind the guard.
+                hazard.state = State.ACTIVE
+                hazard.seen = self.clock
+                self.site.put(hazard)
+
+    def age(self) -> None:
+        """Expires the spills that are due. Never within reach, where the robot could back up."""
+        settings = self.settings
+        index = self.site.index
+        is_far = self.site.distances(self.anchor.robot_xy) > settings.max_range
+        is_due = index["can_expire"] & (self.clock - index["seen"] > settings.expire_after)
+        for hazard in self.site.chosen(is_far & is_due)[:MOST_EXPIRED_AT_ONCE]:
+            self.expire(hazard)
+        for layer in HAZARD_LAYERS:
+            self._keep_within_max_cells(layer)
+
+    def _keep_within_max_cells(self, layer: str) -> None:
+        site = self.site
+        is_counted = site.in_layer(layer) & (site.index["is_active"] | site.index["is_expired"])
+        excess = site.index["cells"] @ is_counted - self.settings.max_cells
+        if excess <= 0:
+            return
+        is_far = site.distances(self.anchor.robot_xy) > self.settings.max_range
+        oldest_first = sorted(site.chosen(is_counted & is_far), key=lambda hazard: hazard.seen)
+        for hazard in oldest_first[:MOST_EXPIRED_AT_ONCE]:
+            if excess > 0:
+                excess -= len(hazard.cells.keys)
+                self._forgotten += 1
+                self._forgotten_at = self.clock
+                self.end(hazard, Reason.FORGOTTEN)

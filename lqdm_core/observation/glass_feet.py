@@ -55,7 +55,7 @@ def find_feet(frame: SyncedFrame, settings: MapSettings) -> Feet:
     foot = edge
     starts_on_floor = np.ones(len(shown), bool)
     if frame.floor is not None:
-        is_floor = pixels.read(frame.floor.inset, OFF_FLOOR).reshape(classes.shape) > 0
+        is_floor = pixels.read(frame.floor.margins, OFF_FLOOR).reshape(classes.shape) > 0
         starts_on_floor = is_floor[rows, bottom]
         if frame.floor.is_plausible:
             foot = _floor_end(is_floor, edge, bottom)

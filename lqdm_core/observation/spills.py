@@ -12,17 +12,15 @@ from lqdm_core.sensors.frame import SyncedFrame
 from lqdm_core.settings import MapSettings
 
 QUARTERS = np.array([[-1, -1], [-1, 1], [1, -1], [1, 1]], np.float32) / 4
-BESIDE_FLOOR = -0.6  # an inset
+BESIDE_FLOOR = -0.6  # a floor margin
 LEAST_CONTACT = 0.25  # of a spill's width, in cells
 
 
-def observe_spills(
-    frame: SyncedFrame, mask: Array, settings: MapSettings
-) -> tuple[Observation, Array]:
+def observe_spills(frame: SyncedFrame, mask: Array, settings: MapSettings) -> Observation:
     """Each cell looks itself up in the mask: no holes at range, and nothing above the horizon.
 
     Liquid in a container of the glass mask is no spill, and no floor is clean through glass.
-    Also returns the cells that may be wet, given the frame's heading error.
+    Cells that may be wet, given the frame's heading error, are doubtful.
     """
     keys, offsets, pixels = _cells_in_view(frame.view, settings)
     looks, hidden, usable = sample_cells(frame, keys, offsets, pixels)
@@ -46,13 +44,13 @@ def observe_spills(
 
     marked = np.flatnonzero(is_wet & ~hidden & ~held_up)
     marked = marked[_are_spills(looks.where(marked), len(keys), frame, settings)]
-    doubtful[marked] = True
-    observation = Observation(
-        looks.where(marked),
-        (classes * wet).max(axis=0)[marked],
-        looks.where(is_dry & usable & ~held_up & ~glass_roles.hazard[glass_class]),
+    return Observation(
+        marked=looks.where(marked),
+        classes=(classes * wet).max(axis=0)[marked],
+        clean=looks.where(is_dry & usable & ~held_up & ~glass_roles.hazard[glass_class]),
+        measured=keys[marked],
+        doubtful=keys[doubtful],
     )
-    return observation, keys[doubtful]
 
 
 def _cells_in_view(view: FloorView, settings: MapSettings) -> tuple[Array, Array, Pixels]:
@@ -78,6 +76,6 @@ def _are_spills(wet: CellSamples, in_view: int, frame: SyncedFrame, settings: Ma
     sizes = np.bincount(blobs)
     real = sizes >= settings.min_cells
     if frame.shows_floor:
-        contact = np.bincount(blobs, wet.inset >= BESIDE_FLOOR)
+        contact = np.bincount(blobs, wet.floor_margin >= BESIDE_FLOOR)
         real &= (contact >= LEAST_CONTACT * np.sqrt(sizes)) | (sizes > in_view / 2)
     return real[blobs]

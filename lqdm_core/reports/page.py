@@ -14,10 +14,10 @@ from PIL import Image
 
 from lqdm_core.arrays import Array
 from lqdm_core.errors import LqdmError
+from lqdm_core.geometry.floor_plan import FREE, UNEXPLORED, WALL
 from lqdm_core.media.photos import read_photo
 from lqdm_core.reports.reporter import PHOTOS, picture_name, plan_name
 from lqdm_core.reports.summary import Report, by_site, recurring
-from lqdm_core.sites.floor_plan import FREE, UNEXPLORED, WALL
 
 MOST_CARDS, MOST_PLACES, MOST_LISTED = 100, 10, 50
 SHIFT = timedelta(hours=8)

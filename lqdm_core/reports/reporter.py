@@ -115,7 +115,7 @@ class Reporter:
     def _add(self, event: Event) -> Event:
         self._save_photos(event)
         photo, plain = picture_name(PHOTOS, event.key), picture_name(UNDECIDED, event.key)
-        if event.event == "dismissed" and plain in self._sizes:
+        if event.event == "dismissed" and event.by_hand and plain in self._sizes:
             with self._writing():
                 self._put(picture_name(DISMISSED, event.key), (self.folder / plain).read_bytes())
         if event.event != "appeared":

@@ -13,8 +13,9 @@ from lqdm_core.sensors.classes import Roles
 from lqdm_core.sensors.picture_check import TILES
 
 EDGE_ERROR = 10 / 640  # how far a model's edges stray, as a share of the picture's long side
-INSET_SIDE = 320
-OFF_FLOOR, WELL_INSIDE = -2.0, 2.0  # the limits of an inset
+MARGINS_SIDE = 320
+OFF_FLOOR, WELL_INSIDE = -2.0, 2.0  # the limits of a floor margin
+ALWAYS_IN_RANGE_M = 1.5  # from farther, a model may miss what is there
 LEAST_FLOOR = 0.05  # a floor mask with less may have failed, and is trusted only to clear
 
 
@@ -27,9 +28,9 @@ class FloorMask:
         return cv2.countNonZero(self.is_floor) >= LEAST_FLOOR * self.is_floor.size
 
     @cached_property
-    def inset(self) -> Array:
+    def margins(self) -> Array:
         """How far inside the mask each pixel lies, in units of EDGE_ERROR. Negative outside."""
-        step = max(max(self.is_floor.shape) // INSET_SIDE, 1)
+        step = max(max(self.is_floor.shape) // MARGINS_SIDE, 1)
         small = np.ascontiguousarray(self.is_floor[step // 2 :: step, step // 2 :: step])
         # Pinholes, joints and door tracks are floor too.
         small = cv2.morphologyEx(
@@ -44,7 +45,7 @@ class FloorMask:
 
     @cached_property
     def tiles(self) -> Array:
-        samples = cv2.resize(self.inset, (4 * TILES[0], 4 * TILES[1]))
+        samples = cv2.resize(self.margins, (4 * TILES[0], 4 * TILES[1]))
         return cv2.resize(samples, TILES, interpolation=cv2.INTER_AREA) > 0.9 * WELL_INSIDE
 
 
@@ -55,7 +56,7 @@ class SyncedFrame:
     interval: float  # seconds since this camera's last mask of the layer
     mask: Array  # class ids, where specks and ignored classes are background
     class_names: dict[int, str]
-    view: FloorView  # in the memory frame
+    view: FloorView  # in the anchor frame
     floor: FloorMask | None
     depth: Array | None
     glass: Array | None
@@ -63,13 +64,19 @@ class SyncedFrame:
     has_liquid_layer: bool
     can_clear: bool  # not if the picture is in doubt, or what tells floor apart is missing
     tiles: Array | None  # of the picture: see `measure_tiles`
-    mounting_change: Array | None  # 3 x 3, in the floor frame: a new correction of the mounting
     heading_error: float = 0.0  # rad by which a wrong stamp could turn the view
     withdrawn: Array = field(default_factory=cells.NONE.copy)  # cells that no hazard had marked
 
     @property
     def shows_floor(self) -> bool:
         return self.floor is not None and self.floor.is_plausible
+
+    @property
+    def tells_floor_apart(self) -> bool:
+        return self.floor is not None or self.depth is not None
+
+    def class_name(self, class_id: int) -> str:
+        return self.class_names.get(class_id, self.layer)
 
     def floor_tiles(self) -> Array:
         """Which of the picture's tiles show floor alone. With no floor mask, all may."""

@@ -1,5 +1,6 @@
 """Where the robot and its cameras are, from TF. Times are nanoseconds."""
 
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -48,6 +49,14 @@ class Locator:
             return None
         return pose if np.abs(pose[:3, 3]).max() <= FARTHEST_POSE_M else None
 
+    def newest_correction(self) -> Array | None:
+        """Returns the localiser's last global_from_odom, which it may have dated ahead."""
+        return self.from_odom(self._settings.global_frame, sys.maxsize)
+
+    def odometry_period(self) -> float:
+        """Returns the seconds between odometry's last two transforms."""
+        return self._frames.period(self._settings.floor_frame) / SECOND
+
     def mounting(self, camera: CameraSettings, frame_id: str, stamp: int | None) -> Array:
         """floor_from_camera, of the optical frame."""
         frame, floor = camera.camera_frame or frame_id, self._settings.floor_frame
@@ -60,9 +69,9 @@ class Locator:
         check_mounting(floor_from_camera, frame, floor)
         return floor_from_camera
 
-    def floor_view(self, lens: Camera, memory_from_floor: Array, mounting: Array) -> FloorView:
-        memory_from_floor = memory_from_floor @ invert(self._floor_from_frame)
-        view, reach = FloorView(lens, memory_from_floor, mounting), self._settings.max_range
+    def floor_view(self, lens: Camera, anchor_from_floor: Array, mounting: Array) -> FloorView:
+        anchor_from_floor = anchor_from_floor @ invert(self._floor_from_frame)
+        view, reach = FloorView(lens, anchor_from_floor, mounting), self._settings.max_range
         if not view.bearings_in_view(BEARINGS, reach).any():
             raise LqdmError(
                 f"the camera cannot see the floor within max_range ({reach:g} m): "

@@ -3,10 +3,13 @@
 Each blob of a mask is looked up in earlier masks, where each of three things would have been:
 something on the floor, something on the lens, and a reflection. It counts as off the floor only
 when the first is plainly wrong and another is right. A long, even stripe fits all three, and stays.
+
+Wheels slip, so odometry alone proves no motion. The localiser and the rest of the picture must not
+say that the camera stood still.
 """
 
 from collections import deque
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -19,6 +22,8 @@ from lqdm_core.geometry.camera import Camera
 from lqdm_core.geometry.frame_tree import SECOND
 from lqdm_core.geometry.poses import invert, separation
 from lqdm_core.limits import UNLABELLED
+from lqdm_core.sensors.frame import ALWAYS_IN_RANGE_M, SyncedFrame
+from lqdm_core.sensors.picture_check import mottle
 
 SIZE = (80, 60)  # masks are compared at this size, to within a pixel
 KEYFRAME_STEP, KEYFRAMES = 0.02, 80  # motion is metres plus radians
@@ -30,10 +35,16 @@ REFLECTION_PARALLAX = 0.2
 LEAST_SHIFT, LEAST_SHIFT_PIXELS = np.array([np.inf, 0.06, 0.09]), 4
 MOST_STAMP_ERROR = 0.09  # radians, in a turn
 LEAST_MISMATCH, MISMATCH_RATIO = 0.2, 3
-ALWAYS_IN_RANGE_M = 1.5  # from farther, a model may miss what is there
 SAMPLES_PER_BLOB, FEWEST_PIXELS = 80, 4
+LEAST_SCENE_CHANGE = 0.004  # a mean over the picture, of its brightness or of its floor mask
 DIRT_MEMORY = 2 * SECOND
 _DITHER = np.random.default_rng(0).random(SIZE[::-1])
+
+
+class CameraPose(NamedTuple):
+    odom_from_camera: Array
+    global_from_camera: Array
+    floor_from_camera: Array
 
 
 @dataclass
@@ -41,6 +52,8 @@ class _Keyframe:
     start: Array  # odom_from_camera when it began. The rest is of the newest mask near there
     odometer: float
     pose: Array
+    localised: Array  # global_from_camera
+    scene: Array  # the rest of the picture: its light and shade, or else its floor mask
     marked: Array  # 0 is surely unmarked, 2 surely marked, and 1 at a blob's edge
     confirmed: dict[int, tuple[int, int]] = field(default_factory=dict)  # cell to row and column
 
@@ -62,28 +75,29 @@ class MotionCheck:
         self._dirty_since: int | None = None
         self.has_dirt = False
 
-    def filter(
-        self, mask: Array, stamp: int, lens: Camera, pose: Array, mounting: Array, max_range: float
-    ) -> tuple[Array, Array]:
-        """The mask with what is off the floor unlabelled, and the cells that this had marked.
+    def forget_motion(self) -> None:
+        self._keyframes.clear()
 
-        `pose` is odom_from_camera, and `mounting` floor_from_camera.
-        """
-        small = cv2.resize(mask, SIZE, interpolation=cv2.INTER_NEAREST_EXACT)
+    def filter(self, frame: SyncedFrame, pose: CameraPose, max_range: float) -> None:
+        """Unlabels what is off the floor in the frame's mask, and withdraws the cells it marked."""
+        lens = frame.view.camera
+        small = cv2.resize(frame.mask, SIZE, interpolation=cv2.INTER_NEAREST_EXACT)
         marked = ((small != 0) & (small != UNLABELLED)).astype(np.uint8)
-        self._remember(pose, marked)
-        reflections, withdrawn = np.zeros_like(marked), []
-        for cause, blob, points in self._off_floor(marked, lens, mounting, max_range):
+        self._remember(pose, _scene(frame), marked)
+        reflections = np.zeros_like(marked)
+        withdrawn = []
+        for cause, blob, points in self._off_floor(marked, lens, pose.floor_from_camera, max_range):
             withdrawn += self._withdraw(cause, blob, points, lens)
             if cause == LENS:
-                self._dirt_seen[blob] = stamp
+                self._dirt_seen[blob] = frame.stamp
             else:
                 reflections[blob] = 1
-        unknown = _grown(self._dirt(stamp) | reflections, 2)
+        unknown = _grown(self._dirt(frame.stamp) | reflections, 2)
         if unknown.any():
-            full = cv2.resize(unknown, mask.shape[::-1], interpolation=cv2.INTER_NEAREST_EXACT)
-            mask = np.where(full, np.uint8(UNLABELLED), mask)
-        return mask, np.unique(np.array(withdrawn, np.int64))
+            size = frame.mask.shape[::-1]
+            is_unknown = cv2.resize(unknown, size, interpolation=cv2.INTER_NEAREST_EXACT)
+            frame.mask = np.where(is_unknown, np.uint8(UNLABELLED), frame.mask)
+        frame.withdrawn = np.unique(np.array(withdrawn, np.int64))
 
     def add_confirmed(self, keys: Array, positions: Array) -> None:
         """The cells that the last mask confirmed, and their image positions from 0 to 1."""
@@ -91,16 +105,20 @@ class MotionCheck:
         pixels = zip(rows.tolist(), columns.tolist(), strict=True)
         self._keyframes[-1].confirmed.update(zip(keys.tolist(), pixels, strict=True))
 
-    def _remember(self, pose: Array, marked: Array) -> None:
-        last = self._keyframes[-1] if self._keyframes else None
+    def _remember(self, camera: CameraPose, scene: Array, marked: Array) -> None:
+        pose = camera.odom_from_camera
         sure = _grown(marked, 1) + (1 - _grown(1 - marked, 1))
-        motion = sum(separation(last.start, pose)) if last else 0.0
-        if last and motion < KEYFRAME_STEP:
-            last.pose, last.marked = pose, sure
-        else:
-            self._keyframes.append(
-                _Keyframe(pose, motion + (last.odometer if last else 0), pose, sure)
-            )
+        new = _Keyframe(pose, 0.0, pose, camera.global_from_camera, scene, sure)
+        if self._keyframes:
+            last = self._keyframes[-1]
+            motion = sum(separation(last.start, pose))
+            new.odometer = last.odometer + motion
+            if motion < KEYFRAME_STEP:
+                self._keyframes.pop()
+                new = replace(
+                    new, start=last.start, odometer=last.odometer, confirmed=last.confirmed
+                )
+        self._keyframes.append(new)
 
     def _off_floor(
         self, marked: Array, lens: Camera, mounting: Array, max_range: float
@@ -125,7 +143,12 @@ class MotionCheck:
         samples = _Samples(points, marked[chosen] > 0, runs_off[owner], owner, count)
         back = now.odometer - np.array([keyframe.odometer for keyframe in earlier])
         picked = dict.fromkeys(np.abs(back[:, None] - BASELINES).argmin(axis=0).tolist())
-        causes = _causes(samples, now.pose, [earlier[index] for index in picked], lens)
+        keyframes = [earlier[index] for index in picked]
+        causes = _causes(samples, now.pose, keyframes, lens)
+        if (causes != FLOOR).any():
+            is_rest = _grown(marked, 6) == 0
+            keyframes = _surely_moved(now, keyframes, rays * reach[..., None], is_rest, lens)
+            causes = _causes(samples, now.pose, keyframes, lens) if keyframes else causes * FLOOR
         found = ((int(causes[blob]), blobs == blob) for blob in np.flatnonzero(causes != FLOOR))
         return [(cause, blob, rays[blob] * reach[blob, None]) for cause, blob in found]
 
@@ -155,11 +178,42 @@ class MotionCheck:
 
     def _dirt(self, stamp: int) -> Array:
         """It is remembered for a while, as when a real hazard passes behind it."""
-        dirt = self._dirt_seen > stamp - DIRT_MEMORY
+        dirt = np.abs(stamp - self._dirt_seen) < DIRT_MEMORY
         if self._dirty_since is None or not dirt.any():
             self._dirty_since = stamp if dirt.any() else None
         self.has_dirt = self._dirty_since is not None and stamp - self._dirty_since > DIRT_MEMORY
         return dirt
+
+
+def _scene(frame: SyncedFrame) -> Array:
+    if frame.tiles is not None:
+        return cv2.resize(mottle(frame.tiles) * frame.floor_tiles(), SIZE)
+    if frame.floor is not None:
+        return cv2.resize(frame.floor.is_floor, SIZE).astype(np.float32)
+    return np.zeros(SIZE[::-1], np.float32)
+
+
+def _surely_moved(
+    now: _Keyframe, keyframes: list[_Keyframe], points: Array, is_rest: Array, lens: Camera
+) -> list[_Keyframe]:
+    """Returns those of the keyframes, going back, since which the wheels have not slipped.
+
+    `points` are each pixel's place on the floor, and `is_rest` the pixels that are far from a mark.
+    """
+    rest = now.scene[is_rest]
+    moved = []
+    for then in keyframes:
+        positions, in_view = _as_seen_then(
+            points[is_rest], invert(then.pose)[None] @ now.pose, lens
+        )
+        if_moved = np.abs(then.scene[_pixels(positions[FLOOR, 0])] - rest)[in_view[FLOOR, 0]].sum()
+        if_still = np.abs(then.scene[is_rest] - rest)[in_view[FLOOR, 0]].sum()
+        if if_moved > MISMATCH_RATIO * if_still + LEAST_SCENE_CHANGE * len(rest):
+            break
+        by_odometry = sum(separation(then.pose, now.pose))
+        if sum(separation(then.localised, now.localised)) > by_odometry * 3 / 4:
+            moved.append(then)
+    return moved
 
 
 def _causes(samples: _Samples, pose: Array, keyframes: list[_Keyframe], lens: Camera) -> Array:

@@ -14,6 +14,7 @@ from lqdm_core.geometry.floor_view import FloorView
 from lqdm_core.geometry.frame_tree import SECOND
 from lqdm_core.media.frames import decode_depth, decode_mask
 from lqdm_core.sensors.camera_check import checked_camera
+from lqdm_core.sensors.camera_health import State
 from lqdm_core.sensors.classes import having, roles_of
 from lqdm_core.sensors.frame import FloorMask, SyncedFrame
 from lqdm_core.sensors.frame_builder import FrameBuilder, Messages
@@ -29,12 +30,15 @@ OVERDUE, OVERDUE_PERIODS = SECOND // 2, 2.5
 class CameraSynchronizer:
     """Each hazard mask waits for its pose, and for the other messages of its picture."""
 
-    def __init__(self, camera: CameraSettings, settings: MapSettings) -> None:
-        self.camera, self.settings = camera, settings
+    def __init__(
+        self, camera: CameraSettings, settings: MapSettings, saved_mounting: dict[str, Any] | None
+    ) -> None:
+        self.camera = camera
+        self.settings = settings
         self.frame_id = ""  # of the last picture, or else of the calibration
         # By layer, "depth" or "picture". Once one is announced or heard, its silence is a loss.
         self._topics: dict[str, Topic] = defaultdict(Topic)
-        self._builder = FrameBuilder(camera)
+        self._builder = FrameBuilder(camera, saved_mounting)
         self._info: Any = None
         self._size: tuple[int, int] | None = None  # of the pictures, if picture_info says
         self._rectified = camera.rectified is True
@@ -44,7 +48,15 @@ class CameraSynchronizer:
 
     @property
     def hazard_topics(self) -> dict[str, Topic]:
-        return {name: topic for name, topic in self._topics.items() if name in HAZARD_LAYERS}
+        return {name: self._topics[name] for name in HAZARD_LAYERS if name in self._topics}
+
+    @property
+    def is_healthy(self) -> bool:
+        return self._builder.camera_health.health.state is State.OK
+
+    @property
+    def saved_mounting(self) -> dict[str, Any] | None:
+        return self._builder.estimator.saved
 
     @property
     def _timeout(self) -> int:
@@ -89,21 +101,25 @@ class CameraSynchronizer:
         """The cells that the last frame confirmed, in case their mark proves not to be real."""
         self._builder.motion[layer].add_confirmed(keys, positions)
 
-    def restart(self) -> None:
+    def restart_clock(self) -> None:
         """The clock has jumped back. Calibration and class names are latched, and stay."""
         self._topics.update({name: Topic(old.class_names) for name, old in self._topics.items()})
         self._info_arrivals = []
-        self._builder.restart()
+
+    def forget_motion(self) -> None:
+        self._builder.forget_motion()
 
     def frames(
-        self, now: int, locator: Locator, memory_from_odom_at: Callable[[int], Array]
+        self, now: int, locator: Locator, anchor_from_odom: Array, since: int
     ) -> Iterator[SyncedFrame]:
-        """One for each mask that has what it needs, and can be trusted."""
+        """Yields each mask that has what it needs and can be trusted, if it was taken `since`."""
         for layer, topic in self.hazard_topics.items():
             while topic.pending and not self._must_wait(layer, topic.pending[0], now, locator):
                 mask = topic.pending.popleft()
+                if mask.stamp + self._builder.estimator.time_offset < since:
+                    continue
                 try:
-                    frame = self._frame(layer, mask, now, locator, memory_from_odom_at(mask.stamp))
+                    frame = self._frame(layer, mask, now, locator, anchor_from_odom)
                 except LqdmError as error:
                     topic.drop(str(error))
                     continue
@@ -185,7 +201,7 @@ class CameraSynchronizer:
         return bool(self._calibration_fault(now)) or not locator.covers(frame, taken)
 
     def _frame(
-        self, layer: str, mask: Stamped, now: int, locator: Locator, memory_from_odom: Array
+        self, layer: str, mask: Stamped, now: int, locator: Locator, anchor_from_odom: Array
     ) -> SyncedFrame | None:
         if (fault := self._calibration_fault(now)) or isinstance(self._lens, str):
             raise LqdmError(fault)
@@ -201,7 +217,7 @@ class CameraSynchronizer:
             glass=glass and glass.content,
             picture=self._topics.get("picture", Topic()).at(mask.stamp, within=SECOND),
         )
-        return self._builder.build(messages, self._lens, locator, memory_from_odom, self.settings)
+        return self._builder.build(messages, self._lens, locator, anchor_from_odom, self.settings)
 
     def _match(self, name: str, mask: Stamped) -> Stamped | None:
         """That topic's message for the mask's picture."""

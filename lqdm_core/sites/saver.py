@@ -1,110 +1,120 @@
-"""Keeps the store up with the sites: each write holds only what has changed."""
+"""Keeps the store up with the map: each write holds only what has changed."""
 
 import os
 from contextlib import suppress
 from dataclasses import asdict
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 from lqdm_core.errors import LqdmError
 from lqdm_core.geometry.frame_tree import SECOND
 from lqdm_core.geometry.poses import planar_pose
-from lqdm_core.mapping.drift import apart
-from lqdm_core.sites import saved
-from lqdm_core.sites.site import Site
-from lqdm_core.sites.sites import SAVE_AFTER_M, Sites
+from lqdm_core.mapping.anchor import apart
+from lqdm_core.sites import formats
+from lqdm_core.sites.formats import Place, Stored
+from lqdm_core.sites.sites import SAVE_AFTER_M
 from lqdm_core.sites.store import MapStore, Row, Rows
-from lqdm_core.sites.stored import (
-    ClearingBlocks,
-    Place,
-    Stored,
-    from_rows,
-    hazard_row,
-    place_row,
-    plan_row,
-)
 
 SAVE_AFTER = 10 * SECOND
 
 
 class Saver:
+    """`stored` is what the last run saved, and `warning` what was wrong with it."""
+
     def __init__(self, folder: Path, resolution: float) -> None:
         self.store = MapStore(folder)
         rows, self.warning = self.store.load()
-        self.stored: Stored = from_rows(rows, resolution)
-        self._written: dict[str, Any] = {}  # by row, what it was made from
-        self._sites: dict[str, Site] = {site.info.key: site for site in self.stored.sites}
+        self.stored = formats.from_rows(rows, resolution)
+        # By row, what it was made from. A damaged file has been put aside, and holds none.
+        self._written: dict[str, Any] = {} if self.warning else dict.fromkeys(rows)
         self._place: Place | None = None
-        old = folder / saved.FILE_NAME
+        old = folder / formats.NPZ_FILE_NAME
         if self.warning:
             for site in self.stored.sites:
-                site.unsaved |= site.records.keys()
+                site.unsaved |= site.hazards.keys()
         elif not rows and os.path.isfile(old):
             try:
-                self.stored = saved.migrate(old, resolution)
+                self.stored = formats.read_npz(old, resolution)
             except LqdmError as error:
                 self.warning = f"starting with an empty map: {error}"
                 with suppress(OSError):
                     self.warning += f". It is now {old.replace(old.with_suffix('.unread.npz'))}"
+        if self.store.is_behind:
+            # Reports may have gone out under ids that were never saved. So all begin again.
+            self.stored.reports = {}
+        self._sites = list(self.stored.sites)
 
-    def save(self, sites: Sites, clearing_blocks: ClearingBlocks) -> None:
-        self.store.save(partial(self._changes, sites, clearing_blocks))
+    def save(self, state: Stored) -> None:
+        self.store.save(lambda: self._changes(state))
 
-    def close(self, sites: Sites, clearing_blocks: ClearingBlocks) -> None:
+    def close(self, state: Stored) -> None:
         self.store.wait()
         self._place = None
-        self.save(sites, clearing_blocks)
+        self.save(state)
         self.store.close()
 
-    def _changes(self, sites: Sites, clearing_blocks: ClearingBlocks) -> Rows:
+    def _changes(self, state: Stored) -> Rows:
         rows: Rows = {}
-        tracker = sites.tracker
-
-        def write(name: str, source: Any, make: Any) -> None:
-            if self._written.get(name) != source:
-                self._written[name], rows[name] = source, make
-
-        kept = {site.info.key: site for site in sites.all}
-        for key in self._sites.keys() - kept.keys():
-            numbers = self._sites[key].records.keys() | self._sites[key].unsaved
-            gone = [f"site/{key}", *(f"hazard/{number}" for number in numbers)]
-            rows |= dict.fromkeys(gone)
-            self._written.pop(f"site/{key}", None)
-        self._sites, class_names = kept, list(tracker.map.class_names)
-        for key, site in kept.items():
-            info, is_current = asdict(site.info), site is sites.current
-            # The current site's clock goes with the place.
-            write(
-                f"site/{key}", info | {"clock": 0} if is_current else info, partial(Row, info, {})
-            )
-            if site.plan:
-                write(f"plan/{key}", site.plan, partial(plan_row, site.plan))
-            for number in site.unsaved:
-                record, before = site.records.get(number), tracker.before_trial.get(number)
-                if before and (not record or len(record.keys) < len(before.keys)):
-                    record = before
-                is_kept = record and not record.is_guess
-                make = partial(hazard_row, record, key, class_names) if record and is_kept else None
-                rows[f"hazard/{number}"] = make
+        for site in self._sites:
+            if site not in state.sites:
+                rows |= {f"hazard/{n}": None for n in site.hazards.keys() | site.unsaved}
+        self._sites = list(state.sites)
+        for site in state.sites:
+            rows |= {f"hazard/{n}": None for n in site.unsaved if f"hazard/{n}" not in rows}
+        for site in state.sites:
+            for number in site.unsaved & site.hazards.keys():
+                rows[f"hazard/{number}"] = formats.hazard_row(site.hazards[number], site)
             site.unsaved = set()
-        changes = tracker.changes
-        values = {"store": changes.store, "last_id": tracker.last_id, "newest": [*changes.newest]}
-        write("changes", (changes.count, tracker.last_id), partial(Row, values, {}))
-        if (place := sites.place or self.stored.place) and place.site in kept:
-            make_place = partial(place_row, place, kept[place.site].info.clock, tracker.map.clock)
-            if rows or (sites.current.records and self._has_moved(place)):
-                self._written.pop("place", None)
-            write(
-                "place",
-                [part.tobytes() for part in clearing_blocks],
-                partial(make_place, clearing_blocks),
-            )
-            self._place = place if "place" in rows else self._place
+        rows |= self._other_changes(state)
+        place = state.place
+        site_clocks = {site.info.key: site.info.clock for site in state.sites}
+        if place and place.site in site_clocks and (rows or self._is_place_due(state, place)):
+            values = {"place": place._asdict(), "site_clock": site_clocks[place.site]}
+            blocks = dict(zip(("odom", "global"), state.clearing_blocks, strict=True))
+            rows["place"] = Row(values, blocks)
+            self._place = place
+            self._written["place"] = [part.tobytes() for part in state.clearing_blocks]
         return rows
 
-    def _has_moved(self, place: Place) -> bool:
-        if not (last := self._place) or abs(place.stamp - last.stamp) > SAVE_AFTER:
+    def _other_changes(self, state: Stored) -> Rows:
+        """Returns the small rows that differ from what was last written."""
+        changed: Rows = {}
+        wanted = {"place"}
+
+        def is_new(name: str, source: Any) -> bool:
+            wanted.add(name)
+            before = self._written.get(name)
+            self._written[name] = source
+            return bool(before != source)
+
+        for site in state.sites:
+            key = site.info.key
+            info = asdict(site.info)
+            is_current = state.place and state.place.site == key  # its clock goes with the place
+            if is_new(f"site/{key}", info | {"clock": 0} if is_current else info):
+                changed[f"site/{key}"] = Row(info, {})
+            if site.plan and is_new(f"plan/{key}", site.plan):
+                changed[f"plan/{key}"] = formats.plan_row(site.plan)
+            for number, hazard in site.erased.items():
+                if is_new(f"erased/{number}", hazard):
+                    changed[f"erased/{number}"] = formats.hazard_row(hazard, site)
+        reports = state.reports | {"last_id": state.last_id}
+        for name, values in (("changes", reports), ("mountings", state.mountings)):
+            if is_new(name, values):
+                changed[name] = Row(values, {})
+        for name in self._written.keys() - wanted:
+            del self._written[name]
+            if not name.startswith("hazard/"):
+                changed[name] = None
+        return changed
+
+    def _is_place_due(self, state: Stored, place: Place) -> bool:
+        if self._written.get("place") != [part.tobytes() for part in state.clearing_blocks]:
+            return True
+        last = self._place
+        if not any(site.hazards or site.erased for site in state.sites):
+            return False
+        if not last or abs(place.stamp - last.stamp) > SAVE_AFTER:
             return True
         poses = planar_pose(*last.odom_from_floor), planar_pose(*place.odom_from_floor)
         return apart(*poses) > SAVE_AFTER_M

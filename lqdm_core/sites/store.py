@@ -16,7 +16,9 @@ import numpy as np
 from lqdm_core.arrays import Array
 from lqdm_core.errors import LqdmError
 
-FILE_NAME, FORMAT_VERSION = "hazard_map.sqlite", 1
+FILE_NAME = "hazard_map.sqlite"
+FORMAT_VERSION = 2
+LOCK_WAIT_S = 1.0
 SCHEMA = "CREATE TABLE IF NOT EXISTS rows (name TEXT PRIMARY KEY, data BLOB NOT NULL)"
 
 
@@ -25,7 +27,7 @@ class Row(NamedTuple):
     columns: dict[str, Array]
 
 
-Rows = dict[str, Callable[[], Row] | None]  # each is made on the writer's thread; None deletes
+Rows = dict[str, Row | None]  # None deletes
 
 
 def node_folder(namespace: str) -> Path:
@@ -49,11 +51,24 @@ def _decode(data: bytes) -> tuple[str, Row]:
     return name, Row(fields, columns)
 
 
+def _open_to_read(path: Path) -> sqlite3.Connection:
+    """Another program's lock is no damage. What it last committed can be read without one."""
+    database = sqlite3.connect(path, timeout=LOCK_WAIT_S)
+    try:
+        database.execute("PRAGMA user_version")
+    except sqlite3.Error as error:
+        database.close()
+        if "locked" not in str(error):
+            raise
+        return sqlite3.connect(f"{path.resolve().as_uri()}?immutable=1", uri=True)
+    return database
+
+
 def read_rows(path: Path) -> Iterator[tuple[str, Row]]:
     """Yields all that is intact, and then raises if anything was not."""
     damaged = 0
     try:
-        with closing(sqlite3.connect(path)) as database:
+        with closing(_open_to_read(path)) as database:
             if (version := database.execute("PRAGMA user_version").fetchone()[0]) > FORMAT_VERSION:
                 raise LqdmError(f"{path} is of format {version}, which a newer release writes")
             if not database.execute("SELECT * FROM sqlite_master").fetchall():
@@ -82,6 +97,12 @@ class MapStore:
         self._pending: Rows = {}
         self._lock: BinaryIO | None = None
         self._is_taken = False
+        self._behind_flag = self.path.with_suffix(".behind")  # an empty file fits on a full disk
+
+    @property
+    def is_behind(self) -> bool:
+        """Whether the file lacks some of what a node has mapped."""
+        return self._is_taken or os.path.exists(self._behind_flag)
 
     def load(self) -> tuple[dict[str, Row], str | None]:
         """The rows, and a warning if the file was damaged. It is then kept aside."""
@@ -134,13 +155,17 @@ class MapStore:
                 database.execute("BEGIN IMMEDIATE")
                 database.execute(SCHEMA)
                 database.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
-                for name, make in self._pending.items():
-                    if make:
-                        data = _encode(name, make())
+                for name, row in self._pending.items():
+                    if row:
+                        data = _encode(name, row)
                         database.execute("REPLACE INTO rows VALUES (?, ?)", (name, data))
                     else:
                         database.execute("DELETE FROM rows WHERE name = ?", (name,))
         except (OSError, sqlite3.Error) as error:
             self.problem = f"hazards will not survive a restart: cannot write {self.path}: {error}"
         else:
-            self.problem, self._pending = None, {}
+            self.problem = None
+            self._pending = {}
+        if not self._is_taken:
+            with suppress(OSError):
+                self._behind_flag.touch() if self.problem else self._behind_flag.unlink()

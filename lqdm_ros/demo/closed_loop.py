@@ -77,7 +77,7 @@ class ClosedLoop(Robot):
     def start_nodes(self, cmd_vel_in: str | None, **hazard_parameters: Any) -> None:
         """The hazard node, and the guard between `cmd_vel_in` and the base. Waits until it maps."""
         parameters = self.simulation.parameters | hazard_parameters
-        self._hazard_parameters = {"use_sim_time": True, **parameters}
+        self._hazard_parameters = {"use_sim_time": True, "guarded": bool(cmd_vel_in), **parameters}
         self.start("hazard_node", **self._hazard_parameters)
         if cmd_vel_in:
             wires = (f"cmd_vel_in:={cmd_vel_in}", f"cmd_vel_out:={self.root}/cmd_vel")

@@ -13,7 +13,7 @@ from lqdm_core.geometry.camera import Camera
 from lqdm_core.geometry.floor_view import FloorView
 from lqdm_core.geometry.frame_tree import SECOND, NoTransformError
 from lqdm_core.geometry.upright import quarter_turns
-from lqdm_core.guard.limits import top_speed
+from lqdm_core.guard.limits import delay_to_stop, top_speed
 from lqdm_core.guard.settings import GuardSettings
 from lqdm_core.mapping.clean_floor import trusted_ahead
 from lqdm_core.media.photos import jpeg
@@ -144,8 +144,7 @@ class CameraChecks:
         yield FINE, f"blind zone: floor shows from {where}"
         latency = float(values.get("latency_s", ASSUMED_LATENCY_S))
         braking = float(values.get("deceleration", guard.deceleration))
-        # The picture is a latency old when it is used, and a hazard takes as long to be marked.
-        speed = top_speed(far - front, guard.reaction_time + 2 * latency, braking)
+        speed = top_speed(far - front, delay_to_stop(guard, latency), braking)
         source = "a measured" if "latency_s" in values else "an assumed"
         basis = f"braking of {braking:g} m/s2 and {source} latency of {latency:.2f} s"
         yield FINE, f"top safe speed: {speed:.2f} m/s, with floor trusted to {far:.1f} m, {basis}"

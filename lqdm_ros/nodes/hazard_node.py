@@ -96,11 +96,6 @@ class HazardNode(ManagedNode):
         self.every(STEP_PERIOD_S, self._step)
         self.every(STEP_PERIOD_S, self._lists.publish_one)
         gc.freeze()  # or each full collection would walk all that is loaded, for 0.1 s
-        self.every(0.5, self._look_for_guard)
-
-    def _look_for_guard(self) -> None:
-        listeners = self.get_subscriptions_info_by_topic(self._clean_floor.topic_name)
-        self._pipeline.is_guarded = any(each.node_name == "guard_node" for each in listeners)
 
     def _follow_camera(self, camera: str) -> None:
         pipeline, prefix = self._pipeline, f"{camera}/" if camera else ""

@@ -12,8 +12,8 @@ from vision_msgs.msg import Detection3D, Detection3DArray, ObjectHypothesisWithP
 from visualization_msgs.msg import Marker, MarkerArray
 
 from lqdm_core.costmap.drawing import LAYER_COLOURS
+from lqdm_core.mapping.hazard import HazardSummary
 from lqdm_core.outputs import Output, Outputs
-from lqdm_core.sites.hazards import Hazard
 from lqdm_ros.support import messages
 from lqdm_ros.support.managed import ManagedNode
 from lqdm_ros.support.subscriptions import LATCHED
@@ -26,9 +26,9 @@ class _Items:
 
     def __init__(self) -> None:
         self.header = Header()
-        self._built: dict[int, tuple[Hazard, Any]] = {}
+        self._built: dict[int, tuple[HazardSummary, Any]] = {}
 
-    def of(self, output: Output, build: Callable[[Hazard, Header], Any]) -> list[Any]:
+    def of(self, output: Output, build: Callable[[HazardSummary, Header], Any]) -> list[Any]:
         new = messages.header(output.stamp, output.frame_id)
         self.header.stamp, self.header.frame_id = new.stamp, new.frame_id
         old, self._built = self._built, {}
@@ -66,7 +66,7 @@ class HazardLists:
         publisher.publish(Detection3DArray(header=items.header, detections=detections))
 
 
-def _markers(hazard: Hazard, head: Header, is_rough: bool) -> tuple[Marker, Marker]:
+def _markers(hazard: HazardSummary, head: Header, is_rough: bool) -> tuple[Marker, Marker]:
     red, green, blue = (value / 255 for value in LAYER_COLOURS[hazard.layer])
     common = {
         "header": head,
@@ -87,7 +87,7 @@ def _markers(hazard: Hazard, head: Header, is_rough: bool) -> tuple[Marker, Mark
     return outline, label
 
 
-def _detection(hazard: Hazard, head: Header) -> Detection3D:
+def _detection(hazard: HazardSummary, head: Header) -> Detection3D:
     """Its results name its layer and then its class, and its box is the tightest."""
     item = Detection3D(header=head, id=str(hazard.id))
     for name in (hazard.layer, hazard.class_name):

@@ -94,7 +94,7 @@ def test_a_dead_camera_stops_motion_into_its_own_floor_only(dead, way):
     status = run.pipeline.status(run.simulation.now)
     assert not status.errors and any(f"camera {dead}" in each for each in status.warnings)
     assert abs(drive(run, 2, -way * 0.3).x) < 0.001
-    run.pipeline.is_guarded = False
+    run.pipeline.settings = run.pipeline.settings.model_copy(update={"guarded": False})
     assert f"camera {dead}" in run.pipeline.status(run.simulation.now).errors[0]
 
 

@@ -20,8 +20,8 @@ from visualization_msgs.msg import MarkerArray
 from lqdm_core.geometry.frame_tree import SECOND, nanoseconds
 from lqdm_core.geometry.grid import Grid
 from lqdm_core.geometry.poses import BODY_FROM_OPTICAL, camera_mount, invert, move_xy, planar_pose
+from lqdm_core.sites.formats import from_rows
 from lqdm_core.sites.store import FILE_NAME, read_rows
-from lqdm_core.sites.stored import from_rows
 from lqdm_ros.support import messages
 from lqdm_ros.support.managed import ERROR, OK, WARN
 from lqdm_ros.support.subscriptions import LATCHED

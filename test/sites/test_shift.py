@@ -11,8 +11,8 @@ from storeys import SavingRig, localise
 from lqdm_core.geometry import cells
 from lqdm_core.geometry.poses import invert, move_xy
 from lqdm_core.reports.events import read_events
+from lqdm_core.sites.formats import from_rows
 from lqdm_core.sites.store import FILE_NAME, read_rows
-from lqdm_core.sites.stored import from_rows
 
 pytestmark = pytest.mark.usefixtures("home")
 

@@ -11,7 +11,7 @@ import world
 from storeys import UNSEEN, SavingRig, localise
 from tiny import ROOT
 
-from lqdm_core.sites import sites, store, stored
+from lqdm_core.sites import formats, sites, store
 from lqdm_core.sites.saver import Saver
 
 pytestmark = pytest.mark.usefixtures("home")
@@ -30,9 +30,9 @@ def marked_rig(**options):
 def settle(rig, pose=world.START):
     """Until all is written."""
     for _ in range(2):
-        rig.pipeline._registry.saver.store.wait()
+        rig.pipeline._saver.store.wait()
         rig.idle(pose, 0.5)
-    rig.pipeline._registry.saver.store.wait()
+    rig.pipeline._saver.store.wait()
 
 
 @pytest.mark.parametrize("sample", ["hazard_map_v1.npz", "hazard_map_v1.sqlite"])
@@ -59,7 +59,7 @@ def test_a_column_that_a_file_lacks_is_zero_and_one_that_is_unknown_is_ignored(h
     rows = dict(store.read_rows(home / store.FILE_NAME))
     columns = rows["hazard/1"].columns
     columns["later"] = columns.pop("nearest")
-    (record,) = (r for site in stored.from_rows(rows).sites for r in site.records.values())
+    (record,) = (r for site in formats.from_rows(rows).sites for r in site.records.values())
     assert not record.cells["nearest"].any() and record.cells["farthest"].all()
 
 

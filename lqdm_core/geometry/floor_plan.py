@@ -3,7 +3,7 @@
 import zlib
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
@@ -13,7 +13,7 @@ from lqdm_core.arrays import Array
 WALL, UNEXPLORED, FREE = 0, 205, 254  # as map_server draws them
 OCCUPIED_FROM = 65
 LONGEST_SIDE = 800
-WALL_SHIFT_M = 0.3  # how far SLAM's corrections move a wall
+SHORTEST_WALL_M = 0.5  # anything shorter is a passer-by or a stray pixel
 
 
 def static_map_checksum(message: Any) -> str:
@@ -21,6 +21,13 @@ def static_map_checksum(message: Any) -> str:
     info, origin = message.info, message.info.origin.position
     geometry = f"{info.width}x{info.height} {info.resolution:.4f} {origin.x:.3f} {origin.y:.3f}"
     return f"{geometry} {zlib.crc32(message.data):08x}"
+
+
+class Difference(NamedTuple):
+    """How a later floor plan differs from an earlier one."""
+
+    share: float  # of the earlier one's walls that have changed, or of its floor that is gone
+    moved_walls_m: float  # the lesser of two lengths: walls that have gone, and new ones
 
 
 @dataclass(frozen=True)
@@ -67,25 +74,34 @@ class FloorPlan:
         beside = cv2.dilate(unexplored, cv2.getStructuringElement(cv2.MORPH_CROSS, (3, 3)))
         return bool(beside[1:-1, 1:-1][self.shades == FREE].any())
 
-    def contradicted_by(self, later: "FloorPlan") -> float:
-        """From 0 to 1: how much of its floor is gone, or how many of its walls have changed."""
+    def compared_with(self, later: "FloorPlan", tolerance_m: float) -> Difference:
+        """Returns what `later` contradicts. A wall may shift by the tolerance, and floor grow."""
         scale = self.pixel_size / later.pixel_size
         shift = np.subtract(self.origin, later.origin) / later.pixel_size + (scale - 1) / 2
-        matrix = np.column_stack((scale * np.eye(2), shift))
+        later_from_own = np.column_stack((scale * np.eye(2), shift))
 
-        def here(mask: Array) -> Array:
+        def on_own_grid(mask: Array) -> Array:
             flags = cv2.INTER_NEAREST | cv2.WARP_INVERSE_MAP
             size = self.shades.shape[::-1]
-            return cv2.warpAffine(mask.astype(np.uint8), matrix, size, flags=flags) > 0
+            return cv2.warpAffine(mask.astype(np.uint8), later_from_own, size, flags=flags) > 0
 
-        walls, free = self.shades == WALL, self.shades == FREE
-        gone = walls & ~here(later._near(later.shades == WALL))
-        new = here(later.shades == WALL) & free & ~self._near(walls)
-        lost = free & ~here(later._near(later.shades == FREE))
-        # A young map has few walls yet, so a passer-by is weighed against its size.
-        changed = (gone.sum() + new.sum()) / max(walls.sum(), 2 * free.sum() ** 0.5, 1)
-        return float(min(max(changed, lost.sum() / max(free.sum(), 1)), 1))
+        walls = self.shades == WALL
+        free = self.shades == FREE
+        gone = self._wall_length(walls & ~on_own_grid(later._near(WALL, tolerance_m)))
+        built = on_own_grid(later.shades == WALL) & free & ~self._near(WALL, tolerance_m)
+        new = self._wall_length(built)
+        lost_floor = free & ~on_own_grid(later._near(FREE, tolerance_m))
+        # A young map has few walls yet, so a change is weighed against its size too.
+        length = max(walls.sum(), 2 * free.sum() ** 0.5, 1) * self.pixel_size
+        share = max((gone + new) / length, lost_floor.sum() / max(free.sum(), 1))
+        return Difference(float(share), min(gone, new))
 
-    def _near(self, mask: Array) -> Array:
-        side = 2 * min(max(round(WALL_SHIFT_M / self.pixel_size), 1), 30) + 1
-        return cv2.dilate(mask.astype(np.uint8), np.ones((side, side), np.uint8)) > 0
+    def _near(self, shade: int, distance_m: float) -> Array:
+        """Returns a mask of the pixels that are within that distance of the shade."""
+        others = (self.shades != shade).astype(np.uint8)
+        return cv2.distanceTransform(others, cv2.DIST_C, 3) <= max(distance_m / self.pixel_size, 1)
+
+    def _wall_length(self, walls: Array) -> float:
+        pixels = cv2.connectedComponentsWithStats(walls.astype(np.uint8))[2][1:, cv2.CC_STAT_AREA]
+        lengths = pixels * self.pixel_size
+        return float(lengths[lengths >= SHORTEST_WALL_M].sum())

@@ -1,0 +1,123 @@
+"""A confirmed detection becomes a hazard, or part of the hazards that it touches or corrects."""
+
+import numpy as np
+
+from lqdm_core.arrays import Array
+from lqdm_core.geometry import cells
+from lqdm_core.mapping import correction, doubt
+from lqdm_core.mapping.hazard import Cells, Hazard, State
+from lqdm_core.mapping.hazard_map import HazardMap, Reason
+from lqdm_core.mapping.look import Look
+
+MOST_CLASS_LEAD = 10  # so that a hazard can change its class within a few seconds
+SAVE_DETECTION_EVERY_S = 10.0
+
+
+def add_detection(hazard_map: HazardMap, look: Look, rows: Array) -> Hazard | None:
+    """Returns the hazard that these rows of the look's marks show, or None for a speck."""
+    layer = look.frame.layer
+    marked = look.observation.marked.where(rows)
+    class_name = _class_of(look, rows)
+    touched = hazard_map.touching(layer, marked.keys)
+    own = [hazard for hazard in touched if hazard.is_active]
+    if not (own or hazard_map.is_big_enough(layer, class_name, marked.keys)):
+        return None
+    new = look.cells(marked)
+    for hazard in touched:
+        _yield_to(hazard_map, hazard, new.keys)
+    doubt.settle(hazard_map, own)
+    corrected = _corrected(hazard_map, look, new, own)
+    own += [hazard for hazard in corrected if hazard not in own]
+    if not own:
+        hazard = Hazard(hazard_map.new_id(), layer, class_name, look.settings.resolution, new, 0)
+        _note_detection(hazard_map, hazard, look, new)
+        hazard_map.reports.begin(hazard, hazard.id)
+        hazard_map.site.put(hazard)
+        return hazard
+
+    for hazard, cells_now in corrected.items():
+        hazard_map.remember(hazard)
+        hazard.cells = cells_now
+    hazard = hazard_map.merge(own) if len(own) > 1 else own[0]
+    before = _as_saved(hazard)
+    _vote(hazard, class_name, look, len(new.keys))
+    hazard.cells = Cells.union([hazard.cells, new])
+    _note_detection(hazard_map, hazard, look, new)
+    if not hazard.reports:
+        hazard_map.reports.begin(hazard, hazard_map.new_id())
+    if corrected:
+        hazard_map.reshape(hazard, hazard.cells, Reason.SEEN_GONE)
+    else:
+        hazard_map.site.put(hazard, save=_as_saved(hazard) != before)
+    return hazard
+
+
+def _as_saved(hazard: Hazard) -> tuple:
+    """Returns what is worth a write to the disk when it changes."""
+    period = hazard.seen // SAVE_DETECTION_EVERY_S
+    return len(hazard.cells.keys), hazard.class_name, hazard.reports, period
+
+
+def _class_of(look: Look, rows: Array) -> str:
+    """Returns the costliest class that covers more than a speck, or else the commonest."""
+    counts = np.bincount(look.observation.classes[rows])
+    enough = min(max(look.settings.min_cells, 1), counts.max())
+    found = {look.frame.class_name(i): counts[i] for i in np.flatnonzero(counts >= enough).tolist()}
+    return max(found, key=lambda name: (look.settings.cost_of(name), found[name]))
+
+
+def _vote(hazard: Hazard, class_name: str, look: Look, cell_count: int) -> None:
+    """A costlier class counts at once. Any other must outvote it, in looks at most of it."""
+    cost_of = look.settings.cost_of
+    if class_name == hazard.class_name:
+        hazard.class_lead = min(hazard.class_lead + 1, MOST_CLASS_LEAD)
+    elif cost_of(class_name) > cost_of(hazard.class_name):
+        hazard.class_lead = -1
+    elif cell_count > len(hazard.cells.keys) / 2:
+        hazard.class_lead -= 1
+    if hazard.class_lead < 0:
+        hazard.class_name = class_name
+        hazard.class_lead = 0
+
+
+def _note_detection(hazard_map: HazardMap, hazard: Hazard, look: Look, new: Cells) -> None:
+    hazard.seen = look.now
+    hazard.odometer = hazard_map.anchor.odometer
+    hazard.was_expired = False
+    hazard.seen_by |= look.camera
+    hazard.missed_by = (hazard.missed_by | look.missed_by(new)) & ~hazard.seen_by
+
+
+def _yield_to(hazard_map: HazardMap, hazard: Hazard, keys: Array) -> None:
+    """An expired hazard gives its cells to a detection. A dismissed one under it has changed."""
+    is_covered = cells.among(hazard.cells.keys, keys)
+    if hazard.state is State.EXPIRED:
+        hazard_map.erase(hazard, is_covered, Reason.SEEN_GONE)
+    elif hazard.state is State.DISMISSED and is_covered.any():
+        hazard_map.end(hazard, Reason.SEEN_GONE)
+
+
+def _corrected(
+    hazard_map: HazardMap, look: Look, new: Cells, own: list[Hazard]
+) -> dict[Hazard, Cells]:
+    """Returns the active hazards that this detection corrects, each with the cells that it keeps."""
+    frame = look.frame
+    measured = new.where(cells.among(new.keys, look.observation.measured))
+    if not len(measured.keys):
+        return {}
+    known = cells.union(*(hazard.cells.keys for hazard in own))
+    gained = int(np.count_nonzero(~cells.among(measured.keys, known)))
+    reports = {number for hazard in own for number in hazard.reports}
+    result = {}
+    for hazard in hazard_map.site.near(frame.view.origin, look.settings.max_range, frame.layer):
+        if not hazard.is_active:
+            continue
+        if frame.layer == "liquid":
+            kept = correction.correct_spill(hazard.cells, measured, look, gained)
+            gained -= len(hazard.cells.keys) - len(kept.keys)
+        else:
+            is_related = hazard in own or bool(reports.intersection(hazard.reports))
+            kept = correction.correct_pane(hazard.cells, measured, look, is_related)
+        if kept is not hazard.cells:
+            result[hazard] = kept
+    return result

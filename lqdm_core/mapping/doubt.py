@@ -1,0 +1,105 @@
+"""Doubt about place makes a copy.
+
+When the localiser jumps, either its old pose or its new one is wrong. So each hazard that odometry
+can place lies in both: where the map had it, and, as a copy, where it was from the robot. The two
+share a `doubt` number, and their reports.
+
+A hazard's `odometer` is the reading when odometry last placed it, which a detection does.
+"""
+
+import math
+from dataclasses import replace
+
+from lqdm_core.geometry import cells
+from lqdm_core.mapping.anchor import JUMP_M, Jump
+from lqdm_core.mapping.clean_floor import CleanFloor
+from lqdm_core.mapping.hazard import Hazard, State
+from lqdm_core.mapping.hazard_map import PROVISIONAL_FOR_M, HazardMap, Reason
+from lqdm_core.mapping.site import Site
+
+WORST_DRIFT = 0.2  # of the distance driven: a jump of more than this is no drift
+ODOMETRY_HOLDS_M = 10.0  # it can place nothing that is farther from the robot
+
+
+def take_jump(hazard_map: HazardMap, jump: Jump) -> None:
+    anchor = hazard_map.anchor
+    site = hazard_map.site
+    since = anchor.odometer - jump.size / WORST_DRIFT
+    # A trusted localiser that has lately agreed with odometry vouches for all that is near.
+    is_vouched_for = not hazard_map.is_provisional and anchor.corrected_at >= since
+    for hazard in site.near(jump.robot_xy, ODOMETRY_HOLDS_M):
+        is_placed = is_vouched_for or hazard.odometer >= since
+        if is_placed and hazard.state is not State.DISMISSED:
+            _carry(hazard_map, hazard, jump)
+    restore_erased(hazard_map)
+    hazard_map.doubt_pose()
+    if jump.size > WORST_DRIFT * ODOMETRY_HOLDS_M:  # the robot may have been carried off
+        hazard_map.clean_floor = CleanFloor()
+    hazard_map.clean_floor.move(jump.shift)
+
+
+def restore_erased(hazard_map: HazardMap) -> None:
+    """What was cleared under a pose that proves doubtful comes back."""
+    site = hazard_map.site
+    for hazard in site.erased.values():
+        hazard.cells.clean_for[:] = 0
+        hazard.odometer = -math.inf
+        is_taken = hazard.id in site.hazards
+        hazard_map.add(replace(hazard, id=hazard_map.new_id()) if is_taken else hazard)
+    site.erased = {}
+
+
+def leave_site(hazard_map: HazardMap) -> None:
+    """A jump just before a change of site was the ride there, so it is taken back."""
+    for hazard in list(hazard_map.site.hazards.values()):
+        if hazard.is_copy and hazard.odometer >= hazard_map.anchor.odometer - PROVISIONAL_FOR_M:
+            hazard_map.end(hazard, Reason.FORGOTTEN)
+    restore_erased(hazard_map)
+
+
+def copy_to_site(hazard_map: HazardMap, site: Site) -> None:
+    """The new site may be this one, edited. So the guard keeps off what lay near the robot."""
+    for hazard in hazard_map.site.near(hazard_map.anchor.robot_xy, ODOMETRY_HOLDS_M):
+        if hazard.state is not State.DISMISSED:
+            copy = replace(hazard.copy(), id=hazard_map.new_id(), reports=(), seen=site.info.clock)
+            copy.state = State.EXPIRED
+            copy.was_expired = True
+            copy.cells.looked[:] = copy.seen
+            site.put(copy)
+
+
+def settle(hazard_map: HazardMap, detected: list[Hazard]) -> None:
+    """These hazards are where the map has them. So they expire in their other places."""
+    right = {(hazard.doubt, hazard.is_copy) for hazard in detected if hazard.doubt}
+    settled = {doubt for doubt, _ in right}
+    if not settled:
+        return
+    for hazard in list(hazard_map.site.hazards.values()):
+        if hazard.doubt in settled:
+            if hazard.is_active and (hazard.doubt, hazard.is_copy) not in right:
+                hazard_map.expire(hazard)
+            hazard.doubt = 0
+            hazard.is_copy = False
+            hazard_map.site.put(hazard)
+
+
+def _carry(hazard_map: HazardMap, hazard: Hazard, jump: Jump) -> None:
+    """A copy is not copied again. It moves, and is one with its original if it comes home."""
+    site = hazard_map.site
+    if hazard.id not in site.hazards:
+        return
+    copy = hazard.moved(jump.shift)
+    copy.odometer = hazard_map.anchor.odometer
+    if not hazard.is_copy:
+        copy.id = hazard_map.new_id()
+        copy.doubt = hazard.doubt = copy.id
+        copy.is_copy = True
+        hazard.odometer = -math.inf
+        site.put(hazard)
+    site.put(copy)
+    for original in hazard_map.touching(copy.layer, copy.cells.keys) if hazard.is_copy else []:
+        is_home = cells.among(copy.cells.keys, original.shape.grown(JUMP_M / 2)).mean() > 0.9
+        if is_home and original.state is copy.state and not original.is_copy:
+            original.odometer = copy.odometer
+            hazard_map.merge([original, replace(copy, cells=original.cells)])
+            return

@@ -1,0 +1,141 @@
+"""Puts each mask on the map: it clears what the mask shows gone, and marks what two masks show."""
+
+from collections import defaultdict, deque
+from typing import NamedTuple
+
+import numpy as np
+
+from lqdm_core.arrays import Array
+from lqdm_core.geometry import cells
+from lqdm_core.geometry.frame_tree import SECOND
+from lqdm_core.mapping import dismissals
+from lqdm_core.mapping.detection import add_detection
+from lqdm_core.mapping.hazard import Cells, Hazard, State
+from lqdm_core.mapping.hazard_map import USUAL_ROBOT, HazardMap, Reason
+from lqdm_core.mapping.look import Look
+from lqdm_core.observation.floor_detail import FloorDetail
+from lqdm_core.observation.glass import observe_glass
+from lqdm_core.observation.observation import CellSamples, KnownCells, Observation
+from lqdm_core.observation.spills import observe_spills
+from lqdm_core.sensors.frame import SyncedFrame
+
+NO_LIQUID = np.zeros((1, 1), np.uint8)
+
+
+class Mapped(NamedTuple):
+    """What came of one mask."""
+
+    detected: list[tuple[Hazard, int]]  # each with the number of its cells that showed
+    new_cells: Array
+    kept_because: str | None
+
+
+class EarlierMask(NamedTuple):
+    stamp: int
+    marked: Array
+    clean: CellSamples
+
+
+class Mapper:
+    def __init__(self, hazard_map: HazardMap) -> None:
+        self.map = hazard_map
+        self.forget_masks()
+
+    def forget_masks(self) -> None:
+        """Call it when their frame or their clock no longer holds."""
+        self._newest: int | None = None
+        self._earlier: dict[tuple[int, str], deque[EarlierMask]]  # by camera's bit, and layer
+        self._earlier = defaultdict(lambda: deque(maxlen=2))
+
+    def add(self, frame: SyncedFrame, camera: int) -> Mapped:
+        """`camera` is its number."""
+        hazard_map = self.map
+        settings = hazard_map.settings
+        self._advance_clock(frame.stamp)
+        self._withdraw(frame)
+        bit = 1 << camera
+        history = self._earlier[bit, frame.layer]
+        oldest = frame.stamp - settings.stale_after * SECOND
+        earlier = cells.union(*(mask.marked for mask in history if mask.stamp >= oldest))
+        nearby = hazard_map.site.near(frame.view.origin, settings.max_range, frame.layer)
+        known = Cells.union(hazard.cells for hazard in nearby)
+        observation = self._observe(frame, known, earlier)
+        detail = FloorDetail(frame, known.keys, settings.resolution)
+        others = self._others(bit, frame.layer, history[-1].stamp if history else frame.stamp)
+        look = Look(frame, observation, detail, bit, others, hazard_map.clock, settings)
+        history.append(EarlierMask(frame.stamp, observation.marked.keys, observation.clean))
+
+        for hazard in nearby:
+            look.count(hazard)
+        active = cells.union(*(hazard.cells.keys for hazard in nearby if hazard.is_active))
+        self._leave_out_expected(look, nearby, active)
+        self._record_clean_floor(frame, observation)
+        marked = observation.marked.keys
+        # Two of three masks confirm a cell. Specks that overlap by chance are too small to count.
+        confirmed = np.flatnonzero(cells.among(marked, earlier) | cells.among(marked, active))
+        detected = [
+            (hazard, len(rows))
+            for rows in hazard_map.parts(frame.layer, marked[confirmed])
+            if (hazard := add_detection(hazard_map, look, confirmed[rows]))
+        ]
+        for hazard in hazard_map.site.near(frame.view.origin, settings.max_range, frame.layer):
+            hazard_map.erase(hazard, look.seen_gone(hazard), Reason.SEEN_GONE)
+        new_cells = marked[confirmed][~cells.among(marked[confirmed], active)]
+        return Mapped(detected, new_cells, look.kept_because)
+
+    def _others(self, bit: int, layer: str, since: int) -> dict[int, CellSamples]:
+        return {
+            other: masks[-1].clean
+            for (other, own_layer), masks in self._earlier.items()
+            if other != bit and own_layer == layer and masks and masks[-1].stamp >= since
+        }
+
+    def _advance_clock(self, stamp: int) -> None:
+        gap = 0.0 if self._newest is None else (stamp - self._newest) / SECOND
+        if gap >= 0:  # or else it is a slower camera's mask
+            self.map.clock += min(gap, self.map.settings.stale_after)
+            self._newest = stamp
+
+    def _withdraw(self, frame: SyncedFrame) -> None:
+        if len(frame.withdrawn):
+            for hazard in self.map.touching(frame.layer, frame.withdrawn):
+                is_false = cells.among(hazard.cells.keys, frame.withdrawn)
+                self.map.erase(hazard, is_false, Reason.NEVER_ON_THE_FLOOR)
+
+    def _observe(self, frame: SyncedFrame, known: Cells, earlier: Array) -> Observation:
+        if frame.layer == "liquid":
+            return observe_spills(frame, frame.mask, self.map.settings)
+        near = KnownCells(known.keys, known.ranges, known.clean_for)
+        return observe_glass(frame, near, earlier, self.map.settings)
+
+    def _leave_out_expected(self, look: Look, nearby: list[Hazard], active: Array) -> None:
+        """A dismissed mark and a scrubber's own trail count as clean floor."""
+        observation = look.observation
+        keys = observation.marked.keys
+        is_known = cells.among(keys, active)
+        is_expected = np.zeros(len(keys), bool)
+        if look.frame.layer == "liquid":
+            points = cells.centres(keys, look.settings.resolution)
+            is_expected |= self.map.wet_trail.covers(points, self.map.footprint or USUAL_ROBOT)
+        for hazard in nearby:
+            if hazard.state is State.DISMISSED:
+                own = dismissals.marks_of(hazard, look, is_known)
+                if own is not None and own.any():
+                    hazard.cells.clean_for[:] = 0
+                    is_expected |= own
+        is_expected &= ~is_known
+        if is_expected.any():
+            also_clean = observation.marked.where(is_expected & look.frame.can_clear)
+            observation.clean = observation.clean.with_more(also_clean)
+            observation.marked = observation.marked.where(~is_expected)
+            observation.classes = observation.classes[~is_expected]
+            observation.doubtful = np.setdiff1d(observation.doubtful, keys[is_expected])
+
+    def _record_clean_floor(self, frame: SyncedFrame, observation: Observation) -> None:
+        settings = self.map.settings
+        if frame.layer == "liquid":
+            self.map.clean_floor.record(observation.clean, frame.stamp, frame.view.origin, settings)
+        elif not frame.has_liquid_layer:  # which would have told of the clean floor
+            clean = observe_spills(frame, NO_LIQUID, settings).clean
+            self.map.clean_floor.record(clean, frame.stamp, frame.view.origin, settings)
+        self.map.clean_floor.revoke(cells.union(observation.marked.keys, observation.doubtful))

@@ -1,0 +1,179 @@
+"""Opens and ends each hazard's report, as changes for the report node.
+
+A report is a number that hazards hold. It opens once it has lasted, and ends with its last holder.
+"""
+
+from base64 import b64encode
+from collections import deque
+from dataclasses import replace
+from datetime import datetime, timezone
+from typing import Any
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from lqdm_core.geometry.frame_tree import SECOND
+from lqdm_core.geometry.poses import move_xy
+from lqdm_core.mapping.hazard import Hazard
+from lqdm_core.mapping.site import Site, new_key
+
+Change = dict[str, Any]
+RESENT = 100  # changes are saved with the hazards, and sent again at start: a kill loses none
+PROVISIONAL_WAIT = 15 * SECOND  # for so long, reports wait for a doubtful pose to be put right
+ONE_REPORT_WITHIN_M = 0.25  # the drops round a splash
+
+
+class Reports:
+    """Times are stamps of the node's clock, and `now` is the newest."""
+
+    def __init__(self) -> None:
+        self.now = 0
+        self.store = new_key()  # ids are unique within it
+        self._waiting: dict[int, int] = {}  # reports that are not open yet, and since when
+        self._endings: dict[int, tuple[int, Change]] = {}  # each with its stamp
+        self._newest: deque[Change] = deque(maxlen=RESENT)
+        self._unsent: list[Change] = []
+
+    def saved(self) -> dict[str, Any]:
+        """Returns what `resume` takes, as JSON can hold it."""
+        return {
+            "store": self.store,
+            "newest": list(self._newest),
+            "waiting": list(self._waiting.items()),
+            "endings": list(self._endings.values()),
+        }
+
+    def resume(self, saved: dict[str, Any], sites: list[Site]) -> None:
+        """A saved hazard that has no report in this store gets one."""
+        self.store = saved.get("store", self.store)
+        self._waiting = dict(saved.get("waiting", ()))
+        for site in sites:
+            for hazard in site.active:
+                if not (hazard.reports or hazard.was_expired):
+                    self.begin(hazard, hazard.id)
+                elif "store" not in saved:
+                    self._waiting |= dict.fromkeys(hazard.reports, 0)
+        self._endings = {
+            change["id"]: (since, change) for since, change in saved.get("endings", ())
+        }
+        for change in saved.get("newest", ()):
+            self._send(change)
+
+    def begin(self, hazard: Hazard, number: int) -> None:
+        hazard.reports = (number,)
+        self._waiting[number] = self.now
+
+    def release(self, site: Site, hazard: Hazard, event: str, by_hand: bool = False) -> None:
+        """The hazard lets go of its reports. Those that have no other holder then end."""
+        for number in hazard.reports:
+            change = self._describe(event, number, site, hazard, self.now, by_hand)
+            self._endings[number] = self.now, change
+        hazard.reports = ()
+
+    def open_now(self, site: Site, hazard: Hazard) -> None:
+        for number in self._waiting.keys() & hazard.reports:
+            self._open(site, number)
+
+    def undo_dismissal(self, site: Site, hazard: Hazard) -> None:
+        self._send(self._describe("undone", hazard.id, site, hazard, self.now, by_hand=True))
+
+    def update(self, sites: list[Site], wait: int) -> None:
+        """Ends the reports that are due, and opens those that have lasted for `wait`."""
+        may_return = {n for site in sites for each in site.erased.values() for n in each.reports}
+        held_back = {
+            number
+            for number, (since, _) in self._endings.items()
+            if number in may_return and abs(self.now - since) < PROVISIONAL_WAIT
+        }
+        if ending := self._endings.keys() - held_back:
+            self._end(sites, ending)
+        for number, since in list(self._waiting.items()):
+            if abs(self.now - since) >= wait:
+                for site in sites:
+                    self._open(site, number)
+
+    def take(self, sites: list[Site]) -> list[Change]:
+        """Returns the unsent changes, after the floor plan of each site that they name."""
+        taken = self._unsent
+        self._unsent = []
+        named = {change["site"] for change in taken}
+        plans = [
+            {
+                "event": "map",
+                "site": site.info.name,
+                "origin": site.plan.origin,
+                "pixel_size": site.plan.pixel_size,
+                "png": b64encode(site.plan.png).decode(),
+            }
+            for site in sites
+            if site.plan and site.info.name in named
+        ]
+        return plans + taken
+
+    def _end(self, sites: list[Site], numbers: set[int]) -> None:
+        hazards = [hazard for site in sites for hazard in site.hazards.values()]
+        held = {number for hazard in hazards for number in hazard.reports}
+        for number in sorted(numbers):
+            _, change = self._endings.pop(number)
+            if number not in held and self._waiting.pop(number, None) is None:
+                self._send(change)
+        for site in sites:
+            for key, hazard in site.erased.items():
+                if ended := (numbers - held).intersection(hazard.reports):
+                    site.erased[key] = replace(hazard, reports=tuple({*hazard.reports} - ended))
+
+    def _open(self, site: Site, number: int) -> None:
+        """A report that lies in or beside an open one joins it instead."""
+        holders = [hazard for hazard in site.hazards.values() if number in hazard.reports]
+        if not holders or number not in self._waiting:
+            return
+        beside = (n for holder in holders for n in self._open_beside(site, holder))
+        joined = min(beside, default=None)
+        since = self._waiting.pop(number)
+        if joined is None:
+            newest = max(holders, key=lambda hazard: hazard.odometer)
+            self._send(
+                self._describe("appeared", number, site, newest, since or self.now, by_hand=False)
+            )
+            return
+        self._endings.pop(number, None)
+        for hazard in holders:
+            hazard.reports = tuple(sorted({*hazard.reports, joined} - {number}))
+            site.put(hazard)
+
+    def _open_beside(self, site: Site, hazard: Hazard) -> list[int]:
+        """Returns the open reports of the hazard itself, or else of its neighbours."""
+        if own := [number for number in hazard.reports if number not in self._waiting]:
+            return own
+        shape = hazard.shape
+        within = ONE_REPORT_WITHIN_M + shape.resolution
+        radius = np.hypot(*np.ptp(shape.points, axis=0))
+        return [
+            number
+            for other in site.near(shape.centre, radius + within, hazard.layer)
+            for number in other.reports
+            if number not in self._waiting
+            and KDTree(other.shape.points).query(shape.points)[0].min() <= within
+        ]
+
+    def _describe(
+        self, event: str, number: int, site: Site, hazard: Hazard, stamp: int, by_hand: bool
+    ) -> Change:
+        time = datetime.fromtimestamp(stamp / SECOND, timezone.utc)
+        return {
+            "event": event,
+            "id": number,
+            "layer": hazard.layer,
+            "time": time.isoformat(timespec="milliseconds"),
+            "site": site.info.name,
+            "frame": site.info.frame,
+            "centre": move_xy(site.frame_from_anchor, hazard.shape.centre).round(3).tolist(),
+            "area": max(hazard.largest_area, hazard.shape.area),
+            "class_name": hazard.class_name,
+            "by_hand": by_hand,
+            "store": self.store,
+        }
+
+    def _send(self, change: Change) -> None:
+        self._newest.append(change)
+        self._unsent.append(change)
