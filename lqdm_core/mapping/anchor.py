@@ -23,6 +23,8 @@ OUT_OF_REACH_M = 1000.0  # on the odometer: no odometry holds over such a distan
 
 
 class Jump(NamedTuple):
+    stamp: int
+    odometer: float
     size: float  # as `apart` gives it
     robot_xy: Array  # just before it
     shift: Array  # it takes a place that stays with the robot to its new place in the anchor frame
@@ -41,6 +43,7 @@ class Anchor:
         self.odom_from_floor = np.eye(4)  # the robot, flattened, at `stamp`
         self.stamp = 0
         self.leapt_at = 0  # the stamp of odometry's last leap
+        self.last_jump: Jump | None = None
         self.odometer = 0.0
         self.corrected_at = -math.inf  # on the odometer: the localiser's last small correction
         self._odometer_pose: Array | None = None
@@ -117,8 +120,10 @@ class Anchor:
         size = apart(old, new)
         if size >= JUMP_M:
             self.anchor_from_odom = new @ invert(pose)
-            only_undid_a_leap = apart(self._before, new) < size / 2
-            return None if only_undid_a_leap else Jump(size, old[:2, 3], new @ invert(old))
+            if apart(self._before, new) < size / 2:  # it only undid a leap of odometry
+                return None
+            self.last_jump = Jump(self.stamp, self.odometer, size, old[:2, 3], new @ invert(old))
+            return self.last_jump
         if change > 1e-6:
             self.corrected_at = self.odometer
         limit = USUAL_DRIFT * self._driven

@@ -34,7 +34,7 @@ def correct_spill(old: Cells, new: Cells, look: Look, gained: int) -> Cells:
     cells go as the detection has `gained`, and only those that this look shows clean.
     """
     rows = np.flatnonzero((old.clean_for > 0) & (old.looked == look.now))
-    if not (gained and len(rows)):
+    if gained < look.settings.min_cells or not len(rows):
         return old
     rows = rows[~cells.among(old.keys[rows], cells.grow(new.keys, 1.5))]  # that is only noise
     if not len(rows):

@@ -11,14 +11,19 @@ import math
 from dataclasses import replace
 
 from lqdm_core.geometry import cells
+from lqdm_core.geometry.frame_tree import SECOND
+from lqdm_core.geometry.poses import invert
 from lqdm_core.mapping.anchor import JUMP_M, Jump
 from lqdm_core.mapping.clean_floor import CleanFloor
 from lqdm_core.mapping.hazard import Hazard, State
-from lqdm_core.mapping.hazard_map import PROVISIONAL_FOR_M, HazardMap, Reason
+from lqdm_core.mapping.hazard_map import HazardMap
 from lqdm_core.mapping.site import Site
 
 WORST_DRIFT = 0.2  # of the distance driven: a jump of more than this is no drift
 ODOMETRY_HOLDS_M = 10.0  # it can place nothing that is farther from the robot
+# In a lift, the new map and the new pose come within this much driving and time of each other.
+RIDE_M = 0.5
+RIDE_LASTS = 10 * SECOND
 
 
 def take_jump(hazard_map: HazardMap, jump: Jump) -> None:
@@ -51,9 +56,12 @@ def restore_erased(hazard_map: HazardMap) -> None:
 
 def leave_site(hazard_map: HazardMap) -> None:
     """A jump just before a change of site was the ride there, so it is taken back."""
-    for hazard in list(hazard_map.site.hazards.values()):
-        if hazard.is_copy and hazard.odometer >= hazard_map.anchor.odometer - PROVISIONAL_FOR_M:
-            hazard_map.end(hazard, Reason.FORGOTTEN)
+    anchor = hazard_map.anchor
+    if jump := anchor.last_jump:
+        has_stood = anchor.odometer - jump.odometer < RIDE_M
+        if has_stood and abs(anchor.stamp - jump.stamp) < RIDE_LASTS:
+            take_jump(hazard_map, jump._replace(robot_xy=anchor.robot_xy, shift=invert(jump.shift)))
+    anchor.last_jump = None
     restore_erased(hazard_map)
 
 

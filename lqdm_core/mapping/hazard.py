@@ -31,7 +31,7 @@ class Cells(NamedTuple):
     keys: Array = cells.NONE
     sight: Array = np.empty((0, 2))  # from the camera to the cell, m
     floor_margin: Array = np.empty(0)  # how far inside the floor mask it lay
-    detail: Array = np.empty(0)  # of the floor beside it; NaN if unknown
+    detail: Array = np.empty((0, 2))  # of the floor beside it, and the noise; NaN if unknown
     farthest: Array = np.empty(0)  # the longest range of all its looks
     clean_for: Array = np.empty(0)  # seconds of clean looks since it was last marked
     looked: Array = np.empty(0)  # when it was last marked or clean, on the site's clock

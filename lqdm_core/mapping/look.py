@@ -61,7 +61,7 @@ class Look:
             own.sight[is_nearer] = offsets[is_nearer]
         if hazard.missed_by & self.camera:
             return
-        rows = self._clean_rows(hazard)
+        rows = self._clean_rows(hazard, looks_gone=hazard.is_active and not is_there.any())
         # By the cell's own last look, so that two cameras do not clear twice as fast.
         seconds = np.clip(self.now - own.looked[rows], 0, self._interval)
         own.clean_for[rows] += seconds * self._clearing_rate
@@ -97,7 +97,7 @@ class Look:
             return 1.0
         return min(self.settings.clear_after / self.settings.expire_after, 1)
 
-    def _clean_rows(self, hazard: Hazard) -> Array:
+    def _clean_rows(self, hazard: Hazard, looks_gone: bool) -> Array:
         """Returns the rows of the cells that show clean, where the hazard would have shown."""
         own = hazard.cells
         index, is_clean = cells.find(self.observation.clean.keys, own.keys)
@@ -107,7 +107,6 @@ class Look:
         rows = rows[in_range & (clean.floor_margin >= _margin_needed(own.floor_margin[rows]))]
         if not len(rows):
             return rows
-        looks_gone = hazard.is_active and len(rows) > len(own.keys) / 2
         if not self.detail.is_as_good(own.keys[rows], own.detail[rows]):
             self.kept_because = WORSE_PICTURE if looks_gone else self.kept_because
             return rows[:0]

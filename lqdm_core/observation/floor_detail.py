@@ -27,23 +27,19 @@ class FloorDetail:
         self._known = known
         self._resolution = resolution
 
-    def at(self, keys: Array) -> Array:
-        """Returns the floor's detail beside each cell, or NaN."""
-        return self._read(keys)[:, 0]
-
     def is_as_good(self, keys: Array, then: Array) -> bool:
-        """Returns whether it shows as much detail as the looks that found these cells."""
-        now = self._read(keys)
-        is_known = np.isfinite(now[:, 0] + then)
-        if not is_known.any():
+        """Returns whether it shows these cells as well as the looks that found them did."""
+        both = np.hstack((self.at(keys), then))
+        both = both[np.isfinite(both).all(axis=1)]
+        if not len(both):
             return True
-        detail, noise = np.median(now[is_known], axis=0)
-        is_swamped = noise > max(MOST_NOISE, detail)
+        detail, noise, detail_then, noise_then = np.median(both, axis=0)
+        is_swamped = noise > max(MOST_NOISE, detail, noise_then / DETAIL_KEPT)
         # A plain floor's little detail may hide in a little noise.
-        return not is_swamped and np.hypot(detail, noise) >= DETAIL_KEPT * np.median(then[is_known])
+        return not is_swamped and np.hypot(detail, noise) >= DETAIL_KEPT * detail_then
 
-    def _read(self, keys: Array) -> Array:
-        """Returns N x 2: detail and noise."""
+    def at(self, keys: Array) -> Array:
+        """Returns N x 2: the floor's detail and the picture's noise beside each cell, or NaN."""
         if self._frame.tiles is None or not len(keys):
             return np.full((len(keys), 2), np.nan)
         positions = self._frame.view.nearest_in_view(self._offsets(keys))

@@ -122,7 +122,7 @@ def _from_format_1(row: Row) -> Row:
             "sight": nearest[:, None] * np.column_stack((np.cos(bearings), np.sin(bearings))),
             "farthest": columns["farthest"],
             "floor_margin": columns["inset"],
-            "detail": np.full(len(nearest), np.nan),  # it was measured another way
+            "detail": np.full((len(nearest), 2), np.nan),  # it was measured another way
         },
     )
 

@@ -133,8 +133,6 @@ class Sites:
     def _carry_on(self, site: Site, place: Place) -> None:
         self._same_odometry = site
         tie = site.info.anchor_from_global
-        if tie and apart(planar_pose(*place.odom_from_floor), np.eye(4)) < JUMP_M:
-            return  # at its origin, odometry may have started again: the localiser decides
         anchor = self._map.anchor
         anchor.anchor_from_odom = planar_pose(*place.anchor_from_odom)
         anchor.anchor_from_global = planar_pose(*tie) if tie else None

@@ -72,7 +72,7 @@ def test_without_the_guard_a_silent_cloud_stops_the_robot_though_later():
 def test_a_correction_of_the_localiser_moves_no_hazard_against_a_waiting_robot():
     flaws = replace(IDEAL, odometry_noise=0.001)
     run = start(Scenario(World(HALL, glass=[((1.5, -2), (1.5, 2))]), (5, 0), flaws=flaws))
-    drive(run, 7, 0.5)
+    drive(run, 9, 0.5)
     gap, transforms = run.simulation.outcome.clearance, run.simulation.transforms
     run.simulation.transforms = lambda: [
         (stamp, {k: planar_pose(-0.19 * ("map" in k), 0) @ pose for k, pose in links.items()})

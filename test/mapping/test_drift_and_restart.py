@@ -79,12 +79,16 @@ def test_when_the_localiser_was_wrong_what_was_just_seen_stays_with_the_robot():
     assert len(rig.hazards()) == 2
 
 
-def test_a_first_pose_that_is_put_right_takes_all_that_was_seen_along():
+def test_a_first_pose_that_is_put_right_leaves_one_hazard_once_it_is_seen_again():
     rig = marked_rig()
     rig.idle()
     rig.map_from_odom = planar_pose(1, 1.5, 0.4) @ rig.map_from_odom
     rig.idle()
+    assert len(rig.hazards()) == 2  # or else the robot was carried off
+    rig.look(WET)
     assert error(rig) < 0.05
+    rig.idle(seconds=20)
+    assert rig.told() == [("appeared", 1)]
 
 
 def test_a_localiser_that_starts_late_or_dies_moves_nothing():

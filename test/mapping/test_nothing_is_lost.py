@@ -95,6 +95,7 @@ def drive(seed):
 
 def lost_and_why(seed):
     clean_for, seen_at, seen_from, before, causes = {}, {}, {}, cells.NONE, []
+    cleaned = []
     for count, (rig, view, pose, fault, mask) in enumerate(drive(seed)):
         after = cells.containing(rig.marks(), 0.05)
         xy = cells.centres(before, 0.05)
@@ -104,20 +105,18 @@ def lost_and_why(seed):
             near = ranges < np.array([seen_from[key] + 0.31 for key in before.tolist()])
             dry |= near & shows(view.floor, pose @ rig.mount, xy)
         clean = dry & (fault not in ("black", "fog", "no masks", "no floor"))
-        for key, is_clean, distance in zip(before.tolist(), clean, ranges, strict=True):
+        for key, is_clean in zip(before.tolist(), clean, strict=True):
             clean_for[key] += PERIOD * is_clean
+        cleaned += [key for key in np.setdiff1d(before, after) if clean_for[key] >= CLEAR_AFTER - 1]
+        # A spill goes whole, with its rim.
+        rim = cells.grow(np.unique(np.array(cleaned, np.int64)), 2)
+        for key, distance in zip(before.tolist(), ranges, strict=True):
             if key not in after:
                 expired = (
                     distance > MAX_RANGE - 0.01
                     and (count - seen_at[key]) * PERIOD > EXPIRE_AFTER - 1
                 )
-                causes.append(
-                    "clean"
-                    if clean_for[key] >= CLEAR_AFTER - 1
-                    else "expired"
-                    if expired
-                    else "lost"
-                )
+                causes.append("clean" if key in rim else "expired" if expired else "lost")
         # A sighting is known by the mask, to within a pixel either way.
         keys = cells.union(before, after)
         xy, mask = cells.centres(keys, 0.05), mask * bool(rig.outputs.mapped)

@@ -49,7 +49,7 @@ def misted(photo, share=0.95):
 
 SPOILERS = {
     "dim": lambda photo, share: grainy(photo * (1 - 0.8 * share), 4 * share),
-    "overexposed": lambda photo, share: grainy(photo * (1 + 0.7 * share)),
+    "overexposed": lambda photo, share: grainy(photo * (1 + 1.3 * share)),
     "defocused": lambda photo, share: grainy(blurred(photo, 3 * share)),
     "smeared": lambda photo, share: grainy(photo * (1 - share) + share * smeared(photo)),
     "misted": lambda photo, share: grainy(misted(photo, 0.95 * share)),
@@ -177,7 +177,7 @@ def test_a_door_that_opens_clears_from_where_the_robot_waits(mount):
     assert not in_the_way(rig, 3)
 
 
-def test_a_patterned_door_stays_through_a_dim_picture_and_clears_once_it_opens():
+def test_a_patterned_door_stays_through_a_noisy_picture_and_clears_once_it_opens():
     rig, check = Rig(), PictureCheck()
     shut, dry = rig.view(world.scene(world.pane((1.5, -0.6), (1.5, 0.6)))), rig.view(DRY)
     photo = shot(wet=False)[0]
@@ -188,8 +188,8 @@ def test_a_patterned_door_stays_through_a_dim_picture_and_clears_once_it_opens()
         rig.show(frames=frames, period=0.5, picture=check(grainy(picture)), **masks)
         return in_the_way(rig, 3)
 
-    assert watch(shut, photo + stripes[..., None], 3) and watch(dry, 0.4 * photo, 12)
-    assert not watch(dry, photo, 8)
+    assert watch(shut, photo + stripes[..., None], 3) and watch(dry, SPOILERS["dim"](photo, 1), 12)
+    assert not watch(dry, 0.4 * photo, 8)
 
 
 def test_a_pane_that_the_model_loses_from_near_stays():

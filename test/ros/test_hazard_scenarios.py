@@ -152,7 +152,7 @@ def saved_file(robot):
 def kill_once_saved(robot, in_a_map=False):
     def is_saved():
         saved = from_rows(dict(read_rows(saved_file(robot))) if saved_file(robot).exists() else {})
-        wet = [site for site in saved.sites if site.records and (site.plan or not in_a_map)]
+        wet = [site for site in saved.sites if site.active and (site.plan or not in_a_map)]
         if wet and len(saved.clearing_blocks[0]):
             return np.allclose(planar_pose(*saved.place.odom_from_floor), robot.pose, atol=1e-3)
 

@@ -61,8 +61,8 @@ def test_a_dismissal_ends_when_the_mark(change):
 
 def test_a_stain_that_shows_only_now_and_then_stays_dismissed_and_hides_no_spill_beside_it():
     rig = dismissed_rig()
-    for scene in (STAINED, DRY, STAINED):
-        rig.look(scene, frames=12, layers=ALL, period=0.5)
+    for scene in (STAINED, DRY) * 3:  # never clean for clear_after
+        rig.look(scene, frames=5, layers=ALL, period=0.5)
     rig.look(world.scene(STAIN, world.spill(2, 0.7, 0.3)), frames=3, layers=ALL)
     (hazard,) = rig.hazards()
     assert np.hypot(*np.subtract(hazard.centre, world.ahead(2, 0.7))) < 0.05

@@ -30,12 +30,12 @@ def test_a_shift_with_reboots_and_kills_loses_no_pane_and_reports_each_spill_onc
 
     stored = from_rows(dict(read_rows(tmp_path / FILE_NAME)))
     storeys = [site for site in stored.sites if site.plan]
-    storeys.sort(key=lambda site: min(site.records.values(), key=lambda r: r.since).since)
+    storeys.sort(key=lambda site: min(hazard.id for hazard in site.active))
     assert len(storeys) == 3
     for storey, site in enumerate(storeys):
-        (record,) = site.records.values()
+        (record,) = site.active
         points = move_xy(
-            invert(shift.map_from_world(storey)) @ site.frame_from_memory, record.points
+            invert(shift.map_from_world(storey)) @ site.frame_from_anchor, record.shape.points
         )
         assert world.distance_to_pane(shift.pane(storey), points).max() < 0.2
         assert record.layer == "glass" and np.hypot(*np.ptp(points, axis=0)) > 1.1
@@ -57,11 +57,12 @@ def test_thousands_of_spills_are_all_kept_and_only_those_near_the_robot_are_work
     rig = SavingRig()
     localise(rig)
     rig.look(world.scene(world.spill()), frames=9, period=0.5)
-    tracker = rig.pipeline._registry.tracker
-    (first,) = tracker.site.records.values()
+    hazard_map = rig.pipeline._map
+    (first,) = hazard_map.site.active
     for i, j in list(np.ndindex(25, 80))[1:]:  # 10 m apart, along aisles
-        number, keys = tracker.new_id(), first.keys + cells.pack(200 * i, 60 * j)
-        tracker.site.put(replace(first, id=number, keys=keys, reports=(number,)))
+        number = hazard_map.new_id()
+        moved = first.cells._replace(keys=first.cells.keys + cells.pack(200 * i, 60 * j))
+        hazard_map.site.put(replace(first, id=number, cells=moved, reports=(number,)))
     rig = rig.restarted(boot="second", localised=True)
     assert rig.status().values["hazards"] == 2000 and not rig.status().warnings
 
@@ -70,5 +71,5 @@ def test_thousands_of_spills_are_all_kept_and_only_those_near_the_robot_are_work
     pose[:2, 3] = last + 1
     rig.idle(pose)
     assert np.hypot(*(rig.grids["liquid"].marked() - last).T).min() < 0.05
-    assert sum(len(layer.keys) for layer in rig.pipeline._map.layers.values()) <= 5000
+    assert len(rig.pipeline._costmaps._near_costs("liquid").keys) <= 5000
     assert len(rig.hazards()) == 2000

@@ -153,7 +153,10 @@ def test_after_a_kidnap_the_spill_stays_and_no_floor_reads_clean():
     assert rig.clean_floor.content.costs.max() < 0
     for step in range(12):
         rig.idle(world.pose(0.9, 0.5 * step), 0.5)
-    np.testing.assert_allclose(in_map(rig), before, atol=1e-6)
+    # Or else the old pose was wrong. So the spill also lies where it did from the robot.
+    here, there = (in_map(rig)[(in_map(rig)[:, 1] < 35) == is_old] for is_old in (True, False))
+    np.testing.assert_allclose(here, before, atol=1e-6)
+    np.testing.assert_allclose(there.mean(axis=0) - before.mean(axis=0), (0, 20), atol=0.05)
     assert rig.told() == [("appeared", 1)]
 
 

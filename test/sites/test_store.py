@@ -58,9 +58,9 @@ def test_a_column_that_a_file_lacks_is_zero_and_one_that_is_unknown_is_ignored(h
     marked_rig().pipeline.close()
     rows = dict(store.read_rows(home / store.FILE_NAME))
     columns = rows["hazard/1"].columns
-    columns["later"] = columns.pop("nearest")
-    (record,) = (r for site in formats.from_rows(rows).sites for r in site.records.values())
-    assert not record.cells["nearest"].any() and record.cells["farthest"].all()
+    columns["later"] = columns.pop("floor_margin")
+    (hazard,) = (r for site in formats.from_rows(rows).sites for r in site.hazards.values())
+    assert not hazard.cells.floor_margin.any() and hazard.cells.farthest.all()
 
 
 @pytest.mark.parametrize("sample", ["hazard_map_v1.npz", "hazard_map_v1.sqlite"])
@@ -95,8 +95,8 @@ def test_what_is_saved_from_a_damaged_store_is_written_again(home):
 def test_a_newer_format_is_named_and_kept(home):
     marked_rig().pipeline.close()
     with closing(sqlite3.connect(home / store.FILE_NAME)) as database:
-        database.execute("PRAGMA user_version = 2")
-    assert "format 2, which a newer release" in SavingRig().pipeline.start_warning
+        database.execute("PRAGMA user_version = 3")
+    assert "format 3, which a newer release" in SavingRig().pipeline.start_warning
     assert (home / "hazard_map.unread.sqlite").exists()
 
 
