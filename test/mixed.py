@@ -84,7 +84,7 @@ class Mixed:
         self.flaws = Flaws.random(self.rng)
         self.base = Base(np.eye(4), self.flaws, self.rng)
         self.now = 1000 * SECOND
-        self.storey, self.things = 1, []
+        self.storey, self.things, self.rides = 1, [], []
         self.maps = {storey: walls(storey) for storey in MAP_FROM_WORLD}
         self.map_storey = self.pose_storey = 1  # as /map and the localiser have it
         self.error, self.error_until = np.eye(4), 0  # the localiser's, in the world
@@ -189,6 +189,7 @@ class Mixed:
         self.is_in_lift = True
         self.drive(0.6)
         self.storey = other
+        self.rides.append(self.now)
         for name in self.rng.permutation(["map_storey", "pose_storey"]):
             setattr(self, name, other)
             self.send_map()
@@ -438,14 +439,14 @@ class Mixed:
     def owner(self, event, spills):
         """The spill that was there, under one of the poses that the localiser has given."""
         stamp = datetime.fromisoformat(event["time"]).timestamp() * SECOND
+        storey = 1 + sum(ride < stamp for ride in self.rides) % 2
         gaps = {
             spill: min(
-                math.dist(move_xy(map_from_world @ error, spill.centre), event["centre"])
-                for map_from_world in MAP_FROM_WORLD.values()
+                math.dist(move_xy(MAP_FROM_WORLD[storey] @ error, spill.centre), event["centre"])
                 for error in self.errors
             )
             for spill in spills
-            if spill.since <= stamp <= spill.until + SECOND
+            if spill.storey == storey and spill.since <= stamp <= spill.until + SECOND
         }
         return min(gaps, key=gaps.get, default=None)
 

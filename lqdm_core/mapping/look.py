@@ -104,10 +104,14 @@ class Look:
         rows = np.flatnonzero(is_clean)
         clean = self.observation.clean.where(index[rows])
         in_range = clean.ranges <= _reach(own.farthest[rows])
-        rows = rows[in_range & (clean.floor_margin >= _margin_needed(own.floor_margin[rows]))]
+        would_show = in_range & (clean.floor_margin >= _margin_needed(own.floor_margin[rows]))
+        rows = rows[would_show]
         if not len(rows):
             return rows
-        if not self.detail.is_as_good(own.keys[rows], own.detail[rows]):
+        expected = own.detail[rows]
+        # From nearer, the same floor has coarser detail, and so less of it.
+        expected[:, 0] *= np.minimum(clean.ranges[would_show] / (own.ranges[rows] + 1e-6), 1)
+        if not self.detail.is_as_good(own.keys[rows], expected):
             self.kept_because = WORSE_PICTURE if looks_gone else self.kept_because
             return rows[:0]
         if looks_gone and not self.frame.tells_floor_apart:

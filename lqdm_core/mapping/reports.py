@@ -21,6 +21,7 @@ Change = dict[str, Any]
 RESENT = 100  # changes are saved with the hazards, and sent again at start: a kill loses none
 PROVISIONAL_WAIT = 15 * SECOND  # for so long, reports wait for a doubtful pose to be put right
 ONE_REPORT_WITHIN_M = 0.25  # the drops round a splash
+PLACING_ERROR = 0.1  # of the range that a hazard was seen from
 
 
 class Reports:
@@ -146,7 +147,7 @@ class Reports:
         if own := [number for number in hazard.reports if number not in self._waiting]:
             return own
         shape = hazard.shape
-        within = ONE_REPORT_WITHIN_M + shape.resolution
+        within = ONE_REPORT_WITHIN_M + shape.resolution + PLACING_ERROR * hazard.cells.ranges.min()
         radius = np.hypot(*np.ptp(shape.points, axis=0))
         return [
             number

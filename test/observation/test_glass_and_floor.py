@@ -7,10 +7,12 @@ import pytest
 import world
 from rig import ALL, Rig
 from scipy.spatial import KDTree
+from storeys import UNSEEN
 
 from lqdm_core.benchmark.glass_drives import score_drives
-from lqdm_core.geometry.poses import camera_mount
+from lqdm_core.geometry.poses import camera_mount, invert, move_xy
 from lqdm_core.loop.perception import Perception, SpoiltPerception
+from lqdm_core.settings import CameraSettings
 from lqdm_core.sim.scene import Pane
 
 LINE = world.pane((2.5, -0.8), (2.5, 0.8))
@@ -83,6 +85,37 @@ def test_what_a_far_look_misplaced_goes_once_the_pane_is_seen_from_near(rows):
     ahead = rig.marks("glass")[KDTree(MIDDLE[8:17]).query(rig.marks("glass"))[0] < 0.45]
     assert KDTree(ahead).query(MIDDLE[8:17])[0].max() < 0.1
     assert world.distance_to_pane(LINE, ahead).max() < 0.2
+
+
+@pytest.mark.parametrize("error", [-1.5, 1.5])
+def test_a_wall_that_a_bent_bracket_misplaced_from_afar_ends_as_one_line_in_its_place(error):
+    rig = Rig(mount=camera_mount(0.7, 20), cameras={"": CameraSettings(self_calibrate=False)})
+    rig.mount = camera_mount(0.7, 20 + error)
+    wall = world.pane((4, 0), (4, -2))
+    for x in np.arange(0, 3.1, 0.15):
+        rig.look(world.scene(wall), world.pose(x), layers=ALL, period=0.3)
+    marks = rig.marks("glass")
+    assert len(rig.hazards()) == 1 and world.distance_to_pane(wall, marks).max() < 0.2
+    assert KDTree(marks).query(np.linspace(wall.start, wall.end))[0].max() < 0.2
+
+
+def test_the_side_of_a_glass_corner_is_not_moved_onto_its_front():
+    rig, sides = Rig(), [world.pane((3.5, -1.5), end) for end in ((3.5, 1), (2.3, -1.5))]
+    for x in np.arange(0, 2.6, 0.15):
+        rig.look(world.scene(*sides), world.pose(x), layers=ALL, period=0.3)
+    for side in sides:
+        assert KDTree(rig.marks("glass")).query(np.linspace(side.start, side.end))[0].max() < 0.15
+
+
+def test_a_speck_is_no_pane_and_a_supposed_pane_goes_where_the_robot_drives_through_it():
+    rig = Rig()
+    rig.look(world.scene(world.pane((2, 0.9), (2, 1.05))), frames=3, layers=ALL)
+    assert not rig.hazards()
+    rig.look(world.scene(world.pane((1, -1), (1, 1))), frames=2, layers=ALL)
+    for x in np.arange(0, 1.5, 0.1):
+        rig.show(world.pose(x), glass=UNSEEN, liquid=UNSEEN, floor=0 * UNSEEN)
+    across = np.abs(move_xy(invert(world.START), rig.marks("glass"))[:, 1])
+    assert len(rig.hazards()) == 2 and 0.25 < across.min() < 0.45
 
 
 @pytest.mark.parametrize("masks", ["exact", "flawed"])

@@ -78,6 +78,31 @@ def test_a_worse_picture_erases_nothing_and_a_mopped_spill_then_clears(spoil, st
     assert not len(rig.marks()) and not rig.reasons()
 
 
+@pytest.mark.parametrize("light", [0.3, 0.55, 1.5])
+def test_a_spill_that_is_mopped_under_other_light_clears(light):
+    (rig, check), (photo, masks) = marked_rig(), shot(wet=False)
+    rig.show(frames=7, period=0.5, picture=check(grainy(light * photo)), **masks)
+    assert not rig.hazards() and not rig.status().warnings
+
+
+def test_a_mopped_spill_leaves_no_rim_that_showed_only_from_near():
+    rig = Rig()
+    rig.look(world.scene(world.spill(2.5, size=0.7)), frames=3, layers=ALL)
+    rig.look(world.scene(world.spill(2.5, size=0.8)), world.pose(1.2), 3, ALL, period=1)
+    rig.look(DRY, frames=7, layers=ALL, period=0.5)
+    assert not rig.hazards()
+
+
+def test_half_a_spill_that_is_mopped_leaves_the_other_half():
+    rig, halves = Rig(), [world.spill(1.5, y, 0.6) for y in (-0.2, 0.2)]
+    rig.look(world.scene(*halves), frames=2, layers=ALL)
+    (whole,) = rig.hazards()
+    rig.look(world.scene(halves[0]), frames=7, layers=ALL, period=0.5)
+    (half,) = rig.hazards()
+    assert half.id == whole.id and halves[0].covers(rig.marks()).mean() > 0.9
+    assert 0.4 < half.area / whole.area < 0.7
+
+
 def test_the_starter_keeps_a_spill_through_bad_pictures_and_clears_it_once_mopped(starter):
     rig, check = Rig(), PictureCheck()
 

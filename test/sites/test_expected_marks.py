@@ -59,6 +59,17 @@ def test_a_dismissal_ends_when_the_mark(change):
     assert hazard.id == 2
 
 
+@pytest.mark.parametrize(("clean_for", "size"), [(3.5, 0.2), (0, 0.5)], ids=["gone", "larger"])
+def test_a_dismissed_spill_does_not_hide_the_next(clean_for, size):
+    rig, small = SavingRig(), world.scene(world.spill(1.4, size=0.2))
+    rig.look(small, frames=2, layers=ALL)
+    rig.pipeline.by_hand.dismiss(1)
+    rig.look(small, layers=ALL)
+    rig.look(DRY, frames=round(2 * clean_for), layers=ALL, period=0.5)
+    rig.look(world.scene(world.spill(1.4, size=size)), frames=2, layers=ALL)
+    assert len(rig.hazards()) == 1 and not dismissed(rig)
+
+
 def test_a_stain_that_shows_only_now_and_then_stays_dismissed_and_hides_no_spill_beside_it():
     rig = dismissed_rig()
     for scene in (STAINED, DRY) * 3:  # never clean for clear_after

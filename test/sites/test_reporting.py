@@ -1,8 +1,10 @@
 """One spill is one report, with its best photo."""
 
 import os
+import sqlite3
 from pathlib import Path
 
+import cv2
 import numpy as np
 import pytest
 import world
@@ -136,6 +138,43 @@ def test_a_dismissed_spill_leaves_a_picture_to_train_on_until_that_is_undone():
         ("appeared", 2),
     ]
     assert not path.exists()
+
+
+def test_a_drop_on_the_lens_is_withdrawn_and_was_no_clean_up():
+    rig = reporting_rig()
+    for x in [0] * 20 + list(np.arange(0, 3, 0.1)):
+        view = rig.view(DRY, world.pose(x))
+        drop = cv2.circle(view.liquid.copy(), (160, 190), 20, 1, -1)
+        rig.show(world.pose(x), period=0.25, liquid=drop, floor=view.floor)
+    assert [(e.event, e.by_hand) for e in logged()] == [("appeared", False), ("dismissed", False)]
+    assert not rig.hazards() and not list(FOLDER.glob("dismissed/*"))
+
+
+def test_a_spill_gets_its_report_though_the_last_run_could_not_save_its_map(monkeypatch):
+    def full(*arguments, **options):
+        raise sqlite3.OperationalError("database or disk is full")
+
+    rig = reporting_rig()
+    watch(rig, DRY, seconds=1)
+    rig = rig.restarted(localised=True)
+    with monkeypatch.context() as patch:
+        patch.setattr(sqlite3, "connect", full)
+        watch(rig, WET)
+        rig.pipeline.close()
+    rig = reporting_rig()
+    watch(rig, world.scene(world.spill(2, 1, 0.4)))
+    assert [e.event for e in logged()] == ["appeared", "expired", "appeared"]
+
+
+def test_a_spill_that_was_reported_cleared_stays_gone_after_a_restart():
+    rig = reporting_rig()
+    watch(rig, WET)
+    rig = rig.restarted(boot="second", localised=True)
+    watch(rig, DRY, seconds=20)
+    rig = rig.restarted(localised=True)
+    assert not rig.hazards()
+    watch(rig, WET, seconds=16)
+    assert [e.event for e in logged()] == ["appeared", "cleared", "appeared"]
 
 
 def test_a_map_that_starts_afresh_ends_the_reports_of_the_last():

@@ -1,5 +1,6 @@
 """Hazards belong to the map that they were seen in."""
 
+import cv2
 import numpy as np
 import pytest
 import world
@@ -88,6 +89,85 @@ def test_a_map_that_slam_grows_and_corrects_is_one_site_and_so_is_its_saved_file
     rig.pipeline.add_static_map(occupancy_grid(walls(1).T[::-1], (0.0, 10.0)))
     rig.idle(AWAY)
     assert not rig.hazards()
+
+
+@pytest.mark.parametrize("degrees", [1, 2])
+def test_a_loop_closure_that_turns_the_map_keeps_the_site(degrees):
+    rig = marked_rig(BOTH, storey=None)
+    for size, turned in ((200, 0), (250, 0), (290, 0), (291, degrees)):
+        grown = np.pad(walls(1)[:size, :size], [(20, 320 - size)] * 2, constant_values=-1)
+        turn = cv2.getRotationMatrix2D((20, 20), turned, 1)
+        costs = cv2.warpAffine(grown.astype(np.int16), turn, (340, 340), None, 0, 0, -1)
+        rig.pipeline.add_static_map(occupancy_grid(costs, (0.0, 10.0)))
+        rig.idle(AWAY, 2)
+        assert len(rig.hazards()) == 2 and not rig.status().values["saved_cells_waiting"]
+
+
+@pytest.mark.parametrize("seconds", [1, 60])
+def test_two_like_storeys_that_slam_saved_are_two_sites(seconds):
+    def load(storey):
+        costs = np.pad(walls(storey), 10, constant_values=-1)
+        costs[150, 10 - 3 * storey : 11] = 0  # a ray went out through a window
+        rig.pipeline.add_static_map(occupancy_grid(costs, (0.0, 10.0)))
+        rig.idle(AWAY, seconds)
+
+    rig = marked_rig(BOTH, storey=None)
+    load(1)
+    first = site(rig)
+    load(2)
+    assert site(rig) != first and not rig.hazards()
+    assert f"2 hazards are left behind in '{first}'" in rig.status().warnings[-1]
+    rig.look(DRY, world.pose(0.5), 12, ALL, period=0.5)
+    load(1)
+    assert site(rig) == first and len(rig.hazards()) == 2
+
+
+def name_site(rig, name):
+    rig.pipeline.settings = rig.pipeline.settings.model_copy(update={"site": name})
+
+
+@pytest.mark.parametrize("at_start", [True, False])
+def test_a_name_takes_over_the_site_and_keeps_it_through_any_edit(at_start):
+    rig = marked_rig(BOTH)
+    if at_start:
+        rig = rig.restarted(AWAY, boot="second", localised=True, storey=None, site="ground")
+        rig.pipeline.add_static_map(storey_map(1))
+    name_site(rig, "ground")
+    rig.idle(AWAY)
+    rig.pipeline.add_static_map(occupancy_grid(walls(1).T[::-1], (3.0, 4.0)))
+    rig.idle(AWAY)
+    assert (site(rig), len(rig.hazards()), rig.status().warnings) == ("ground", 2, [])
+    rig = rig.restarted(AWAY, boot="third", localised=True, storey=5, site="ground")
+    assert (site(rig), len(rig.hazards())) == ("ground", 2)
+
+
+@pytest.mark.parametrize("localised", [True, False])
+@pytest.mark.parametrize("storey", [1, None], ids=["one map", "no map"])
+def test_names_keep_storeys_apart_whatever_the_map_holds(storey, localised):
+    rig = SavingRig(storey=storey, site="ground")
+    if localised:
+        localise(rig)
+    rig.look(BOTH, frames=9, period=0.5, layers=ALL)
+    name_site(rig, "first <b>")
+    rig.look(DRY, frames=9, period=0.5, layers=ALL)
+    assert not rig.hazards() and site(rig) == "first <b>" and not rig.status().warnings
+    rig = rig.restarted(localised=localised, storey=storey, site="first <b>")
+    name_site(rig, "ground")
+    rig.idle()
+    assert len(rig.hazards()) == 2 and {event["site"] for event in rig.events} == {"ground"}
+
+
+def test_glass_seen_before_the_localiser_finds_its_aisle_stays_in_its_true_place():
+    rig = SavingRig()
+    rig.map_from_odom = planar_pose(0, 3) @ MAP_FROM_WORLD
+    for x in np.arange(0, 1.6, 0.25):
+        rig.look(world.scene(PANE), world.pose(x), 2, ALL, period=0.25)
+    rig.idle(world.pose(1.5), 2)
+    localise(rig)
+    for x in np.arange(1.5, -6, -0.5):
+        rig.idle(world.pose(x), 0.5)
+    assert min(np.hypot(*np.subtract(h.centre, world.ahead(3))) for h in rig.hazards()) < 0.1
+    assert rig.told() == [("appeared", 1)]
 
 
 def test_clearing_one_storey_spares_the_others_and_ending_a_shift_spares_the_glass():

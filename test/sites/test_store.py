@@ -8,6 +8,7 @@ from contextlib import closing
 import numpy as np
 import pytest
 import world
+from rig import ALL
 from storeys import UNSEEN, SavingRig, localise
 from tiny import ROOT
 
@@ -33,6 +34,21 @@ def settle(rig, pose=world.START):
         rig.pipeline._saver.store.wait()
         rig.idle(pose, 0.5)
     rig.pipeline._saver.store.wait()
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_stored_shift_keeps_its_storeys_its_dismissal_and_its_open_reports(home, version):
+    home.mkdir()
+    shutil.copy(RELEASED / f"hazard_map_v{version}_two_storeys.sqlite", home / store.FILE_NAME)
+    rig = SavingRig()
+    for boot in ("second", "third"):
+        rig = rig.restarted(boot=boot, localised=True)
+        assert [(h.id, h.class_name) for h in rig.hazards()] == [(1, "liquid"), (3, "stuff")]
+        assert [h.id for h in rig.pipeline.by_hand.dismissals()[1]] == [2]
+        assert rig.status().values["saved_cells_waiting"] > 50 and not rig.pipeline.start_warning
+    rig.events.clear()
+    rig.look(world.scene(world.pane((3, -1), (3, 1))), frames=40, period=0.5, layers=ALL)
+    assert rig.told() == [("cleared", 1)]
 
 
 @pytest.mark.parametrize("sample", ["hazard_map_v1.npz", "hazard_map_v1.sqlite"])
@@ -90,6 +106,17 @@ def test_what_is_saved_from_a_damaged_store_is_written_again(home):
     assert "is damaged" in rig.pipeline.start_warning
     rig = rig.restarted(localised=True)
     assert not rig.pipeline.start_warning and len(rig.hazards()) == 1
+
+
+def test_a_file_that_another_program_has_locked_is_read_and_left_in_place(home):
+    marked_rig().pipeline.close()
+    with closing(sqlite3.connect(home / store.FILE_NAME)) as other:
+        other.execute("BEGIN EXCLUSIVE")
+        rig = SavingRig()
+    localise(rig)
+    rig.idle()
+    assert len(rig.hazards()) == 1 and not rig.pipeline.start_warning
+    assert not list(home.glob("*.unread.*"))
 
 
 def test_a_newer_format_is_named_and_kept(home):
