@@ -131,7 +131,9 @@ class Mixed:
             door.until = self.now
             return self.inspect(door)
         before = [t for t in self.things if (t.layer, t.storey) == ("glass", self.storey)]
-        pose = self.base.pose @ planar_pose(self.robot.footprint.front + 2, 0, self.rng.normal(0, 0.3))
+        pose = self.base.pose @ planar_pose(
+            self.robot.footprint.front + 2, 0, self.rng.normal(0, 0.3)
+        )
         ends = move_xy(pose, np.array([(0, -0.8), (0, 0.8)]))
         points = before[0].points if before else np.linspace(*ends, 33)
         if self.gaps(points).min() > 0.5 and (before or self.is_free(points[16], 1.6)):
@@ -384,8 +386,12 @@ class Mixed:
         return self.robot.footprint.distance(move_xy(invert(pose), points))
 
     def is_blocked(self, pose):
-        gaps = [(self.gaps(d.points, pose).min(), self.gaps(d.points).min()) for d in self.here("glass")]
-        return np.abs(pose[:2, 3]).max() > ROOM - 1 or any(new < min(old, -0.01) for new, old in gaps)
+        gaps = [
+            (self.gaps(d.points, pose).min(), self.gaps(d.points).min()) for d in self.here("glass")
+        ]
+        return np.abs(pose[:2, 3]).max() > ROOM - 1 or any(
+            new < min(old, -0.01) for new, old in gaps
+        )
 
     def is_free(self, place, room):
         marks = move_xy(self.world_from_odom, self.pipeline.marks("liquid")[0])

@@ -14,8 +14,8 @@ from lqdm_core.mapping.hazard import Cells
 from lqdm_core.mapping.look import Look
 
 PITCH_ERROR_RAD = 0.06  # 3 degrees of a bent bracket, and a few pixels of a mask's edge
-LARGEST_ERROR_M = 1.5
-NEARER = 0.9  # a look is nearer if it has this share of the other's range
+LARGEST_ERROR_M = 2.5  # which a low camera reaches at the end of its range
+NEARER_M = 0.1
 SHORTEST_LINE_M = 0.5  # less of a pane does not show which way it runs
 ON_THE_LINE_M = 0.1
 PARALLEL = 0.85  # the cosine between two lines that may be one pane
@@ -27,44 +27,48 @@ class Line(NamedTuple):
     length: float
 
 
-def correct_spill(old: Cells, new: Cells, look: Look, gained: int) -> Cells:
+def correct_spill(old: Cells, new: Cells, look: Look, spare: int, is_whole: bool) -> Cells:
     """Returns the old cells that stay, or `old` itself if all do.
 
-    The spill moves and never shrinks, since a model may show only part of it. So at most as many
-    cells go as the detection has `gained`, and only those that this look shows clean.
+    A model may show only part of a spill, so at most `spare` cells go. They must show clean, or be
+    out of view while the detection `is_whole`.
     """
-    rows = np.flatnonzero((old.clean_for > 0) & (old.looked == look.now))
-    if gained < look.settings.min_cells or not len(rows):
+    if spare <= 0:
         return old
-    rows = rows[~cells.among(old.keys[rows], cells.grow(new.keys, 1.5))]  # that is only noise
-    if not len(rows):
-        return old
-    rows = rows[_superseded(old.where(rows), new, look)]
-    rows = rows[np.argsort(-old.clean_for[rows], kind="stable")[:gained]]
+    is_clean = (old.clean_for > 0) & (old.looked == look.now)
+    rows = np.flatnonzero(_is_nearer(old, look) & (is_clean | (is_whole & ~_in_view(old, look))))
+    rows = rows[_superseded(old.where(rows), cells.grow(new.keys, 2), look)]
+    rows = rows[np.argsort(-old.ranges[rows], kind="stable")[:spare]]
     return old.where(np.delete(np.arange(len(old.keys)), rows)) if len(rows) else old
 
 
 def correct_pane(old: Cells, new: Cells, look: Look, is_same_pane: bool) -> Cells:
     """Returns the old cells as they now lie, or `old` itself if none has moved."""
-    is_farther = NEARER * old.ranges > new.ranges.min()
-    is_there = cells.among(
-        old.keys, cells.union(look.observation.marked.keys, look.observation.held)
-    )
-    rows = np.flatnonzero(is_farther & ~is_there)
-    if not len(rows):
-        return old
+    there = cells.union(look.observation.marked.keys, look.observation.held)
+    rows = np.flatnonzero(_is_nearer(old, look) & ~cells.among(old.keys, there))
     stays = np.ones(len(old.keys), bool)
-    stays[rows] = ~_superseded(old.where(rows), new, look)
+    stays[rows] = ~_superseded(old.where(rows), new.keys, look)
     moved = []
-    if is_same_pane:
-        rows = rows[stays[rows]]
-        offsets = cells.centres(old.keys[rows], look.settings.resolution) - look.frame.view.origin
-        rows = rows[~look.frame.view.project(offsets)[1]]
+    if is_same_pane and len(rows):
+        rows = rows[stays[rows] & ~_in_view(old.where(rows), look)]
         for part in cells.connected_parts(old.keys[rows], gap=2):
             if (stretch := _onto_line(old.where(rows[part]), new, look)) is not None:
                 stays[rows[part]] = False
                 moved.append(stretch)
     return old if stays.all() else Cells.union([old.where(stays), *moved])
+
+
+def _offsets(old: Cells, look: Look) -> Array:
+    return cells.centres(old.keys, look.settings.resolution) - look.frame.view.origin
+
+
+def _is_nearer(old: Cells, look: Look) -> Array:
+    """Returns which cells the camera is nearer to than when it saw them."""
+    return np.hypot(*_offsets(old, look).T) < old.ranges - NEARER_M
+
+
+def _in_view(old: Cells, look: Look) -> Array:
+    return look.frame.view.project(_offsets(old, look))[1]
 
 
 def _range_limits(ranges: Array, height: float) -> tuple[Array, Array]:
@@ -77,17 +81,17 @@ def _range_limits(ranges: Array, height: float) -> tuple[Array, Array]:
     )
 
 
-def _superseded(old: Cells, new: Cells, look: Look) -> Array:
-    """Returns which old cells have a new one, seen from nearer, on their line of sight."""
+def _superseded(old: Cells, new: Array, look: Look) -> Array:
+    """Returns which old cells have a new one on their line of sight, within their error."""
+    if not len(old.keys):
+        return np.zeros(0, bool)
     resolution = look.settings.resolution
-    ranges = np.maximum(old.ranges, resolution)
-    least, greatest = _range_limits(ranges, look.frame.view.height)
+    least, greatest = _range_limits(old.ranges, look.frame.view.height)
     steps = int(2 * (greatest - least).max() / resolution) + 2
-    stretch = np.linspace(least, greatest, steps) / ranges - 1
+    stretch = np.linspace(least, greatest, steps) / old.ranges - 1
     along = cells.centres(old.keys, resolution) + stretch[..., None] * old.sight
-    index, is_hit = cells.find(new.keys, cells.containing(along.reshape(-1, 2), resolution))
-    is_nearer = new.ranges[index].reshape(steps, -1) < NEARER * ranges
-    return np.asarray((is_hit.reshape(steps, -1) & is_nearer).any(axis=0))
+    is_hit = cells.among(cells.containing(along.reshape(-1, 2), resolution), new)
+    return np.asarray(is_hit.reshape(steps, -1).any(axis=0))
 
 
 def _onto_line(old: Cells, new: Cells, look: Look) -> Cells | None:

@@ -83,6 +83,7 @@ def _vote(hazard: Hazard, class_name: str, look: Look, cell_count: int) -> None:
 def _note_detection(hazard_map: HazardMap, hazard: Hazard, look: Look, new: Cells) -> None:
     hazard.seen = look.now
     hazard.odometer = hazard_map.anchor.odometer
+    hazard.largest_detection = max(hazard.largest_detection, len(new.keys) * hazard.resolution**2)
     hazard.was_expired = False
     hazard.seen_by |= look.camera
     hazard.missed_by = (hazard.missed_by | look.missed_by(new)) & ~hazard.seen_by
@@ -97,6 +98,21 @@ def _yield_to(hazard_map: HazardMap, hazard: Hazard, keys: Array) -> None:
         hazard_map.end(hazard, Reason.SEEN_GONE)
 
 
+def _spare(hazard: Hazard, new: Cells) -> int:
+    """Returns how many cells a spill can lose, and still be as large as it has ever looked."""
+    as_it_looked = hazard.largest_detection / hazard.resolution**2
+    if len(new.keys) < as_it_looked / 2:
+        return 0
+    return len(cells.union(hazard.cells.keys, new.keys)) - round(as_it_looked)
+
+
+def _is_whole(new: Cells, look: Look) -> bool:
+    """Returns whether none of a spill is cut off by the picture's edge."""
+    view = look.frame.view
+    offsets = cells.centres(cells.grow(new.keys, 1), look.settings.resolution) - view.origin
+    return bool(view.project(offsets)[1].all())
+
+
 def _corrected(
     hazard_map: HazardMap, look: Look, new: Cells, own: list[Hazard]
 ) -> dict[Hazard, Cells]:
@@ -105,19 +121,19 @@ def _corrected(
     measured = new.where(cells.among(new.keys, look.observation.measured))
     if not len(measured.keys):
         return {}
-    known = cells.union(*(hazard.cells.keys for hazard in own))
-    gained = int(np.count_nonzero(~cells.among(measured.keys, known)))
     reports = {number for hazard in own for number in hazard.reports}
     result = {}
     for hazard in hazard_map.site.near(frame.view.origin, look.settings.max_range, frame.layer):
         if not hazard.is_active:
             continue
-        if frame.layer == "liquid":
-            kept = correction.correct_spill(hazard.cells, measured, look, gained)
-            gained -= len(hazard.cells.keys) - len(kept.keys)
-        else:
-            is_related = hazard in own or bool(reports.intersection(hazard.reports))
+        is_related = hazard in own or bool(reports.intersection(hazard.reports))
+        if frame.layer == "glass":
             kept = correction.correct_pane(hazard.cells, measured, look, is_related)
+        elif is_related or not own:  # or else the detection is another spill's
+            is_whole = hazard in own and _is_whole(new, look)
+            kept = correction.correct_spill(hazard.cells, new, look, _spare(hazard, new), is_whole)
+        else:
+            continue
         if kept is not hazard.cells:
             result[hazard] = kept
     return result

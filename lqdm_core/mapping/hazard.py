@@ -116,7 +116,8 @@ class Hazard:
     state: State = State.ACTIVE
     reports: tuple[int, ...] = ()  # parts and copies share one, and a merged hazard has several
     class_lead: int = 0  # detections of this class, less those of others
-    largest_area: float = 0.0
+    largest_area: float = 0.0  # before any mopping, m2
+    largest_detection: float = 0.0  # in one mask, m2
     was_expired: bool = False  # and has not been detected since
     seen_by: int = 0  # a bit for each camera that has detected it
     missed_by: int = 0  # and for each that has not, and called it clean while another saw it

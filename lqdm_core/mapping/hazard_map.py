@@ -124,6 +124,7 @@ class HazardMap:
             oldest.reports = tuple(sorted({*oldest.reports, *other.reports}))
             oldest.seen = max(oldest.seen, other.seen)
             oldest.largest_area = max(oldest.largest_area, other.largest_area)
+            oldest.largest_detection = max(oldest.largest_detection, other.largest_detection)
             oldest.odometer = max(oldest.odometer, other.odometer)
             oldest.seen_by |= other.seen_by
             oldest.is_copy &= other.is_copy

@@ -113,6 +113,7 @@ def _from_format_1(row: Row) -> Row:
     nearest = np.nan_to_num(columns["nearest"], posinf=0)
     values = old | {
         "state": State.DISMISSED if old.get("dismissed") else State.ACTIVE,
+        "largest_detection": len(nearest) * old["resolution"] ** 2,
         "largest_area": old.get("largest", 0.0),
     }
     return Row(

@@ -95,12 +95,11 @@ class Showcase:
                 error = np.hypot(*(marked.mean(axis=0) - centre))
                 lines.append(f"placing error: {100 * error:.1f} cm from the spill's true centre")
         if len(marked := self._marks["glass"]):
-            passed = np.linspace(*world.glass[0], 40)[:20]  # the half that the robot drives by
-            error = np.median(KDTree(marked).query(passed)[0])
-            farthest = np.abs(marked[:, 0] - passed[0, 0]).max()
+            wall = np.linspace(*world.glass[0], 200)
             lines.append(
-                f"glass error: {100 * error:.1f} cm from the true wall to its nearest marks, "
-                f"and {100 * farthest:.0f} cm to the farthest mark"
+                f"glass error: every mark is within {100 * KDTree(wall).query(marked)[0].max():.0f}"
+                f" cm of the wall, and all of the wall within "
+                f"{100 * KDTree(marked).query(wall)[0].max():.0f} cm of a mark"
             )
         if outcome.arrived and not outcome.contacts:
             lines.append(

@@ -35,7 +35,7 @@ def pane_at(x):
 @pytest.mark.parametrize("tilt", [3, -2])
 def test_a_pane_is_one_hazard_in_its_place_and_the_robot_drives_up_to_it(tilt):
     run = start(pane_at(6.6), LOW, tilt_error=tilt)
-    command(run, 13, x=LOW.speed)
+    command(run, 16, x=LOW.speed)
     (hazard,) = run.pipeline.hazards()
     assert hazard.centre[0] == pytest.approx(6.6, abs=0.15)
     assert 0 < run.simulation.outcome.clearance < 0.5 and run.simulation.xy[0] > 5
