@@ -74,7 +74,7 @@ class Costmaps:
         )
 
     def marks(self, layer: str) -> tuple[Array, Array]:
-        """Returns the N x 2 centres of the site's marked cells, with the margin, and their costs."""
+        """Returns the site's marked cells with the margin: N x 2 centres, and their costs."""
         site = self._map.site
         costs = self._costs(site.chosen(site.in_layer(layer) & site.index["is_active"]))
         return self._points(costs.keys), costs.values

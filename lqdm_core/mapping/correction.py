@@ -27,16 +27,15 @@ class Line(NamedTuple):
     length: float
 
 
-def correct_spill(old: Cells, new: Cells, look: Look, spare: int, is_whole: bool) -> Cells:
+def correct_spill(old: Cells, new: Cells, look: Look, spare: int) -> Cells:
     """Returns the old cells that stay, or `old` itself if all do.
 
-    A model may show only part of a spill, so at most `spare` cells go. They must show clean, or be
-    out of view while the detection `is_whole`.
+    A model may show only part of a spill, so at most `spare` cells go. They must show clean.
     """
     if spare <= 0:
         return old
     is_clean = (old.clean_for > 0) & (old.looked == look.now)
-    rows = np.flatnonzero(_is_nearer(old, look) & (is_clean | (is_whole & ~_in_view(old, look))))
+    rows = np.flatnonzero(_is_nearer(old, look) & is_clean)
     rows = rows[_superseded(old.where(rows), cells.grow(new.keys, 2), look)]
     rows = rows[np.argsort(-old.ranges[rows], kind="stable")[:spare]]
     return old.where(np.delete(np.arange(len(old.keys)), rows)) if len(rows) else old
@@ -50,7 +49,8 @@ def correct_pane(old: Cells, new: Cells, look: Look, is_same_pane: bool) -> Cell
     stays[rows] = ~_superseded(old.where(rows), new.keys, look)
     moved = []
     if is_same_pane and len(rows):
-        rows = rows[stays[rows] & ~_in_view(old.where(rows), look)]
+        in_view = look.frame.view.project(_offsets(old.where(rows), look))[1]
+        rows = rows[stays[rows] & ~in_view]
         for part in cells.connected_parts(old.keys[rows], gap=2):
             if (stretch := _onto_line(old.where(rows[part]), new, look)) is not None:
                 stays[rows[part]] = False
@@ -65,10 +65,6 @@ def _offsets(old: Cells, look: Look) -> Array:
 def _is_nearer(old: Cells, look: Look) -> Array:
     """Returns which cells the camera is nearer to than when it saw them."""
     return np.hypot(*_offsets(old, look).T) < old.ranges - NEARER_M
-
-
-def _in_view(old: Cells, look: Look) -> Array:
-    return look.frame.view.project(_offsets(old, look))[1]
 
 
 def _range_limits(ranges: Array, height: float) -> tuple[Array, Array]:

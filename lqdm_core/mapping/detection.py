@@ -106,17 +106,10 @@ def _spare(hazard: Hazard, new: Cells) -> int:
     return len(cells.union(hazard.cells.keys, new.keys)) - round(as_it_looked)
 
 
-def _is_whole(new: Cells, look: Look) -> bool:
-    """Returns whether none of a spill is cut off by the picture's edge."""
-    view = look.frame.view
-    offsets = cells.centres(cells.grow(new.keys, 1), look.settings.resolution) - view.origin
-    return bool(view.project(offsets)[1].all())
-
-
 def _corrected(
     hazard_map: HazardMap, look: Look, new: Cells, own: list[Hazard]
 ) -> dict[Hazard, Cells]:
-    """Returns the active hazards that this detection corrects, each with the cells that it keeps."""
+    """Returns the active hazards that this detection corrects, each with its cells now."""
     frame = look.frame
     measured = new.where(cells.among(new.keys, look.observation.measured))
     if not len(measured.keys):
@@ -130,8 +123,7 @@ def _corrected(
         if frame.layer == "glass":
             kept = correction.correct_pane(hazard.cells, measured, look, is_related)
         elif is_related or not own:  # or else the detection is another spill's
-            is_whole = hazard in own and _is_whole(new, look)
-            kept = correction.correct_spill(hazard.cells, new, look, _spare(hazard, new), is_whole)
+            kept = correction.correct_spill(hazard.cells, new, look, _spare(hazard, new))
         else:
             continue
         if kept is not hazard.cells:

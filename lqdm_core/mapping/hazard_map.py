@@ -141,7 +141,7 @@ class HazardMap:
         self.reshape(hazard, hazard.cells.where(~is_gone), reason)
 
     def reshape(self, hazard: Hazard, shape: Cells, reason: Reason) -> None:
-        """Each connected part becomes a hazard, unless it is a speck. With no part left, it ends."""
+        """Each connected part becomes a hazard, unless it is a speck. With none left, it ends."""
         parts = [shape.where(rows) for rows in self.parts(hazard.layer, shape.keys)]
         parts = [p for p in parts if self.is_big_enough(hazard.layer, hazard.class_name, p.keys)]
         if not parts:
@@ -154,7 +154,7 @@ class HazardMap:
             self.site.put(replace(hazard, id=self.new_id(), cells=part))
 
     def remember(self, hazard: Hazard) -> None:
-        """Keeps a hazard from before a provisional pose as it is, before a look erases any of it."""
+        """Keeps a hazard that is older than a provisional pose, before a look erases any of it."""
         is_older = hazard.id <= self._last_id_before_pose and not hazard.is_copy
         if self.is_provisional and hazard.is_active and is_older:
             self.site.erased.setdefault(hazard.id, hazard.copy())

@@ -153,7 +153,7 @@ def _is_blocked(frame: SyncedFrame) -> bool:
 
 
 def _has_changed_all_over(then: _Reference, now: _Reference) -> bool:
-    """Whether the floor's light has changed unevenly. Something that leaves changes only its own."""
+    """Whether the floor's light has changed unevenly. What leaves changes only its own."""
     floor = then.is_floor & now.is_floor
     if floor.mean() < SOME_OF_IT:
         return False

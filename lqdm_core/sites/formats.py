@@ -105,7 +105,7 @@ def _renamed(values: dict[str, Any]) -> dict[str, Any]:
 
 
 def _from_format_1(row: Row) -> Row:
-    """It kept each cell's range, and not its whole line of sight. A new look corrects it as well."""
+    """Returns the row in today's format. The oldest files have ranges, and no bearings."""
     old, columns = row
     bearings = np.zeros(len(columns["key"]))
     if "sight" in columns:

@@ -70,7 +70,7 @@ class HazardList:
 
 
 class PhotoCandidates:
-    """The newest picture of each camera that showed a hazard, for the report node to choose from."""
+    """The newest picture of each camera that showed a hazard, for the report's photo."""
 
     def __init__(self) -> None:
         self._newest: dict[tuple[str, str], tuple[int, FloorView, list[tuple[Hazard, int]]]] = {}
