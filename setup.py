@@ -51,13 +51,7 @@ setup(
         "tqdm",
     ],
     extras_require={
-        "train": [
-            "lightning>=2.5",
-            "pycocotools>=2.0.9",
-            "tensorboard",
-            "torchmetrics",
-            "transformers>=4.55",
-        ],
+        "train": ["lightning>=2.5", "pycocotools>=2.0.9", "tensorboard"],
         "onnx": ["onnx", "onnxruntime", "onnxscript"],
     },
     entry_points={

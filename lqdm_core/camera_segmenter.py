@@ -9,7 +9,7 @@ from lqdm_core.arrays import Array
 from lqdm_core.calibration.tracker import FloorTracker
 from lqdm_core.errors import LqdmError
 from lqdm_core.media.camera_decoder import CameraFrame
-from lqdm_core.perception.wide_lens import Results, segment_in_tiles
+from lqdm_core.perception.wide_lens import Results, segment_with_strip
 from lqdm_core.sensors.camera_check import checked_camera
 from lqdm_core.sensors.picture_check import PictureCheck, PictureInfo
 from lqdm_core.sensors.rectification import RectificationCheck
@@ -48,7 +48,7 @@ class CameraSegmenter:
         with suppress(LqdmError):  # the hazard pipeline reports it
             camera = self.camera_info and checked_camera(self.camera_info, size, rectified)
         start = time.monotonic()
-        results = segment_in_tiles(
+        results = segment_with_strip(
             lambda part: self._models(part, boundaries, turns),
             rgb,
             camera,

@@ -16,7 +16,8 @@ def test_the_wheel_holds_the_starter_and_leaves_a_robots_own_torch_alone(tmp_pat
     with zipfile.ZipFile(wheel) as archive:
         sizes = {info.filename: info.file_size for info in archive.infolist()}
         (metadata,) = (archive.read(name) for name in sizes if name.endswith("METADATA"))
-    assert 1e6 < sizes["lqdm_core/weights/starter.safetensors"] <= 25e6
+    for name in ("starter", "starter_small", "starter_large"):
+        assert 1e6 < sizes[f"lqdm_core/weights/{name}.safetensors"] <= 25e6
     assert sizes["lqdm_core/nav2/config/nav2.yaml"] > 1000  # the file, and not a link to it
     assert any(name.endswith("launch/perception.launch.py") for name in sizes)
     assert b"Requires-Dist: torch>2.3.1" in metadata.splitlines()  # with no upper bound

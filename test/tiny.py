@@ -71,6 +71,17 @@ def save_tiny(path, *arguments):
     return path
 
 
+def save_two_looks(folder, **settings):
+    """Returns the files of both looks together, of the first and of the second."""
+    from lqdm_core.train.pairing import add_second_look
+
+    first = save_tiny(folder / "first.safetensors", LQDM_HEADS)
+    second = save_tiny(folder / "second.safetensors", LQDM_HEADS | {"taps": [2]})
+    usual = {"suspicion": 0.2, "min_window": 0.6, "weight": 0.5, "marking": {}}
+    add_second_look(first, second, folder / "both.safetensors", **usual | settings)
+    return folder / "both.safetensors", first, second
+
+
 def put(path, content, **options):
     """Write an array or a Pillow image as a picture, and text as text."""
     path.parent.mkdir(parents=True, exist_ok=True)

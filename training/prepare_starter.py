@@ -10,7 +10,7 @@ from numpy.random import Generator
 from PIL import Image
 from starter_data import outlines, pictures
 from starter_data.decoys import lay_fixtures, mark_floor
-from starter_data.outlines import DOORWAY, FLOOR, GLASS, TOP, UNSURE, WET, mask_of
+from starter_data.outlines import DOORWAY, FLOOR, GLASS, TOP, WET, mask_of
 from starter_data.polishing import polish_floor
 from tqdm import tqdm
 
@@ -22,12 +22,11 @@ from lqdm_core.exit_status import guarded
 from lqdm_core.files import new_folder
 from lqdm_core.limits import FALSE_ALARM_SHARE, UNLABELLED
 from lqdm_core.media.drawing import save_mask
-from lqdm_core.media.photos import find_files, read_photo
 from lqdm_core.sim.assets import Assets
 from lqdm_core.sim.film import Film, worn
 from lqdm_core.sim.interiors import interior_shot
 from lqdm_core.sim.pouring import Kind, pour
-from lqdm_core.sim.random_scenes import wall_foot_shot
+from lqdm_core.sim.random_scenes import near_pane_shot, wall_foot_shot
 from lqdm_core.sim.render import STUFF, View
 from lqdm_core.sim.synth import LEAST_SHARE, joined, training_masks
 
@@ -35,7 +34,6 @@ ROOMS = ("unlabelled_photos", "no_glass")
 AISLES = ("dry_warehouses", "dry_halls")
 FOLDERS = {"masks": "liquid", "glass_masks": "glass", "floor_masks": "floor"}
 SURE = 205  # of 255
-EVERYWHERE = np.array([(0, 0), (1000, 0), (1000, 1000), (0, 1000)])
 Example = tuple[str, Array, tuple[Array, Array, Array]]  # a name, a photo, and FOLDERS' masks
 
 
@@ -157,22 +155,6 @@ def mistakes(root: Path, model: str, tries: int) -> Iterator[Example]:
             yield from dry([picture._replace(rgb=rgb)])
 
 
-def taught(root: Path, teacher: str) -> Iterator[Example]:
-    """The photos with no outlines, or with unsure ones, labelled wherever the teacher is sure."""
-    segmenter = Segmenter.load(teacher)
-    for source, folder in (("unlabelled_photos", ""), ("dry_warehouses", "train")):
-        drawn = outlines.read_outlines(source)
-        for path in find_files(root / source / folder, {".jpg"}):
-            rgb, shapes = read_photo(path), drawn.get(path.stem, [(UNSURE, EVERYWHERE)])
-            kinds = outlines.paint(shapes, *rgb.shape[:2])
-            if (kinds == UNSURE).mean() > 0.02 and not (kinds == WET).any():
-                result, masks = segmenter(rgb), []
-                for head, kind in ((result.of("glass"), GLASS), (result.of("floor"), FLOOR)):
-                    is_taught = (kinds == UNSURE) & (head.confidence >= SURE)
-                    masks.append(np.where(is_taught, head.labels, mask_of(kinds, kind)))
-                yield path.stem, rgb, (0 * kinds, masks[0], masks[1])
-
-
 def wall_feet(root: Path, count: int) -> Iterator[Example]:
     assets = Assets.read(root / "panoramas", [root / "floor_textures", root / "small_textures"])
     for index in range(count):
@@ -182,6 +164,32 @@ def wall_feet(root: Path, count: int) -> Iterator[Example]:
         film = Film.random(rng, view.radiance)
         liquid, glass, floor = training_masks(view, film).values()
         yield f"{index:04d}", film.expose(view.radiance), (liquid, glass, floor)
+
+
+def near_panes(root: Path, count: int) -> Iterator[Example]:
+    """Renders glazed walls that fill most of the picture."""
+    textures = [root / "floor_textures", root / "small_textures"]
+    assets = Assets.read(root / "panoramas", textures, root / "rugs", root / "unlabelled_photos")
+    for index in range(count):
+        rng = np.random.default_rng([13, index])
+        shot = near_pane_shot(rng, assets, pictures.SIZE)
+        view = View(shot.scene, shot.camera, shot.world_from_camera)
+        film = Film.random(rng, view.radiance)
+        liquid, glass, floor = training_masks(view, film).values()
+        rgb = worn(rng, film.expose(view.radiance))
+        yield f"{index:04d}", rgb, (liquid, np.where(glass == STUFF, 1, glass), floor)
+
+
+def pane_crops(root: Path, count: int) -> Iterator[Example]:
+    """Crops real glazed photos to a part that is mostly glass, as a robot sees a pane from near."""
+    glazed = [*shopfronts(root), *holding(root, 0.1, GLASS)]
+    for index in range(count):
+        name, rgb, (_, glass, _) = glazed[index % len(glazed)]
+        picture = pictures.LabelledPhoto(name, rgb, glass)
+        rng = np.random.default_rng([14, index])
+        _, rgb, glass = pictures.crop_towards(rng, picture, glass == 1)
+        floor = np.where(glass == 1, 0, UNLABELLED).astype(np.uint8)
+        yield f"{index:04d}_{name}", rgb, (0 * glass, glass, floor)
 
 
 def write(out: Path, examples: Iterable[Example]) -> None:
@@ -200,7 +208,6 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("root", type=Path, help="holds the public pictures, a folder per source")
     parser.add_argument("--out", type=Path, required=True, help="sets that are there are kept")
-    parser.add_argument("--teacher", default="starter_large", help="labels what has no outlines")
     parser.add_argument("--student", default="starter", help="its false alarms make a set")
     parser.add_argument("--only", nargs="+", metavar="SET", help="write just these")
     arguments = parser.parse_args()
@@ -225,8 +232,9 @@ def main() -> None:
         "interiors": interiors(root, 9, 1400, "built"),
         "real_halls": interiors(root, 10, 1100, "real"),
         "partitions": interiors(root, 11, 500, "glazed"),
+        "near_panes": near_panes(root, 400),
+        "pane_crops": pane_crops(root, 600),
         "mistakes": mistakes(root, arguments.student, 3000),
-        "taught": taught(root, arguments.teacher),
     }
     for name, examples in sets.items():
         if name in (arguments.only or sets) and not (arguments.out / name).exists():

@@ -14,13 +14,14 @@ from lqdm_core.arrays import Array
 from lqdm_core.errors import LqdmError
 from lqdm_core.limits import UNLABELLED
 from lqdm_core.models.description import model_path
-from lqdm_core.models.model_file import load_model, save_model
+from lqdm_core.models.model_file import load_model, read_tensors, save_model
 from lqdm_core.models.network import Grid
-from lqdm_core.models.spec import LIQUID
+from lqdm_core.models.spec import LIQUID, Marking
 from lqdm_core.models.trio import Trio
 from lqdm_core.perception.devices import pick_device
-from lqdm_core.perception.marking import foreground, marks
+from lqdm_core.perception.marking import foreground, marks, resized
 from lqdm_core.perception.openvino_backend import OpenvinoBackend
+from lqdm_core.perception.segmenter import load_look
 from lqdm_core.perception.torch_backend import TorchBackend
 from lqdm_core.train import rehearsal
 from lqdm_core.train.loop import Optimiser, Terms, TrainingLoop
@@ -50,12 +51,16 @@ class Learner:
         if "floor" not in self.spec.heads:
             raise LqdmError(f"{model} has no floor mask, so there is nowhere to render spills")
         self._device = pick_device(device)
+        self._path = model_path(model)
         self._backend = (
-            OpenvinoBackend(model_path(model), self.spec, "auto")
+            OpenvinoBackend(self._path, "auto")
             if self._device == "cpu"
             else TorchBackend(self.spec, network.to(self._device))
         )
-        self.mark = partial(marks, rule=self.spec.rule(LIQUID))
+        if self.spec.second_look:
+            self._backend.second = load_look(self._path, 1, self._device, "auto", 0)
+        self._lone_rule = self.spec.marking.get(LIQUID, Marking())
+        self.mark = partial(marks, rule=self._lone_rule)
         self.network, self._head = network, network.heads[LIQUID]
         self._before = self._after = self._head.state_dict()
 
@@ -75,8 +80,17 @@ class Learner:
     def probabilities(self, view: HeadInput) -> Array:
         return self._read(view)[0].cpu().numpy()
 
+    @torch.no_grad()
+    def final_marks(self, view: HeadInput, rgb: Array) -> Array:
+        """Returns what the robot would mark, second look included, at the head's own size."""
+        features = view.features.to(self._device, torch.float32)
+        output = self._head(features, view.grid, lean=True, boundary=False)
+        first = output.score_maps().scores[0].cpu().numpy()
+        together = resized(self._backend.confirm(first, rgb), first.shape[1:])
+        return marks(foreground(together), self.spec.rule(LIQUID))
+
     def still_found(self) -> float:
-        return rehearsal.still_found(self.network, LIQUID, self.spec.rule(LIQUID))
+        return rehearsal.still_found(self.network, LIQUID, self._lone_rule)
 
     def train(self, dry: list[HeadInput], wet: list[HeadInput], steps: int) -> None:
         """Dry views are drawn by how nearly they raised an alarm when last seen."""
@@ -108,7 +122,8 @@ class Learner:
         self._head.load_state_dict(weights)
 
     def save(self, path: Path, scores: dict[str, float]) -> None:
-        save_model(path, self.spec.model_copy(update={"scores": scores}), self.network)
+        spec = self.spec.model_copy(update={"scores": scores})
+        save_model(path, spec, self.network, second=read_tensors(self._path, look=1)[1])
 
     def _read(self, view: HeadInput) -> Tensor:
         features = view.features.to(self._device, torch.float32)

@@ -65,8 +65,12 @@ class Adaptation:
             lap, is_held = lap + false_alarms, is_held + [False] * len(false_alarms)
 
         def measure() -> Figures:
-            alarms = np.array([self._marks(s.view).mean() > FALSE_ALARM_SHARE for s in lap])
-            hits = [self._marks(v)[v.labels == 1].mean() >= HIT_SHARE for _, v in spills]
+            marked = [learner.final_marks(entry.view, entry.frame.rgb).mean() for entry in lap]
+            alarms = np.array(marked) > FALSE_ALARM_SHARE
+            hits = [
+                learner.final_marks(view, rgb)[view.labels == 1].mean() >= HIT_SHARE
+                for rgb, view in spills
+            ]
             hit_rate = sum(hits) / max(len(hits), 1)
             return Figures(alarms[is_held].mean(), hit_rate, learner.still_found(), alarms.mean())
 
@@ -118,9 +122,6 @@ class Adaptation:
             )
         return lap
 
-    def _marks(self, view: HeadInput) -> Array:
-        return self.learner.mark(self.learner.probabilities(view))
-
     def _most_marked(self, surveyed: list[SurveyedFrame]) -> list[SurveyedFrame]:
         """Before adapting."""
         mark = self.learner.mark
@@ -129,7 +130,7 @@ class Adaptation:
         )
 
     def _tile(self, text: str, rgb: Array, view: HeadInput) -> Array:
-        marks = cv2.resize(self._marks(view).astype(np.uint8), rgb.shape[1::-1])
+        marks = cv2.resize(self.learner.final_marks(view, rgb).astype(np.uint8), rgb.shape[1::-1])
         return caption(fit(overlay(rgb, marks), *TILE), text[-36:])
 
     def _show(self, surveyed: list[SurveyedFrame]) -> None:

@@ -31,10 +31,11 @@ class SurveyedFrame(NamedTuple):
 
 
 def upright(learner: Learner, frames: list[LapFrame]) -> list[LapFrame]:
-    """As the node will turn them. The model finds most floor at the foot of an upright frame."""
+    """Turns them as the node will. An upright frame has more floor in its lower half."""
 
     def floor_below(frame: LapFrame) -> float:
-        return float(np.array_split(learner.look(frame.rgb)[1], 2)[1].mean())
+        upper, lower = np.array_split(learner.look(frame.rgb)[1], 2)
+        return float(lower.mean() - upper.mean())
 
     few = frames[:: -(-len(frames) // 5)]
     below = [np.mean([floor_below(frame._replace(turns=n)) for frame in few]) for n in range(4)]

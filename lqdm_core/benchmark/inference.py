@@ -1,104 +1,68 @@
-"""Frame to labels, by stage.
+"""Times a frame's way to its labels, with and without a spill in view, beside any peers.
 
-Each contender lives in a process of its own, so that its peak memory is its own. They take turns,
-a few frames at a time, so that a change in the machine's load falls on all alike.
+The contenders take turns, so that a change in the machine's load falls on all alike.
 """
 
-import multiprocessing
 import time
-from concurrent.futures import ProcessPoolExecutor
-from contextlib import ExitStack
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
 
-import numpy as np
+import cv2
 
-from lqdm_core.arrays import Array
-from lqdm_core.benchmark.measure import count_gmac, memory_mb, percentiles
-from lqdm_core.perception.devices import pick_device
+from lqdm_core.benchmark.measure import percentiles
+from lqdm_core.benchmark.peers import Peer
 from lqdm_core.perception.segmenter import Segmenter
+from lqdm_core.sim.drive import Drive
 
-OURS, FLOAT32, LITERAL, PEER = "default", "float32", "unoptimised", "EoMT-S"
-STAGES = ("pre", "network", "post")
-TURN = 5
-_contender: "_Contender"
-
-
-class _Contender:
-    def __init__(self, name: str, model: str, device: str, rgb: Array) -> None:
-        self.rgb = rgb
-        self.backend: Any
-        if name in (OURS, FLOAT32):
-            self.backend = Segmenter.load(
-                model, device, "auto" if name == OURS else "float32"
-            ).backend
-        else:
-            from lqdm_core.benchmark.peers import EomtSmall, literal_backend
-
-            device = pick_device(device.replace("tensorrt", "cuda"))
-            self.backend = (
-                literal_backend(model, device) if name == LITERAL else EomtSmall(2, device)
-            )
-        self.on_gpu = self.backend.runs_on.startswith("cuda")
-        self.time(3)
-
-    def time(self, frames: int) -> list[list[float]]:
-        """Each frame's STAGES. A GPU overlaps them, so there all counts as the network's."""
-        rows = []
-        for _ in range(frames):
-            start = time.perf_counter()
-            if self.on_gpu:
-                self.backend(self.rgb)
-                rows.append([0, time.perf_counter() - start, 0])
-                continue
-            windows, plan = self.backend.prepare(self.rgb)
-            prepared = time.perf_counter()
-            scores = self.backend.score(windows, plan)
-            scored = time.perf_counter()
-            self.backend.finish(scores, self.rgb.shape[:2])
-            rows.append([prepared - start, scored - prepared, time.perf_counter() - scored])
-        return rows
-
-    def costs(self) -> dict[str, Any]:
-        costs = {"runs_on": self.backend.runs_on, "peak_mb": round(memory_mb(peak=True))}
-        if self.on_gpu:
-            import torch
-
-            costs["peak_gpu_mb"] = torch.cuda.max_memory_allocated(self.backend.device) >> 20
-        gmac = count_gmac(lambda: self.backend.score(*self.backend.prepare(self.rgb)))
-        return {**costs, "gmac": round(gmac, 1) or None}  # only torch's work can be counted
+FRAMES_PER_TURN = 5
+SPIN_S = 0.05  # by then, the last contender's threads have stopped spinning
 
 
-def _start(*arguments: Any) -> None:
-    global _contender
-    _contender = _Contender(*arguments)
-
-
-def _call(method: str, *arguments: Any) -> Any:
-    return getattr(_contender, method)(*arguments)
+class Contender(NamedTuple):
+    run: Callable[[], Any]
+    runs_on: str
 
 
 def time_inference(
-    names: list[str], model: str, device: str, rgb: Array, frames: int
+    model: str, device: str, peers: Sequence[Path], size: tuple[int, int], frames: int
 ) -> dict[str, Any]:
-    rows: dict[str, list[list[float]]] = {name: [] for name in names}
-    with ExitStack() as stack:
-        context = multiprocessing.get_context("spawn")
-        pools = {name: stack.enter_context(ProcessPoolExecutor(1, context)) for name in names}
-        for name, pool in pools.items():
-            pool.submit(_start, name, model, device, rgb).result()
-        for done in range(0, frames, TURN):
-            for name, pool in pools.items():
-                time.sleep(0.05)  # the last one's threads stop spinning
-                # The first frame of a turn only warms the caches.
-                rows[name] += pool.submit(_call, "time", 1 + min(TURN, frames - done)).result()[1:]
-        return {
-            name: {
-                **{
-                    stage: percentiles(column)
-                    for stage, column in zip(STAGES, np.transpose(rows[name]).tolist(), strict=True)
-                },
-                "total": percentiles(np.sum(rows[name], axis=1)),
-                **pool.submit(_call, "costs").result(),
-            }
-            for name, pool in pools.items()
+    """Returns a row of figures for each contender. `size` is a frame's width and height."""
+    networks = {str(path): Peer(path, size) for path in peers}
+    segmenter = Segmenter.load(model, device)
+    drive = Drive()
+    wet = cv2.resize(drive.photo(0.8), size)
+    drive.scene.spills = []
+    dry = cv2.resize(drive.photo(0.8), size)
+    contenders = {
+        "dry floor": Contender(partial(segmenter, dry), segmenter.runs_on),
+        "spill in view": Contender(partial(segmenter, wet), segmenter.runs_on),
+        **{name: Contender(peer, peer.runs_on) for name, peer in networks.items()},
+    }
+    return take_turns(contenders, frames)
+
+
+def take_turns(contenders: Mapping[str, Contender], frames: int) -> dict[str, Any]:
+    """Returns each one's time for a frame, and the mean CPU time of all its threads."""
+    seconds: dict[str, list[float]] = {name: [] for name in contenders}
+    cpu_seconds = dict.fromkeys(contenders, 0.0)
+    for done in range(0, frames, FRAMES_PER_TURN):
+        for name, contender in contenders.items():
+            time.sleep(SPIN_S)
+            for _ in range(1 if done else 2):  # these only compile, and warm the caches
+                contender.run()
+            cpu_start = time.process_time()
+            for _ in range(min(FRAMES_PER_TURN, frames - done)):
+                start = time.perf_counter()
+                contender.run()
+                seconds[name].append(time.perf_counter() - start)
+            cpu_seconds[name] += time.process_time() - cpu_start
+    return {
+        name: {
+            "total": percentiles(seconds[name]),
+            "cpu_ms": round(1000 * cpu_seconds[name] / frames, 1),
+            "runs_on": contender.runs_on,
         }
+        for name, contender in contenders.items()
+    }

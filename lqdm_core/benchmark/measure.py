@@ -1,10 +1,8 @@
-"""Counting time, work and memory."""
+"""Counting time and memory."""
 
-import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -18,18 +16,3 @@ def memory_mb(process: int | str = "self", peak: bool = False) -> float:
     """Resident memory, on Linux."""
     status = Path(f"/proc/{process}/status").read_text()
     return int(re.findall(rf"{'VmHWM' if peak else 'VmRSS'}:\s*(\d+)", status)[0]) / 1024
-
-
-def count_gmac(work: Callable[[], Any]) -> float:
-    """Billions of multiply-adds in matrix products, convolutions and attention."""
-    import torch
-    from torch.utils.flop_counter import FlopCounterMode
-
-    def attention(query: Sequence[int], key: Sequence[int], *_: Any, **__: Any) -> int:
-        return 4 * math.prod(query) * key[-2]
-
-    # torch has no formula of its own for this.
-    extra: dict[Any, Any] = {torch.ops.aten._scaled_dot_product_flash_attention_for_cpu: attention}
-    with torch.no_grad(), FlopCounterMode(display=False, custom_mapping=extra) as counter:
-        work()
-    return counter.get_total_flops() / 2e9

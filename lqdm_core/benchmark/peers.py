@@ -1,66 +1,36 @@
-"""What our fast path is timed against."""
+"""Anyone's network, to be timed beside ours."""
 
 from pathlib import Path
-from typing import Any
 
-from lqdm_core.arrays import Array
-from lqdm_core.models.model_file import load_model
-from lqdm_core.perception.torch_backend import TorchBackend
+import numpy as np
+import openvino
 
-
-def literal_backend(model: str | Path, device: str) -> TorchBackend:
-    """The same weights as the authors would run them: float32, with nothing left out.
-
-    An LQDM goes through square windows, whose side is the short one of its input size.
-    """
-    spec, network = load_model(model)
-    if spec.architecture.name != "translab":
-        side = min(spec.preprocessing.size)
-        spec.preprocessing = spec.preprocessing.model_copy(
-            update={"protocol": "windows", "size": (side, side)}
-        )
-    return TorchBackend(spec, network.requires_grad_(False).to(device), literal=True)
+from lqdm_core.errors import LqdmError
+from lqdm_core.perception.openvino_backend import CORE
 
 
-class EomtSmall:
-    """transformers' EoMT-S with its own image processor, in Backend's three stages.
+class Peer:
+    """An ONNX file's bare network on random input, with OpenVINO's defaults: every core."""
 
-    Its weights are random, which changes no timing. Its masking is annealed, as in a trained one.
-    """
+    def __init__(self, path: Path, size: tuple[int, int]) -> None:
+        """An input of open shape gets one 3 x height x width picture. `size` is (width, height)."""
+        if not path.is_file():
+            raise LqdmError(f"no peer at '{path}': give an ONNX file")
+        try:
+            model = CORE.read_model(path)
+            if model.inputs[0].partial_shape.is_dynamic:
+                model.reshape({0: [1, 3, size[1], size[0]]})
+            compiled = CORE.compile_model(model, "CPU")
+            self._request = compiled.create_infer_request()
+            for port in compiled.inputs:
+                values = np.random.default_rng(0).random(list(port.shape))
+                dtype = port.element_type.to_dtype()
+                self._request.set_tensor(port, openvino.Tensor(values.astype(dtype)))
+        except RuntimeError as error:
+            cause = str(error).strip().splitlines()[-1]
+            raise LqdmError(f"OpenVINO cannot run the peer {path}: {cause}") from error
+        precision = compiled.get_property("INFERENCE_PRECISION_HINT").get_type_name()
+        self.runs_on = f"cpu, {precision.replace('f', 'float')}"
 
-    def __init__(self, classes: int, device: str) -> None:
-        import transformers
-
-        config = transformers.EomtConfig.from_dict(
-            {
-                "hidden_size": 384,
-                "num_hidden_layers": 12,
-                "num_attention_heads": 6,
-                "image_size": 320,
-                "patch_size": 16,
-                "num_queries": 100,
-                "num_blocks": 3,
-                "num_labels": classes,
-            }
-        )
-        self.device, self.runs_on = device, f"{device}, float32"
-        self.model: Any = transformers.EomtForUniversalSegmentation(config)
-        self.model.attn_mask_probs.zero_()
-        self.model.eval().requires_grad_(False).to(device)
-        size: Any = {"shortest_edge": 320, "longest_edge": None}
-        self.processor: Any = transformers.EomtImageProcessor(
-            size=size, do_split_image=True, do_pad=False
-        )
-
-    def __call__(self, rgb: Array) -> Array:
-        return self.finish(self.score(*self.prepare(rgb)), rgb.shape[:2])
-
-    def prepare(self, rgb: Array) -> tuple[Any, None]:
-        return self.processor(images=rgb, return_tensors="pt").to(self.device), None
-
-    def score(self, inputs: Any, plan: None) -> Any:
-        return self.model(**inputs)
-
-    def finish(self, outputs: Any, size: tuple[int, ...]) -> Array:
-        labels = self.processor.post_process_semantic_segmentation(outputs, target_sizes=[size])
-        return labels[0].cpu().numpy()
+    def __call__(self) -> None:
+        self._request.infer(share_outputs=True)

@@ -22,6 +22,14 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--size", type=options.size, default=(640, 480), help="of a frame (640x480)"
     )
     parser.add_argument("--frames", type=options.ranged(int, 1), default=30, help="per contender")
+    parser.add_argument(
+        "--peer",
+        type=Path,
+        action="append",
+        default=[],
+        metavar="FILE.onnx",
+        help="a network to time beside ours, in OpenVINO",
+    )
     parser.add_argument("--km", type=options.ranged(float, 0, 1000), default=0.2, help="of driving")
     parser.add_argument(
         "--seconds", type=options.ranged(float, 2, 1e5), default=20, help="of the nodes"
@@ -46,11 +54,11 @@ def run(
 
     path = model_path(arguments.model)
     if arguments.json:
-        refuse_overwrite(arguments.json, [path])
+        refuse_overwrite(arguments.json, [path, *arguments.peer])
     results: dict[str, Any] = {"machine": _machine()}
     print(", ".join(f"{key}: {value}" for key, value in results["machine"].items()), flush=True)
     if "inference" in arguments.only:
-        results["inference"] = _inference(arguments, is_onnx=path.suffix.lower() == ".onnx")
+        results["inference"] = _inference(arguments)
     if "map" in arguments.only:
         from lqdm_core.benchmark.mapping import time_mapping
 
@@ -74,20 +82,12 @@ def run(
         write_json(arguments.json, results)
 
 
-def _inference(arguments: Namespace, is_onnx: bool) -> dict[str, Any]:
-    import cv2
+def _inference(arguments: Namespace) -> dict[str, Any]:
+    from lqdm_core.benchmark.inference import time_inference
 
-    from lqdm_core.benchmark import inference
-    from lqdm_core.sim.drive import Drive
-
-    rgb = cv2.resize(Drive().photo(0.5), arguments.size)
-    variants = [] if is_onnx else [inference.FLOAT32, inference.LITERAL]
-    names = [inference.OURS, *variants, inference.PEER]
-    rows = inference.time_inference(names, arguments.model, arguments.device, rgb, arguments.frames)
-    for row in rows.values():
-        row["times_as_fast_as_eomt"] = round(
-            rows[inference.PEER]["total"]["p50_ms"] / row["total"]["p50_ms"], 2
-        )
+    rows = time_inference(
+        arguments.model, arguments.device, arguments.peer, arguments.size, arguments.frames
+    )
     _print("A {} x {} frame to labels".format(*arguments.size), rows)
     return rows
 
@@ -148,7 +148,6 @@ def _machine() -> dict[str, Any]:
     return {
         "cpu": f"{cpu} ({torch.backends.cpu.get_cpu_capability()})",
         "cores": len(os.sched_getaffinity(0)),
-        "threads": torch.get_num_threads(),
         "gpu": torch.cuda.get_device_name() if torch.cuda.is_available() else None,
         "torch": str(torch.__version__),
         "openvino": importlib.metadata.version("openvino"),

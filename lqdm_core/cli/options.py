@@ -14,7 +14,9 @@ Number = TypeVar("Number", int, float)
 
 def add_model(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--model", default="starter", help="starter (the default), starter_large or a file"
+        "--model",
+        default="starter",
+        help="starter (the default), starter_small, starter_large or a file",
     )
     parser.add_argument("--device", default="auto", help="auto, cpu, cuda[:N]; tensorrt for ONNX")
 

@@ -1,7 +1,7 @@
 """Where a model file is, and what it says about itself. None of this needs torch."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -11,14 +11,15 @@ from safetensors import SafetensorError, safe_open
 
 from lqdm_core.errors import LqdmError
 from lqdm_core.files import plainly_named
-from lqdm_core.models.spec import ModelSpec
+from lqdm_core.models.spec import Marking, ModelSpec
 from lqdm_core.validation import explain
 
 FORMAT = "lqdm_ros.model"
-FORMAT_VERSION = 2  # 2 only adds to 1
+FORMAT_VERSION = 3  # each only adds to the one before
+SECOND = "second."  # begins the names of a second look's tensors
 STARTERS = {
     name: Path(__file__).parents[1] / "weights" / f"{name}.safetensors"
-    for name in ("starter", "starter_large")
+    for name in ("starter", "starter_small", "starter_large")
 }
 
 
@@ -34,7 +35,24 @@ def model_path(model: str | Path) -> Path:
 
 def describe(spec: ModelSpec) -> dict[str, str]:
     """The metadata that a safetensors or ONNX file carries."""
-    return {"format": FORMAT, "format_version": str(FORMAT_VERSION), "spec": spec.model_dump_json()}
+    usual_area = Marking().core_area
+    fields = spec.model_dump(mode="json")
+    if spec.second_look or any(rule.core_area != usual_area for rule in spec.marking.values()):
+        version = FORMAT_VERSION
+    else:  # it needs nothing that version 3 adds, so robots on 0.3.0 can open it too
+        version = 2
+        del fields["second_look"]
+        for rule in fields["marking"].values():
+            del rule["core_area"]
+    text = json.dumps(fields, ensure_ascii=False, separators=(",", ":"))
+    return {"format": FORMAT, "format_version": str(version), "spec": text}
+
+
+def names_of_look(names: Iterable[str], look: int) -> dict[str, str]:
+    """Maps the names of one look's tensors, 0 being the first, to their names in the file."""
+    return {
+        name.removeprefix(SECOND): name for name in names if name.startswith(SECOND) == bool(look)
+    }
 
 
 def read_description(metadata: Mapping[str, str], path: Path) -> ModelSpec:

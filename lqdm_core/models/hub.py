@@ -10,6 +10,7 @@ import timm
 
 from lqdm_core.errors import LqdmError
 from lqdm_core.models.backbones import require_backbone
+from lqdm_core.models.progress import announced
 from lqdm_core.models.spec import HubPin
 
 WEIGHTS = "model.safetensors"
@@ -55,7 +56,8 @@ def _repository(backbone: str) -> str:
 def _download(repository: str, revision: str) -> Path:
     try:
         _require_answer(huggingface_hub.hf_hub_url(repository, WEIGHTS, revision=revision))
-        return Path(huggingface_hub.hf_hub_download(repository, WEIGHTS, revision=revision))
+        with announced(f"downloading the backbone {repository}"):
+            return Path(huggingface_hub.hf_hub_download(repository, WEIGHTS, revision=revision))
     except Exception as error:
         raise LqdmError(
             f"the backbone {repository} is not in the cache and could not be downloaded from "

@@ -171,8 +171,8 @@ class Lqdm(DualBranch, Network):
     def forward(self, images: Tensor, lean: bool = False, boundary: bool = True) -> LqdmOutput:
         return self.decode(self.encode(images, 0), self.grid(images), 0, lean, boundary)
 
-    def score(self, images: Tensor, boundary: bool, full_size: bool, literal: bool) -> ScoreMaps:
-        output = self(images, not literal, boundary or literal)
+    def score(self, images: Tensor, boundary: bool, full_size: bool) -> ScoreMaps:
+        output = self(images, lean=True, boundary=boundary)
         return output.score_maps(images.shape[2:] if full_size else None)
 
     def encode(self, images: Tensor, blocks: int) -> Tensor:

@@ -13,7 +13,7 @@ from lqdm_core.errors import LqdmError
 from lqdm_core.files import atomic_path
 from lqdm_core.models import hub
 from lqdm_core.models.backbones import Weights
-from lqdm_core.models.description import describe, model_path, open_model
+from lqdm_core.models.description import SECOND, describe, model_path, names_of_look, open_model
 from lqdm_core.models.lqdm import Lqdm
 from lqdm_core.models.network import Network
 from lqdm_core.models.spec import ModelSpec
@@ -50,26 +50,44 @@ def in_first_blocks(name: str, blocks: int) -> bool:
     return block is None or int(block[1]) < blocks
 
 
-def save_model(path: Path, spec: ModelSpec, network: Network, half: bool = False) -> None:
-    """`half` stores the weights as float16, which halves the file."""
+def save_model(
+    path: Path,
+    spec: ModelSpec,
+    network: Network,
+    half: bool = False,
+    second: Mapping[str, Tensor] | None = None,
+) -> None:
+    """`half` stores float16, which halves the file. `second` holds a second look's tensors."""
+    if bool(second) != bool(spec.second_look):
+        raise ValueError("a second look's tensors go with its description, and only with that")
+    tensors = stored_tensors(spec, network)
+    tensors |= {SECOND + name: value for name, value in (second or {}).items()}
     tensors = {
         name: (value.half() if half and _is_matrix(value) else value).cpu().contiguous()
-        for name, value in _stored(spec, network).items()
+        for name, value in tensors.items()
     }
     with atomic_path(path) as scratch:
         save_file(tensors, scratch, {**describe(spec), "crc32": _checksum(tensors)})
         scratch.chmod(0o644)  # safetensors makes it private, and a robot's node is another user
 
 
-def load_model(model: str | Path) -> tuple[ModelSpec, Network]:
-    path = model_path(model)
+def read_tensors(path: Path, look: int = 0) -> tuple[ModelSpec, dict[str, Tensor]]:
+    """Returns the file's description and one look's tensors, once their checksum is proven."""
     with open_model(path, "pt") as (spec, file):
         metadata = file.metadata()
         tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
     if _checksum(tensors) != metadata.get("crc32"):
         raise LqdmError(f"{path} is damaged: its weights do not match their checksum")
+    return spec, {name: tensors[stored] for name, stored in names_of_look(tensors, look).items()}
+
+
+def load_model(model: str | Path, look: int = 0) -> tuple[ModelSpec, Network]:
+    """Returns the file's first look, or with a `look` of 1 its second."""
+    path = model_path(model)
+    spec, tensors = read_tensors(path, look)
+    spec = spec.looks[look]
     with torch.device("meta"):  # so that a description's sizes cost nothing until they are proven
-        check_tensors(tensors, _stored(spec, build_network(spec)), path)
+        check_tensors(tensors, stored_tensors(spec, build_network(spec)), path)
     weights = hub.fetch(spec.architecture.backbone, spec.hub_pin)[0] if spec.hub_blocks else None
     network = build_network(spec, weights)
     load_stored(network, tensors, strict=False)
@@ -80,7 +98,8 @@ def _is_matrix(value: Tensor) -> bool:
     return value.ndim > 1 and value.is_floating_point()
 
 
-def _stored(spec: ModelSpec, network: Network) -> dict[str, Tensor]:
+def stored_tensors(spec: ModelSpec, network: Network) -> dict[str, Tensor]:
+    """Returns what a file holds of the network: all that does not come from the hub."""
     tensors = network.state_dict().items()
     return {as_stored(k): value for k, value in tensors if not in_first_blocks(k, spec.hub_blocks)}
 

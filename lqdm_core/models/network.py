@@ -21,9 +21,8 @@ class Network(nn.Module):
     def grid(self, images: Tensor) -> Grid:
         return images.shape[-2] // self.stride, images.shape[-1] // self.stride
 
-    def score(self, images: Tensor, boundary: bool, full_size: bool, literal: bool) -> ScoreMaps:
-        """`full_size` resizes logits to the images' size before they become scores, as the papers
-        do. `literal` also does all the work that the result does not need."""
+    def score(self, images: Tensor, boundary: bool, full_size: bool) -> ScoreMaps:
+        """`full_size` resizes logits to the images' size before scoring, as the papers do."""
         raise NotImplementedError
 
     def settle(self) -> None:

@@ -128,10 +128,29 @@ Patches = Annotated[int, Field(ge=1, le=1024)]
 
 
 class Marking(Strict):
-    """Both are shares of a pixel's scores that are not background's."""
+    """The thresholds are shares of a pixel's scores that are not background's."""
 
     threshold: float = Field(0.5, gt=0, lt=1)  # over this, a pixel is marked,
-    core: float | None = Field(None, gt=0, lt=1)  # if its region has a part that is over this
+    core: float | None = Field(None, gt=0, lt=1)  # if its region has a part that is over this,
+    core_area: float = Field(0.0005, gt=0, lt=1)  # and that covers this share of the picture
+
+
+class SecondLook(Strict):
+    """A larger model, which runs only on frames where the first suspects liquid."""
+
+    model: "ModelSpec"
+    suspicion: float = Field(gt=0, lt=1)  # it runs if any pixel's probability is over this
+    min_window: float = Field(ge=0.1, le=1)  # of the frame's side: how far it may zoom in
+    weight: float = Field(gt=0, le=1)  # its share in the mean of the two models' logits
+    marking: Marking  # of that mean
+
+    @model_validator(mode="after")
+    def _nothing_is_marked_unconfirmed(self) -> "SecondLook":
+        if self.suspicion > max(self.marking.threshold, self.marking.core or 0):
+            raise ValueError("suspicion is so high that liquid would be marked with one look")
+        if self.model.second_look:
+            raise ValueError("a second look cannot have one of its own")
+        return self
 
 
 class ModelSpec(Strict):
@@ -139,7 +158,8 @@ class ModelSpec(Strict):
     class_names: ClassNames
     head_classes: dict[str, ClassNames] = {}  # of the further masks
     untrained: list[str] = []  # heads that no recipe has taught, whose output is noise
-    marking: ByMask[Marking] = {}
+    marking: ByMask[Marking] = {}  # for when it runs alone
+    second_look: SecondLook | None = None
     preprocessing: Preprocessing
     kept_views: ByMask[tuple[PositiveInt, Patches, Patches]] = {}  # their count and grid
     hub_blocks: int = Field(0, ge=0)  # the embedding and this many blocks come from the hub
@@ -159,6 +179,17 @@ class ModelSpec(Strict):
         }
         return self
 
+    @model_validator(mode="after")
+    def _both_looks_have_the_same_classes(self) -> "ModelSpec":
+        if self.second_look and self.second_look.model.class_names != self.class_names:
+            raise ValueError("the second look must have the first one's classes")
+        return self
+
+    @property
+    def looks(self) -> list["ModelSpec"]:
+        """This model, and then any that confirms it."""
+        return [self, self.second_look.model] if self.second_look else [self]
+
     @property
     def masks(self) -> dict[str, list[str]]:
         """Each mask's classes, in the order of the network's score channels."""
@@ -176,6 +207,8 @@ class ModelSpec(Strict):
         return [head for head in self.head_classes if head not in self.untrained]
 
     def rule(self, mask: str) -> Marking:
+        if mask == LIQUID and self.second_look:
+            return self.second_look.marking
         return self.marking.get(mask, Marking())
 
     def mask_for(self, layer: str) -> str:

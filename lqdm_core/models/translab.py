@@ -128,8 +128,8 @@ class Translab(Network):
         x = attend("c1_joined", _join(x, self.reduce_c1(attend("c1", c1))))
         return TranslabOutput(self.classify(x), boundary_logits)
 
-    def score(self, images: Tensor, boundary: bool, full_size: bool, literal: bool) -> ScoreMaps:
-        logits, edges = self(images, boundary or literal)
+    def score(self, images: Tensor, boundary: bool, full_size: bool) -> ScoreMaps:
+        logits, edges = self(images, boundary)
         return ScoreMaps(resize(logits.float(), images.shape[2:]).softmax(dim=1), edges)
 
     def settle(self) -> None:

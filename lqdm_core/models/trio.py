@@ -126,17 +126,14 @@ class Trio(Network):
             }
         )
 
-    def score(self, images: Tensor, boundary: bool, full_size: bool, literal: bool) -> ScoreMaps:
+    def score(self, images: Tensor, boundary: bool, full_size: bool) -> ScoreMaps:
         size = images.shape[2:] if full_size else None
-        return self.read(self.encode(images), self.grid(images), boundary, size, literal)
+        return self.read(self.encode(images), self.grid(images), boundary, size)
 
-    def read(
-        self, features: Tensor, grid: Grid, boundary: bool, size: Any = None, literal: bool = False
-    ) -> ScoreMaps:
+    def read(self, features: Tensor, grid: Grid, boundary: bool, size: Any = None) -> ScoreMaps:
         """`score`, from the features on."""
-        liquid = self.heads[LIQUID](
-            self.necks[LIQUID](features), grid, not literal, boundary or literal
-        )
+        inputs = self.necks[LIQUID](features)
+        liquid = self.heads[LIQUID](inputs, grid, lean=True, boundary=boundary)
         own = liquid.score_maps(size)
         scores = [own.scores]
         for mask in ("glass", "floor"):

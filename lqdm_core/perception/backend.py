@@ -7,10 +7,11 @@ import numpy as np
 
 from lqdm_core.arrays import Array
 from lqdm_core.errors import LqdmError
-from lqdm_core.models.spec import ModelSpec
+from lqdm_core.models.spec import LIQUID, ModelSpec
 from lqdm_core.perception import protocols
 from lqdm_core.perception.marking import decide, weigh
 from lqdm_core.perception.protocols import Plan
+from lqdm_core.perception.second_look import confirmed
 
 WINDOWS_AT_ONCE = 4
 NAN = "the model gave NaN: its weights are damaged, or precision is too low"
@@ -41,19 +42,22 @@ class Segmentation:
 
 
 class Backend:
-    """A subclass gives `run`. The stages are separate so that the benchmark can time each."""
+    """A subclass gives `run`. A frame goes through `prepare`, `score`, `confirm` and `finish`."""
 
     spec: ModelSpec
     runs_on: str  # for people: the device and the precision
     stride = 1  # the sides of the network's input are multiples of this
     has_boundary = False
+    second: "Backend | None" = None  # runs `spec.second_look`
 
     def run(self, windows: Array, boundary: bool) -> Array:
         """B x H x W x 3 uint8 to B x C x h x w scores: see ScoreNet."""
         raise NotImplementedError
 
     def __call__(self, rgb: Array, boundary: bool = False) -> Segmentation:
-        return self.finish(self.score(*self.prepare(rgb), boundary), rgb.shape[:2], boundary)
+        scores = self.score(*self.prepare(rgb), boundary)
+        liquid = self.confirm(scores[self.spec.channels[LIQUID]], rgb)
+        return self.finish(scores, rgb.shape[:2], boundary, liquid)
 
     def plan(self, rgb: Array) -> Plan:
         return protocols.make_plan(self.spec.preprocessing, self.stride, *rgb.shape[:2])
@@ -66,14 +70,34 @@ class Backend:
     def score(self, windows: Array, plan: Plan, boundary: bool = False) -> Array:
         batches = np.split(windows, range(WINDOWS_AT_ONCE, len(windows), WINDOWS_AT_ONCE))
         scores = [window for batch in batches for window in self.run(batch, boundary)]
-        return protocols.stitch(scores, plan, np.zeros)
-
-    def finish(self, scores: Array, size: tuple[int, ...], boundary: bool = False) -> Segmentation:
-        if not np.isfinite(scores.sum()):
+        stitched = protocols.stitch(scores, plan, np.zeros)
+        if not np.isfinite(stitched.sum()):
             raise LqdmError(NAN)
-        nearest, planes = self.spec.preprocessing.protocol == "squeeze", []
+        return stitched
+
+    def liquid_scores(self, rgb: Array) -> Array:
+        """Returns this look's own C x h x w scores for the liquid mask."""
+        return self.score(*self.prepare(rgb))[self.spec.channels[LIQUID]]
+
+    def confirm(self, liquid: Array, rgb: Array) -> Array:
+        """Returns the liquid scores of both looks together, or these if they raise no suspicion."""
+        if not (self.spec.second_look and self.second):
+            return liquid
+        return confirmed(liquid, rgb, self.spec.second_look, self.second.liquid_scores)
+
+    def finish(
+        self,
+        scores: Array,
+        size: tuple[int, ...],
+        boundary: bool = False,
+        liquid: Array | None = None,
+    ) -> Segmentation:
+        """Returns the masks at `size`. `liquid` stands in for the liquid channels of `scores`."""
+        nearest = self.spec.preprocessing.protocol == "squeeze"
+        planes = []
         for mask, channels in self.spec.channels.items():
-            planes += decide(weigh(scores[channels], self.spec.rule(mask)), size, nearest)
+            own = liquid if mask == LIQUID and liquid is not None else scores[channels]
+            planes += decide(weigh(own, self.spec.rule(mask)), size, nearest)
         if boundary:
             planes.append(cv2.resize((255 * scores[-1]).astype(np.uint8), size[::-1]))
         return self.name_planes(planes)

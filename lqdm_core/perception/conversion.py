@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from lqdm_core.models.model_file import load_model
+from lqdm_core.models.progress import announced
 from lqdm_core.models.quantization import quantize
 from lqdm_core.models.spec import LIQUID
 from lqdm_core.models.trio import Trio
@@ -19,7 +20,7 @@ from lqdm_core.perception.scoring import with_boundary
 
 
 def _convert(network: Trio, int8: bool, heads: bool) -> openvino.Model:
-    """Takes the network for its own."""
+    """Returns the graph. The network is changed in place."""
     network.eval().requires_grad_(False).heads[LIQUID].settle()
     for block, ranges in zip(network.backbone.blocks, network.ranges, strict=True) if int8 else ():
         quantize(block, ranges)
@@ -45,13 +46,15 @@ def _convert(network: Trio, int8: bool, heads: bool) -> openvino.Model:
     return model
 
 
-def convert_file(path: Path, int8: bool) -> tuple[bytes, bytes]:
-    """The graph, and its weights."""
-    network = load_model(path)[1]
+def convert_file(path: Path, look: int, int8: bool) -> tuple[bytes, bytes]:
+    """Returns the graph of one of the file's looks, and its weights."""
+    spec, network = load_model(path, look)
     assert isinstance(network, Trio)
-    with TemporaryDirectory() as folder:
+    work = f"compiling {spec.architecture.backbone} for this CPU"
+    with announced(work), TemporaryDirectory() as folder:
         xml = Path(folder, "graph.xml")
-        openvino.save_model(_convert(network, int8, heads=True), xml, compress_to_fp16=False)
+        model = _convert(network, int8, heads=True)
+        openvino.save_model(model, xml, compress_to_fp16=False)
         return xml.read_bytes(), xml.with_suffix(".bin").read_bytes()
 
 

@@ -1,6 +1,7 @@
 """A whole frame on the GPU, as one CUDA graph between one upload and one download.
 
 `whole_frame` is Backend's stages in torch, with no branch on a value and no copy to the host.
+Two looks need such a branch, so there each network is a graph, and Backend's stages join them.
 """
 
 from collections.abc import Callable
@@ -16,7 +17,7 @@ from lqdm_core.errors import LqdmError
 from lqdm_core.models.network import Network
 from lqdm_core.models.spec import Marking, ModelSpec
 from lqdm_core.perception.backend import NAN, WINDOWS_AT_ONCE, Segmentation
-from lqdm_core.perception.marking import CORE_SHARE, TIE
+from lqdm_core.perception.marking import TIE
 from lqdm_core.perception.protocols import make_plan, stitch
 from lqdm_core.perception.torch_backend import TorchBackend
 
@@ -29,8 +30,19 @@ class CudaBackend(TorchBackend):
         self.graph_for = lru_cache(GRAPHS_KEPT)(
             lambda shape, boundary: Graph(partial(self.whole_frame, boundary=boundary), self.device)
         )
+        self.network_graph_for = lru_cache(GRAPHS_KEPT)(
+            lambda shape, boundary: Graph(partial(self._network, boundary=boundary), self.device)
+        )
+
+    def run(self, windows: Array, boundary: bool) -> Array:
+        return self.network_graph_for(windows.shape, boundary)(windows)
+
+    def _network(self, windows: Tensor, boundary: bool) -> Tensor:
+        return self.forward(windows.permute(0, 3, 1, 2), boundary)
 
     def __call__(self, rgb: Array, boundary: bool = False) -> Segmentation:
+        if self.second:
+            return super().__call__(rgb, boundary)
         result = self.graph_for(rgb.shape, boundary)(rgb)
         if not result[-1]:
             raise LqdmError(NAN)
@@ -121,7 +133,7 @@ def weigh(scores: Tensor, rule: Marking) -> Tensor:
         ids, sure = regions(marked), (probabilities > rule.core).float().flatten()
         cores = torch.zeros_like(sure).index_add_(0, ids.flatten(), sure)[ids]
         tie = TIE * scores[:1] * others / (others.sum(0) + 1e-9)
-        others = torch.where(marked & (cores < CORE_SHARE * len(sure)), tie, others)
+        others = torch.where(marked & (cores < rule.core_area * len(sure)), tie, others)
     return torch.cat((scores[:1], others))
 
 

@@ -4,7 +4,7 @@ import logging
 import warnings
 from collections.abc import Iterable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
@@ -14,7 +14,7 @@ from lqdm_core.arrays import Array
 from lqdm_core.errors import LqdmError
 from lqdm_core.files import atomic_path
 from lqdm_core.models.description import describe
-from lqdm_core.models.model_file import load_model, save_model
+from lqdm_core.models.model_file import load_model, save_model, stored_tensors
 from lqdm_core.models.network import Network
 from lqdm_core.models.spec import ModelSpec
 from lqdm_core.perception.protocols import make_plan
@@ -46,17 +46,21 @@ def export_model(
     if half and suffix == ".onnx":
         raise LqdmError("--half is for .safetensors files")
     spec, network = load_model(model)
-    spec = spec.model_copy(update={"hub_blocks": 0, "hub_pin": None})
+    networks = [network, *([load_model(model, look=1)[1]] if spec.second_look else [])]
+    for look in spec.looks:
+        look.hub_blocks = 0
+        look.hub_pin = None
     with atomic_path(out) as scratch:
         if suffix == ".onnx":
-            _write_onnx(scratch, spec, network, frame_size)
             if spec.preprocessing.protocol == "frame":  # compare like with like
                 pictures = (
                     cv2.resize(p, frame_size, interpolation=cv2.INTER_AREA) for p in pictures
                 )
+            _write_onnx(scratch, spec, networks, frame_size)
         else:
-            save_model(scratch, spec, network, half)
-        del network
+            second = stored_tensors(spec.looks[1], networks[1]) if spec.second_look else None
+            save_model(scratch, spec, network, half, second)
+        del network, networks
         source = Segmenter.load(model, "cpu", "float32")
         return require_agreement(source, Segmenter.load(scratch, device, "float32"), pictures)
 
@@ -88,15 +92,28 @@ def require_agreement(source: Segmenter, copy: Segmenter, pictures: Iterable[Arr
     return agreement
 
 
-@torch.no_grad()
-def _write_onnx(path: Path, spec: ModelSpec, network: Network, frame_size: tuple[int, int]) -> None:
+def _write_onnx(
+    path: Path, spec: ModelSpec, networks: list[Network], frame_size: tuple[int, int]
+) -> None:
+    """A second look lies beside the first in one graph, with an input and an output of its own."""
     import onnx
 
+    for look, network in zip(spec.looks, networks, strict=True):
+        if look.preprocessing.protocol == "frame":
+            size = make_plan(look.preprocessing, network.stride, *frame_size[::-1]).size
+            look.preprocessing.protocol = "fixed"
+            look.preprocessing.size = size
+    proto = _as_onnx(spec, networks[0])
+    if spec.second_look:
+        second = _as_onnx(spec.second_look.model, networks[1])
+        proto = onnx.compose.merge_models(proto, second, io_map=[], prefix2="second_")
+    onnx.helper.set_model_props(proto, describe(spec))
+    onnx.save(proto, path)
+
+
+@torch.no_grad()
+def _as_onnx(spec: ModelSpec, network: Network) -> Any:
     net = ScoreNet(simplify(network), spec).eval()
-    if spec.preprocessing.protocol == "frame":
-        size = make_plan(spec.preprocessing, network.stride, *frame_size[::-1]).size
-        fixed = spec.preprocessing.model_copy(update={"protocol": "fixed", "size": size})
-        spec = spec.model_copy(update={"preprocessing": fixed})
     example = torch.zeros(1, 3, *spec.preprocessing.size)
     net(example)  # the position table is then a constant
     for name in ("torch.onnx", "onnxscript", "onnx_ir"):
@@ -115,5 +132,4 @@ def _write_onnx(path: Path, spec: ModelSpec, network: Network, frame_size: tuple
     proto = program.model_proto
     for node in proto.graph.node:  # stack traces, with the exporting machine's paths
         del node.metadata_props[:]
-    onnx.helper.set_model_props(proto, describe(spec))
-    onnx.save(proto, path)
+    return proto

@@ -28,22 +28,26 @@ class LayerModels:
         device: str = "auto",
         precision: Precision = "auto",
         threads: int = 0,
+        spare_cores: bool = False,
     ) -> "LayerModels":
         """`models` gives "liquid", "glass" or "floor" a model file, "starter", "" or "none".
 
         For glass and floor, "starter" yields to a liquid model that has that head, such as
-        "starter_large" or an adapted starter, so that naming that one model is enough.
+        "starter_large" or an adapted starter, so that naming that one model is enough. Beside any
+        other it is "starter_small", which gives the same glass and floor with no second look.
         """
-        load = cache(partial(Segmenter.load, threads=threads))
+        load = cache(partial(Segmenter.load, threads=threads, spare_cores=spare_cores))
         segmenters: dict[str, Segmenter] = {}
         is_onnx = str(models.get("liquid")).lower().endswith(".onnx")
         for layer in sorted(models, key=lambda layer: layer != "liquid"):
             if models[layer] in NO_MODEL:
                 continue
-            path, liquid = model_path(models[layer]).resolve(), segmenters.get("liquid")
-            if liquid and models[layer] == "starter" and layer in liquid.spec.heads:
+            is_default = models[layer] == "starter" and layer != "liquid"
+            path = model_path("starter_small" if is_default else models[layer]).resolve()
+            liquid = segmenters.get("liquid")
+            if is_default and liquid and layer in liquid.spec.heads:
                 segmenters[layer] = liquid
-            elif is_onnx and models[layer] == "starter" and device != "cpu":
+            elif is_default and is_onnx and device != "cpu":
                 segmenters[layer] = load(path, "auto", "auto")  # torch may lack that device
             else:
                 segmenters[layer] = load(path, device, precision)

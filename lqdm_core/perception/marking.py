@@ -1,12 +1,13 @@
 """From a mask's scores to its labels."""
 
+from collections.abc import Sequence
+
 import cv2
 import numpy as np
 
 from lqdm_core.arrays import Array
 from lqdm_core.models.spec import Marking
 
-CORE_SHARE = 0.0005  # of the picture
 TIE = 0.9  # of background's score, for a dropped region: its confidence then tells of the doubt
 
 
@@ -17,12 +18,17 @@ def marks(probabilities: Array, rule: Marking) -> Array:
         return marked
     regions: Array = cv2.connectedComponents(marked.astype(np.uint8))[1]
     cores = np.bincount(regions.ravel(), (probabilities > rule.core).ravel())
-    return marked & (cores >= CORE_SHARE * probabilities.size)[regions]
+    return marked & (cores >= rule.core_area * probabilities.size)[regions]
 
 
 def foreground(scores: Array) -> Array:
     """C x h x w scores to the probability of anything but background."""
     return scores[1:].sum(0) / (scores.sum(0) + 1e-9)
+
+
+def resized(scores: Array, size: Sequence[int]) -> Array:
+    """Returns C x h x w scores at another height and width."""
+    return np.stack([cv2.resize(plane, size[::-1]) for plane in scores])
 
 
 def weigh(scores: Array, rule: Marking) -> Array:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx
 import onnxruntime
 
 from lqdm_core.arrays import Array
@@ -17,7 +18,7 @@ from lqdm_core.perception.devices import cache_folder, pick_device, thread_count
 CPU, CUDA, TENSORRT = (f"{name}ExecutionProvider" for name in ("CPU", "CUDA", "Tensorrt"))
 
 
-def choose_providers(device: str, path: Path) -> list[tuple[str, dict[str, Any]]]:
+def choose_providers(device: str, path: Path, look: int = 0) -> list[tuple[str, dict[str, Any]]]:
     """Best first. The later ones take the operators that the first lacks."""
     available = onnxruntime.get_available_providers()
     if device == "auto":
@@ -32,6 +33,7 @@ def choose_providers(device: str, path: Path) -> list[tuple[str, dict[str, Any]]
     if match[1] == "tensorrt":
         # ONNX Runtime names an engine after its file, and would run an older model of that name.
         folder = cache_folder() / "tensorrt" / hashlib.sha256(path.read_bytes()).hexdigest()[:32]
+        folder /= str(look)
         cache = {"trt_engine_cache_enable": True, "trt_engine_cache_path": str(folder)}
         providers.insert(0, (TENSORRT, gpu | cache))
     if providers[0][0] not in available:
@@ -43,14 +45,16 @@ def choose_providers(device: str, path: Path) -> list[tuple[str, dict[str, Any]]
 
 
 class OnnxBackend(Backend):
-    def __init__(self, path: Path, device: str, precision: str, threads: int) -> None:
+    def __init__(
+        self, path: Path, device: str, precision: str, threads: int, look: int = 0
+    ) -> None:
         if precision not in ("auto", "float32"):
             raise LqdmError(
                 f"precision '{precision}' was asked for, but an ONNX file runs in float32: "
                 "use auto, or the .safetensors file"
             )
         onnxruntime.disable_telemetry_events()
-        providers = choose_providers(device, path)
+        providers = choose_providers(device, path, look)
         if providers[0][0] == TENSORRT:
             Path(providers[0][1]["trt_engine_cache_path"]).mkdir(parents=True, exist_ok=True)
         options = onnxruntime.SessionOptions()
@@ -59,7 +63,8 @@ class OnnxBackend(Backend):
         # Spinning threads would fight the rest of the robot for its cores between frames.
         options.add_session_config_entry("session.force_spinning_stop", "1")
         try:
-            self.session = onnxruntime.InferenceSession(str(path), options, providers=providers)
+            graph, metadata = _read_look(path, look)
+            self.session = onnxruntime.InferenceSession(graph, options, providers=providers)
         except Exception as error:  # ONNX Runtime's errors share no other base
             raise LqdmError(f"{path} is damaged or is not an ONNX model: {error}") from error
         self.runs_on = self.session.get_providers()[0]
@@ -67,8 +72,19 @@ class OnnxBackend(Backend):
             raise LqdmError(
                 f"device '{device}' did not start: check its CUDA and TensorRT libraries"
             )
-        self.spec = read_description(self.session.get_modelmeta().custom_metadata_map, path)
+        self.spec = read_description(metadata, path).looks[look]
 
     def run(self, windows: Array, boundary: bool) -> Array:
         images = windows.transpose(0, 3, 1, 2).astype(np.float32, order="C")
-        return np.concatenate([self.session.run(None, {"rgb": one[None]})[0] for one in images])
+        name = self.session.get_inputs()[0].name
+        return np.concatenate([self.session.run(None, {name: one[None]})[0] for one in images])
+
+
+def _read_look(path: Path, look: int) -> tuple[bytes, dict[str, str]]:
+    """Returns one look's graph and the file's metadata. A session would run both on each frame."""
+    model = onnx.load(path, load_external_data=False)
+    metadata = {entry.key: entry.value for entry in model.metadata_props}
+    if len(model.graph.output) > 1:
+        ends = [model.graph.input[look].name], [model.graph.output[look].name]
+        model = onnx.utils.Extractor(model).extract_model(*ends)
+    return model.SerializeToString(), metadata

@@ -13,7 +13,7 @@ import openvino
 
 from lqdm_core.arrays import Array
 from lqdm_core.files import atomic_path
-from lqdm_core.models.spec import ModelSpec
+from lqdm_core.models.description import names_of_look, open_model
 from lqdm_core.perception.backend import Backend
 from lqdm_core.perception.devices import cache_folder, thread_count
 
@@ -23,8 +23,10 @@ CORE = openvino.Core()
 
 
 class OpenvinoBackend(Backend):
-    def __init__(self, path: Path, spec: ModelSpec, precision: str, threads: int = 0) -> None:
-        self.spec, model = spec, cached_graph(path, picks_int8(precision))
+    def __init__(self, path: Path, precision: str, threads: int = 0, look: int = 0) -> None:
+        with open_model(path) as (whole, _):
+            self.spec = spec = whole.looks[look]
+        model = cached_graph(path, look, picks_int8(precision))
         self.stride = model.get_rt_info("stride").astype(int)
         self.has_boundary = len(model.outputs) == len(OUTPUTS)
         self.runner = Runner(model, spec.preprocessing.size, precision, threads)
@@ -98,20 +100,29 @@ class Runner:
         return CORE.compile_model(part, "CPU", self._settings).create_infer_request()
 
 
-def cached_graph(path: Path, int8: bool) -> openvino.Model:
-    """Kept under a hash of all that it depends on. A zip file, since that has checksums."""
+def _graph_digest(path: Path, look: int, int8: bool) -> str:
+    """Hashes all that a look's graph depends on. Files that share a look share its graph."""
     package = Path(__file__).parents[1]
-    sources = [*sorted(package.glob("models/*.py")), package / "perception" / "conversion.py"]
     digest = hashlib.sha256(f"{openvino.__version__} {int8}".encode())
-    for file in (path, *sources):
-        digest.update(file.read_bytes())
-    kept = cache_folder() / "openvino" / f"{digest.hexdigest()[:32]}.zip"
+    for source in (*sorted(package.glob("models/*.py")), package / "perception" / "conversion.py"):
+        digest.update(source.read_bytes())
+    with open_model(path) as (spec, file):
+        unrelated = {"second_look", "marking", "scores", "credits"}
+        digest.update(spec.looks[look].model_dump_json(exclude=unrelated).encode())
+        for _, name in sorted(names_of_look(file.keys(), look).items()):
+            digest.update(file.get_tensor(name).tobytes())
+    return digest.hexdigest()[:32]
+
+
+def cached_graph(path: Path, look: int, int8: bool) -> openvino.Model:
+    """Returns a look's graph, which is kept in a zip file, since that has checksums."""
+    kept = cache_folder() / "openvino" / f"{_graph_digest(path, look, int8)}.zip"
     with suppress(OSError, BadZipFile, KeyError), ZipFile(kept) as archive:
         return CORE.read_model(archive.read("graph.xml"), archive.read("weights.bin"))
 
     from lqdm_core.perception.conversion import convert_file
 
-    xml, weights = convert_file(path, int8)
+    xml, weights = convert_file(path, look, int8)
     with suppress(OSError), atomic_path(kept) as scratch, ZipFile(scratch, "w") as archive:
         archive.writestr("graph.xml", xml)
         archive.writestr("weights.bin", weights)

@@ -22,23 +22,22 @@ class ScoreNet(nn.Module):
 
     The classes are those of each of the model's masks in turn.
     With `boundary`, one more channel holds the probability of a boundary.
-    `literal` runs LQDM as released, with all the work that the result does not need.
     """
 
     mean: Tensor
     std: Tensor
 
-    def __init__(self, network: Network, spec: ModelSpec, literal: bool = False) -> None:
+    def __init__(self, network: Network, spec: ModelSpec) -> None:
         super().__init__()
-        self.network, self.literal = network, literal
+        self.network = network
         # In one pass over a frame, queries are reduced to classes at the logits' own size.
-        self.full_size = literal or not spec.preprocessing.is_one_pass
+        self.full_size = not spec.preprocessing.is_one_pass
         self.register_buffer("mean", 255 * torch.tensor(spec.preprocessing.mean).view(3, 1, 1))
         self.register_buffer("std", 255 * torch.tensor(spec.preprocessing.std).view(3, 1, 1))
 
     def forward(self, images: Tensor, boundary: bool = False) -> Tensor:
         images = (images.float() - self.mean) / self.std
-        maps = self.network.score(images, boundary, self.full_size, self.literal)
+        maps = self.network.score(images, boundary, self.full_size)
         return with_boundary(maps, boundary)
 
 

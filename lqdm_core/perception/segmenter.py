@@ -7,9 +7,14 @@ import numpy as np
 from lqdm_core.arrays import Array
 from lqdm_core.errors import LqdmError
 from lqdm_core.limits import check_image_size
-from lqdm_core.models.description import model_path, open_model
+from lqdm_core.models.description import model_path, names_of_look, open_model
 from lqdm_core.perception.backend import Backend, Segmentation
-from lqdm_core.perception.devices import Precision, check_precision, pick_device
+from lqdm_core.perception.devices import (
+    Precision,
+    check_precision,
+    pick_device,
+    sparing_thread_count,
+)
 
 __all__ = ["Segmentation", "Segmenter"]
 
@@ -27,30 +32,18 @@ class Segmenter:
         device: str = "auto",
         precision: Precision = "auto",
         threads: int = 0,
+        spare_cores: bool = False,
     ) -> "Segmenter":
-        """`model` is "starter", "starter_large", or the path of a .safetensors or .onnx model file.
+        """`model` is a starter's name, or the path of a .safetensors or .onnx model file.
 
-        Each runtime is imported only if it is needed, since torch alone takes seconds to start.
+        With `threads` at 0 it takes every core, unless `spare_cores` has a starter take fewer.
         """
         path = model_path(model)
         check_precision(precision)
-        if path.suffix.lower() == ".onnx":
-            from lqdm_core.perception.onnx_backend import OnnxBackend
-
-            return cls(OnnxBackend(path, device, precision, threads))
-        device = pick_device(device)
-        with open_model(path) as (spec, file):
-            is_trio = spec.architecture.name == "trio" and "ranges" in file.keys()  # noqa: SIM118
-            can_compile = is_trio and device == "cpu" and file.get_tensor("ranges").any()
-        if can_compile and precision != "float32":
-            from lqdm_core.perception.openvino_backend import OpenvinoBackend
-
-            return cls(OpenvinoBackend(path, spec, precision, threads))
-        if precision == "int8":
-            raise LqdmError("precision 'int8' needs a trained trio model, on the CPU")
-        from lqdm_core.perception.torch_backend import load_backend
-
-        return cls(load_backend(path, device, precision, threads))
+        backend = load_look(path, 0, device, precision, threads, spare_cores)
+        if backend.spec.second_look:
+            backend.second = load_look(path, 1, device, precision, threads, spare_cores)
+        return cls(backend)
 
     @property
     def class_names(self) -> list[str]:
@@ -70,5 +63,33 @@ class Segmenter:
 
     def warm_up(self, width: int = 640, height: int = 480) -> None:
         """Pay now for what the first frames of this shape would pay for."""
+        grey = np.full((height, width, 3), 128, np.uint8)
         for _ in range(2):
-            self(np.full((height, width, 3), 128, np.uint8))
+            self(grey)
+            if self.backend.second:
+                self.backend.second.liquid_scores(grey)
+
+
+def load_look(
+    path: Path, look: int, device: str, precision: str, threads: int, spare_cores: bool = False
+) -> Backend:
+    """Each runtime is imported only if it is needed, since torch alone takes seconds to start."""
+    if path.suffix.lower() == ".onnx":
+        from lqdm_core.perception.onnx_backend import OnnxBackend
+
+        return OnnxBackend(path, device, precision, threads, look)
+    device = pick_device(device)
+    with open_model(path) as (_, file):
+        ranges = names_of_look(file.keys(), look).get("ranges")  # only a trio model has them
+        can_compile = device == "cpu" and ranges and file.get_tensor(ranges).any()
+    if can_compile and precision != "float32":
+        from lqdm_core.perception.openvino_backend import OpenvinoBackend
+
+        if spare_cores:
+            threads = sparing_thread_count(threads, look)
+        return OpenvinoBackend(path, precision, threads, look)
+    if precision == "int8":
+        raise LqdmError("precision 'int8' needs a trained trio model, on the CPU")
+    from lqdm_core.perception.torch_backend import load_backend
+
+    return load_backend(path, device, precision, threads, look)

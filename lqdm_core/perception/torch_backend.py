@@ -18,13 +18,11 @@ from lqdm_core.perception.scoring import ScoreNet, normalise
 class TorchBackend(Backend):
     """Runs the network as it is, on its own device, so it serves a network in training too."""
 
-    def __init__(
-        self, spec: ModelSpec, network: Network, precision: str = "float32", literal: bool = False
-    ) -> None:
+    def __init__(self, spec: ModelSpec, network: Network, precision: str = "float32") -> None:
         self.device, self.dtype = next(network.parameters()).device, getattr(torch, precision)
         self.spec, self.runs_on = spec, f"{self.device}, {precision}"
         self.stride, self.has_boundary = network.stride, network.has_boundary
-        self.net = ScoreNet(network, spec, literal).to(self.device)
+        self.net = ScoreNet(network, spec).to(self.device)
 
     def run(self, windows: Array, boundary: bool) -> Array:
         images = torch.from_numpy(windows).to(self.device).permute(0, 3, 1, 2)
@@ -48,15 +46,17 @@ class TorchBackend(Backend):
             return self.net(images, boundary).float()
 
 
-def load_backend(path: Path, device: str, precision: str, threads: int) -> TorchBackend:
+def load_backend(
+    path: Path, device: str, precision: str, threads: int, look: int = 0
+) -> TorchBackend:
     """As fast as the device allows."""
     from lqdm_core.perception.cuda_backend import CudaBackend
 
-    spec, network = load_model(path)
+    spec, network = load_model(path, look)
     if threads:
         torch.set_num_threads(threads)
     if precision == "auto":  # on a CPU, models that follow a paper's protocol stay exact
-        narrow = spec.preprocessing.protocol == "frame" and cpu_has_bfloat16()
+        narrow = spec.preprocessing.is_one_pass and cpu_has_bfloat16()
         precision = "float16" if device != "cpu" else "bfloat16" if narrow else "float32"
     simplify(network).to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     # Only the matrix products are narrowed. The residual stream and the norms stay in

@@ -71,6 +71,17 @@ def wall_foot_shot(rng: Generator, assets: Assets, size: tuple[int, int], wet: b
     return shot
 
 
+def near_pane_shot(rng: Generator, assets: Assets, size: tuple[int, int]) -> Shot:
+    """A robot's view in its last metre or two before a glazed wall. `size` is (width, height)."""
+    scene = bare_scene(rng, assets, soft=rng.random() < 0.3, glossy=False)
+    camera = Camera.from_field_of_view(*size, rng.uniform(65, 100))
+    mount = camera_mount(log_uniform(rng, 0.3, 1.3), rng.uniform(3, 25), rng.normal(0, 2))
+    shot = Shot(scene, camera, mount)
+    site = _ahead(rng, shot, 0.7, 1.8, 0.7)
+    add_glazing(rng, assets, site, int(rng.integers(3, 6)), is_close=rng.random() < 0.5)
+    return shot
+
+
 def bare_scene(rng: Generator, assets: Assets, soft: bool, glossy: bool) -> Scene:
     floor = Texture(rugs.carpet(rng) if soft else floorings.flooring(rng, assets))
     scene = Scene(assets.panorama(rng), floor, radius=16, panorama_yaw=rng.uniform(0, 2 * np.pi))

@@ -2,10 +2,10 @@ import copy
 
 import pytest
 import torch
+from gmac import count_gmac
 from tiny import LQDM, TRANSLAB, tiny_network, tiny_spec
 
 from lqdm_core import LqdmError
-from lqdm_core.benchmark.measure import count_gmac
 from lqdm_core.perception.torch_backend import simplify
 
 IMAGES = torch.randn(2, 3, 64, 96, generator=torch.Generator().manual_seed(0))

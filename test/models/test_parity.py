@@ -6,11 +6,11 @@ import pickle
 import numpy as np
 import pytest
 import torch
+from gmac import count_gmac
 from PIL import Image
 from tiny import ROOT
 
 from lqdm_core import Segmenter
-from lqdm_core.benchmark.measure import count_gmac
 from lqdm_core.media.photos import read_photo
 from lqdm_core.models.authors import import_checkpoint
 from lqdm_core.models.model_file import build_network, load_model

@@ -6,10 +6,11 @@ import pytest
 import torch
 from PIL import Image
 from test_segmenter import iou
-from tiny import LQDM, LQDM_HEADS, TRANSLAB, square, tiny_network, tiny_spec
+from tiny import LQDM, LQDM_HEADS, TRANSLAB, save_two_looks, square, tiny_network, tiny_spec
 from torch._subclasses import FakeTensorMode
 
 from lqdm_core import LqdmError, Segmenter
+from lqdm_core.models.model_file import load_model
 from lqdm_core.models.spec import Marking
 from lqdm_core.perception import cuda_backend, marking
 from lqdm_core.perception.cuda_backend import CudaBackend
@@ -56,6 +57,14 @@ def test_it_never_reads_a_value_which_a_cuda_graph_forbids(kind):
     assert len(result) == (2 * len(with_values.spec.masks) + 1) * 60 * 150 + 1
 
 
+def test_two_looks_give_what_they_give_on_the_cpu(tmp_path):
+    path = save_two_looks(tmp_path)[0]
+    backend, second = (CudaBackend(*load_model(path, look), "float32") for look in (0, 1))
+    backend.second = second
+    expected = Segmenter.load(path, "cpu", "float32")(square()[0])
+    assert np.abs(backend(square()[0]).confidence.astype(int) - expected.confidence).max() <= 1
+
+
 def test_nan_is_an_error_there_too():
     backend = backends("trio")[1]
     backend.net.network.heads["floor"].class_head.bias[0] = torch.nan
@@ -97,15 +106,19 @@ def test_the_resize_for_gpus_is_within_one_level_of_pillows(spill_photo):
 
 @needs_gpu
 @pytest.mark.parametrize("precision", ["auto", "float32"])
-def test_cuda_agrees_with_float32_on_the_cpu_before_and_after_graph_capture(precision):
+@pytest.mark.parametrize("model", ["starter", "starter_large"])
+def test_cuda_agrees_with_float32_on_the_cpu_before_and_after_graph_capture(model, precision):
     cpu, gpu = (
-        Segmenter.load("starter", "cpu", "float32"),
-        Segmenter.load("starter", "cuda", precision),
+        Segmenter.load(model, "cpu", "float32"),
+        Segmenter.load(model, "cuda", precision),
     )
     for done in (0.2, 0.5, 0.8, 1.0):  # eager, captured, and replayed on new pictures
         photo = Drive().photo(done)
         assert iou(cpu(photo).labels, gpu(photo).labels) > 0.97
-    assert gpu.backend.graph_for(photo.shape, False).graph
+    if gpu.backend.second:
+        assert gpu.backend.second.network_graph_for((1, 224, 294, 3), False).graph
+    else:
+        assert gpu.backend.graph_for(photo.shape, False).graph
 
 
 @needs_gpu

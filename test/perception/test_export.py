@@ -35,9 +35,9 @@ def test_the_papers_protocols_export(kind, tiny_glass_model, tmp_path):
 def test_an_export_that_collapses_to_one_class_is_refused(monkeypatch, tmp_path, spill_photo):
     save_model = export.save_model
 
-    def collapse(path, spec, network, half):
+    def collapse(path, spec, network, half, second):
         network.heads["liquid"].class_head.bias.data[1] = -1e4
-        save_model(path, spec, network, half)
+        save_model(path, spec, network, half, second)
 
     monkeypatch.setattr(export, "save_model", collapse)
     (tmp_path / "m.safetensors").write_text("the last good export")

@@ -46,6 +46,7 @@ def test_half_precision_agrees_with_float32(precision, spill_photo):
     full = Segmenter.load("starter", "cpu", "float32")(spill_photo).labels
     assert iou(full, Segmenter.load("starter", "cpu", precision)(spill_photo).labels) > 0.97
     in_torch = load_backend(STARTERS["starter"], "cpu", precision, 0)  # as on a GPU
+    in_torch.second = load_backend(STARTERS["starter"], "cpu", precision, 0, look=1)
     assert iou(full, in_torch(spill_photo).labels) > 0.97
 
 

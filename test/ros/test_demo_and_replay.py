@@ -105,8 +105,7 @@ def test_the_benchmark_measures_every_part(lqdm, tmp_path, tiny_model, monkeypat
     status, text = lqdm("benchmark", "--model", tiny_model, *arguments)
     assert status == 0, text
     result = json.loads((tmp_path / "b.json").read_text())
-    gmac = {name: row["gmac"] for name, row in result["inference"].items()}
-    assert 20 < gmac["EoMT-S"] < 30 and "unoptimised" in gmac
+    assert result["inference"].keys() == {"dry floor", "spill in view"}
     assert result["map"]["last tenth"]["cells"] > 100
     nodes = result["nodes"]["last third"]
     # Each figure is read from its node: a name that the node does not report reads as 0.

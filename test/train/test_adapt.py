@@ -82,7 +82,9 @@ def test_adapting_changes_only_the_liquid_head_and_keeps_its_spills(
     old, new = (load_model(model)[1].state_dict() for model in ("starter", "m.safetensors"))
     changed = {name.split(".")[1] for name in old if not torch.equal(old[name], new[name])}
     assert changed == {"liquid"}
-    labels = Segmenter.load("m.safetensors", "cpu")(spill_photo).labels
+    adapted = Segmenter.load("m.safetensors", "cpu")
+    assert adapted.spec.second_look == load_model("starter")[0].second_look is not None
+    labels = adapted(spill_photo).labels
     assert labels[spill_view.liquid > 0].mean() > 0.7
 
 

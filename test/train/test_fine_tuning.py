@@ -68,6 +68,14 @@ def test_each_set_teaches_the_masks_that_it_labels(tmp_path):
         LayerModels.load({"floor": path}, "cpu")
 
 
+def test_a_fine_tuned_model_runs_alone_with_its_own_thresholds(tmp_path):
+    both = tiny.save_two_looks(tmp_path, marking={"threshold": 0.9})[0]
+    tiny.squares(tmp_path / "spills")
+    overrides = [f"init={both}", "data.root=spills", "trainer.steps=2", "keep_knowledge=false"]
+    tuned = Segmenter.load(train(load_recipe(FINETUNE, overrides)), "cpu", "float32")
+    assert tuned.backend.second is None and tuned.spec.rule("liquid").threshold == 0.5
+
+
 def test_heads_that_move_to_another_backbone_still_see(tmp_path):
     sets = [{"path": str(tiny.squares(tmp_path / "spills", 12))}]
     settings = {"model": tiny.LQDM_HEADS, "pretrained": False, "preprocessing": {"size": [64, 64]}}

@@ -33,7 +33,7 @@ def test_every_recipe_loads_also_as_windows_saves_it(path, tmp_path):
 
 def test_overrides_reach_nested_keys_and_lists():
     recipe = load_recipe(
-        CONFIGS / "starter.yaml", ["optimiser.lr=3e-4", "data.train.1.path=2024", "name=007"]
+        CONFIGS / "starter_small.yaml", ["optimiser.lr=3e-4", "data.train.1.path=2024", "name=007"]
     )
     assert (recipe.optimiser.lr, str(recipe.data.train[1].path), recipe.name) == (
         3e-4,

@@ -46,7 +46,9 @@ data:
 loss: {boundary_weight: 10, points: 1024, mark_weight: 2}
 optimiser: {lr: 5.0e-4, clip_norm: 4.0, head_warmup: 0.03}
 trainer: {steps: 1200, batch_size: 8, checkpoint_every: 250, validate_every: 8}
-marking: {liquid: {threshold: 0.25, core: 0.65}, glass: {threshold: 0.4}}
+marking:
+  liquid: {threshold: 0.25, core: 0.65}
+  glass: {threshold: 0.15, core: 0.9, core_area: 0.005}
 keep_views: {liquid: 240, glass: 60, floor: 40}
 half_file: true
 credits:

@@ -1,0 +1,27 @@
+"""Tells of a long wait, in lines that a launch file's log shows as well as a terminal does."""
+
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+INTERVAL_S = 5.0
+
+
+@contextmanager
+def announced(work: str) -> Iterator[None]:
+    """Prints `work` now, and again with the time so far until the block ends."""
+    start = time.monotonic()
+    finished = threading.Event()
+
+    def remind() -> None:
+        while not finished.wait(INTERVAL_S):
+            print(f"still {work}: {time.monotonic() - start:.0f} s", file=sys.stderr, flush=True)
+
+    print(f"{work}, for the first run only", file=sys.stderr, flush=True)
+    threading.Thread(target=remind, daemon=True).start()
+    try:
+        yield
+    finally:
+        finished.set()

@@ -1,0 +1,30 @@
+"""Make the starter from its two looks. See docs/models.md."""
+
+import argparse
+import sys
+from pathlib import Path
+
+from lqdm_core.exit_status import guarded
+from lqdm_core.models.spec import Marking
+from lqdm_core.train.pairing import add_second_look
+
+# Chosen on the check sets of docs/models.md, for the most hits at 1% false alarms on dry drives.
+SETTINGS = {
+    "suspicion": 0.25,
+    "min_window": 0.6,
+    "weight": 0.5,
+    "marking": Marking(threshold=0.35, core=0.635),
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--first", default="starter_small", help="the model that suspects")
+    parser.add_argument("--second", default="starter_large", help="the model that confirms")
+    parser.add_argument("--out", type=Path, required=True, help="ends in .safetensors")
+    arguments = parser.parse_args()
+    add_second_look(arguments.first, arguments.second, arguments.out, **SETTINGS)
+
+
+if __name__ == "__main__":
+    sys.exit(guarded(main))
