@@ -6,6 +6,7 @@
     glass_model: starter
     floor_model: starter
     device: auto
+    max_rate: 0.0  # frames a second; 0 is 10 on a CPU, and no limit on a GPU
 
 /**/hazard_node:
   ros__parameters:

@@ -1,5 +1,6 @@
 """Camera images in, masks out."""
 
+import math
 import sys
 import threading
 import time
@@ -31,7 +32,9 @@ from lqdm_ros.support.subscriptions import LATCHED, image_choices
 from lqdm_ros.support.transport import receive_large_frames
 
 SILENCE_S, STUCK_S = 3.0, 10.0
-MODEL = "'starter', 'starter_large', a model file, or '' for none"
+# At 1 m/s that is a frame every 10 cm, and the map confirms a hazard from two.
+CPU_RATE_HZ = 10.0
+MODEL = "'starter', 'starter_small', 'starter_large', a model file, or '' for none"
 
 
 class SegmentationSettings(Strict):
@@ -41,6 +44,9 @@ class SegmentationSettings(Strict):
     device: str = Field("auto", description="auto, cpu, cuda[:N], or tensorrt[:N] for ONNX")
     precision: Precision = Field("auto", description="auto, float32, float16, bfloat16 or int8")
     threads: int = Field(0, ge=0, le=256, description="CPU threads for inference; 0 is automatic")
+    max_rate: float = Field(
+        0.0, ge=0, le=1000, description="Frames a second; 0 is 10 on a CPU, and no limit on a GPU"
+    )
     image_transport: Literal["auto", "raw", "compressed"] = Field(
         "auto", description="auto takes raw while it arrives, and else compressed or video"
     )
@@ -71,7 +77,7 @@ class SegmentationNode(ManagedNode):
             "liquid": settings.liquid_model,
         }
         self._models = LayerModels.load(
-            files, settings.device, settings.precision, settings.threads
+            files, settings.device, settings.precision, settings.threads, spare_cores=True
         )
         self.on_cleanup_do.callback(self._models.segmenters.clear)
         if not self._models.segmenters.keys() - {"floor"}:
@@ -92,7 +98,7 @@ class SegmentationNode(ManagedNode):
         for layer, class_names in self._models.class_names.items():
             info = messages.label_info(class_names, messages.header(self.now(), ""))
             self._outputs[f"{layer}/label_info"].publish(info)
-        self._worker = NewestWorker(self._process)
+        self._worker = NewestWorker(self._process, self._max_rate())
         self.on_deactivate_do.callback(self._worker.stop)
         wanted = {"auto": slice(None), "raw": slice(1), "compressed": slice(1, None)}
         choices = image_choices(self, "image")[wanted[self._settings.value.image_transport]]
@@ -101,6 +107,10 @@ class SegmentationNode(ManagedNode):
         self.every(0.5, self._follow_graph)
         running = ", ".join(f"{layer} on {where}" for layer, where in self._runs_on().items())
         self.get_logger().info(f"active: {running}")
+
+    def _max_rate(self) -> float:
+        uses_cpu = any(where.lower().startswith("cpu") for where in self._runs_on().values())
+        return self._settings.value.max_rate or (CPU_RATE_HZ if uses_cpu else math.inf)
 
     def _runs_on(self) -> dict[str, str]:
         return {layer: model.runs_on for layer, model in self._models.segmenters.items()}

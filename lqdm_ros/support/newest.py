@@ -1,6 +1,8 @@
 """Work on the newest item only, off the executor's thread."""
 
+import math
 import threading
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -8,10 +10,12 @@ from typing import Any
 class NewestWorker:
     """An item that is still waiting when the next one comes is skipped, so lag stays bounded."""
 
-    def __init__(self, work: Callable[[Any], None]) -> None:
+    def __init__(self, work: Callable[[Any], None], max_rate: float = math.inf) -> None:
+        """It works on at most `max_rate` items a second."""
         self._work = work
+        self._interval = 1 / max_rate
         self._waiting: Any = None
-        self._stopping = False
+        self._stopping = threading.Event()
         self._changed = threading.Condition()
         self._thread = threading.Thread(target=self._run, daemon=True)
         self._thread.start()
@@ -23,15 +27,20 @@ class NewestWorker:
 
     def stop(self) -> None:
         with self._changed:
-            self._stopping = True
+            self._stopping.set()
             self._changed.notify()
         self._thread.join(timeout=10)
 
     def _run(self) -> None:
+        due = -math.inf
         while True:
             with self._changed:
-                self._changed.wait_for(lambda: self._stopping or self._waiting is not None)
-                if self._stopping:
+                self._changed.wait_for(lambda: self._stopping.is_set() or self._waiting is not None)
+                if self._stopping.is_set():
                     return
-                item, self._waiting = self._waiting, None
+                item = self._waiting
+                self._waiting = None
+            # Half an interval may be made up, so that a camera at this very rate never waits.
+            due = max(due + self._interval, time.monotonic() + self._interval / 2)
             self._work(item)
+            self._stopping.wait(due - time.monotonic())

@@ -200,6 +200,18 @@ def test_only_the_newest_frame_is_worked_on():
     worker.stop()
 
 
+@pytest.mark.parametrize(("parameters", "rate"), [({}, 10), ({"max_rate": 2.0}, 2)])
+def test_a_fast_camera_is_segmented_no_faster_than_max_rate(robot, tiny_model, parameters, rate):
+    robot.start(NODE, **only(tiny_model), **parameters, device="cpu")
+    robot.play(1, "liquid/mask")
+    stamps = []
+    robot.listen("picture_info", DiagnosticArray, also=lambda m: stamps.append(m.header.stamp))
+    robot.until(lambda: len(stamps) > 2 * rate + 2, "masks", 90, robot.tick, period=0.02)
+    # A slow machine only lowers the count. A frame may be older than its turn, by one interval.
+    seconds = (nanoseconds(stamps[-1]) - nanoseconds(stamps[0])) / SECOND
+    assert len(stamps) - 1 <= rate * seconds + 2
+
+
 @pytest.mark.parametrize(
     ("parameters", "words"),
     [
