@@ -202,6 +202,11 @@ class HazardPipeline:
     def odom_from_anchor(self) -> Array:
         return self._map.anchor.odom_from_anchor
 
+    @property
+    def place(self) -> Array:
+        """The robot's x and y in the anchor frame."""
+        return self._map.anchor.robot_xy
+
     def lookup(self, target: str, source: str, stamp: int | None = None) -> Array:
         """Returns target_from_source, from TF."""
         return self._tf.lookup(target, source, stamp)

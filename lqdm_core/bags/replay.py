@@ -12,6 +12,7 @@ from tqdm import tqdm
 from lqdm_core.arrays import Array
 from lqdm_core.background import BackgroundWorker
 from lqdm_core.bags.clock import BagClock
+from lqdm_core.bags.hazards_in_the_way import HazardsInTheWay
 from lqdm_core.bags.reader import Bag
 from lqdm_core.bags.results import ReplayDrawing, write_hazards
 from lqdm_core.bags.topics import Topics, calibrations
@@ -73,6 +74,7 @@ class Replay:
         self.pipeline, self.models, self.topics, self.options = pipeline, models, topics, options
         self.images, self.mapped = 0, 0
         self.problems: Counter[str] = Counter()
+        self.in_the_way = HazardsInTheWay()
         self.has_stamps = True
         self._clock, self._decoder = BagClock(), CameraDecoder()
         self._segmenter, self._mapper = CameraSegmenter(models), BackgroundWorker()
@@ -221,6 +223,10 @@ class Replay:
         outputs = self.pipeline.step(now)
         self.mapped += bool(outputs.mapped)
         self._drawing.update(outputs)
+        if outputs.hazards:
+            self.in_the_way.add_hazards(outputs.hazards.content, self.pipeline.odom_from_anchor)
+        if outputs.mapped:
+            self.in_the_way.add_place(self.pipeline.place)
         self._report(outputs)
         dropped, problem = self.pipeline.dropped_masks("", layer)
         for _ in range(dropped - before):

@@ -64,7 +64,7 @@ class ReplayDrawing:
 
     def __init__(self, pipeline: HazardPipeline, video: VideoWriter) -> None:
         self._pipeline, self._video = pipeline, video
-        self._path: deque[Array] = deque(maxlen=20_000)  # in the memory frame
+        self._path: deque[Array] = deque(maxlen=20_000)  # in the anchor frame
         self._pose: Array | None = None
         self._grids: dict[str, Grid] = {}
         self._worker = BackgroundWorker()

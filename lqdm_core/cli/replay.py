@@ -101,6 +101,8 @@ def run(arguments: Namespace) -> None:
         lines.append(
             f"hazard {hazard.id}: {hazard.class_name}, {hazard.area:.3f} m2 at ({x:.2f}, {y:.2f})"
         )
+    if replay.mapped:
+        lines.append(replay.in_the_way.summary)
     lines.append(f"wrote {', '.join(sorted(entry.name for entry in out.iterdir()))} in {out}")
     print("\n".join(map(printable, lines)))
 

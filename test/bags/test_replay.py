@@ -1,4 +1,5 @@
 import json
+import re
 import tracemalloc
 
 import numpy as np
@@ -227,3 +228,15 @@ def test_one_failed_write_of_the_video_fails_the_replay(lqdm, tmp_path, monkeypa
     monkeypatch.setattr(VideoWriter, "add", fail_once)
     status, text = lqdm("replay", "bag", "--out", "o", "--rate", 0)
     assert status == 1 and "cannot write the video" in text and not (tmp_path / "o").exists()
+
+
+@pytest.mark.parametrize(("aside", "count"), [(0.0, 1), (0.9, 0)])
+def test_it_counts_the_hazards_that_lay_in_the_way(lqdm, tmp_path, aside, count):
+    drive = Drive(camera=Camera.from_field_of_view(320, 240, 70), distance=3.0)
+    drive.scene.spills[0].centre = 2.6, aside
+    write_bag(tmp_path / "bag", drive, 16)
+    text = lqdm("replay", "bag", "--out", "o")[1]
+    found = re.search(r"(\d+) hazards lay in the ([\d.]+) m that .*: ([\d.]+) per 100 m", text)
+    hazards, metres, rate = map(float, found.groups())
+    assert spills(tmp_path / "o") and hazards == count and metres == pytest.approx(3, abs=0.25)
+    assert rate == pytest.approx(100 * count / metres, rel=0.03)
