@@ -68,8 +68,8 @@ class MountingEstimator:
     def corrected(self, mounting: Array) -> Array:
         """Returns the URDF's mounting, put right. A saved correction holds until that is mended."""
         if self._remembered is None:
-            is_same = self.saved and np.allclose(self.saved["mounting"], mounting, atol=1e-3)
-            self.correction = np.array(self.saved["correction"] if is_same else self.correction)
+            if self.saved and np.allclose(self.saved["mounting"], mounting, atol=1e-3):
+                self.correction = np.array(self.saved["correction"])
             self._remembered = self.correction
         return pairs.corrected(mounting, self.correction) if self.correction.any() else mounting
 

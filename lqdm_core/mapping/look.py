@@ -64,7 +64,7 @@ class Look:
         rows = self._clean_rows(hazard, looks_gone=hazard.is_active and not is_there.any())
         # By the cell's own last look, so that two cameras do not clear twice as fast.
         seconds = np.clip(self.now - own.looked[rows], 0, self._interval)
-        own.clean_for[rows] += seconds * self._clearing_rate
+        own.clean_for[rows] += seconds * self._clearing_rate(hazard)
         own.looked[rows] = self.now
 
     def seen_gone(self, hazard: Hazard) -> Array:
@@ -90,10 +90,9 @@ class Look:
     def _interval(self) -> float:
         return min(max(self.frame.interval, 0), LONGEST_INTERVAL_S)
 
-    @property
-    def _clearing_rate(self) -> float:
+    def _clearing_rate(self, hazard: Hazard) -> float:
         """With neither floor nor depth, a bystander looks like clean floor: it takes an expiry."""
-        if self.frame.tells_floor_apart:
+        if self.frame.tells_floor_apart or hazard.was_expired:
             return 1.0
         return min(self.settings.clear_after / self.settings.expire_after, 1)
 

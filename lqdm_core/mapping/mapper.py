@@ -49,39 +49,49 @@ class Mapper:
 
     def add(self, frame: SyncedFrame, camera: int) -> Mapped:
         """`camera` is its number."""
-        hazard_map = self.map
-        settings = hazard_map.settings
         self._advance_clock(frame.stamp)
         self._withdraw(frame)
-        bit = 1 << camera
-        history = self._earlier[bit, frame.layer]
-        oldest = frame.stamp - settings.stale_after * SECOND
-        earlier = cells.union(*(mask.marked for mask in history if mask.stamp >= oldest))
-        nearby = hazard_map.site.near(frame.view.origin, settings.max_range, frame.layer)
-        known = Cells.union(hazard.cells for hazard in nearby)
-        observation = self._observe(frame, known, earlier)
-        detail = FloorDetail(frame, known.keys, settings.resolution)
-        others = self._others(bit, frame.layer, history[-1].stamp if history else frame.stamp)
-        look = Look(frame, observation, detail, bit, others, hazard_map.clock, settings)
-        history.append(EarlierMask(frame.stamp, observation.marked.keys, observation.clean))
-
+        nearby = self._nearby(frame)
+        look, earlier = self._look(frame, 1 << camera, nearby)
         for hazard in nearby:
             look.count(hazard)
         active = cells.union(*(hazard.cells.keys for hazard in nearby if hazard.is_active))
         self._leave_out_expected(look, nearby, active)
-        self._record_clean_floor(frame, observation)
-        marked = observation.marked.keys
+        self._record_clean_floor(frame, look.observation)
+
         # Two of three masks confirm a cell. Specks that overlap by chance are too small to count.
-        confirmed = np.flatnonzero(cells.among(marked, earlier) | cells.among(marked, active))
-        detected = [
-            (hazard, len(rows))
-            for rows in hazard_map.parts(frame.layer, marked[confirmed])
-            if (hazard := add_detection(hazard_map, look, confirmed[rows]))
-        ]
-        for hazard in hazard_map.site.near(frame.view.origin, settings.max_range, frame.layer):
-            hazard_map.erase(hazard, look.seen_gone(hazard), Reason.SEEN_GONE)
-        new_cells = marked[confirmed][~cells.among(marked[confirmed], active)]
-        return Mapped(detected, new_cells, look.kept_because)
+        marked = look.observation.marked.keys
+        is_known = cells.among(marked, active)
+        is_new = cells.among(marked, earlier) & ~is_known
+        confirmed = np.flatnonzero(is_known | is_new)
+        detected = []
+        for rows in self.map.parts(frame.layer, marked[confirmed]):
+            if found := add_detection(self.map, look, confirmed[rows]):
+                detected.append((found, len(rows)))
+
+        for hazard in self._nearby(frame):
+            self.map.erase(hazard, look.seen_gone(hazard), Reason.SEEN_GONE)
+        return Mapped(detected, marked[is_new], look.kept_because)
+
+    def _nearby(self, frame: SyncedFrame) -> list[Hazard]:
+        return self.map.site.near(frame.view.origin, self.map.settings.max_range, frame.layer)
+
+    def _look(self, frame: SyncedFrame, bit: int, nearby: list[Hazard]) -> tuple[Look, Array]:
+        """Returns what the frame shows, and the cells that its camera's last two masks marked."""
+        settings = self.map.settings
+        history = self._earlier[bit, frame.layer]
+        oldest = frame.stamp - settings.stale_after * SECOND
+        earlier = cells.union(*(mask.marked for mask in history if mask.stamp >= oldest))
+        others = self._others(bit, frame.layer, history[-1].stamp if history else frame.stamp)
+        known = Cells.union(hazard.cells for hazard in nearby)
+        if frame.layer == "liquid":
+            observation = observe_spills(frame, frame.mask, settings)
+        else:
+            panes = KnownCells(known.keys, known.ranges, known.clean_for)
+            observation = observe_glass(frame, panes, earlier, settings)
+        history.append(EarlierMask(frame.stamp, observation.marked.keys, observation.clean))
+        detail = FloorDetail(frame, known.keys, settings.resolution)
+        return Look(frame, observation, detail, bit, others, self.map.clock, settings), earlier
 
     def _others(self, bit: int, layer: str, since: int) -> dict[int, CellSamples]:
         return {
@@ -101,12 +111,6 @@ class Mapper:
             for hazard in self.map.touching(frame.layer, frame.withdrawn):
                 is_false = cells.among(hazard.cells.keys, frame.withdrawn)
                 self.map.erase(hazard, is_false, Reason.NEVER_ON_THE_FLOOR)
-
-    def _observe(self, frame: SyncedFrame, known: Cells, earlier: Array) -> Observation:
-        if frame.layer == "liquid":
-            return observe_spills(frame, frame.mask, self.map.settings)
-        near = KnownCells(known.keys, known.ranges, known.clean_for)
-        return observe_glass(frame, near, earlier, self.map.settings)
 
     def _leave_out_expected(self, look: Look, nearby: list[Hazard], active: Array) -> None:
         """A dismissed mark and a scrubber's own trail count as clean floor."""

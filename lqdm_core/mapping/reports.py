@@ -45,15 +45,14 @@ class Reports:
         }
 
     def resume(self, saved: dict[str, Any], sites: list[Site]) -> None:
-        """A saved hazard that has no report in this store gets one."""
+        """With a new store, every report opens anew. Format 1 kept none that was waiting."""
         self.store = saved.get("store", self.store)
         self._waiting = dict(saved.get("waiting", ()))
-        for site in sites:
-            for hazard in site.active:
-                if not (hazard.reports or hazard.was_expired):
-                    self.begin(hazard, hazard.id)
-                elif "store" not in saved:
-                    self._waiting |= dict.fromkeys(hazard.reports, 0)
+        for hazard in (hazard for site in sites for hazard in site.active):
+            if "waiting" not in saved and not (hazard.reports or hazard.was_expired):
+                self.begin(hazard, hazard.id)
+            if "store" not in saved:
+                self._waiting |= dict.fromkeys(hazard.reports, 0)
         self._endings = {
             change["id"]: (since, change) for since, change in saved.get("endings", ())
         }

@@ -21,7 +21,8 @@ from lqdm_core.sensors.picture_check import BLIND, CLEAR, PictureInfo, mottle
 STILL = 0.02
 MOVED = 0.1
 DRIVEN = 0.3
-PAST_ANY_WALL = (1.0, 2.5)  # metres, or radians
+PAST_ANY_WALL_M = 1.0
+PAST_ANY_WALL_RAD = 2.5
 MOVED_WITHIN = 10 * SECOND  # slower than that is the drift of a robot that stands still
 NEAR_FLOOR = polar(np.linspace(0, 2 * np.pi, 72), np.linspace(0.3, 3, 10))
 DETAIL_KEPT = 1 / 3  # fog leaves less than this share
@@ -57,7 +58,7 @@ STAYS_PUT = Health(
 class _Reference(NamedTuple):
     """The last good picture: the first that was taken from there."""
 
-    pose: Array | None
+    pose: Array
     tiles: Array
     is_floor: Array
 
@@ -73,12 +74,12 @@ class CameraHealth:
         self._checksum: int | None = None
         self._first_pose = np.eye(4)  # of the picture with that checksum
         self._poses: deque[tuple[int, Array]] = deque()
-        self._is_frozen = False
+        self._is_frozen = self._has_lost_track = False
 
     def forget_motion(self) -> None:
         """The reference picture stays, as one that was taken from the next pose."""
         self._checksum = self._bare_since = None
-        self._reference = self._reference and self._reference._replace(pose=None)
+        self._has_lost_track = True
 
     def judge(self, frame: SyncedFrame, picture: PictureInfo, is_own: bool, pose: Array) -> Health:
         """`is_own` says that the picture is this frame's, and not one from just before."""
@@ -100,7 +101,8 @@ class CameraHealth:
 
     def _against_reference(self, now: _Reference, shows_floor: bool, is_clear: bool) -> Health:
         then = self._reference or now
-        if then.pose is None:
+        if self._has_lost_track:
+            self._has_lost_track = False
             then = self._reference = then._replace(pose=now.pose)
         motion = sum(separation(then.pose, now.pose))
         had_detail = then.tiles[..., 1] > PLAIN
@@ -141,9 +143,8 @@ class CameraHealth:
             return False
         if self._bare_since is None:
             self._bare_since = pose
-        return self.health is FOGGED or any(
-            np.greater(separation(self._bare_since, pose), PAST_ANY_WALL)
-        )
+        distance, angle = separation(self._bare_since, pose)
+        return self.health is FOGGED or distance > PAST_ANY_WALL_M or angle > PAST_ANY_WALL_RAD
 
 
 def _is_blocked(frame: SyncedFrame) -> bool:
@@ -162,8 +163,8 @@ def _has_changed_all_over(then: _Reference, now: _Reference) -> bool:
 
 
 def _correlation(then: _Reference, now: _Reference) -> float:
-    lights = (np.ascontiguousarray(each.tiles[..., 0]) for each in (then, now))
-    return float(cv2.matchTemplate(*lights, cv2.TM_CCOEFF_NORMED)[0, 0])
+    first, second = (np.ascontiguousarray(each.tiles[..., 0]) for each in (then, now))
+    return float(cv2.matchTemplate(first, second, cv2.TM_CCOEFF_NORMED)[0, 0])
 
 
 def _has_same_mottle(then: _Reference, now: _Reference) -> bool:

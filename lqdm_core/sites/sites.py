@@ -93,6 +93,8 @@ class Sites:
         if tie is not None and not info.anchor_from_global:
             info.frame = settings.global_frame
             info.anchor_from_global = xy_yaw(tie)
+            self._map.pose_given_at = self._map.anchor.odometer
+        site: Site | None
         if settings.site:
             site = self._named_site(settings.site)
         elif tie is not None:

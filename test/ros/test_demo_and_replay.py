@@ -30,9 +30,9 @@ def demo(*arguments):
 def test_the_demo_steers_round_its_spill_and_its_glass_on_the_starters_masks(tmp_path):
     done = demo("--frames", 8, "--out", tmp_path)
     assert done.returncode == 0, done.stderr
-    # Until the map corrects for it, the robot's bent bracket is worth 20 cm. Drift adds to that.
-    assert float(re.search(r"placing error: ([\d.]+) cm", done.stdout)[1]) <= 25
-    assert float(re.search(r"glass error: ([\d.]+) cm", done.stdout)[1]) <= 15
+    assert float(re.search(r"placing error: ([\d.]+) cm", done.stdout)[1]) <= 15
+    ghost, gap = re.search(r"glass error: .*?(\d+) cm .*?(\d+) cm", done.stdout).groups()
+    assert int(ghost) <= 30 and int(gap) <= 30
     assert float(re.search(r"arrived .* nearer than ([\d.]+) m .*no Nav2", done.stdout)[1]) > 0.1
     assert "frame rate" in done.stdout and Image.open(tmp_path / "demo.gif").n_frames == 8
     assert done.stdout.endswith(f"{tmp_path}/report.html\n")
