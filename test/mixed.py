@@ -422,7 +422,7 @@ class Mixed:
             thing.is_confirmed |= is_new & is_marked
 
     def is_seen_clean(self, points):
-        """Which points a camera has a good look at: near, on open floor, and far from all things."""
+        """Which points a camera has a good look at: near, on open floor, and clear of things."""
         is_seen = np.zeros(len(points), bool)
         for name in self.robot.cameras:
             eye = self.camera_pose(name)[:2, 3]
