@@ -282,6 +282,8 @@ class HazardPipeline:
         if jump:
             doubt.take_jump(hazard_map, jump)
         self._sites.choose(global_from_odom)
+        if not hazard_map.is_provisional:
+            doubt.trust_pose(hazard_map)
         if has_leapt or jump or site is not hazard_map.site:
             self._break_with_the_past()
         # Wheels slip, so it has driven only if no camera says otherwise.

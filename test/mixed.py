@@ -73,7 +73,7 @@ class Mixed:
 
     EVENTS = (
         *("pour", "pour", "mop", "swing_door", "dismiss"),
-        *("charge", "charge", "back_into", "wander", "inspect"),
+        *("charge", "charge", "back_into", "wander", "tour", "inspect"),
         *("slip", "reset_odometry", "jump", "edit_map", "ride_lift", "restart", "dim", "dirty"),
     )
 
@@ -100,6 +100,8 @@ class Mixed:
         self.start()
 
     def run(self, count=9):
+        if self.rng.random() < 0.3:  # so that the pose is no longer new
+            self.tour()
         self.pour(ahead=True)
         self.drive(1.5)
         for name in self.rng.choice(self.EVENTS, count):
@@ -228,6 +230,9 @@ class Mixed:
 
     def wander(self):
         self.drive(self.rng.uniform(2, 4), toward=self.rng.uniform(-3, 3, 2))
+
+    def tour(self):
+        self.drive(15, toward=self.base.pose[:2, 3] * -1 + self.rng.choice([-4.0, 4.0], 2))
 
     def inspect(self, thing=None):
         """It stands and looks for `clear_after`. Then nothing that is gone may be left in view."""

@@ -25,9 +25,9 @@ def add_detection(hazard_map: HazardMap, look: Look, rows: Array) -> Hazard | No
     new = look.cells(marked)
     for hazard in touched:
         _yield_to(hazard_map, hazard, new.keys)
-    doubt.settle(hazard_map, own)
     corrected = _corrected(hazard_map, look, new, own)
     own += [hazard for hazard in corrected if hazard not in own]
+    doubt.settle(hazard_map, own)
     if not own:
         hazard = Hazard(hazard_map.new_id(), layer, class_name, look.settings.resolution, new, 0)
         _note_detection(hazard_map, hazard, look, new)
@@ -37,7 +37,7 @@ def add_detection(hazard_map: HazardMap, look: Look, rows: Array) -> Hazard | No
 
     for hazard, cells_now in corrected.items():
         hazard_map.remember(hazard)
-        hazard.cells = cells_now
+        hazard.cells = Cells.union([cells_now, new])
     hazard = hazard_map.merge(own) if len(own) > 1 else own[0]
     before = _as_saved(hazard)
     _vote(hazard, class_name, look, len(new.keys))

@@ -4,7 +4,9 @@ When the localiser jumps, either its old pose or its new one is wrong. So each h
 can place lies in both: where the map had it, and, as a copy, where it was from the robot. The two
 share a `doubt` number, and their reports.
 
-A hazard's `odometer` is the reading when odometry last placed it, which a detection does.
+A hazard's `odometer` is the reading when it was last detected. If drift since then cannot explain
+the jump, the old pose may have misplaced it, and its copy stays. Any other hazard is misplaced only
+if the new pose is wrong, so its copy `lapses` once that pose is trusted.
 """
 
 import math
@@ -16,7 +18,7 @@ from lqdm_core.geometry.poses import invert
 from lqdm_core.mapping.anchor import JUMP_M, Jump
 from lqdm_core.mapping.clean_floor import CleanFloor
 from lqdm_core.mapping.hazard import Hazard, State
-from lqdm_core.mapping.hazard_map import HazardMap
+from lqdm_core.mapping.hazard_map import HazardMap, Reason
 from lqdm_core.mapping.site import Site
 
 WORST_DRIFT = 0.2  # of the distance driven: a jump of more than this is no drift
@@ -30,17 +32,34 @@ def take_jump(hazard_map: HazardMap, jump: Jump) -> None:
     anchor = hazard_map.anchor
     site = hazard_map.site
     since = anchor.odometer - jump.size / WORST_DRIFT
+    if hazard_map.is_provisional:  # all that was seen under it is in doubt
+        since = min(since, hazard_map.pose_given_at)
     # A trusted localiser that has lately agreed with odometry vouches for all that is near.
     is_vouched_for = not hazard_map.is_provisional and anchor.corrected_at >= since
     for hazard in site.near(jump.robot_xy, ODOMETRY_HOLDS_M):
-        is_placed = is_vouched_for or hazard.odometer >= since
-        if is_placed and hazard.state is not State.DISMISSED:
-            _carry(hazard_map, hazard, jump)
+        is_recent = hazard.odometer >= since
+        if hazard.state is not State.DISMISSED and (is_recent or is_vouched_for):
+            _carry(hazard_map, hazard, jump, lapses=not is_recent)
     restore_erased(hazard_map)
     hazard_map.doubt_pose()
     if jump.size > WORST_DRIFT * ODOMETRY_HOLDS_M:  # the robot may have been carried off
         hazard_map.clean_floor = CleanFloor()
     hazard_map.clean_floor.move(jump.shift)
+
+
+def trust_pose(hazard_map: HazardMap) -> None:
+    """The robot has driven far enough under the pose. What was kept in case it was wrong goes."""
+    site = hazard_map.site
+    site.erased = {}
+    if not (lapsing := site.chosen(site.index["lapses"])):
+        return
+    with_original = {hazard.doubt for hazard in site.hazards.values() if not hazard.is_copy}
+    for hazard in lapsing:
+        if hazard.doubt in with_original:
+            hazard_map.end(hazard, Reason.FORGOTTEN)
+        else:  # the original was not found in its place, so this may be it
+            hazard.lapses = False
+            site.put(hazard)
 
 
 def restore_erased(hazard_map: HazardMap) -> None:
@@ -87,21 +106,20 @@ def settle(hazard_map: HazardMap, detected: list[Hazard]) -> None:
             if hazard.is_active and (hazard.doubt, hazard.is_copy) not in right:
                 hazard_map.expire(hazard)
             hazard.doubt = 0
-            hazard.is_copy = False
+            hazard.is_copy = hazard.lapses = False
             hazard_map.site.put(hazard)
 
 
-def _carry(hazard_map: HazardMap, hazard: Hazard, jump: Jump) -> None:
-    """A copy is not copied again. It moves, and is one with its original if it comes home."""
+def _carry(hazard_map: HazardMap, hazard: Hazard, jump: Jump, lapses: bool) -> None:
+    """The last jump's copy is not copied again. It moves, and may come home to its original."""
     site = hazard_map.site
-    if hazard.id not in site.hazards:
-        return
     copy = hazard.moved(jump.shift)
     copy.odometer = hazard_map.anchor.odometer
-    if not hazard.is_copy:
+    if not (hazard.is_copy and hazard_map.is_provisional):
         copy.id = hazard_map.new_id()
-        copy.doubt = hazard.doubt = copy.id
+        copy.doubt = hazard.doubt = hazard.doubt or copy.id
         copy.is_copy = True
+        copy.lapses = lapses
         hazard.odometer = -math.inf
         site.put(hazard)
     site.put(copy)

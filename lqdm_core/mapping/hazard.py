@@ -121,10 +121,11 @@ class Hazard:
     was_expired: bool = False  # and has not been detected since
     seen_by: int = 0  # a bit for each camera that has detected it
     missed_by: int = 0  # and for each that has not, and called it clean while another saw it
-    # See `doubt.py` for these three.
+    # See `doubt.py` for these four.
     odometer: float = -math.inf
     doubt: int = 0
     is_copy: bool = False
+    lapses: bool = False
     _shape: Shape | None = field(default=None, repr=False)
 
     @property

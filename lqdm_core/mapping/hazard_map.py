@@ -23,7 +23,7 @@ SHORTEST_PANE_M = 0.3  # on real drives, phantom glass comes as specks under thi
 PROVISIONAL_FOR_M = 5.0  # a pose that was only just given may be wrong, until the robot has driven
 USUAL_ROBOT = Footprint(0.25)
 DEEP_UNDER_M = 0.1  # inside the footprint: more than a mark beside the robot is misplaced by
-BARS_THE_WAY_M = 0.3  # outside the footprint: the guard has stopped the robot by then
+BARS_THE_WAY_M = 0.5  # outside the footprint: the guard has stopped the robot by then
 MOST_EXPIRED_AT_ONCE = 25  # more would hold up the cloud
 
 
@@ -34,7 +34,7 @@ class Reason(Enum):
     NEVER_ON_THE_FLOOR = "dismissed", False
     CLEARED_BY_HAND = "cleared", True
     DISMISSED_BY_HAND = "dismissed", True
-    FORGOTTEN = "expired", False  # its frame is lost for good, or `max_cells` is full
+    FORGOTTEN = "expired", False  # its frame is lost, `max_cells` is full, or a copy lapses
 
 
 class HazardMap:
@@ -128,6 +128,7 @@ class HazardMap:
             oldest.odometer = max(oldest.odometer, other.odometer)
             oldest.seen_by |= other.seen_by
             oldest.is_copy &= other.is_copy
+            oldest.lapses &= other.lapses
             oldest.was_expired &= other.was_expired
         self.site.put(oldest)
         return oldest
@@ -178,21 +179,21 @@ class HazardMap:
         self.reports.release(self.site, hazard, "expired")
         hazard.state = State.EXPIRED
         hazard.was_expired = True
+        hazard.odometer = -math.inf
         self.site.put(hazard)
 
     def follow_robot(self, has_driven: bool) -> None:
         """Takes what the robot's own place says of the hazards round it."""
-        if not self.is_provisional:
-            self.site.erased = {}
         self.wet_trail.follow(self.anchor.stamp, self.anchor.robot_xy, self.settings.wet_trail_for)
         footprint = self.footprint or USUAL_ROBOT
         floor_from_anchor = invert(self.anchor.anchor_from_floor)
-        for hazard in self.site.near(self.anchor.robot_xy, footprint.radius + BARS_THE_WAY_M):
+        near = BARS_THE_WAY_M + self.settings.margin_of("liquid")
+        for hazard in self.site.near(self.anchor.robot_xy, footprint.radius + near):
             gaps = footprint.distance(move_xy(floor_from_anchor, hazard.shape.points))
             is_pane = hazard.layer == "glass" and hazard.state is not State.DISMISSED
             if has_driven and is_pane and gaps.min() < -DEEP_UNDER_M:
                 self.erase(hazard, gaps < 2 * hazard.resolution, Reason.SEEN_GONE)
-            elif hazard.state is State.EXPIRED and gaps.min() < BARS_THE_WAY_M:
+            elif hazard.state is State.EXPIRED and gaps.min() < near:
                 # The planner must know, or it would wait for ever behind the guard.
                 hazard.state = State.ACTIVE
                 hazard.seen = self.clock

@@ -118,9 +118,7 @@ class Reports:
             if number not in held and self._waiting.pop(number, None) is None:
                 self._send(change)
         for site in sites:
-            for key, hazard in site.erased.items():
-                if ended := (numbers - held).intersection(hazard.reports):
-                    site.erased[key] = replace(hazard, reports=tuple({*hazard.reports} - ended))
+            _take_off_erased(site, numbers - held)
 
     def _open(self, site: Site, number: int) -> None:
         """A report that lies in or beside an open one joins it instead."""
@@ -137,6 +135,7 @@ class Reports:
             )
             return
         self._endings.pop(number, None)
+        _take_off_erased(site, {number}, joined)
         for hazard in holders:
             hazard.reports = tuple(sorted({*hazard.reports, joined} - {number}))
             site.put(hazard)
@@ -177,3 +176,11 @@ class Reports:
     def _send(self, change: Change) -> None:
         self._newest.append(change)
         self._unsent.append(change)
+
+
+def _take_off_erased(site: Site, numbers: set[int], *instead: int) -> None:
+    """An erased hazard that comes back must not bring a report that is no more."""
+    for key, hazard in site.erased.items():
+        if numbers.intersection(hazard.reports):
+            reports = tuple(sorted({*hazard.reports, *instead} - numbers))
+            site.erased[key] = replace(hazard, reports=reports)

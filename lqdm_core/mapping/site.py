@@ -25,6 +25,7 @@ INDEX = np.dtype(
         ("is_active", "?"),
         ("is_expired", "?"),
         ("can_expire", "?"),
+        ("lapses", "?"),
     ],
     align=True,
 )
@@ -121,6 +122,7 @@ class Site:
             hazard.is_active,
             hazard.state is State.EXPIRED,
             hazard.is_active and (hazard.was_expired or not is_glass),
+            hazard.lapses,
         )
         self.hazards[hazard.id] = hazard
         self._rows[hazard.id] = np.array(row, INDEX).tobytes()

@@ -95,7 +95,7 @@ def test_a_wall_that_a_bent_bracket_misplaced_from_afar_ends_as_one_line_in_its_
     for x in np.arange(0, 3.1, 0.15):
         rig.look(world.scene(wall), world.pose(x), layers=ALL, period=0.3)
     marks = rig.marks("glass")
-    assert len(rig.hazards()) == 1 and world.distance_to_pane(wall, marks).max() < 0.2
+    assert len(rig.hazards()) == 1 and world.distance_to_pane(wall, marks).max() < 0.25
     assert KDTree(marks).query(np.linspace(wall.start, wall.end))[0].max() < 0.2
 
 

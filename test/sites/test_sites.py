@@ -170,6 +170,25 @@ def test_glass_seen_before_the_localiser_finds_its_aisle_stays_in_its_true_place
     assert rig.told() == [("appeared", 1)]
 
 
+def test_a_trusted_localiser_that_goes_wrong_hides_nothing_and_its_jumps_pile_up_no_copies():
+    rig, rng = marked_rig(BOTH), np.random.default_rng(0)
+
+    def lap():
+        for turn in np.linspace(0, 2 * np.pi, 30):
+            rig.map_from_odom = rig.map_from_odom @ planar_pose(*rng.normal(0, 1e-4, 2))
+            rig.show(world.pose(np.cos(turn) - 3, np.sin(turn), turn), period=0.5, liquid=UNSEEN)
+
+    for _ in range(6):
+        lap()
+        lap()
+        assert len(rig.hazards()) == 2
+        rig.map_from_odom = planar_pose(0.6, 0) @ MAP_FROM_WORLD
+        rig.idle(world.pose(-2))
+        assert np.hypot(*(rig.marks() - SPILL.centre).T).min() < 0.05 and len(rig.hazards()) == 4
+        localise(rig)
+    assert [event for event, _ in rig.told()] == ["appeared"] * 2
+
+
 def test_clearing_one_storey_spares_the_others_and_ending_a_shift_spares_the_glass():
     rig = marked_rig(BOTH)
     rig.pipeline.add_static_map(storey_map(2))
