@@ -61,7 +61,9 @@ class Demo:
             self._listen(topic, OccupancyGrid, LATCHED)
         self._listen("picture_info", DiagnosticArray, 10)
         robot.listen("clean_floor", OccupancyGrid)
-        robot.start_perception(liquid_model=arguments.model, device=arguments.device)
+        robot.start("segmentation_node", liquid_model=arguments.model, device=arguments.device)
+        # The pictures are unrelated, so the hazard node must not judge each against the last.
+        robot.start("hazard_node", ("picture_info:=unused",))
 
     def _listen(self, topic: str, kind: type, qos: object) -> None:
         stamps = self._stamps[topic] = set()

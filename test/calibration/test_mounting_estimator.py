@@ -109,6 +109,7 @@ def test_a_camera_that_is_put_right_is_believed_again():
     estimator, _ = watch(knocked, spoilt(knocked))
     assert estimator.warning
     mended = masked_drive(seconds=14)
+    estimator.forget_motion()  # its clock starts again
     assert watch(mended, spoilt(mended), estimator)[1][-1] < 0.01
 
 
