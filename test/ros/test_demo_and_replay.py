@@ -68,6 +68,7 @@ def test_replay_gives_the_live_nodes_hazards_to_within_one_cell(lqdm, tmp_path):
         "tf", "camera_info", "image", camera=Drive().camera, mount=Drive().floor_from_camera
     ) as robot:
         robot.simulated = recorded[0][1] - 900 * 10**9  # a dry floor first, until all is connected
+        robot.pose = Drive().pose(0)  # or the bag would begin with a leap of odometry
         mapped = set()
         robot.listen_to_costmap(lambda grid: mapped.add(nanoseconds(grid.header.stamp)))
         robot.listen("markers", MarkerArray, LATCHED)
