@@ -1,4 +1,5 @@
 import json
+import math
 import re
 import subprocess
 import sys
@@ -87,7 +88,11 @@ def test_replay_gives_the_live_nodes_hazards_to_within_one_cell(lqdm, tmp_path):
         area = len(robot.marks()) * 0.05**2
 
         def final_outlines():
-            outlines = [marker for marker in robot.last["markers"].markers if marker.ns == "liquid"]
+            """A spill keeps its area as it is corrected, so its centre must match too."""
+            markers = robot.last["markers"].markers
+            centres = [m.pose.position for m in markers if m.ns == "liquid/label"]
+            is_final = any(math.dist((c.x, c.y), robot.marks().mean(0)) < 1e-3 for c in centres)
+            outlines = [marker for marker in markers if marker.ns == "liquid" and is_final]
             return [m for m in outlines if abs(float(m.text.split()[-2]) - area) < 0.001]
 
         def let_time_pass():  # the markers go out on a timer
