@@ -24,6 +24,7 @@ from lqdm_core.mapping.hazard_map import HazardMap
 from lqdm_core.mapping.mapper import Mapper
 from lqdm_core.mapping.reports import PROVISIONAL_WAIT
 from lqdm_core.outputs import Output, Outputs, Status
+from lqdm_core.sensors.camera_set import CameraSet
 from lqdm_core.sensors.locator import Locator
 from lqdm_core.sensors.synchronizer import CameraSynchronizer
 from lqdm_core.sensors.topic import Stamped
@@ -52,10 +53,7 @@ class HazardPipeline:
         stored = self._saver.stored if self._saver else Stored()
         self.start_warning = self._saver and self._saver.warning
         cameras = cameras or {name: CameraSettings() for name in settings.cameras or [""]}
-        self._cameras = {
-            name: CameraSynchronizer(own, settings, stored.mountings.get(name))
-            for name, own in cameras.items()
-        }
+        self._cameras = CameraSet(cameras, settings, stored.mountings)
         self._tf = FrameTree()
         self._map = HazardMap(settings)
         self._map.last_id = stored.last_id
@@ -137,8 +135,11 @@ class HazardPipeline:
         self._slots = slots
         outputs = Outputs()
         self._map_frames(now, outputs)
-        if pose and (outputs.mapped or ("cloud" in due and self._creeps_blind(now))):
+        if pose and outputs.mapped:
             outputs.clean_floor = self._clean_floor(now, pose[1])
+        elif pose and "cloud" in due and self._cameras.creeps_blind(now, self.settings.guarded):
+            self._map.clean_floor = CleanFloor()
+            outputs.clean_floor = self._in_map_frame(now, self._costmaps.clean_floor(now))
         if "cloud" in due:
             outputs.cloud = self._build_cloud(now, *pose) if pose else None
             for name in self._cameras:
@@ -166,20 +167,14 @@ class HazardPipeline:
 
     def status(self, now: int) -> Status:
         errors = self._errors(now)
-        warnings = []
-        for name, camera in self._cameras.items():
-            if (fault := camera.fault(now)) and camera.camera.optional:
-                warnings.append(f"optional camera {name}: {fault}")
-            elif fault and not errors:
-                warnings.append(f"camera {name}: {fault}; the guard keeps the robot off its floor")
-            warnings += [f"camera {name}: {why}" if name else why for why in camera.warnings()]
+        warnings = self._cameras.warnings(now, is_cloud_stopped=bool(errors))
         reasons = dict.fromkeys(filter(None, self._kept_because.values()))
         warnings += [f"a hazard looks gone, and is kept: {why}" for why in reasons]
         keepout = self._costmaps.keepout
         store = self._saver and self._saver.store
         warnings += [each.problem for each in (self._map, store, keepout) if each and each.problem]
         warnings += self._sites.warnings
-        topics = [t for camera in self._cameras.values() for t in camera.hazard_topics.values()]
+        topics = self._cameras.hazard_topics
         warnings += self.settings.unknown_classes([topic.class_names for topic in topics])
         site = self._map.site
         values = {
@@ -221,8 +216,7 @@ class HazardPipeline:
     @property
     def pending_masks(self) -> int:
         """The longest queue of masks that still wait for something."""
-        topics = (t for camera in self._cameras.values() for t in camera.hazard_topics.values())
-        return max((len(topic.pending) for topic in topics), default=0)
+        return max((len(topic.pending) for topic in self._cameras.hazard_topics), default=0)
 
     def dropped_masks(self, camera: str, layer: str) -> tuple[int, str | None]:
         """Returns how many were not used, and why the last one was not."""
@@ -346,22 +340,8 @@ class HazardPipeline:
             {name: camera.saved_mounting for name, camera in self._cameras.items()},
         )
 
-    def _creeps_blind(self, now: int) -> bool:
-        """Whether every camera is optional and down. The guard then lets the robot creep on."""
-        cameras = self._cameras.values()
-        return self.settings.guarded and all(
-            each.camera.optional and (each.fault(now) or each.is_overdue(now)) for each in cameras
-        )
-
     def _errors(self, now: int) -> list[str]:
-        faults = {name: camera.fault(now) for name, camera in self._cameras.items()}
-        is_blind = all(faults.values()) and not self._creeps_blind(now)
-        needed = [name for name, own in self._cameras.items() if not own.camera.optional]
-        errors = [
-            f"camera {name}: {fault}" if name else fault
-            for name, fault in faults.items()
-            if fault and (is_blind or (name in needed and not self.settings.guarded))
-        ]
+        errors = self._cameras.errors(now, self.settings.guarded)
         try:
             self._locator.newest_pose(now)
         except LqdmError as error:
@@ -373,19 +353,15 @@ class HazardPipeline:
         self._sent[name] = value
         return bool(before != value)
 
+    def _in_map_frame(self, stamp: int, content: Any) -> Output:
+        return Output(stamp, self.settings.map_frame, content)
+
     def _grid(self, layer: str, stamp: int) -> Output:
-        return Output(stamp, self.settings.map_frame, self._costmaps.grid(layer))
+        return self._in_map_frame(stamp, self._costmaps.grid(layer))
 
     def _clean_floor(self, now: int, odom_from_floor: Array) -> Output | None:
         """Returns it once per picture, with the stamp of the stalest view that the robot needs."""
-        if self._creeps_blind(now):
-            self._map.clean_floor = CleanFloor()
-            return Output(now, self.settings.map_frame, self._costmaps.clean_floor(now))
-        views = {
-            camera: min(topic.used or 0 for topic in camera.hazard_topics.values())
-            for camera in self._cameras.values()
-            if not (camera.fault(now) or camera.is_overdue(now))
-        }
+        views = self._cameras.fresh_views(now)
         if not views or self._errors(now):
             return None
         needed = [stamp for camera, stamp in views.items() if not camera.camera.optional]
@@ -397,7 +373,7 @@ class HazardPipeline:
             if camera not in views and not camera.camera.optional:
                 view = camera.coverage(self._locator)
                 mark_blind(grid, odom_from_floor, view, self.settings.max_range)
-        return Output(stamp, self.settings.map_frame, grid)
+        return self._in_map_frame(stamp, grid)
 
     def _build_cloud(self, now: int, stamp: int, odom_from_floor: Array) -> Output | None:
         if self._errors(now):

@@ -105,13 +105,7 @@ class CameraHealth:
             self._has_lost_track = False
             then = self._reference = then._replace(pose=now.pose)
         motion = sum(separation(then.pose, now.pose))
-        had_detail = then.tiles[..., 1] > PLAIN
-        is_lost = had_detail & (now.tiles[..., 1] < DETAIL_KEPT * then.tiles[..., 1])
-        strongest = np.argsort(then.tiles[..., 1], axis=None)[-is_lost.size // 10 :]
-        has_lost_edges = is_lost.flat[strongest].mean() > 0.5
-        # A patterned door that opens takes its own detail along, and none of the floor's.
-        floor_kept = (had_detail & ~is_lost)[then.is_floor].sum() > is_lost[then.is_floor].sum()
-        is_faded = has_lost_edges and is_lost.mean() > SOME_OF_IT and not floor_kept
+        has_lost_edges, is_faded = _loss_of_detail(then, now)
         is_standing = shows_floor and motion <= STILL
         is_veiled = has_lost_edges and is_standing and _has_changed_all_over(then, now)
         if is_veiled or (is_faded and _correlation(then, now) > SAME_SCENE):
@@ -151,6 +145,18 @@ def _is_blocked(frame: SyncedFrame) -> bool:
     """Whether depth shows something that covers the near floor."""
     in_view = frame.view.project(NEAR_FLOOR)[1]
     return bool(frame.hidden(NEAR_FLOOR).sum() > (1 - SOME_OF_IT) * in_view.sum())
+
+
+def _loss_of_detail(then: _Reference, now: _Reference) -> tuple[bool, bool]:
+    """Returns whether the strongest edges have gone, and whether detail has gone all over too."""
+    before = then.tiles[..., 1]
+    had_detail = before > PLAIN
+    is_lost = had_detail & (now.tiles[..., 1] < DETAIL_KEPT * before)
+    strongest = np.argsort(before, axis=None)[-before.size // 10 :]
+    has_lost_edges = bool(is_lost.flat[strongest].mean() > 0.5)
+    # A patterned door that opens takes its own detail along, and none of the floor's.
+    floor_kept = (had_detail & ~is_lost)[then.is_floor].sum() > is_lost[then.is_floor].sum()
+    return has_lost_edges, bool(has_lost_edges and is_lost.mean() > SOME_OF_IT and not floor_kept)
 
 
 def _has_changed_all_over(then: _Reference, now: _Reference) -> bool:
