@@ -14,7 +14,7 @@ from lqdm_core.geometry.floor_view import Pixels
 from lqdm_core.sensors.frame import SyncedFrame
 from lqdm_core.sensors.picture_check import TILES
 
-DETAIL_KEPT = 0.7  # on 28 real textures, other light kept 0.8 or more, and a blur of 4 px far less
+DETAIL_KEPT = 0.52  # another viewpoint may leave only 0.55 of it, and a blur of 3 px under 0.5
 MOST_NOISE = 0.008  # as a share of the brightness: more would hide a faint spill's edge
 FINE = 4  # places per tile, each way, at which hazards are looked for
 
@@ -34,9 +34,12 @@ class FloorDetail:
         if not len(both):
             return True
         detail, noise, detail_then, noise_then = np.median(both, axis=0)
-        is_swamped = noise > max(MOST_NOISE, detail, noise_then / DETAIL_KEPT)
-        # A plain floor's little detail may hide in a little noise.
-        return not is_swamped and np.hypot(detail, noise) >= DETAIL_KEPT * detail_then
+        if noise > max(MOST_NOISE, detail, noise_then / DETAIL_KEPT):
+            return False
+        if detail_then < DETAIL_KEPT * noise_then:  # a plain floor has none to lose
+            return True
+        may_be_hidden = max(noise - noise_then, 0)
+        return bool(np.hypot(detail, may_be_hidden) >= DETAIL_KEPT * detail_then)
 
     def at(self, keys: Array) -> Array:
         """Returns N x 2: the floor's detail and the picture's noise beside each cell, or NaN."""

@@ -1,5 +1,8 @@
 """The whole pipeline and the guard, on a robot whose URDF or stamps are wrong."""
 
+import os
+import subprocess
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -66,3 +69,19 @@ def test_late_stamps_are_learnt_from_turning_so_a_spill_is_marked_where_it_lies(
     assert abs(xy_yaw(run.simulation.base.pose)[2]) > 2.5 and not run.pipeline.hazards()
     command(run, 4.5, yaw=1.0)
     assert run.pipeline.marks("liquid")[0].mean(axis=0) == pytest.approx((1.5, 0), abs=0.04)
+
+
+def test_the_order_of_the_edges_does_not_depend_on_the_hash_seed():
+    script = """
+import cv2, numpy as np
+from lqdm_core.calibration.edges import find_edges
+from lqdm_core.geometry.camera import Camera
+disc = cv2.circle(np.zeros((120, 160), np.uint8), (80, 80), 30, 1, -1)
+camera, up = Camera.from_field_of_view(160, 120, 70), np.array([0, -0.9, -0.44])
+print(find_edges({"glass": disc, "floor": disc, "liquid": disc}, camera, up).is_liquid)
+"""
+    first, second = (
+        subprocess.check_output([sys.executable, "-c", script], env=os.environ | hash_seed)
+        for hash_seed in ({"PYTHONHASHSEED": "0"}, {"PYTHONHASHSEED": "1"})
+    )
+    assert first == second and b"True" in first and b"False" in first

@@ -323,6 +323,30 @@ def test_several_cameras_feed_one_map_and_only_an_optional_one_may_die(robot):
     robot.assert_cloud_stopped()
 
 
+def test_only_the_parameter_says_that_a_guard_covers_for_a_dead_camera(robot):
+    robot.prefixes = ["front/"]
+    start(robot, cameras=["front", "rear"])
+    robot.start("guard_node", use_sim_time=True)
+    robot.wait(lambda: robot.node.count_subscribers(f"{robot.namespace}/clean_floor"))
+    robot.play(20)
+    robot.says(NODE, "the cloud is stopped: camera rear")
+    assert not robot.counts["hazard_cloud"]
+    assert set_parameter(robot, "guarded", True).successful
+    robot.says(NODE, "the guard keeps the robot off its floor")
+
+
+def test_the_site_can_be_named_while_the_node_runs(robot):
+    start(robot, site="ground")
+    see_spill(robot)
+    robot.look(DRY, world.pose(yaw=1.5))
+    robot.wait(lambda: robot.value(NODE, "site") == "ground")
+    robot.play(5)
+    assert set_parameter(robot, "site", "first").successful
+    robot.wait(lambda: robot.value(NODE, "site") == "first" and not len(robot.marks()))
+    assert set_parameter(robot, "site", "ground").successful
+    robot.wait(lambda: len(robot.marks()))
+
+
 def test_parameters_apply_at_once_and_bad_ones_are_refused(robot):
     start(robot, max_range=4)
     see_spill(robot)

@@ -8,6 +8,7 @@ import pytest
 import workspace
 import world
 from live import Live
+from rcl_interfaces.srv import GetParameters
 from sensor_msgs.msg import Image
 from tiny import put
 
@@ -65,6 +66,8 @@ def test_arguments_set_topics_models_and_parameters_for_two_cameras(
             f"glass_model:={tiny_glass_model}",
             f"params_file:={parameters}",
             "device:=cpu",
+            "cmd_vel_in:=planned",
+            "cmd_vel_out:=safe",
             "use_sim_time:=false",
         )
         robot.says("hazard_node", "mapping", OK)
@@ -77,3 +80,5 @@ def test_arguments_set_topics_models_and_parameters_for_two_cameras(
             for name in ("segmentation_node", "hazard_node")
         )
         assert segmenter > mapper
+        request = GetParameters.Request(names=["guarded"])
+        assert robot.call("hazard_node/get_parameters", GetParameters, request).values[0].bool_value
