@@ -97,7 +97,9 @@ class Runner:
         inputs = self._model.get_parameters()[: 1 if names == ("positions",) else 2]
         part = openvino.Model(results, inputs).clone()
         part.reshape(dict(enumerate([[1, 3, *size], [1, tokens, -1]][: len(inputs)])))
-        return CORE.compile_model(part, "CPU", self._settings).create_infer_request()
+        # Kernels for every shape that it has met would be kept: 120 MB, which saves no time.
+        uncached = {"CPU_RUNTIME_CACHE_CAPACITY": 0} if part.is_dynamic() else {}
+        return CORE.compile_model(part, "CPU", self._settings | uncached).create_infer_request()
 
 
 def _graph_digest(path: Path, look: int, int8: bool) -> str:

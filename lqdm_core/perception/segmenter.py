@@ -1,6 +1,9 @@
 """The public way to run a model."""
 
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -64,10 +67,12 @@ class Segmenter:
     def warm_up(self, width: int = 640, height: int = 480) -> None:
         """Pay now for what the first frames of this shape would pay for."""
         grey = np.full((height, width, 3), 128, np.uint8)
-        for _ in range(2):
-            self(grey)
-            if self.backend.second:
-                self.backend.second.liquid_scores(grey)
+        second = self.backend.second
+        looks: list[Callable[[Array], Any]] = [self, second.liquid_scores] if second else [self]
+        # On a CPU each look takes one core a second to compile, so they do that side by side.
+        with ThreadPoolExecutor(2 if self.runs_on.startswith("cpu") else 1) as pool:
+            for _ in range(2):
+                list(pool.map(lambda look: look(grey), looks))
 
 
 def load_look(

@@ -1,1 +1,1 @@
-"""The starter model."""
+"""The starter models."""

@@ -1,4 +1,4 @@
-# The larger model that ships in the package. docs/models.md says how to make the data.
+# starter_large, and the starter's second look. docs/models.md says how to make the data.
 model:
   name: trio
   backbone: vit_base_patch14_reg4_dinov2.lvd142m
@@ -10,7 +10,7 @@ model:
   cross_attention_heads: 2
   cross_attention_dropout: 0.1
   dropout: 0.2
-heads_from: starter
+heads_from: starter_small
 class_names: [background, liquid]
 preprocessing: {protocol: frame, size: [224, 294]}
 data:

@@ -38,5 +38,5 @@ trainer: {steps: 1500}
 marking:
   liquid: {threshold: 0.35, core: 0.7}
   # Under 0.2, glass spreads over the floor, and a pane's foot comes too near.
-  glass: {threshold: 0.25, core: 0.8}
+  glass: {threshold: 0.25, core: 0.7}
 credits: []
