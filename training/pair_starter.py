@@ -3,13 +3,15 @@
 import argparse
 import sys
 from pathlib import Path
+from typing import Any
 
 from lqdm_core.exit_status import guarded
 from lqdm_core.models.spec import Marking
 from lqdm_core.train.pairing import add_second_look
 
+FIRST_SIZE = 154, 210  # a patch more each way than it has alone, to suspect more far spills
 # Chosen on the check sets of docs/models.md, for the most hits at 1% false alarms on dry drives.
-SETTINGS = {
+SETTINGS: dict[str, Any] = {
     "suspicion": 0.25,
     "min_window": 0.6,
     "weight": 0.5,
@@ -23,7 +25,7 @@ def main() -> None:
     parser.add_argument("--second", default="starter_large", help="the model that confirms")
     parser.add_argument("--out", type=Path, required=True, help="ends in .safetensors")
     arguments = parser.parse_args()
-    add_second_look(arguments.first, arguments.second, arguments.out, **SETTINGS)
+    add_second_look(arguments.first, arguments.second, arguments.out, FIRST_SIZE, **SETTINGS)
 
 
 if __name__ == "__main__":

@@ -123,11 +123,13 @@ class Adaptation:
         return lap
 
     def _most_marked(self, surveyed: list[SurveyedFrame]) -> list[SurveyedFrame]:
-        """Before adapting."""
-        mark = self.learner.mark
-        return sorted(
-            surveyed, key=lambda s: (-mark(s.probabilities).mean(), -s.probabilities.max())
-        )
+        """Returns the frames with the largest marks first, and then the nearest misses."""
+
+        def marked(entry: SurveyedFrame) -> tuple[float, float]:
+            marks = self.learner.final_marks(entry.view, entry.frame.rgb)
+            return marks.mean(), entry.probabilities.max()
+
+        return sorted(surveyed, key=marked, reverse=True)
 
     def _tile(self, text: str, rgb: Array, view: HeadInput) -> Array:
         marks = cv2.resize(self.learner.final_marks(view, rgb).astype(np.uint8), rgb.shape[1::-1])

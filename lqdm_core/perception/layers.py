@@ -34,7 +34,7 @@ class LayerModels:
 
         For glass and floor, "starter" yields to a liquid model that has that head, such as
         "starter_large" or an adapted starter, so that naming that one model is enough. Beside any
-        other it is "starter_small", which gives the same glass and floor with no second look.
+        other it is "starter_small", which has the same heads and loads no second look.
         """
         load = cache(partial(Segmenter.load, threads=threads, spare_cores=spare_cores))
         segmenters: dict[str, Segmenter] = {}

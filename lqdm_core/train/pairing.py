@@ -8,9 +8,19 @@ from lqdm_core.models.spec import ModelSpec, SecondLook
 from lqdm_core.models.trio import Trio
 
 
-def add_second_look(first: str | Path, second: str | Path, out: Path, **settings: Any) -> None:
-    """Writes both models to `out`, as float16. `settings` are those of SecondLook."""
+def add_second_look(
+    first: str | Path,
+    second: str | Path,
+    out: Path,
+    size: tuple[int, int] | None = None,
+    **settings: Any,
+) -> None:
+    """Writes both models to `out`, as float16.
+
+    `size` replaces the height and width of the first one's input. `settings` are SecondLook's.
+    """
     first_spec, first_network = load_model(first)
+    first_spec.preprocessing.size = size or first_spec.preprocessing.size
     second_spec, second_network = load_model(second)
     second_spec.kept_views = {}  # only the first look is ever adapted
     if isinstance(second_network, Trio):

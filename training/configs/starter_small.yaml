@@ -5,8 +5,8 @@ model: null
 heads_from: null
 init: starter_small
 keep_knowledge: false  # it sees all its data again, so there is nothing to rehearse
-# The most pixels at which a whole frame takes no longer than YOLO11n-seg's bare network.
-preprocessing: {protocol: frame, size: [154, 210]}
+# One patch fewer each way, and it hits under 80% of spills at 3% false alarms.
+preprocessing: {protocol: frame, size: [140, 196]}
 data:
   train:
     - {path: rooms, weight: 7}
@@ -37,6 +37,6 @@ optimiser: {lr: 1.5e-4}
 trainer: {steps: 1500}
 marking:
   liquid: {threshold: 0.35, core: 0.7}
-  # Under 0.2, glass spreads over the floor, and a pane's foot comes too near.
-  glass: {threshold: 0.25, core: 0.7}
+  # Any lower, and glass spreads over the floor, and a pane's foot comes too near.
+  glass: {threshold: 0.3, core: 0.7}
 credits: []
