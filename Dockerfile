@@ -17,7 +17,7 @@ RUN python3 -m venv --system-site-packages /opt/venv \
     && pip install --no-cache-dir ./src/lqdm_ros "numpy<2" \
     && source /opt/ros/${ROS_DISTRO}/setup.bash \
     && python -m colcon build
-# The starter's backbone goes into the image, so that the robot needs no network.
+# The starter's backbones go into the image, so that the robot needs no network.
 RUN python -c "from lqdm_core import Segmenter; Segmenter.load('starter', 'cpu')"
 
 ENTRYPOINT ["/bin/bash", "-c", "source /ws/install/setup.bash && exec \"$@\"", "--"]

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from lqdm_core.errors import LqdmError, printable
 
 EXTRAS = {
-    "train": {"lightning", "transformers", "tensorboard", "torchmetrics", "pycocotools"},
+    "train": {"lightning", "tensorboard", "torchmetrics", "pycocotools"},
     "onnx": {"onnx", "onnxscript", "onnxruntime"},
 }
 # safetensors, SQLite and torch each report a failed write with an error of their own.

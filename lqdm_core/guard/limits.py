@@ -22,6 +22,9 @@ TURN_SCALES = (0.1, 0.3, 0.6, 1.0)
 FASTEST_COMMAND, SLOWEST_SWEEP = 1e3, 1e-9
 GLASS_GUESS_M = 0.5  # the map puts a pane whose foot it never saw up to this far from the camera
 ON_TRACK_M = 0.08
+# Latency is learnt on dry floor, but a picture with a spill in it gets the model's second look. On
+# two cores that makes it this much later, at p99.
+SECOND_LOOK_S = 0.13
 # Floor masks have holes, and stop short of walls. This share of the leading edge counts, if it
 # stays unseen for this far.
 UNSEEN_SHARE, UNSEEN_M, FLOOR_STEP_M, BLIND_SHARE = 0.4, 0.1, 0.025, 0.15
@@ -60,7 +63,7 @@ def top_speed(distance: float, delay: float, deceleration: float) -> float:
 
 def delay_to_stop(settings: GuardSettings, latency: float) -> float:
     """Returns the seconds from a hazard's coming into view to braking. It takes two images."""
-    return settings.reaction_time + 2 * latency
+    return settings.reaction_time + 2 * latency + SECOND_LOOK_S
 
 
 def is_finite(command: Velocity) -> bool:

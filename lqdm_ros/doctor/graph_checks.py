@@ -47,9 +47,6 @@ def _nodes(seen: Snapshot) -> Findings:
 
     why = cuda_problem()
     yield (NOTE, f"no CUDA on this machine: {why}") if why else (FINE, "CUDA is available")
-    values = getattr(seen.statuses.get("segmentation_node"), "values", [])
-    if not why and any((pair.key, pair.value) == ("liquid_model", "starter") for pair in values):
-        yield NOTE, "this GPU can run the more accurate model: add liquid_model:=starter_large"
     cure = "Start navigation.launch.py or perception.launch.py"
     for name in sorted(seen.statuses.keys() - seen.nodes.keys()):
         if name.endswith("/hazard_node"):

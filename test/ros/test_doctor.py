@@ -185,7 +185,7 @@ def test_the_guards_wiring_is_checked_and_the_blind_zone_and_top_speed_are_given
         r"speed: ([\d.]+) m/s, .* 2.5 m, .* 1 m/s2 and a measured .* ([\d.]+) s", text
     )
     speed, latency = map(float, found.groups())
-    assert speed * (0.2 + 2 * latency) + speed**2 / 2 == pytest.approx(2.5 - 0.22, abs=0.06)
+    assert speed * (0.2 + 2 * latency + 0.13) + speed**2 / 2 == pytest.approx(2.5 - 0.22, abs=0.06)
 
     robot.node.destroy_publisher(robot._publishers.pop("cmd_vel_out"))
     robot.publish("cmd_vel_in", Twist())
