@@ -95,7 +95,9 @@ class Anchor:
         if _is_too_fast(last, pose, seconds):  # it may have been carried
             self.odometer += OUT_OF_REACH_M
         if seconds > 0:
-            self._velocity = np.array(xy_yaw(invert(last) @ pose)) / seconds
+            velocity = np.array(xy_yaw(invert(last) @ pose)) / seconds
+            is_possible = (np.abs(velocity) <= (FASTEST_M_S, FASTEST_M_S, FASTEST_RAD_S)).all()
+            self._velocity = velocity if is_possible else np.zeros(3)
         self._count_distance(pose)
         return False
 

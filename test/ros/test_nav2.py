@@ -178,7 +178,9 @@ def test_the_monitor_lets_a_robot_on_a_mark_back_off_and_not_drive_on():
     with Nav2("liquid") as robot:
         start_facing_the_spill(robot)
         robot.wait(lambda: robot.cost(LOCAL, SPILL.centre) == 100)
-        robot.look(world.scene(SPILL), world.pose(1.7))
+        for x in np.linspace(0, 1.7, 35):
+            robot.look(world.scene(SPILL), world.pose(x))
+            robot.play(1)
         robot.speed = 0.3
         robot.wait(lambda: robot.allowed_speed() == 0)
         robot.speed = -0.2
