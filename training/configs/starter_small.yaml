@@ -38,5 +38,5 @@ trainer: {steps: 1500}
 marking:
   liquid: {threshold: 0.35, core: 0.7}
   # Any lower, and glass spreads over the floor, and a pane's foot comes too near.
-  glass: {threshold: 0.3, core: 0.7}
+  glass: {threshold: 0.3, core: 0.6, core_area: 0.01}
 credits: []
