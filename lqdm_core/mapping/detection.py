@@ -20,9 +20,9 @@ def add_detection(hazard_map: HazardMap, look: Look, rows: Array) -> Hazard | No
     class_name = _class_of(look, rows)
     touched = hazard_map.touching(layer, marked.keys)
     own = [hazard for hazard in touched if hazard.is_active]
-    if not (own or hazard_map.is_big_enough(layer, class_name, marked.keys)):
-        return None
     new = look.cells(marked)
+    if not (own or hazard_map.is_big_enough(layer, class_name, new)):
+        return None
     for hazard in touched:
         _yield_to(hazard_map, hazard, new.keys)
     corrected = _corrected(hazard_map, look, new, own)

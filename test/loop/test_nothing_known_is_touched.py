@@ -15,7 +15,7 @@ from lqdm_core.loop import base
 from lqdm_core.loop.perception import Perception, SpoiltPerception
 from lqdm_core.loop.robots import IDEAL, round_robot, scrubber
 from lqdm_core.loop.run import Run
-from lqdm_core.loop.scenarios import Scenario
+from lqdm_core.loop.scenarios import Scenario, scenarios
 from lqdm_core.loop.simulation import Simulation
 from lqdm_core.loop.world import World, pool
 from lqdm_core.settings import CameraSettings
@@ -187,3 +187,11 @@ def test_a_restart_moves_no_saved_glass_and_remembers_the_mounting(tilt, turns_a
     assert "degrees" in "".join(drive.pipeline.status(drive.simulation.now).warnings)
     drive.go(10, x=0.5)
     np.testing.assert_allclose(drive.pipeline.marks("glass")[0], before, atol=0.02)
+
+
+@pytest.mark.parametrize("seed", [2, 6])
+def test_a_pane_too_near_to_show_much_of_itself_is_no_speck(seed):
+    scenario = scenarios()["glass_after_a_turn"]  # the robot starts 0.1 m from it
+    scenario = replace(scenario, world=replace(scenario.world, seed=seed))
+    outcome = Run(Simulation(scenario, SpoiltPerception())).finish()
+    assert outcome.arrived and outcome.clearance > 0.07
