@@ -13,6 +13,7 @@ from lqdm_core.costmap.costmaps import Costmaps
 from lqdm_core.costmap.keepout import KeepoutMask
 from lqdm_core.errors import LqdmError
 from lqdm_core.geometry import cells
+from lqdm_core.geometry.clock_offset import ClockOffset
 from lqdm_core.geometry.footprint import Footprint
 from lqdm_core.geometry.frame_tree import SECOND, FrameTree
 from lqdm_core.geometry.poses import move_xy, translation_and_quaternion
@@ -55,6 +56,7 @@ class HazardPipeline:
         cameras = cameras or {name: CameraSettings() for name in settings.cameras or [""]}
         self._cameras = CameraSet(cameras, settings, stored.mountings)
         self._tf = FrameTree()
+        self._clock_offset = ClockOffset()
         self._map = HazardMap(settings)
         self._map.last_id = stored.last_id
         self._map.reports.resume(stored.reports, stored.sites)
@@ -168,6 +170,8 @@ class HazardPipeline:
     def status(self, now: int) -> Status:
         errors = self._errors(now)
         warnings = self._cameras.warnings(now, is_cloud_stopped=bool(errors))
+        if wrong_clock := self._clock_offset.problem(now):
+            warnings.insert(0, wrong_clock)
         reasons = dict.fromkeys(filter(None, self._kept_because.values()))
         warnings += [f"a hazard looks gone, and is kept: {why}" for why in reasons]
         keepout = self._costmaps.keepout
@@ -259,6 +263,7 @@ class HazardPipeline:
         """Brings the map up to the newest pose. Returns its stamp and odom_from_floor, if fresh."""
         locator = self._locator
         try:
+            self._clock_offset.add(locator.newest_stamp(now), now)
             stamp, odom_from_floor = locator.newest_pose(now)
         except LqdmError:
             return None

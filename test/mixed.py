@@ -45,6 +45,7 @@ WALLS = [
 GRAIN = cv2.GaussianBlur(np.random.default_rng(0).normal(0, 90, (256, 256)), (0, 0), 1.5)
 MAP_FROM_WORLD = {1: planar_pose(12, 24, 0.4), 2: planar_pose(17, 20, -1.0)}
 CLEAR_AFTER = MapSettings().clear_after
+ENDS = ("cleared", "expired", "dismissed")
 
 
 @dataclass(eq=False)
@@ -285,7 +286,7 @@ class Mixed:
         self.pipeline.by_hand.clear_spills()
         self.take(self.pipeline.finish())
         liquid = [event for event in self.events.values() if event["layer"] == "liquid"]
-        ends = Counter(event["id"] for event in liquid if event["event"] != "appeared")
+        ends = Counter(event["id"] for event in liquid if event["event"] in ENDS)
         assert ends == Counter(list(owners)), f"reports {list(owners)} have the ends {dict(ends)}"
 
     # The robot's side

@@ -10,6 +10,7 @@ from statistics import median
 
 from lqdm_core.arrays import Array
 from lqdm_core.errors import LqdmError
+from lqdm_core.geometry.clock_offset import MAX_POSE_AGE_S, ClockOffset
 from lqdm_core.geometry.footprint import Footprint, Velocity
 from lqdm_core.geometry.frame_tree import SECOND, FrameTree
 from lqdm_core.geometry.grid import BLIND, Grid
@@ -44,6 +45,7 @@ class Guard:
         self._now = self._override_until = 0
         self._pose: Array | None = None
         self._pose_stamp = self._pose_time = 0  # the latter is never later than its arrival
+        self._clock_offset = ClockOffset()
         self._track: deque[tuple[float, float, float]] = deque(maxlen=TRACK_POSES)
         self._has_blind_floor = self._drives_blind = False
 
@@ -102,17 +104,22 @@ class Guard:
     def set_pose(self, odom_from_robot: Array, stamp: int, now: int) -> None:
         self._pose = flattened(odom_from_robot)
         self._pose_stamp, self._pose_time = stamp, min(stamp, now)
+        self._clock_offset.add(stamp, now)
         self.motion.add_pose(self._pose, stamp / SECOND, self.settings)
         self._lay_track(xy_yaw(self._pose))
 
     def outage(self) -> str | None:
+        """Returns why the map cannot be trusted now, if it cannot."""
+        is_pose_stale = self._pose_age() > MAX_POSE_AGE_S
+        if is_pose_stale and (wrong_clock := self._clock_offset.problem(self._now)):
+            return wrong_clock
         if self._clean is None:
             return "nothing has arrived on clean_floor, so the hazard node is not mapping"
         if (age := abs(self._now - self._seen) / SECOND) > self.timeout:
             return f"perception is late: the last mapped picture is {age:.1f} s old"
         if missing := limits.NAMES.keys() - self._hazards.keys():
             return f"the hazard node's {min(missing)} grid has not arrived"
-        return NO_POSE if self._pose_age() > LEAST_TIMEOUT_S else None
+        return NO_POSE if is_pose_stale else None
 
     def check(self, command: Velocity, now: int) -> Verdict:
         """What may be sent now. The caller sends it, and the base's braking is measured by that."""
@@ -134,7 +141,7 @@ class Guard:
         creep /= max(command.speed + abs(command.yaw) * radius, creep)
         if self.override_left:
             return Verdict(creep, OVERRIDDEN)
-        if self._pose is None or (age := self._pose_age()) > LEAST_TIMEOUT_S:
+        if self._pose is None or (age := self._pose_age()) > MAX_POSE_AGE_S:
             return Verdict(0.0, f"stopped: {self.outage()}")
         track = list(self._track)
         around = Surroundings(

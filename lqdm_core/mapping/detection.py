@@ -4,12 +4,12 @@ import numpy as np
 
 from lqdm_core.arrays import Array
 from lqdm_core.geometry import cells
-from lqdm_core.mapping import correction, doubt
+from lqdm_core.mapping import class_votes, correction, doubt
 from lqdm_core.mapping.hazard import Cells, Hazard, State
-from lqdm_core.mapping.hazard_map import HazardMap, Reason
+from lqdm_core.mapping.hazard_map import HazardMap
 from lqdm_core.mapping.look import Look
+from lqdm_core.mapping.reports import Reason
 
-MOST_CLASS_LEAD = 10  # so that a hazard can change its class within a few seconds
 SAVE_DETECTION_EVERY_S = 10.0
 
 
@@ -30,6 +30,7 @@ def add_detection(hazard_map: HazardMap, look: Look, rows: Array) -> Hazard | No
     doubt.settle(hazard_map, own)
     if not own:
         hazard = Hazard(hazard_map.new_id(), layer, class_name, look.settings.resolution, new, 0)
+        hazard.class_shares = {class_name: class_votes.LOOK_SHARE}
         _note_detection(hazard_map, hazard, look, new)
         hazard_map.reports.begin(hazard, hazard.id)
         hazard_map.site.put(hazard)
@@ -38,10 +39,12 @@ def add_detection(hazard_map: HazardMap, look: Look, rows: Array) -> Hazard | No
     for hazard, cells_now in corrected.items():
         hazard_map.remember(hazard)
         hazard.cells = Cells.union([cells_now, new])
+    classes_before = {number: each.class_name for each in own for number in each.reports}
     hazard = hazard_map.merge(own) if len(own) > 1 else own[0]
     before = _as_saved(hazard)
-    _vote(hazard, class_name, look, len(new.keys))
     hazard.cells = Cells.union([hazard.cells, new])
+    class_votes.vote(hazard, class_name, len(new.keys) / len(hazard.cells.keys), look.settings)
+    hazard_map.reports.note_class(classes_before, hazard.class_name)
     _note_detection(hazard_map, hazard, look, new)
     if not hazard.reports:
         hazard_map.reports.begin(hazard, hazard_map.new_id())
@@ -64,20 +67,6 @@ def _class_of(look: Look, rows: Array) -> str:
     enough = min(max(look.settings.min_cells, 1), counts.max())
     found = {look.frame.class_name(i): counts[i] for i in np.flatnonzero(counts >= enough).tolist()}
     return max(found, key=lambda name: (look.settings.cost_of(name), found[name]))
-
-
-def _vote(hazard: Hazard, class_name: str, look: Look, cell_count: int) -> None:
-    """A costlier class counts at once. Any other must outvote it, in looks at most of it."""
-    cost_of = look.settings.cost_of
-    if class_name == hazard.class_name:
-        hazard.class_lead = min(hazard.class_lead + 1, MOST_CLASS_LEAD)
-    elif cost_of(class_name) > cost_of(hazard.class_name):
-        hazard.class_lead = -1
-    elif cell_count > len(hazard.cells.keys) / 2:
-        hazard.class_lead -= 1
-    if hazard.class_lead < 0:
-        hazard.class_name = class_name
-        hazard.class_lead = 0
 
 
 def _note_detection(hazard_map: HazardMap, hazard: Hazard, look: Look, new: Cells) -> None:

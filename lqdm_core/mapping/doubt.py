@@ -18,7 +18,8 @@ from lqdm_core.geometry.poses import invert
 from lqdm_core.mapping.anchor import JUMP_M, Jump
 from lqdm_core.mapping.clean_floor import CleanFloor
 from lqdm_core.mapping.hazard import Hazard, State
-from lqdm_core.mapping.hazard_map import HazardMap, Reason
+from lqdm_core.mapping.hazard_map import HazardMap
+from lqdm_core.mapping.reports import Reason
 from lqdm_core.mapping.site import Site
 
 WORST_DRIFT = 0.2  # of the distance driven: a jump of more than this is no drift

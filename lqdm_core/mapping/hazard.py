@@ -115,7 +115,7 @@ class Hazard:
     seen: float  # on the site's clock
     state: State = State.ACTIVE
     reports: tuple[int, ...] = ()  # parts and copies share one, and a merged hazard has several
-    class_lead: int = 0  # detections of this class, less those of others
+    class_shares: dict[str, float] = field(default_factory=dict)  # of the votes of its looks
     largest_area: float = 0.0  # before any mopping, m2
     largest_detection: float = 0.0  # in one mask, m2
     was_expired: bool = False  # and has not been detected since

@@ -2,18 +2,18 @@
 
 import math
 from dataclasses import replace
-from enum import Enum
 
 import numpy as np
 
 from lqdm_core.arrays import Array
 from lqdm_core.geometry import cells
 from lqdm_core.geometry.footprint import Footprint
+from lqdm_core.geometry.grid import LETHAL
 from lqdm_core.geometry.poses import invert, move_xy
 from lqdm_core.mapping.anchor import Anchor
 from lqdm_core.mapping.clean_floor import CleanFloor
 from lqdm_core.mapping.hazard import Cells, Hazard, State
-from lqdm_core.mapping.reports import Reports
+from lqdm_core.mapping.reports import Reason, Reports
 from lqdm_core.mapping.site import Site, SiteInfo
 from lqdm_core.mapping.wet_trail import WetTrail
 from lqdm_core.settings import HAZARD_LAYERS, MapSettings
@@ -26,16 +26,6 @@ USUAL_ROBOT = Footprint(0.25)
 DEEP_UNDER_M = 0.1  # inside the footprint: more than a mark beside the robot is misplaced by
 BARS_THE_WAY_M = 0.5  # outside the footprint: the guard has stopped the robot by then
 MOST_EXPIRED_AT_ONCE = 25  # more would hold up the cloud
-
-
-class Reason(Enum):
-    """Why a hazard ends. Each value is its report's event, and whether that was by hand."""
-
-    SEEN_GONE = "cleared", False  # or, of a pane, driven through
-    NEVER_ON_THE_FLOOR = "dismissed", False
-    CLEARED_BY_HAND = "cleared", True
-    DISMISSED_BY_HAND = "dismissed", True
-    FORGOTTEN = "expired", False  # its frame is lost, `max_cells` is full, or a copy lapses
 
 
 class HazardMap:
@@ -123,6 +113,7 @@ class HazardMap:
                 self.site.remove(self.site.hazards[other.id])
             if self.settings.cost_of(other.class_name) > self.settings.cost_of(oldest.class_name):
                 oldest.class_name = other.class_name
+                oldest.class_shares = other.class_shares
             oldest.cells = Cells.union([oldest.cells, other.cells])
             oldest.reports = tuple(sorted({*oldest.reports, *other.reports}))
             oldest.seen = max(oldest.seen, other.seen)
@@ -140,7 +131,7 @@ class HazardMap:
         """The hazard loses these cells, and shrinks, splits or ends."""
         if not is_gone.any():
             return
-        if reason is Reason.SEEN_GONE:
+        if reason.rests_on_the_pose:
             self.remember(hazard)
         self.reshape(hazard, hazard.cells.where(~is_gone), reason)
 
@@ -171,15 +162,14 @@ class HazardMap:
     def end(self, hazard: Hazard, reason: Reason, site: Site | None = None) -> None:
         """Ends a hazard, of the current site unless another is given. Nothing else deletes one."""
         site = site or self.site
-        event, by_hand = reason.value
         # One that was seen under this same pose was also seen gone in its right place.
-        if reason is not Reason.SEEN_GONE or hazard.odometer >= self.pose_given_at:
+        if not reason.rests_on_the_pose or hazard.odometer >= self.pose_given_at:
             site.erased.pop(hazard.id, None)
-        self.reports.release(site, hazard, event, by_hand)
+        self.reports.release(site, hazard, reason)
         site.remove(hazard)
 
     def expire(self, hazard: Hazard) -> None:
-        self.reports.release(self.site, hazard, "expired")
+        self.reports.release(self.site, hazard, Reason.FORGOTTEN)
         hazard.state = State.EXPIRED
         hazard.was_expired = True
         hazard.odometer = -math.inf
@@ -196,11 +186,19 @@ class HazardMap:
             is_pane = hazard.layer == "glass" and hazard.state is not State.DISMISSED
             if has_driven and is_pane and gaps.min() < -DEEP_UNDER_M:
                 self.erase(hazard, gaps < 2 * hazard.resolution, Reason.SEEN_GONE)
+            elif has_driven and self._can_clean(hazard) and gaps.min() < 0:
+                self.erase(hazard, gaps < 0, Reason.CLEANED)
             elif hazard.state is State.EXPIRED and gaps.min() < near:
                 # The planner must know, or it would wait for ever behind the guard.
                 hazard.state = State.ACTIVE
                 hazard.seen = self.clock
                 self.site.put(hazard)
+
+    def _can_clean(self, hazard: Hazard) -> bool:
+        """Returns whether the robot is a scrubber, and this is a spill that it may drive over."""
+        is_scrubber = self.settings.wet_trail_for > 0
+        is_spill = hazard.layer == "liquid" and hazard.state is not State.DISMISSED
+        return is_scrubber and is_spill and self.settings.cost_of(hazard.class_name) < LETHAL
 
     def age(self) -> None:
         """Expires the spills that are due. Never within reach, where the robot could back up."""

@@ -11,8 +11,9 @@ from lqdm_core.geometry.frame_tree import SECOND
 from lqdm_core.mapping import dismissals
 from lqdm_core.mapping.detection import add_detection
 from lqdm_core.mapping.hazard import Cells, Hazard, State
-from lqdm_core.mapping.hazard_map import USUAL_ROBOT, HazardMap, Reason
+from lqdm_core.mapping.hazard_map import USUAL_ROBOT, HazardMap
 from lqdm_core.mapping.look import Look
+from lqdm_core.mapping.reports import Reason
 from lqdm_core.observation.floor_detail import FloorDetail
 from lqdm_core.observation.glass import observe_glass
 from lqdm_core.observation.observation import CellSamples, KnownCells, Observation

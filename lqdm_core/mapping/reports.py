@@ -7,6 +7,7 @@ from base64 import b64encode
 from collections import deque
 from dataclasses import replace
 from datetime import datetime, timezone
+from enum import Enum, auto
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from scipy.spatial import KDTree
 
 from lqdm_core.geometry.frame_tree import SECOND
 from lqdm_core.geometry.poses import move_xy
-from lqdm_core.mapping.hazard import Hazard
+from lqdm_core.mapping.hazard import Hazard, State
 from lqdm_core.mapping.site import Site, new_key
 
 Change = dict[str, Any]
@@ -22,6 +23,32 @@ RESENT = 100  # changes are saved with the hazards, and sent again at start: a k
 PROVISIONAL_WAIT = 15 * SECOND  # for so long, reports wait for a doubtful pose to be put right
 ONE_REPORT_WITHIN_M = 0.25  # the drops round a splash
 PLACING_ERROR = 0.1  # of the range that a hazard was seen from
+
+
+class Reason(Enum):
+    """Why a hazard ends."""
+
+    SEEN_GONE = auto()  # or, of a pane, driven through
+    CLEANED = auto()  # by the robot
+    NEVER_ON_THE_FLOOR = auto()
+    CLEARED_BY_HAND = auto()
+    DISMISSED_BY_HAND = auto()
+    FORGOTTEN = auto()  # its frame is lost, `max_cells` is full, or a copy lapses
+
+    @property
+    def rests_on_the_pose(self) -> bool:
+        """Whether a wrong pose would make it untrue."""
+        return self in (Reason.SEEN_GONE, Reason.CLEANED)
+
+
+ENDINGS: dict[Reason, Change] = {
+    Reason.SEEN_GONE: {"event": "cleared"},
+    Reason.CLEANED: {"event": "cleared", "by_robot": True},
+    Reason.NEVER_ON_THE_FLOOR: {"event": "dismissed"},
+    Reason.CLEARED_BY_HAND: {"event": "cleared", "by_hand": True},
+    Reason.DISMISSED_BY_HAND: {"event": "dismissed", "by_hand": True},
+    Reason.FORGOTTEN: {"event": "expired"},
+}
 
 
 class Reports:
@@ -32,6 +59,8 @@ class Reports:
         self.store = new_key()  # ids are unique within it
         self._waiting: dict[int, int] = {}  # reports that are not open yet, and since when
         self._endings: dict[int, tuple[int, Change]] = {}  # each with its stamp
+        self._classes: dict[int, tuple[int, str]] = {}  # when a class changed, and from what
+        self._gone: list[tuple[Site, Hazard, Reason]] = []  # spills that ended after they expired
         self._newest: deque[Change] = deque(maxlen=RESENT)
         self._unsent: list[Change] = []
 
@@ -42,12 +71,14 @@ class Reports:
             "newest": list(self._newest),
             "waiting": list(self._waiting.items()),
             "endings": list(self._endings.values()),
+            "classes": list(self._classes.items()),
         }
 
     def resume(self, saved: dict[str, Any], sites: list[Site]) -> None:
         """With a new store, every report opens anew. Format 1 kept none that was waiting."""
         self.store = saved.get("store", self.store)
         self._waiting = dict(saved.get("waiting", ()))
+        self._classes = dict(saved.get("classes", ()))
         for hazard in (hazard for site in sites for hazard in site.active):
             if "waiting" not in saved and not (hazard.reports or hazard.was_expired):
                 self.begin(hazard, hazard.id)
@@ -63,11 +94,20 @@ class Reports:
         hazard.reports = (number,)
         self._waiting[number] = self.now
 
-    def release(self, site: Site, hazard: Hazard, event: str, by_hand: bool = False) -> None:
+    def note_class(self, classes_before: dict[int, str], class_name: str) -> None:
+        """Takes what these reports' classes were before a look, and the one that they have now."""
+        for number, before in classes_before.items():
+            if before != class_name and number not in self._waiting:
+                self._classes.setdefault(number, (self.now, before))
+
+    def release(self, site: Site, hazard: Hazard, reason: Reason) -> None:
         """The hazard lets go of its reports. Those that have no other holder then end."""
         for number in hazard.reports:
-            change = self._describe(event, number, site, hazard, self.now, by_hand)
+            change = self._describe(number, site, hazard, self.now) | ENDINGS[reason]
             self._endings[number] = self.now, change
+        is_expired_spill = hazard.was_expired and hazard.layer == "liquid"
+        if is_expired_spill and reason is not Reason.FORGOTTEN:
+            self._gone.append((site, hazard, reason))
         hazard.reports = ()
 
     def open_now(self, site: Site, hazard: Hazard) -> None:
@@ -75,7 +115,8 @@ class Reports:
             self._open(site, number)
 
     def undo_dismissal(self, site: Site, hazard: Hazard) -> None:
-        self._send(self._describe("undone", hazard.id, site, hazard, self.now, by_hand=True))
+        change = self._describe(hazard.id, site, hazard, self.now)
+        self._send(change | {"event": "undone", "by_hand": True})
 
     def update(self, sites: list[Site], wait: int) -> None:
         """Ends the reports that are due, and opens those that have lasted for `wait`."""
@@ -91,6 +132,8 @@ class Reports:
             if abs(self.now - since) >= wait:
                 for site in sites:
                     self._open(site, number)
+        self._send_new_classes(sites, wait)
+        self._send_gone()
 
     def take(self, sites: list[Site]) -> list[Change]:
         """Returns the unsent changes, after the floor plan of each site that they name."""
@@ -120,6 +163,26 @@ class Reports:
         for site in sites:
             _take_off_erased(site, numbers - held)
 
+    def _send_new_classes(self, sites: list[Site], wait: int) -> None:
+        """Tells of each change of class that has lasted for `wait`, and so of no flicker."""
+        due = {n for n, (since, _) in self._classes.items() if abs(self.now - since) >= wait}
+        before = {number: self._classes.pop(number)[1] for number in due}
+        for site in sites if due else []:
+            for hazard in site.hazards.values():
+                for number in due.intersection(hazard.reports):
+                    if hazard.class_name != before.pop(number, hazard.class_name):
+                        change = self._describe(number, site, hazard, self.now)
+                        self._send(change | {"event": "changed"})
+
+    def _send_gone(self) -> None:
+        """Tells of each expired spill of which nothing is left. Its report ended long ago."""
+        for site, hazard, reason in self._gone:
+            remains = _beside(site, hazard)
+            if all(other.state is State.DISMISSED for other in remains):
+                change = self._describe(hazard.id, site, hazard, self.now) | ENDINGS[reason]
+                self._send(change | {"event": "gone"})
+        self._gone = []
+
     def _open(self, site: Site, number: int) -> None:
         """A report that lies in or beside an open one joins it instead."""
         holders = [hazard for hazard in site.hazards.values() if number in hazard.reports]
@@ -130,9 +193,8 @@ class Reports:
         since = self._waiting.pop(number)
         if joined is None:
             newest = max(holders, key=lambda hazard: hazard.odometer)
-            self._send(
-                self._describe("appeared", number, site, newest, since or self.now, by_hand=False)
-            )
+            change = self._describe(number, site, newest, since or self.now)
+            self._send(change | {"event": "appeared"})
             return
         self._endings.pop(number, None)
         _take_off_erased(site, {number}, joined)
@@ -144,23 +206,13 @@ class Reports:
         """Returns the open reports of the hazard itself, or else of its neighbours."""
         if own := [number for number in hazard.reports if number not in self._waiting]:
             return own
-        shape = hazard.shape
-        within = ONE_REPORT_WITHIN_M + shape.resolution + PLACING_ERROR * hazard.cells.ranges.min()
-        radius = np.hypot(*np.ptp(shape.points, axis=0))
-        return [
-            number
-            for other in site.near(shape.centre, radius + within, hazard.layer)
-            for number in other.reports
-            if number not in self._waiting
-            and KDTree(other.shape.points).query(shape.points)[0].min() <= within
-        ]
+        beside = (number for other in _beside(site, hazard) for number in other.reports)
+        return [number for number in beside if number not in self._waiting]
 
-    def _describe(
-        self, event: str, number: int, site: Site, hazard: Hazard, stamp: int, by_hand: bool
-    ) -> Change:
+    def _describe(self, number: int, site: Site, hazard: Hazard, stamp: int) -> Change:
+        """Returns a change's fields, but for its event."""
         time = datetime.fromtimestamp(stamp / SECOND, timezone.utc)
         return {
-            "event": event,
             "id": number,
             "layer": hazard.layer,
             "time": time.isoformat(timespec="milliseconds"),
@@ -169,13 +221,26 @@ class Reports:
             "centre": move_xy(site.frame_from_anchor, hazard.shape.centre).round(3).tolist(),
             "area": max(hazard.largest_area, hazard.shape.area),
             "class_name": hazard.class_name,
-            "by_hand": by_hand,
+            "by_hand": False,
+            "by_robot": False,
             "store": self.store,
         }
 
     def _send(self, change: Change) -> None:
         self._newest.append(change)
         self._unsent.append(change)
+
+
+def _beside(site: Site, hazard: Hazard) -> list[Hazard]:
+    """Returns the hazards of its layer that are near enough to be one report with it."""
+    shape = hazard.shape
+    within = ONE_REPORT_WITHIN_M + shape.resolution + PLACING_ERROR * hazard.cells.ranges.min()
+    radius = np.hypot(*np.ptp(shape.points, axis=0))
+    return [
+        other
+        for other in site.near(shape.centre, radius + within, hazard.layer)
+        if KDTree(other.shape.points).query(shape.points)[0].min() <= within
+    ]
 
 
 def _take_off_erased(site: Site, numbers: set[int], *instead: int) -> None:

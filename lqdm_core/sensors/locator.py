@@ -24,12 +24,16 @@ class Locator:
         self._floor_from_frame = np.eye(4)
         self._floor_from_frame[2, 3] = settings.floor_frame_height
 
-    def newest_pose(self, now: int) -> tuple[int, Array]:
-        """The newest odom_from_floor, and its stamp."""
-        frames = self._settings.map_frame, self._settings.floor_frame
+    def newest_stamp(self, now: int) -> int:
+        """Returns the stamp of odometry's last transform, or `now` if it is static."""
         with self._naming_the_remedy():
-            latest = self._frames.latest(*frames)
-        stamp = now if latest is None else min(latest, now)
+            latest = self._frames.latest(self._settings.map_frame, self._settings.floor_frame)
+        return now if latest is None else latest
+
+    def newest_pose(self, now: int) -> tuple[int, Array]:
+        """Returns the stamp of the newest pose up to `now`, and its odom_from_floor."""
+        frames = self._settings.map_frame, self._settings.floor_frame
+        stamp = min(self.newest_stamp(now), now)
         if (age := (now - stamp) / SECOND) > self._settings.stale_after:
             raise NoTransformError(f"TF from '{frames[0]}' to '{frames[1]}' is {age:.1f} s old")
         return stamp, self.odom_from_floor(stamp)

@@ -19,6 +19,7 @@ BLIND = {
 # noisiest a noise of 14, the darkest a top of 89, and the brightest a bottom of 218.
 LEAST_DETAIL, MOST_NOISE, DARKEST_TOP, BRIGHTEST_BOTTOM = 4.0, 24.0, 24.0, 240.0
 DETAIL_SIZE, THUMBNAIL, TILES = (160, 120), (80, 60), (16, 12)
+TRACK_COLUMNS = 5  # see `FloorTracker`
 NOISE_IN_BAND = 0.15  # of white noise: its power between the two blurs, over that above them
 
 
@@ -31,6 +32,22 @@ class PictureInfo(NamedTuple):
     size: tuple[int, int] | None = None  # width and height, as the camera sent it
     tiles: Array | None = None  # see `measure_tiles`
     tracks: Array | None = None  # of floor corners, for calibration
+
+    @property
+    def problem(self) -> str | None:
+        """Why its arrays cannot be used, as when another program has made them."""
+        for name, array, shape in (
+            ("tiles", self.tiles, (*TILES[::-1], 3)),
+            ("tracks", self.tracks, (*np.shape(self.tracks)[:1], TRACK_COLUMNS)),
+        ):
+            if array is None:
+                continue
+            if array.shape != shape or array.dtype.kind != "f" or not np.isfinite(array).all():
+                return (
+                    f"picture_info has {name} of shape {array.shape} and type {array.dtype}, and "
+                    f"must have finite floats of shape {shape}. Its tiles and tracks are not used"
+                )
+        return None
 
 
 class PictureCheck:

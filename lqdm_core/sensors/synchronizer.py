@@ -72,7 +72,11 @@ class CameraSynchronizer:
         self._topics[layer].class_names = names
 
     def add_picture_info(self, picture: Stamped) -> None:
-        self._topics["picture"].add(picture)
+        topic = self._topics["picture"]
+        topic.problem = picture.content.problem
+        if topic.problem:
+            picture = picture._replace(content=picture.content._replace(tiles=None, tracks=None))
+        topic.add(picture)
         self.frame_id = picture.frame_id
         info, is_auto = picture.content, self.camera.rectified == "auto"
         rectified = info.rectified if is_auto else self._rectified

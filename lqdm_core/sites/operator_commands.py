@@ -10,7 +10,8 @@ from lqdm_core.errors import LqdmError
 from lqdm_core.geometry.polygons import polygon_distance
 from lqdm_core.mapping import doubt
 from lqdm_core.mapping.hazard import Hazard, HazardSummary, State
-from lqdm_core.mapping.hazard_map import HazardMap, Reason
+from lqdm_core.mapping.hazard_map import HazardMap
+from lqdm_core.mapping.reports import Reason
 from lqdm_core.mapping.site import Site
 from lqdm_core.settings import HAZARD_LAYERS
 from lqdm_core.sites.sites import Sites

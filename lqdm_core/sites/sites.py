@@ -14,7 +14,8 @@ from lqdm_core.mapping import doubt
 from lqdm_core.mapping.anchor import JUMP_M, Anchor, apart
 from lqdm_core.mapping.clean_floor import CleanFloor
 from lqdm_core.mapping.hazard import State
-from lqdm_core.mapping.hazard_map import HazardMap, Reason
+from lqdm_core.mapping.hazard_map import HazardMap
+from lqdm_core.mapping.reports import Reason
 from lqdm_core.mapping.site import Site, SiteInfo, site_name
 from lqdm_core.mapping.wet_trail import WetTrail
 from lqdm_core.sites import static_maps

@@ -200,6 +200,15 @@ def test_late_means_late_for_this_machine_and_it_resumes_by_itself():
     assert "no fresh pose" in after(quick, 1.2, 0.2).reason
 
 
+def test_odometry_on_another_clock_stops_the_robot_and_tf_is_not_blamed():
+    drive = Drive()
+    drive.run(2, 0.2)
+    drive.report_pose = lambda: drive.guard.set_pose(np.eye(4), drive.now - 2 * SECOND, drive.now)
+    verdict = drive.run(3, 0.2)
+    assert verdict.velocity_scale == 0
+    assert "2.0 s behind" in verdict.reason and "synchronise" in verdict.reason
+
+
 @pytest.mark.parametrize("step", [-1.5, -5, 60])
 def test_a_step_of_the_clock_neither_blinds_nor_strands_it(step):
     drive = Drive().mark(glass=boxes((3.5, 3.55, -2, 2)))

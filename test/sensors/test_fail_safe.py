@@ -10,6 +10,7 @@ from scipy.spatial import KDTree
 
 from lqdm_core.geometry.frame_tree import SECOND
 from lqdm_core.geometry.poses import BODY_FROM_OPTICAL, camera_mount, move_xy, planar_pose
+from lqdm_core.sensors.picture_check import PictureInfo
 from lqdm_core.sensors.topic import Stamped
 from lqdm_core.settings import CameraSettings, MapSettings
 
@@ -210,3 +211,37 @@ def test_settings_out_of_range_are_refused(bad):
 def test_the_map_imports_neither_torch_nor_ros():
     script = "import sys, lqdm_core.pipeline; assert not {'torch', 'rclpy'} & {*sys.modules}"
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
+@pytest.mark.parametrize(
+    "arrays",
+    [
+        {"tiles": np.ones((6, 8, 3))},
+        {"tiles": np.ones((12, 16))},
+        {"tiles": np.full((12, 16, 3), np.nan)},
+        {"tiles": np.full((12, 16, 3), "x")},
+        {"tracks": np.zeros((20, 4))},
+        {"tracks": np.zeros(20)},
+        {"tracks": np.array(1.0)},
+    ],
+)
+def test_a_picture_info_with_odd_arrays_is_named_and_stops_no_mapping(arrays):
+    rig, layers = Rig(), ("liquid", "floor")
+    rig.look(WET, frames=3, layers=layers, picture=PictureInfo("clear", 1, False, **arrays))
+    assert len(rig.hazards()) == 1 and not rig.status().errors
+    assert f"picture_info has {next(iter(arrays))} of shape" in rig.status().warnings[0]
+    rig.look(WET, layers=layers, picture=PictureInfo("clear", 1, False))
+    assert not rig.status().warnings
+
+
+@pytest.mark.parametrize(("offset", "words"), [(-2, "2.0 s behind"), (2, "2.0 s ahead of")])
+def test_sensors_on_another_clock_are_named_with_their_offset(offset, words):
+    rig = Rig()
+    for _ in range(30):
+        rig.now += SECOND // 10
+        rig.link("odom", "base_footprint", world.START, rig.now + offset * SECOND)
+        send(rig, rig.now + offset * SECOND)
+        rig.step()
+    assert words in rig.status().warnings[0] and "synchronise" in rig.status().warnings[0]
+    rig.wait(2, pose=None)
+    assert not any("synchronise" in warning for warning in rig.status().warnings)
