@@ -9,7 +9,7 @@ from lqdm_core.arrays import Array
 from lqdm_core.calibration.pairs import HEIGHT, LIKELY_ERROR, SIZE, TILT
 
 LEAST_PAIRS, MOST_PAIRS = 4, 150
-LEAST_SPAN_M, KEPT_FOR_M = 1.2, 60.0
+KEPT_FOR_M = 60.0
 UNKNOWN_ABOVE = LIKELY_ERROR * (0.5, 0.5, 0.5, 0.9, 0.4, 1)
 
 
@@ -24,8 +24,11 @@ class Estimate(NamedTuple):
 class Consensus:
     """Of the latest pairs of one kind. No number of them gets its sigma under `bias`."""
 
-    def __init__(self, bias: Array) -> None:
-        self._bias, self._estimate = bias, Estimate()
+    def __init__(self, bias: Array, min_span_m: float) -> None:
+        """No angle is known until the pairs span `min_span_m` of driving."""
+        self._bias = bias
+        self._min_span_m = min_span_m
+        self._estimate = Estimate()
         self._pairs: deque[tuple[float, Array]] = deque(maxlen=MOST_PAIRS)
 
     def at(self, odometer: float) -> Estimate:
@@ -38,7 +41,7 @@ class Consensus:
         table = np.array([each for _, each in self._pairs])
         error, sigma, agreeing = _solve(table, expected)
         unknown = (sigma > UNKNOWN_ABOVE) | (agreeing < LEAST_PAIRS)
-        unknown[:HEIGHT] |= odometer - self._pairs[0][0] < LEAST_SPAN_M
+        unknown[:HEIGHT] |= odometer - self._pairs[0][0] < self._min_span_m
         # A wrong mounting is wrong everywhere. A ramp or a slip passes, and the halves then differ.
         weight = np.linalg.norm(table[..., TILT], axis=1).cumsum()
         middle = int(np.searchsorted(weight, weight[-1] / 2))

@@ -29,6 +29,9 @@ TRACKS_LAST = 1.5 * SECOND  # for so long after good tracks, masks are not neede
 # A model's edges are biased, and no floor is quite flat.
 CORNER_BIAS = np.array([0.05 * DEGREE, 0.05 * DEGREE, 0.05 * DEGREE, 0.005, 0.002, 0])
 EDGE_BIAS = np.array([0.8 * DEGREE, 0.2 * DEGREE, 0.7 * DEGREE, 0.05, 0.005, 0])
+# Corners show a ramp for what it is. Edges must outlast its foot.
+CORNER_SPAN_M = 0.4
+EDGE_SPAN_M = 1.2
 LEAST_CHANGE = np.array([0.2 * DEGREE, 0.15 * DEGREE, 0.3 * DEGREE, np.inf, 0.005, np.inf])
 WARN_ABOVE = DEGREE
 
@@ -49,8 +52,8 @@ class MountingEstimator:
         self.correction = np.zeros(SIZE)  # the part of the error that is certain, and in use
         self.estimate = Estimate()
         self._remembered: Array | None = None  # the correction that this run began with
-        self._corners = Consensus(CORNER_BIAS)
-        self._edges = Consensus(EDGE_BIAS)
+        self._corners = Consensus(CORNER_BIAS, CORNER_SPAN_M)
+        self._edges = Consensus(EDGE_BIAS, EDGE_SPAN_M)
         self._odometer = 0.0
         self.forget_motion()
 

@@ -21,6 +21,7 @@ from lqdm_core.geometry.poses import invert, planar_pose
 LEAST_DRIVE_M, LEAST_DIP = 1.0, math.sin(8 * DEGREE)
 SURE = {ROLL: 0.4 * DEGREE, TILT: 0.3 * DEGREE, HEIGHT: 0.04}  # standard deviations
 ADVICE = "drive 4 m or more at about 0.3 m/s, weaving gently, over a flat floor with some texture"
+AMPLE_FLOW_PX = 36.0  # a long baseline is more exact, and odometry keeps its track
 
 
 class Picture(NamedTuple):
@@ -73,7 +74,7 @@ def survey(drive: Drive, camera: Camera) -> Estimate:
 def _pass(
     drive: Drive, camera: Camera, odometry: Odometry, error: Array, is_guided: bool
 ) -> Estimate:
-    tracker, estimator = FloorTracker(), MountingEstimator()
+    tracker, estimator = FloorTracker(AMPLE_FLOW_PX), MountingEstimator()
     x, y = np.meshgrid((np.arange(32) + 0.5) / 32, (np.arange(24) + 0.5) / 24)
     grid = np.column_stack((x.ravel(), y.ravel()))
     rays = camera.rays(grid * (camera.width, camera.height) - 0.5)

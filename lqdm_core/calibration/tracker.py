@@ -12,7 +12,8 @@ NO_TRACKS = np.empty((0, 5), np.float32)
 LONG_SIDE, CORNERS, MOST_CORNERS, LEAST_TRACKS = 320, 48, 160, 12
 SHORTEST, LONGEST = SECOND // 11, SECOND  # between the two pictures of a track
 PAUSE = SECOND * 2 // 3  # after a failure, since the next try would most likely fail too
-LEAST_FLOW_PX, AMPLE_FLOW_PX = 4.0, 36.0
+LEAST_FLOW_PX = 4.0
+AMPLE_FLOW_PX = 16.0  # waiting for more flow than this loses the track on a glossy floor
 CRITERIA = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 10, 0.03)
 Expected = Callable[[int, int], Array]  # two stamps to the homography earlier_from_later
 
@@ -20,7 +21,8 @@ Expected = Callable[[int, int], Array]  # two stamps to the homography earlier_f
 class FloorTracker:
     """For one camera."""
 
-    def __init__(self) -> None:
+    def __init__(self, ample_flow_px: float = AMPLE_FLOW_PX) -> None:
+        self._ample_flow_px = ample_flow_px
         self._earlier: tuple[int, Array] | None = None
         self._next_try = 0
         self._rate = np.zeros((3, 3))  # of the floor's homography, per nanosecond
@@ -62,7 +64,7 @@ class FloorTracker:
             return NO_TRACKS
         self._rate = (fitted / np.cbrt(np.linalg.det(fitted)) - np.eye(3)) / interval
         flow = np.sort(np.hypot(*(now - before).T))[-len(now) // 4]
-        if flow < AMPLE_FLOW_PX and interval < LONGEST:
+        if flow < self._ample_flow_px and interval < LONGEST:
             self._earlier = earlier  # wait for a longer baseline
             self._next_try = stamp + 2 * SHORTEST
             return NO_TRACKS
