@@ -1,5 +1,5 @@
 <!--
-  For bt_navigator's default_nav_to_pose_bt_xml, on Jazzy and later. Stock nodes only.
+  For bt_navigator's default_nav_to_pose_bt_xml, on Jazzy. Stock nodes only.
   It replans once a second, as Nav2's own tree does, and differs in how it recovers. It never
   spins: a hazard clears only when the camera sees clean floor there.
 

@@ -1,4 +1,4 @@
-<!-- nav2_tree.xml for NavigateThroughPoses, on Kilted and Lyrical, which report each waypoint. -->
+<!-- nav2_tree_kilted.xml for NavigateThroughPoses, on Kilted and Lyrical, which report each waypoint. -->
 <root BTCPP_format="4" main_tree_to_execute="MainTree">
   <BehaviorTree ID="MainTree">
     <RecoveryNode name="WaitOutOutages" number_of_retries="300">
@@ -12,10 +12,10 @@
               <RateController hz="1.0">
                 <ReactiveSequence>
                   <RemovePassedGoals input_goals="{goals}" output_goals="{goals}" radius="0.7" input_waypoint_statuses="{waypoint_statuses}" output_waypoint_statuses="{waypoint_statuses}"/>
-                  <ComputePathThroughPoses goals="{goals}" path="{path}" planner_id="{selected_planner}" error_code_id="{compute_path_error_code}"/>
+                  <ComputePathThroughPoses goals="{goals}" path="{path}" planner_id="{selected_planner}" error_code_id="{compute_path_error_code}" error_msg="{compute_path_error_msg}"/>
                 </ReactiveSequence>
               </RateController>
-              <FollowPath path="{path}" controller_id="{selected_controller}" error_code_id="{follow_path_error_code}"/>
+              <FollowPath path="{path}" controller_id="{selected_controller}" error_code_id="{follow_path_error_code}" error_msg="{follow_path_error_msg}"/>
             </PipelineSequence>
           </Sequence>
           <Sequence>
@@ -42,7 +42,7 @@
             <Sequence name="LookAgain">
               <Script code="backed := false"/>
               <ForceSuccess>
-                <BackUp backup_dist="0.8" backup_speed="0.2" time_allowance="12" error_code_id="{backup_error_code}" _onSuccess="backed := true"/>
+                <BackUp backup_dist="0.8" backup_speed="0.2" time_allowance="12" error_code_id="{backup_error_code}" error_msg="{backup_error_msg}" _onSuccess="backed := true"/>
               </ForceSuccess>
               <Wait wait_duration="4.0" _skipIf="backed"/>
               <Fallback>
@@ -51,13 +51,13 @@
                     <Wait wait_duration="1.0"/>
                     <ReactiveSequence>
                       <RemovePassedGoals input_goals="{goals}" output_goals="{goals}" radius="0.7" input_waypoint_statuses="{waypoint_statuses}" output_waypoint_statuses="{waypoint_statuses}"/>
-                      <ComputePathThroughPoses goals="{goals}" path="{path}" planner_id="{selected_planner}" error_code_id="{compute_path_error_code}"/>
+                      <ComputePathThroughPoses goals="{goals}" path="{path}" planner_id="{selected_planner}" error_code_id="{compute_path_error_code}" error_msg="{compute_path_error_msg}"/>
                     </ReactiveSequence>
                   </Sequence>
                 </RetryUntilSuccessful>
                 <Sequence name="ReturnAndWatch">
                   <ForceSuccess>
-                    <DriveOnHeading dist_to_travel="0.8" speed="0.2" time_allowance="12" error_code_id="{drive_on_heading_error_code}" _successIf="!backed"/>
+                    <DriveOnHeading dist_to_travel="0.8" speed="0.2" time_allowance="12" error_code_id="{drive_on_heading_error_code}" error_msg="{drive_on_heading_error_msg}" _successIf="!backed"/>
                   </ForceSuccess>
                   <Wait wait_duration="4.0"/>
                 </Sequence>

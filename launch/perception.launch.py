@@ -8,16 +8,20 @@ from typing import Any
 from launch.actions import DeclareLaunchArgument, OpaqueFunction
 from launch.launch_context import LaunchContext
 from launch.launch_description import LaunchDescription
+from launch.logging import get_logger
 from launch_ros.actions import Node
 from launch_ros.parameter_descriptions import ParameterValue
 
 from lqdm_core.camera_topics import camera_info_topic
-from lqdm_core.nav2.parameters import load, sections
+from lqdm_core.nav2.robot import PLACEHOLDER, unfilled
+from lqdm_core.ros_parameters import load, sections
 from lqdm_ros.support.launching import full_namespace, read_nav2_robot, share
 
 MODELS = ("liquid_model", "glass_model", "floor_model")
+SIZE = {"footprint", "robot_radius"}
+SWITCH = {"true": True, "1": True, "false": False, "0": False}
 ARGUMENTS = {
-    "image": ("image", "The camera's colour topic. For several: front=/topic,rear=/topic"),
+    "image": ("", "The camera's colour topic. For several: front=/topic,rear=/topic"),
     "camera_info": ("", "Its calibration; by default, camera_info beside the image"),
     "depth": ("", "Optional depth, aligned to the image"),
     **dict.fromkeys(MODELS, ("", "'starter', a model file, or 'none'; or as in params_file")),
@@ -32,12 +36,6 @@ ARGUMENTS = {
     "use_sim_time": ("", "true for a simulator, or a bag played with --clock"),
     "rviz": ("false", "Open RViz"),
 }
-
-
-def by_camera(text: str) -> dict[str, str]:
-    """'front=/a,rear=/b' by name. A lone topic is the camera named ''."""
-    pairs = (item.strip().rpartition("=") for item in text.split(",") if item.strip())
-    return {name: topic for name, _, topic in pairs}
 
 
 class Nodes:
@@ -57,20 +55,49 @@ class Nodes:
         self.nav2 = read_nav2_robot(context, path, self.robot) if path else None
 
     def is_on(self, name: str) -> bool:
-        return self.given[name].lower() in ("true", "1")
+        if (text := self.given[name].lower()) not in SWITCH:
+            raise RuntimeError(f"{name} is '{self.given[name]}', and must be true or false")
+        return SWITCH[text]
 
-    def arguments(self, *names: str, kind: type = str) -> dict[str, Any]:
-        given = {name: self.given[name] for name in names if self.given[name]}
-        return {name: ParameterValue(text, value_type=kind) for name, text in given.items()}
+    def arguments(self, *names: str) -> dict[str, Any]:
+        """Returns those that were given, as text that launch does not read as YAML."""
+        given = filter(self.given.get, names)
+        return {name: ParameterValue(self.given[name], value_type=str) for name in given}
+
+    def topic(self, name: str) -> str:
+        """A relative name is the robot's own, as it is to Nav2, the drivers and the base."""
+        return posixpath.join(f"{self.robot}/", name)
+
+    def by_camera(self, argument: str) -> dict[str, str]:
+        """Returns the topics of 'front=/a,rear=/b' by name. A lone topic is the camera named ''."""
+        topics = {}
+        for item in filter(str.strip, self.given[argument].split(",")):
+            name, _, topic = (part.strip() for part in item.rpartition("="))
+            if name in topics or not topic:
+                raise RuntimeError(f"{argument} needs one topic for each camera: a=/one,b=/two")
+            topics[name] = self.topic(topic)
+        return topics
+
+    def from_nav2(self, name: str, arguments: Iterable[str]) -> dict[str, Any]:
+        """Returns the node's parameters that only Nav2's file gives."""
+        if not self.nav2:
+            return {}
+        overridden = set(arguments)
+        for node, section in sections(load(self.params_file)):
+            if node.endswith((name, "*")):
+                overridden.update(section)
+        if overridden & SIZE:
+            overridden |= SIZE
+        for key, text in self.nav2.placeholders(name).items():
+            if key not in overridden:
+                get_logger(name).warning(unfilled(key, text))
+        values = self.nav2.parameters(name)
+        return {key: value for key, value in values.items() if key not in overridden}
 
     def ours(
         self, name: str, values: dict[str, Any], remappings: Iterable[Any] = (), camera: str = ""
     ) -> Node:
-        from_nav2 = self.nav2.parameters(name) if self.nav2 else {}
-        for node, section in sections(load(self.params_file)):
-            if node.endswith((name, "*")):
-                from_nav2 = {key: value for key, value in from_nav2.items() if key not in section}
-        values = from_nav2 | values | self.clock
+        values = self.from_nav2(name, values) | values | self.clock
         return Node(
             package="lqdm_ros",
             executable=name,
@@ -86,9 +113,9 @@ class Nodes:
         )
 
     def perception(self) -> Iterator[Node]:
-        images, infos, depths = (
-            by_camera(self.given[n]) for n in ("image", "camera_info", "depth")
-        )
+        images = self.by_camera("image") or {"": f"{self.namespace}/image"}
+        infos = self.by_camera("camera_info")
+        depths = self.by_camera("depth")
         if (infos.keys() | depths.keys()) - images.keys() or ("" in images and len(images) > 1):
             raise RuntimeError("with several cameras, give each topic as NAME=/topic, as in image")
         models, topics = self.arguments(*MODELS, "device"), dict[str, str]()
@@ -108,16 +135,26 @@ class Nodes:
     def guard_topics(self) -> dict[str, str]:
         topics = dict(self.nav2.guard_topics) if self.nav2 else {}
         for name in filter(self.given.get, ("cmd_vel_in", "cmd_vel_out")):
-            # A relative name is the robot's own, as it is to Nav2 and to the base.
-            topics[name] = posixpath.join(f"{self.robot}/", self.given[name])
+            topics[name] = self.topic(self.given[name])
+        for name, topic in topics.items():
+            if PLACEHOLDER.search(topic):
+                raise RuntimeError(unfilled(name, topic))
         if len(topics) == 1:
             raise RuntimeError("the guard needs both cmd_vel_in and cmd_vel_out")
         return topics
 
     def guard(self) -> Iterator[Node]:
         if topics := self.guard_topics():
-            size = self.arguments("footprint") | self.arguments("robot_radius", kind=float)
-            yield self.ours("guard_node", size, topics.items())
+            yield self.ours("guard_node", self.size(), topics.items())
+
+    def size(self) -> dict[str, Any]:
+        """Returns the guard's size from the arguments. It would prefer a file's footprint."""
+        if not (radius := self.given["robot_radius"]):
+            return self.arguments("footprint")
+        try:
+            return {"footprint": "[]", "robot_radius": float(radius)} | self.arguments("footprint")
+        except ValueError:
+            raise RuntimeError(f"robot_radius is '{radius}', and must be metres, as 0.3") from None
 
     def graded_cost(self) -> Iterator[Node]:
         """The KeepoutFilters learn the mask's topic from this server."""

@@ -1,6 +1,5 @@
 """The hazard node's settings from a ROS parameter file, read without ROS."""
 
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -8,11 +7,11 @@ import yaml
 from pydantic import ValidationError
 
 from lqdm_core.errors import LqdmError
+from lqdm_core.ros_parameters import LAYOUT, flat, load, sections
 from lqdm_core.settings import CameraSettings, MapSettings
 from lqdm_core.validation import explain
 
 NODE_ONLY = ("use_sim_time", "autostart", "map_topic", "save_map", "qos_overrides")
-LAYOUT = "parameters go under '/**/hazard_node:' and then 'ros__parameters:', with two underscores"
 Names = tuple[str, ...]
 
 
@@ -74,16 +73,17 @@ def _choose(cameras: dict[str, CameraSettings], name: str | None) -> CameraSetti
 
 def _read_file(path: Path, namespace: str) -> dict[str, Any]:
     ours = {*MapSettings.model_fields, *CameraSettings.model_fields}
-    sections = []  # each as the names in its path, and its parameters
-    for node, parameters in _sections(path, yaml.safe_load(path.read_bytes()), ""):
+    found = []  # each section as the names in its path, and its parameters
+    for node, section in sections(load(path)):
+        parameters = flat(section)
         if node.endswith("*"):  # for every node, so some belong to others
             parameters = {k: v for k, v in parameters.items() if k.rpartition(".")[2] in ours}
         if node.endswith(("*", "hazard_node")):
-            sections.append((_names(node), parameters))
-    if not sections:
+            found.append((_names(node), parameters))
+    if not found:
         raise LqdmError(f"{path} has nothing for the hazard node: {LAYOUT}")
-    robot = _choose_robot(path, {names for names, values in sections if values}, _names(namespace))
-    return {k: v for names, own in sections if robot[: len(names)] == names for k, v in own.items()}
+    robot = _choose_robot(path, {names for names, values in found if values}, _names(namespace))
+    return {k: v for names, own in found if robot[: len(names)] == names for k, v in own.items()}
 
 
 def _names(path: str) -> Names:
@@ -101,35 +101,3 @@ def _choose_robot(path: Path, given: set[Names], wanted: Names) -> Names:
             f"{path} is for several hazard nodes ({listed}): choose one with --namespace"
         )
     return best[0] if best else ()
-
-
-def _sections(path: Path, content: Any, node: str) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Each node's name, and its parameters."""
-    if not isinstance(content, dict):
-        if content is not None:
-            where = (
-                f"'{node}' is outside any ros__parameters" if node else "it is no parameter file"
-            )
-            raise LqdmError(f"{path}: {where}: {LAYOUT}")
-        return
-    for key, child in content.items():
-        if key != "ros__parameters":
-            yield from _sections(path, child, f"{node}/{key}" if node else str(key))
-        elif not node:
-            raise LqdmError(f"{path}: ros__parameters has no node's name above it: {LAYOUT}")
-        elif isinstance(child, dict | None):
-            yield node, _flat(child or {})
-        else:
-            raise LqdmError(f"{path}: '{child}' is not 'name: value', with a space after the colon")
-
-
-def _flat(parameters: dict[Any, Any], prefix: str = "") -> dict[str, Any]:
-    """ROS reads nested keys as dotted names."""
-    flat: dict[str, Any] = {}
-    for key, value in parameters.items():
-        flat |= (
-            _flat(value, f"{prefix}{key}.")
-            if isinstance(value, dict)
-            else {f"{prefix}{key}": value}
-        )
-    return flat

@@ -58,7 +58,7 @@ def users_file(robot: Robot, *names: str) -> Path:
 
 def add_lqdm(path: Path, graded: bool) -> list[Path]:
     """Edits the file as `lqdm nav2` does. Returns all the files that the servers then need."""
-    edit = Nav2Edit(path, DISTRO, None, graded)
+    edit = Nav2Edit([path], DISTRO, None, graded)
     edit.apply()
     path.write_text(edit.document.text().replace(SHARE, str(ROOT)))
     return [*[ROOT / "config/nav2_graded.yaml"] * graded, path]

@@ -37,6 +37,12 @@ def test_a_mistaken_file_is_refused_and_never_gives_the_defaults(tmp_path, text,
         read_settings(put(tmp_path / "p.yaml", text), [])
 
 
+def test_a_repeated_block_adds_to_the_first_as_it_does_in_the_node(tmp_path):
+    text = HEAD + "    max_range: 2\n    margin: 0.1\n" + HEAD + "    margin: 0.2\n"
+    settings, _ = read_settings(put(tmp_path / "p.yaml", text), [])
+    assert settings == MapSettings(max_range=2, margin=0.2)
+
+
 def test_a_setting_without_an_equals_sign_is_refused():
     with pytest.raises(LqdmError, match="NAME=VALUE"):
         read_settings(None, ["max_range:2.0"])

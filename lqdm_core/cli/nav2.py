@@ -10,7 +10,7 @@ from lqdm_core.errors import LqdmError, printable
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "params", type=Path, help="your Nav2 parameter file, which is left as it is"
+        "params", type=Path, nargs="+", help="your Nav2 parameter files, which are left as they are"
     )
     parser.add_argument("--out", type=Path, required=True, help="for navigation.launch.py")
     parser.add_argument("--distro", help="humble, jazzy, kilted or lyrical (default: ROS_DISTRO)")
@@ -29,7 +29,7 @@ def run(arguments: Namespace) -> None:
         raise LqdmError("ROS_DISTRO is not set: source ROS's setup.bash, or give --distro")
     if not re.fullmatch(r"(/?[A-Za-z_]\w*)?(/[A-Za-z_]\w*)*/?", arguments.namespace or "", re.A):
         raise LqdmError(f"'{arguments.namespace}' is no ROS namespace, as robot1 is")
-    refuse_overwrite(arguments.out, [arguments.params])
+    refuse_overwrite(arguments.out, arguments.params)
     distro = known_distro(distro.lower())
     edit = Nav2Edit(arguments.params, distro, arguments.namespace, arguments.graded)
     edit.apply()

@@ -12,27 +12,36 @@ from ruamel.yaml.representer import RoundTripRepresenter
 from ruamel.yaml.scalarbool import ScalarBoolean
 
 from lqdm_core.errors import LqdmError
-from lqdm_core.nav2.parameters import NodeParameters, leaves
+from lqdm_core.nav2.parameters import NodeParameters
+from lqdm_core.ros_parameters import join, leaves, load
+
+FLUSH_LIST = re.compile(rb"^( +)\w+:\s*\n\1- ", re.M)  # whose dashes stand under their key
 
 
 class Document:
-    """`changes` lists what was changed, by node and reason."""
+    """The files, joined. `changes` lists what was changed, by node and reason."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, paths: list[Path]) -> None:
         self._yaml = YAML()
-        self._yaml.Constructor, self._yaml.Representer = _Constructor, _Representer
-        self._yaml.preserve_quotes, self._yaml.width = True, 4096
-        if not re.search(
-            rb"^( +)\w+:\s*\n\1- ", path.read_bytes(), re.M
-        ):  # as its lists are indented
+        self._yaml.Constructor = _Constructor
+        self._yaml.Representer = _Representer
+        self._yaml.preserve_quotes = True
+        self._yaml.width = 4096
+        if not FLUSH_LIST.search(paths[0].read_bytes()):
             self._yaml.indent(mapping=2, sequence=4, offset=2)
-        try:
-            with path.open(encoding="utf-8-sig") as file:
-                self.content = self._yaml.load(file)
-        except (YAMLError, UnicodeDecodeError) as error:
-            cause = str(error).partition("To suppress this check")[0].strip()
-            raise LqdmError(f"cannot read {path}: {cause}") from error
+        root, self.repeated_keys = join(node for path in paths for node in self._compose(path))
+        self.content = root and self._yaml.constructor.construct_document(root)
         self.changes: dict[tuple[str, str], list[str]] = {}
+
+    def _compose(self, path: Path) -> list[Any]:
+        load(path)  # which refuses what ROS would
+        try:
+            documents = list(self._yaml.compose_all(path.read_text("utf-8-sig")))
+        except (YAMLError, UnicodeDecodeError) as error:
+            raise LqdmError(f"cannot read {path}: {error}") from error
+        for root in documents:
+            _give_heading_to_first_key(root)
+        return documents
 
     def text(self) -> str:
         text = io.StringIO()
@@ -47,7 +56,7 @@ class Document:
             return
         if isinstance(value, list):
             added = ", ".join(item for item in value if item not in (old or ()))
-            change = f"{name} gains {added}" if old else f"{name}: [{added}]"
+            change = f"{name} gains {added}" if old and added else f"{name}: [{', '.join(value)}]"
         else:
             change = f"{name}: {value}" + f", was {old}" * (old is not None)
         self.changes.setdefault((node, why), []).append(change)
@@ -70,10 +79,10 @@ class Document:
 
     def _place(self, node: str, name: str) -> tuple[Any, str]:
         """The mapping that holds a parameter, or is to hold it, and its key there."""
-        if (holder := self.node(node).section) is None:
+        if not isinstance(holder := self.node(node).section, CommentedMap):
             holder = CommentedMap()
             self.content[node] = CommentedMap(ros__parameters=holder)
-        for found, owner, key in leaves(holder):
+        for found, owner, key in reversed(list(leaves(holder))):
             if found == name:
                 return owner, key
         *groups, key = name.split(".")
@@ -82,6 +91,14 @@ class Document:
                 _insert(holder, group, CommentedMap())
             holder = holder[group]
         return holder, key
+
+
+def _give_heading_to_first_key(root: Any) -> None:
+    """A joined document has only the first one's root, and would lose the others' comments."""
+    if root.id == "mapping" and root.value and root.comment:
+        first_key, _ = root.value[0]
+        first_key.comment = first_key.comment or root.comment[:2]
+        root.comment = [None, None, *root.comment[2:]]
 
 
 def _insert(mapping: Any, key: str, value: Any) -> None:
@@ -102,10 +119,14 @@ def _is_commented(value: Any) -> bool:
 
 
 def _update_list(old: CommentedSeq, new: list[str]) -> None:
-    """`new` has the old names in their order, and more. Those are quoted as the first one is."""
-    for index, name in enumerate(new):
-        if name not in old:
-            old.insert(index, type(old[0])(name) if old else name)
+    """Names keep their quotes and comments. New ones are quoted as the first one is."""
+    quoted = type(old[0]) if old else str
+    spelt = {name: name for name in old}
+    comments = {old[index]: comment for index, comment in old.ca.items.items()}
+    del old[:]
+    old.extend(spelt.get(name, quoted(name)) for name in new)
+    old.ca.items.clear()
+    old.ca.items.update({new.index(name): comment for name, comment in comments.items()})
 
 
 def _flow_list(names: list[str]) -> CommentedSeq:

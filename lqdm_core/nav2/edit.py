@@ -5,16 +5,17 @@ from typing import Any
 
 from lqdm_core.errors import LqdmError
 from lqdm_core.nav2.document import Document
-from lqdm_core.nav2.parameters import (
-    CONFIG,
-    COSTMAPS,
-    GLOBAL,
-    LOCAL,
-    MONITOR,
-    NodeParameters,
-    load,
+from lqdm_core.nav2.parameters import CONFIG, COSTMAPS, GLOBAL, LOCAL, MONITOR, NodeParameters
+from lqdm_core.nav2.robot import (
+    CLOUD,
+    GRADED,
+    NAMESPACE_KEYWORD,
+    PLACEHOLDER,
+    UNGUARDED,
+    Nav2Robot,
+    unfilled,
 )
-from lqdm_core.nav2.robot import CLOUD, GRADED, NAMESPACE_KEYWORD, UNGUARDED, Nav2Robot
+from lqdm_core.ros_parameters import load
 
 NAVIGATOR, CONTROLLER = "bt_navigator", "controller_server"
 OVERLAYS = {
@@ -42,8 +43,9 @@ OUR_TREES_ADD = (
 class Nav2Edit:
     """After `apply`, `document` has the result and the changes, and `notes` what was left alone."""
 
-    def __init__(self, path: Path, distro: str, namespace: str | None, graded: bool) -> None:
-        self.document, self.notes = Document(path), list[str]()
+    def __init__(self, paths: list[Path], distro: str, namespace: str | None, graded: bool) -> None:
+        self.document = Document(paths)
+        self.notes: list[str] = []
         self._distro, self._graded = distro, graded
         files = ("nav2.yaml", OVERLAYS.get(distro), GRADED)
         self._shipped_files = [load(CONFIG / name) for name in files if name]
@@ -62,12 +64,24 @@ class Nav2Edit:
         self._note_assumptions()
 
     def _note_assumptions(self) -> None:
-        if braking := self.document.node("velocity_smoother").get("max_decel"):
+        if repeated := self.document.repeated_keys:
+            self.notes.append(
+                f"These keys were repeated: {', '.join(repeated)}. As in ROS, their blocks were "
+                "joined, and the last value counts"
+            )
+        robot = Nav2Robot(self.document.content, self._distro)
+        placeholders = robot.placeholders("hazard_node") | robot.placeholders("guard_node")
+        for name, topic in robot.guard_topics.items():
+            if PLACEHOLDER.search(topic):
+                placeholders[name] = topic
+        self.notes += [unfilled(name, text) for name, text in placeholders.items()]
+        braking = self.document.node("velocity_smoother").get("max_decel")
+        if braking and "deceleration" not in placeholders:
             self.notes.append(
                 f"The guard takes the base to brake as max_decel says: {braking}. "
                 "If it cannot, lower that"
             )
-        floor = Nav2Robot(self.document.content, self._distro).frames["floor_frame"]
+        floor = robot.frames["floor_frame"]
         if "footprint" not in floor:
             self.notes.append(
                 f"{floor} is taken to be at floor level. If it is not, set floor_frame"
@@ -106,7 +120,10 @@ class Nav2Edit:
     def _add_layer(self, node: str, layer: str, why: str) -> None:
         costmap = self.document.node(node)
         if costmap.section is None:
-            raise LqdmError(f"the file has no ros__parameters for {node}: is it Nav2's?")
+            raise LqdmError(
+                f"there are no ros__parameters for {node}. If they are in another file, give all "
+                "of Nav2's files together: lqdm nav2 controller.yaml planner.yaml --out all.yaml"
+            )
         layers = costmap.names("plugins", tuple(DEFAULT_LAYERS))
         if layers == list(DEFAULT_LAYERS):  # Nav2 knows their types only while the list is this one
             for name, plugin in DEFAULT_LAYERS.items():
@@ -114,15 +131,24 @@ class Nav2Edit:
         place = _before_inflation(costmap, layers)
         if layer not in layers:
             layers.insert(place, layer)
-        elif layers.index(layer) > place:
-            raise LqdmError(f"{node}: {layer} comes after inflation. Move it before")
-        for later in layers[layers.index(layer) + 1 :]:
-            if _overwrites(costmap, later):
-                raise LqdmError(
-                    f"{node}: {later} would erase the hazards. Move it before inflation"
-                )
         self._add_block(node, layer, why)
         self.document.set(node, "plugins", layers, why)
+        self._order_layers(node, layer)
+
+    def _order_layers(self, node: str, ours: str) -> None:
+        """Ours goes before inflation, and after any layer that overwrites the costs before it."""
+        costmap = self.document.node(node)
+        layers = costmap.names("plugins")
+        if (place := _before_inflation(costmap, layers)) < layers.index(ours):
+            layers.remove(ours)
+            layers.insert(place, ours)
+            self.document.set(node, "plugins", layers, f"so that {ours} is inflated")
+        for later in layers[layers.index(ours) + 1 :]:
+            if _overwrites(costmap, later):
+                layers.remove(later)
+                layers.insert(layers.index(ours), later)
+                why = f"since {later} would erase the hazards where it stood"
+                self.document.set(node, "plugins", layers, why)
 
     def _edit_monitor(self) -> None:
         document, monitor = self.document, self.document.node(MONITOR)
@@ -163,7 +189,7 @@ class Nav2Edit:
             document.set(MONITOR, key, list(dict.fromkeys([*names, ours])), why)
 
     def _forbid_blind_reversing(self) -> None:
-        """For MPPI, alone or inside a rotation shim. A car-like robot must reverse to turn."""
+        """For MPPI, alone or inside a rotation shim, unless the robot's paths lead backwards."""
         server = self.document.node(CONTROLLER)
         (slowest,) = self._shipped(CONTROLLER, "FollowPath.vx_min").values()
         for name, plugin in server.values().items():
@@ -172,9 +198,28 @@ class Nav2Edit:
             owner = name.rpartition(".")[0]
             if owner.partition(".")[0] not in server.names("controller_plugins", ("FollowPath",)):
                 continue
-            if "ackermann" not in str(server.get(f"{owner}.motion_model")).lower():
+            if need := self._need_to_reverse(str(server.get(f"{owner}.motion_model"))):
+                self.notes.append(
+                    f"{owner}.vx_min stays, and must be negative, since {need}. Over floor that no "
+                    "camera has seen, the guard holds the robot to its creep_speed"
+                )
+            else:
                 why = "so that MPPI does not reverse over floor that no camera has seen"
                 self.document.set(CONTROLLER, f"{owner}.vx_min", slowest, why)
+
+    def _need_to_reverse(self, motion_model: str) -> str | None:
+        """Returns the reason why the controller must be able to drive backwards, if it must."""
+        if "ackermann" in motion_model.lower():
+            return "a car-like robot reverses to turn"
+        server = self.document.node("planner_server")
+        for planner in server.names("planner_plugins", ("GridBased",)):
+            plugin = str(server.get(f"{planner}.plugin"))
+            search = server.get(f"{planner}.motion_model_for_search")
+            hybrid_reverses = plugin.endswith("Hybrid") and search == "REEDS_SHEPP"
+            expands_backwards = server.get(f"{planner}.allow_reverse_expansion")
+            if hybrid_reverses or (plugin.endswith("Lattice") and expands_backwards):
+                return f"the planner {planner} plans stretches in reverse"
+        return None
 
     def _set_trees(self) -> None:
         document, navigator = self.document, self.document.node(NAVIGATOR)
@@ -222,5 +267,5 @@ def _before_inflation(costmap: NodeParameters, layers: list[str]) -> int:
 
 def _overwrites(costmap: NodeParameters, layer: str) -> bool:
     if str(costmap.get(f"{layer}.plugin")).endswith("StaticLayer"):
-        return not (costmap.get("use_maximum") or costmap.get(f"{layer}.use_maximum"))
+        return not costmap.get("use_maximum")  # Nav2 ignores one inside the layer's own block
     return bool(costmap.get(f"{layer}.combination_method") == 0)

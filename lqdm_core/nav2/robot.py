@@ -1,13 +1,15 @@
 """What the launch files take from a Nav2 parameter file, so that nothing is stated twice."""
 
 import posixpath
+import re
 from collections.abc import Callable
 from typing import Any
 
 import yaml
 
 from lqdm_core.errors import LqdmError
-from lqdm_core.nav2.parameters import CONFIG, COSTMAPS, GLOBAL, LOCAL, MONITOR, NodeParameters, load
+from lqdm_core.nav2.parameters import CONFIG, COSTMAPS, GLOBAL, LOCAL, MONITOR, NodeParameters
+from lqdm_core.ros_parameters import load
 
 # By distribution: the nodes of Nav2's bringup that publish past the monitor, and their topics.
 DIRECT_PUBLISHERS = {
@@ -20,6 +22,8 @@ DISTROS = tuple(DIRECT_PUBLISHERS)
 UNGUARDED = "_unguarded"  # the guard's input is named as its output, with this ending
 CLOUD, GRADED = "lqdm/hazard_cloud", "nav2_graded.yaml"
 NAMESPACE_KEYWORD = "<robot_namespace>"  # Humble's and Jazzy's bringup fill it in
+# What a vendor's own launch file or script fills in: <name>, ${name} or {{name}}.
+PLACEHOLDER = re.compile(r"<[\w.-]+>|\$\{.*\}|\{\{.*\}\}")
 
 
 def known_distro(name: str | None) -> str:
@@ -29,6 +33,12 @@ def known_distro(name: str | None) -> str:
     if name not in DISTROS:
         raise LqdmError(f"the ROS distribution is {name or 'not set'}: use {', '.join(DISTROS)}")
     return name
+
+
+def unfilled(name: str, text: str) -> str:
+    """Returns what to tell the user about one of `Nav2Robot.placeholders`."""
+    where = "as a launch argument" if name.startswith("cmd_vel") else "in our nodes' params_file"
+    return f"Our nodes cannot fill in the placeholder in '{text}': set {name} {where}"
 
 
 class Nav2Robot:
@@ -83,12 +93,24 @@ class Nav2Robot:
         return [(publisher, topic) for publisher in DIRECT_PUBLISHERS[self._distro]]
 
     def parameters(self, node: str) -> dict[str, Any]:
-        """For one of the nodes that perception.launch.py starts."""
+        """Returns what the file gives one of the nodes that perception.launch.py starts."""
         found: dict[str, Any] = {}
         if self.is_graded:
             for name, value in NodeParameters(load(CONFIG / GRADED), node).values().items():
                 found[name] = self._root + value if name.endswith("_topic") else value
-        return found | {"hazard_node": self.frames, "guard_node": self._guard}.get(node, {})
+        for name, value in self._stated(node).items():
+            if name not in self.placeholders(node):
+                is_number = name in ("robot_radius", "deceleration")
+                found[name] = abs(float(value)) if is_number else value
+        return found
+
+    def placeholders(self, node: str) -> dict[str, str]:
+        """Returns the values that the node would take from the file and cannot, by its names."""
+        stated = {name: str(value) for name, value in self._stated(node).items()}
+        return {name: text for name, text in stated.items() if PLACEHOLDER.search(text)}
+
+    def _stated(self, node: str) -> dict[str, Any]:
+        return {"hazard_node": self.frames, "guard_node": self._guard}.get(node, {})
 
     @property
     def is_graded(self) -> bool:
@@ -113,7 +135,8 @@ class Nav2Robot:
         if (footprint := str(self._get(LOCAL, "footprint", ""))).strip("[] "):
             found["footprint"] = footprint
         elif radius := self._get(LOCAL, "robot_radius"):
-            found["robot_radius"] = float(radius)
-        if braking := float(self._get("velocity_smoother", "max_decel", [0])[0]):
-            found["deceleration"] = abs(braking)
+            found["robot_radius"] = radius
+        limits = self._get("velocity_smoother", "max_decel")
+        if braking := limits[0] if limits and isinstance(limits, list) else limits:
+            found["deceleration"] = braking
         return found

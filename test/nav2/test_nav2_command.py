@@ -1,6 +1,7 @@
 """`lqdm nav2`, and what the launch files read from its output."""
 
 import difflib
+import re
 from pathlib import Path
 
 import pytest
@@ -196,6 +197,86 @@ def test_nothing_is_added_that_would_trap_the_robot(edit):
     assert on_humble.get(MONITOR, "cmd_vel_out_topic") == "cmd_vel_unguarded"
 
 
+def test_repeated_keys_are_read_as_ros_reads_them_and_named(edit):
+    text = stock("jazzy", "      global_frame: odom\n", "      robot_radius: 0.9\n")
+    result = edit(text + "amcl:\n  ros__parameters:\n    odom_frame_id: wheels\n")
+    assert result.get(LOCAL, "robot_radius") == 0.3
+    assert result.content["amcl"]["ros__parameters"] == {
+        "base_frame_id": "base_footprint",
+        "odom_frame_id": "wheels",
+    }
+    assert re.search("repeated: amcl, .*odom_frame_id, local_costmap.*robot_radius", result.printed)
+
+
+def test_of_two_spellings_of_one_parameter_the_one_that_counts_is_edited(edit):
+    result = edit(stock("jazzy", '"DiffDrive"\n', '"DiffDrive"\n    FollowPath.vx_min: -0.2\n'))
+    assert result.get("controller_server", "FollowPath.vx_min") == 0
+
+
+def test_servers_in_several_files_are_joined_into_one(edit, run, lqdm):
+    whole = edit(stock()).content
+    first, key, rest = stock().partition("global_costmap:\n")
+    status, printed = run(first, "jazzy")
+    assert status == 1 and "give all of Nav2's files together" in printed
+    Path("planner.yaml").write_text(f"---\n# The second file\n{key}{rest}")
+    Path("empty.yaml").write_text("# Nothing yet\n")
+    files = ("in.yaml", "planner.yaml", "empty.yaml", "--distro", "jazzy", "--out")
+    assert lqdm("nav2", *files, "all.yaml")[0] == 0
+    joined = Path("all.yaml").read_text()
+    assert yaml.safe_load(joined) == whole
+    assert joined.startswith("# A user's file") and "# The second file\nglobal_costmap:" in joined
+    assert "would overwrite the input" in lqdm("nav2", *files, "planner.yaml")[1]
+
+
+@pytest.mark.parametrize(
+    ("late", "settings", "order"),
+    [
+        ("walls", "{plugin: nav2_costmap_2d::StaticLayer}", ["walls", "hazard_layer"]),
+        ("walls", "{plugin: a::StaticLayer, use_maximum: true}", ["walls", "hazard_layer"]),
+        ("sonar", "{plugin: a::ObstacleLayer, combination_method: 0}", ["sonar", "hazard_layer"]),
+        ("hazard_layer", "{enabled: true}", ["hazard_layer"]),
+    ],
+)
+def test_a_layer_in_the_wrong_place_is_moved_with_its_comment(edit, late, settings, order):
+    listed = f"\n        - voxel_layer\n        - inflation_layer\n        - '{late}'  # late"
+    result = edit(stock("jazzy", f" {LOCAL_LAYERS}", f"{listed}\n      {late}: {settings}"))
+    layers = ["voxel_layer", *order, "inflation_layer"]
+    assert result.get(LOCAL, "plugins") == layers
+    assert re.search(f"- '{late}' +# late", result.text)
+    assert f"plugins: [{', '.join(layers)}]" in result.printed
+
+
+def test_a_vendors_placeholders_are_named_and_kept_from_our_nodes(edit):
+    text = stock(
+        "jazzy",
+        *("robot_radius: 0.30", "footprint: '[[<front>, 0], [0, <left>], [0, <right>]]'"),
+        *('"odom"', "<robot>/odom", "-1.5", "-<braking>"),
+        *('out_topic: "cmd_vel"', "out_topic: /${ROBOT}/cmd_vel"),
+    )
+    result = edit(text)
+    for name in ("footprint", "map_frame", "deceleration", "cmd_vel_in", "cmd_vel_out"):
+        assert re.search(f"placeholder in '.*': set {name} ", result.printed)
+    assert result.get(LOCAL, "footprint").startswith("[[<front>")
+    robot = Nav2Robot(result.content, "jazzy")
+    assert robot.parameters("guard_node") == {}
+    assert robot.parameters("hazard_node").keys() == {"floor_frame", "global_frame"}
+
+
+@pytest.mark.parametrize(
+    ("planner", "reverses"),
+    [
+        ("plugin: a::SmacPlannerHybrid, motion_model_for_search: REEDS_SHEPP", True),
+        ("plugin: a/SmacPlannerLattice, allow_reverse_expansion: true", True),
+        ("plugin: a::SmacPlannerHybrid, motion_model_for_search: DUBIN", False),
+        ("plugin: a::NavfnPlanner, motion_model_for_search: REEDS_SHEPP", False),
+    ],
+)
+def test_the_controller_may_reverse_if_the_planner_does(edit, planner, reverses):
+    result = edit(stock() + f"planner_server:\n  ros__parameters:\n    GridBased: {{{planner}}}\n")
+    assert result.get("controller_server", "FollowPath.vx_min") == (-0.3 if reverses else 0)
+    assert ("GridBased plans stretches in reverse" in result.printed) == reverses
+
+
 def test_tuned_values_stay_and_another_distribution_is_followed(edit):
     tuned = edit(stock()).text.replace("expected_update_rate: 2.0", "expected_update_rate: 4.0")
     result = edit(tuned, "humble")
@@ -212,6 +293,9 @@ def test_both_navigators_get_a_tree_that_the_distribution_loads(edit, distro):
         tree = (ROOT / path.removeprefix("$(find-pkg-share lqdm_ros)/")).read_text()
         assert f"<ComputePath{action} " in tree
         assert ('BTCPP_format="4"' in tree) == (distro != "humble")
+        # Jazzy refuses the port. Without it, later ones give a failed goal no reason.
+        actions = tree.count("error_code_id=") if distro in ("kilted", "lyrical") else 0
+        assert len(re.findall(r'"{(\w+)_code}" error_msg="{\1_msg}"', tree)) == actions
     assert ("waypoint_statuses" in tree) == (distro in ("kilted", "lyrical"))
     libraries = result.get("bt_navigator", "plugin_lib_names") or []
     assert ("nav2_drive_on_heading_bt_node" in libraries) == (distro == "humble")
@@ -237,22 +321,10 @@ def test_a_tree_that_ours_cannot_replace_stays_with_a_word(edit, old, new, words
         ("", "no ros__parameters for local_costmap"),
         ("a: [", "cannot read in.yaml"),
         (b"\xff\x00\x80", "cannot read in.yaml"),
-        (stock() + "amcl: {}\n", 'duplicate key "amcl"'),
+        ("local_costmap: {width: 3}", "'local_costmap/width' is outside any ros__parameters"),
         (stock() + "/r2/collision_monitor: {ros__parameters: {}}\n", "set in several places"),
         (stock("jazzy", LOCAL_LAYERS, "$(var layers)"), "plugins is '$(var layers)'"),
         (stock("jazzy", "::InflationLayer", "::Other"), "global_costmap lists no inflation layer"),
-        (
-            stock(
-                "jazzy",
-                '"static_layer", "obstacle_layer", "inflation_layer"',
-                "inflation_layer, static_layer",
-            ),
-            "static_layer would erase the hazards",
-        ),
-        (
-            stock("jazzy", LOCAL_LAYERS, "[inflation_layer, hazard_layer]"),
-            "hazard_layer comes after inflation",
-        ),
         (stock("jazzy", "voxel_layer", "hazard_layer"), "a hazard_layer of its own"),
     ],
     ids=lambda value: None if len(value) < 40 else "",

@@ -14,7 +14,7 @@ def nodes(name):
 
 @pytest.mark.parametrize(
     ("to_pose", "through_poses"),
-    [("", "_through_poses"), ("", "_through_poses_kilted"), ("_humble", "_through_poses_humble")],
+    [(distro, f"_through_poses{distro}") for distro in ("", "_kilted", "_humble")],
 )
 def test_navigating_through_poses_has_the_same_recoveries(to_pose, through_poses):
     own = ("ReactiveSequence", "RemovePassedGoals")
@@ -22,6 +22,13 @@ def test_navigating_through_poses_has_the_same_recoveries(to_pose, through_poses
     text = text.replace("ThroughPoses", "ToPose").replace("goals", "goal")
     as_to_pose = re.sub(r"(?<=[';])30(\d)(?=[';])", r"20\1", text.replace("'300'", "RETRIES"))
     assert as_to_pose.replace("RETRIES", "'300'") == str(nodes(to_pose))
+
+
+def test_kilteds_tree_differs_from_jazzys_only_by_its_error_messages():
+    kilted = nodes("_kilted")
+    for _, ports in kilted:
+        ports.pop("error_msg", None)
+    assert kilted == nodes("")
 
 
 def test_humbles_tree_backs_as_far_and_uses_nothing_newer_than_humble():
