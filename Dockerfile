@@ -1,6 +1,4 @@
-# docker build --build-arg ROS_DISTRO=jazzy -t lqdm_ros .
-# docker run --rm --network host --ipc host lqdm_ros \
-#   ros2 launch lqdm_ros perception.launch.py image:=/camera/camera/color/image_raw
+# docs/install.md has the commands that build and run this.
 ARG ROS_DISTRO=jazzy
 FROM ros:${ROS_DISTRO}-ros-base
 SHELL ["/bin/bash", "-c"]
@@ -17,8 +15,17 @@ RUN python3 -m venv --system-site-packages /opt/venv \
     && pip install --no-cache-dir ./src/lqdm_ros "numpy<2" \
     && source /opt/ros/${ROS_DISTRO}/setup.bash \
     && python -m colcon build
-# The starter's backbones go into the image, so that the robot needs no network.
-RUN python -c "from lqdm_core import Segmenter; Segmenter.load('starter', 'cpu')"
 
+# Fast DDS's shared memory joins only processes of one user, so the container runs as whoever runs
+# Nav2. That id may have no account here: it gets a home that anyone may write, and USER for torch.
+ENV HOME=/home/lqdm USER=lqdm
+# The starter's backbones go into the image, so that the robot needs no network.
+RUN python -c "from lqdm_core import Segmenter; Segmenter.load('starter', 'cpu')" \
+    && mkdir -p $HOME/.ros \
+    && chmod -R a+rwX $HOME
+USER 1000:1000
+
+# On SIGTERM, ros2 launch exits without stopping its nodes, and the guard would send no last zero.
+STOPSIGNAL SIGINT
 ENTRYPOINT ["/bin/bash", "-c", "source /ws/install/setup.bash && exec \"$@\"", "--"]
 CMD ["ros2", "launch", "lqdm_ros", "perception.launch.py"]

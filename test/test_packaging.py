@@ -1,8 +1,9 @@
+import re
 import subprocess
 import sys
 import zipfile
 
-from tiny import copy_project
+from tiny import ROOT, copy_project
 
 
 def test_the_wheel_holds_the_starter_and_leaves_a_robots_own_torch_alone(tmp_path):
@@ -24,3 +25,10 @@ def test_the_wheel_holds_the_starter_and_leaves_a_robots_own_torch_alone(tmp_pat
     # What colcon needs in the robot's venv, with no extra.
     for requirement in (b"setuptools<80", b"packaging>=24.2"):
         assert b"Requires-Dist: " + requirement in metadata.splitlines()
+
+
+def test_the_workflow_names_only_files_that_exist():
+    workflow = (ROOT / ".github/workflows/test.yml").read_text()
+    named = re.findall(r"\b(?:test|launch)/[\w/.]+", workflow)
+    assert "test/ros" in named
+    assert [name for name in named if not (ROOT / name).exists()] == []

@@ -13,12 +13,9 @@ from tempfile import mkstemp
 from rclpy.utilities import get_rmw_implementation_identifier
 
 WANTED_BUFFER = 64 << 20  # two raw 4K frames
-USERS_SETTINGS = (
-    "FASTRTPS_DEFAULT_PROFILES_FILE",
-    "FASTDDS_DEFAULT_PROFILES_FILE",
-    "FASTDDS_BUILTIN_TRANSPORTS",
-    "ROS_DISCOVERY_SERVER",
-)
+# Fast DDS 2 reads the first. Fast DDS 3, from Kilted on, reads the second.
+PROFILE_VARIABLES = ("FASTRTPS_DEFAULT_PROFILES_FILE", "FASTDDS_DEFAULT_PROFILES_FILE")
+USERS_SETTINGS = (*PROFILE_VARIABLES, "FASTDDS_BUILTIN_TRANSPORTS", "ROS_DISCOVERY_SERVER")
 PREFIX = "lqdm_fastdds_"
 PROFILE = """<profiles xmlns="http://www.eprosima.com/XMLSchemas/fastRTPS_Profiles">
   <transport_descriptors><transport_descriptor>
@@ -45,15 +42,15 @@ def receive_large_frames() -> None:
     atexit.register(Path(name).unlink, missing_ok=True)
     with open(handle, "w") as file:
         file.write(PROFILE.format(buffer=_buffer_limit(), transports=OWN_TRANSPORT * is_local))
-    os.environ[USERS_SETTINGS[0]] = name
+    os.environ.update(dict.fromkeys(PROFILE_VARIABLES, name))
 
 
 def lost_frames_remedy() -> str:
-    if _buffer_limit() < WANTED_BUFFER and PREFIX in os.environ.get(USERS_SETTINGS[0], ""):
+    if _buffer_limit() < WANTED_BUFFER and PREFIX in os.environ.get(PROFILE_VARIABLES[0], ""):
         return f"run 'sudo sysctl -w net.core.rmem_max={WANTED_BUFFER}', and restart this node"
     if "fastrtps" in get_rmw_implementation_identifier():
         return (
-            "start the driver and this node after 'export FASTRTPS_DEFAULT_PROFILES_FILE="
+            "start the driver and this node after 'export FAST{RTPS,DDS}_DEFAULT_PROFILES_FILE="
             "$(ros2 pkg prefix --share lqdm_ros)/config/fastdds_large_frames.xml'"
         )
     return "have the driver publish a compressed topic too, or smaller frames"
