@@ -8,11 +8,10 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
-from scipy.spatial.transform import Rotation
 
 from lqdm_core.arrays import Array
 from lqdm_core.errors import LqdmError
-from lqdm_core.geometry.poses import invert, rigid
+from lqdm_core.geometry.poses import from_quaternion, interpolated, invert
 
 SECOND = 10**9
 HISTORY = 10 * SECOND
@@ -31,7 +30,7 @@ def nanoseconds(stamp: Any) -> int:
 @lru_cache(maxsize=64)
 def _matrix(pose: tuple[float, ...]) -> Array:
     """Static links, and the newest pose of the others, are asked for again and again."""
-    return rigid(pose[:3], Rotation.from_quat(pose[3:]))
+    return from_quaternion(pose[:3], pose[3:])
 
 
 @dataclass
@@ -57,13 +56,8 @@ class _Link:
         index = 0 if self.static else bisect_left(self.stamps, stamp)
         if self.static or self.stamps[index] == stamp:
             return _matrix(self.poses[index])
-        before, after = np.array(self.poses[index - 1 : index + 1])
         share = (stamp - self.stamps[index - 1]) / (self.stamps[index] - self.stamps[index - 1])
-        start = Rotation.from_quat(before[3:])
-        turn = (start.inv() * Rotation.from_quat(after[3:])).as_rotvec()
-        return rigid(
-            (before + share * (after - before))[:3], start * Rotation.from_rotvec(share * turn)
-        )
+        return interpolated(_matrix(self.poses[index - 1]), _matrix(self.poses[index]), share)
 
 
 class FrameTree:

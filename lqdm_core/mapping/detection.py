@@ -32,7 +32,7 @@ def add_detection(hazard_map: HazardMap, look: Look, rows: Array) -> Hazard | No
         hazard = Hazard(hazard_map.new_id(), layer, class_name, look.settings.resolution, new, 0)
         hazard.class_shares = {class_name: class_votes.LOOK_SHARE}
         _note_detection(hazard_map, hazard, look, new)
-        hazard_map.reports.begin(hazard, hazard.id)
+        _report(hazard_map, hazard, touched, is_new=True)
         hazard_map.site.put(hazard)
         return hazard
 
@@ -47,12 +47,21 @@ def add_detection(hazard_map: HazardMap, look: Look, rows: Array) -> Hazard | No
     hazard_map.reports.note_class(classes_before, hazard.class_name)
     _note_detection(hazard_map, hazard, look, new)
     if not hazard.reports:
-        hazard_map.reports.begin(hazard, hazard_map.new_id())
+        _report(hazard_map, hazard, touched, is_new=False)
     if corrected:
         hazard_map.reshape(hazard, hazard.cells, Reason.SEEN_GONE)
     else:
         hazard_map.site.put(hazard, save=_as_saved(hazard) != before)
     return hazard
+
+
+def _report(hazard_map: HazardMap, hazard: Hazard, touched: list[Hazard], is_new: bool) -> None:
+    """Begins the hazard's report, unless a copy that expired here shows that it has one."""
+    former = {number for each in touched for number in each.former_reports}
+    holders = hazard_map.site.active if former else []
+    hazard.reports = tuple(sorted(former & {number for each in holders for number in each.reports}))
+    if not hazard.reports:
+        hazard_map.reports.begin(hazard, hazard.id if is_new else hazard_map.new_id())
 
 
 def _as_saved(hazard: Hazard) -> tuple:

@@ -115,6 +115,7 @@ class Hazard:
     seen: float  # on the site's clock
     state: State = State.ACTIVE
     reports: tuple[int, ...] = ()  # parts and copies share one, and a merged hazard has several
+    former_reports: tuple[int, ...] = ()  # those that it held when it expired
     class_shares: dict[str, float] = field(default_factory=dict)  # of the votes of its looks
     largest_area: float = 0.0  # before any mopping, m2
     largest_detection: float = 0.0  # in one mask, m2

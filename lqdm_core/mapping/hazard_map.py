@@ -169,6 +169,7 @@ class HazardMap:
         site.remove(hazard)
 
     def expire(self, hazard: Hazard) -> None:
+        hazard.former_reports = hazard.reports
         self.reports.release(self.site, hazard, Reason.FORGOTTEN)
         hazard.state = State.EXPIRED
         hazard.was_expired = True

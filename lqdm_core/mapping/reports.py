@@ -22,6 +22,7 @@ Change = dict[str, Any]
 RESENT = 100  # changes are saved with the hazards, and sent again at start: a kill loses none
 PROVISIONAL_WAIT = 15 * SECOND  # for so long, reports wait for a doubtful pose to be put right
 ONE_REPORT_WITHIN_M = 0.25  # the drops round a splash
+FADING_AFTER_S = 1.5  # of clean looks at all of a new hazard: half of what clears it by default
 PLACING_ERROR = 0.1  # of the range that a hazard was seen from
 
 
@@ -131,7 +132,8 @@ class Reports:
         for number, since in list(self._waiting.items()):
             if abs(self.now - since) >= wait:
                 for site in sites:
-                    self._open(site, number)
+                    if not _is_fading(site, number):
+                        self._open(site, number)
         self._send_new_classes(sites, wait)
         self._send_gone()
 
@@ -229,6 +231,12 @@ class Reports:
     def _send(self, change: Change) -> None:
         self._newest.append(change)
         self._unsent.append(change)
+
+
+def _is_fading(site: Site, number: int) -> bool:
+    """Returns whether all that holds this report has since looked clean, as a flicker does."""
+    holders = (hazard for hazard in site.hazards.values() if number in hazard.reports)
+    return all(hazard.cells.clean_for.min() >= FADING_AFTER_S for hazard in holders)
 
 
 def _beside(site: Site, hazard: Hazard) -> list[Hazard]:

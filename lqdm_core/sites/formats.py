@@ -92,7 +92,8 @@ def from_rows(rows: dict[str, Row], resolution: float | None = None) -> Stored:
 
 def _hazard(row: Row) -> Hazard:
     values = {name: row.fields[name] for name in HAZARD_FIELDS if name in row.fields}
-    values |= {"state": State(values["state"]), "reports": tuple(values["reports"])}
+    values["state"] = State(values["state"])
+    values |= {name: tuple(values.get(name, ())) for name in ("reports", "former_reports")}
     count = len(row.columns["keys"])
     blank = {name: np.zeros((count, *empty.shape[1:])) for name, empty in Cells()._asdict().items()}
     columns = {name: row.columns.get(name, blank[name]) for name in Cells._fields}
