@@ -242,6 +242,8 @@ class HazardPipeline:
         """
         has_jumped = now < self._now - CLOCK_JUMP
         self._now = self._map.reports.now = now
+        if self._on_wall_time and now:
+            self._map.reports.follow_wall_clock()
         if has_jumped:
             self._tf.forget_motion()
             self._map.anchor.restart_clock()

@@ -52,7 +52,7 @@ class SavingRig(Rig):
 
     def step(self):
         outputs = super().step()
-        self.events += [change for change in outputs.changes if change["event"] != "map"]
+        self.events += [change for change in outputs.changes if "id" in change]
         if self.reporter:
             self.reporter.add_views(outputs.views)
             self.reporter.add_changes(outputs.changes)

@@ -9,6 +9,7 @@ from lqdm_core.mapping.hazard import Cells, Hazard, State
 from lqdm_core.mapping.hazard_map import HazardMap
 from lqdm_core.mapping.look import Look
 from lqdm_core.mapping.reports import Reason
+from lqdm_core.sensors.frame import ALWAYS_IN_RANGE_M
 
 SAVE_DETECTION_EVERY_S = 10.0
 
@@ -21,7 +22,7 @@ def add_detection(hazard_map: HazardMap, look: Look, rows: Array) -> Hazard | No
     touched = hazard_map.touching(layer, marked.keys)
     own = [hazard for hazard in touched if hazard.is_active]
     new = look.cells(marked)
-    if not (own or hazard_map.is_big_enough(layer, class_name, new)):
+    if not (own or hazard_map.is_big_enough(layer, class_name, new.keys) or _runs_on(look, new)):
         return None
     for hazard in touched:
         _yield_to(hazard_map, hazard, new.keys)
@@ -49,10 +50,19 @@ def add_detection(hazard_map: HazardMap, look: Look, rows: Array) -> Hazard | No
     if not hazard.reports:
         _report(hazard_map, hazard, touched, is_new=False)
     if corrected:
-        hazard_map.reshape(hazard, hazard.cells, Reason.SEEN_GONE)
+        hazard_map.reshape(hazard, hazard.cells, Reason.SEEN_GONE, detected=new.keys)
     else:
         hazard_map.site.put(hazard, save=_as_saved(hazard) != before)
     return hazard
+
+
+def _runs_on(look: Look, new: Cells) -> bool:
+    """Returns whether it is near and runs out of the picture, and so may be of any size."""
+    if len(new.keys) < look.settings.min_cells or new.ranges.min() > ALWAYS_IN_RANGE_M:
+        return False
+    view = look.frame.view
+    around = cells.centres(cells.grow(new.keys, 2), look.settings.resolution)
+    return not view.project(around - view.origin)[1].all()
 
 
 def _report(hazard_map: HazardMap, hazard: Hazard, touched: list[Hazard], is_new: bool) -> None:

@@ -20,7 +20,6 @@ from lqdm_core.settings import HAZARD_LAYERS, MapSettings
 
 GAP_M = {"liquid": 0.05, "glass": 0.15}  # no wider gap splits a hazard. Glass masks have holes
 SHORTEST_PANE_M = 0.3  # on real drives, phantom glass comes as specks under this
-FULL_LENGTH_RANGE_M = 1.0  # nearer, the picture holds less of a pane, so less is asked of it
 PROVISIONAL_FOR_M = 5.0  # a pose that was only just given may be wrong, until the robot has driven
 USUAL_ROBOT = Footprint(0.25)
 DEEP_UNDER_M = 0.1  # inside the footprint: more than a mark beside the robot is misplaced by
@@ -80,16 +79,14 @@ class HazardMap:
         """Returns the indices in `keys` of each connected part, the largest first."""
         return cells.connected_parts(keys, max(round(GAP_M[layer] / self.settings.resolution), 1))
 
-    def is_big_enough(self, layer: str, class_name: str, shape: Cells) -> bool:
+    def is_big_enough(self, layer: str, class_name: str, keys: Array) -> bool:
         settings = self.settings
-        keys = shape.keys
         if layer == "liquid":
             return len(keys) >= settings.min_cells
         if class_name.lower() in map(str.lower, settings.container_classes):
             return len(keys) >= 2  # a bottle
         length = np.hypot(*np.ptp(cells.unpack(keys), axis=0)) * settings.resolution
-        share = min(shape.ranges.min() / FULL_LENGTH_RANGE_M, 1.0)
-        return bool(length >= share * SHORTEST_PANE_M)
+        return bool(length >= SHORTEST_PANE_M)
 
     def touching(self, layer: str, keys: Array) -> list[Hazard]:
         """Returns the hazards, in any state, that these cells would be one part with."""
@@ -135,10 +132,20 @@ class HazardMap:
             self.remember(hazard)
         self.reshape(hazard, hazard.cells.where(~is_gone), reason)
 
-    def reshape(self, hazard: Hazard, shape: Cells, reason: Reason) -> None:
-        """Each connected part becomes a hazard, unless it is a speck. With none left, it ends."""
+    def reshape(
+        self, hazard: Hazard, shape: Cells, reason: Reason, detected: Array = cells.NONE
+    ) -> None:
+        """Each connected part becomes a hazard, unless it is a speck. With none left, it ends.
+
+        A part with a cell that has just been `detected` is no speck.
+        """
         parts = [shape.where(rows) for rows in self.parts(hazard.layer, shape.keys)]
-        parts = [p for p in parts if self.is_big_enough(hazard.layer, hazard.class_name, p)]
+        parts = [
+            part
+            for part in parts
+            if self.is_big_enough(hazard.layer, hazard.class_name, part.keys)
+            or cells.among(detected, part.keys).any()
+        ]
         if not parts:
             self.end(hazard, reason)
             return

@@ -3,6 +3,7 @@
 A report is a number that hazards hold. It opens once it has lasted, and ends with its last holder.
 """
 
+import time
 from base64 import b64encode
 from collections import deque
 from dataclasses import replace
@@ -23,6 +24,7 @@ RESENT = 100  # changes are saved with the hazards, and sent again at start: a k
 PROVISIONAL_WAIT = 15 * SECOND  # for so long, reports wait for a doubtful pose to be put right
 ONE_REPORT_WITHIN_M = 0.25  # the drops round a splash
 FADING_AFTER_S = 1.5  # of clean looks at all of a new hazard: half of what clears it by default
+MIN_CLOCK_STEP = 60 * SECOND  # a smaller step changes no figure of a report
 PLACING_ERROR = 0.1  # of the range that a hazard was seen from
 
 
@@ -62,6 +64,7 @@ class Reports:
         self._endings: dict[int, tuple[int, Change]] = {}  # each with its stamp
         self._classes: dict[int, tuple[int, str]] = {}  # when a class changed, and from what
         self._gone: list[tuple[Site, Hazard, Reason]] = []  # spills that ended after they expired
+        self._booted_at: int | None = None  # on the wall clock
         self._newest: deque[Change] = deque(maxlen=RESENT)
         self._unsent: list[Change] = []
 
@@ -90,6 +93,15 @@ class Reports:
         }
         for change in saved.get("newest", ()):
             self._send(change)
+
+    def follow_wall_clock(self) -> None:
+        """Tells the report node when the clock has been set, as NTP does after a boot."""
+        booted_at = self.now - time.clock_gettime_ns(time.CLOCK_BOOTTIME)
+        step = 0 if self._booted_at is None else booted_at - self._booted_at
+        self._booted_at = booted_at
+        if abs(step) >= MIN_CLOCK_STEP:
+            self._waiting = {n: since and since + step for n, since in self._waiting.items()}
+            self._unsent.append({"event": "clock", "stamp": self.now, "step": round(step / SECOND)})
 
     def begin(self, hazard: Hazard, number: int) -> None:
         hazard.reports = (number,)
@@ -141,7 +153,7 @@ class Reports:
         """Returns the unsent changes, after the floor plan of each site that they name."""
         taken = self._unsent
         self._unsent = []
-        named = {change["site"] for change in taken}
+        named = {change.get("site") for change in taken}
         plans = [
             {
                 "event": "map",
@@ -213,11 +225,11 @@ class Reports:
 
     def _describe(self, number: int, site: Site, hazard: Hazard, stamp: int) -> Change:
         """Returns a change's fields, but for its event."""
-        time = datetime.fromtimestamp(stamp / SECOND, timezone.utc)
+        when = datetime.fromtimestamp(stamp / SECOND, timezone.utc)
         return {
             "id": number,
             "layer": hazard.layer,
-            "time": time.isoformat(timespec="milliseconds"),
+            "time": when.isoformat(timespec="milliseconds"),
             "site": site.info.name,
             "frame": site.info.frame,
             "centre": move_xy(site.frame_from_anchor, hazard.shape.centre).round(3).tolist(),

@@ -93,7 +93,7 @@ class Reporter:
                 self._put(plan_name(change["site"]), json.dumps(change).encode())
             elif change["event"] == "undone":
                 self._delete(picture_name(DISMISSED, (change["store"], change["id"])))
-            elif change["event"] in ("changed", "gone"):
+            elif change["event"] in ("changed", "gone", "clock"):
                 continue
             elif self._log.is_news(event := Event.model_validate(change)):
                 events += [self._add(news) for news in (*self._orphans(event), event)]

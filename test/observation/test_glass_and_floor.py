@@ -132,3 +132,11 @@ def test_missed_glass_and_phantom_glass_are_scored_as_wrong():
     perception = SimpleNamespace(classes={}, for_camera=lambda seed: phantom)
     scores = score_drives(perception, 1, (64, 48))
     assert [row["right"] for row in scores.values()] == ["0 of 1"] * 2
+
+
+def test_the_end_of_a_near_pane_is_marked_though_the_picture_shows_only_a_sliver_of_it():
+    rig, glass = Rig(), world.pane((1.05, 0.8), (1.05, 3.0))
+    rig.look(world.scene(glass), frames=3, layers=ALL)
+    marks = rig.marks("glass")
+    assert 0 < np.hypot(*np.ptp(marks, axis=0)) < 0.3
+    assert world.distance_to_pane(glass, marks).max() < 0.1
