@@ -12,22 +12,37 @@ from lqdm_core.arrays import Array, unit
 from lqdm_core.errors import LqdmError
 
 ROUND = 0.95  # Nav2 publishes a round robot as 16 corners, whose sides come 2% nearer
-LARGEST_RADIUS_M, OUTLINE_STEP_M = 5.0, 0.05
+MAX_RADIUS_M = 5.0  # more is a footprint in the wrong unit
+OUTLINE_STEP_M = 0.05  # one cell
 
 
 def directions(count: int) -> Array:
-    """Unit vectors, evenly spaced from +x."""
+    """Returns count x 2 unit vectors, evenly spaced from +x."""
     angles = np.arange(count) * 2 * np.pi / count
     return np.column_stack((np.cos(angles), np.sin(angles)))
 
 
 def arc_poses(motions: Array) -> Array:
-    """... x 3 poses (x, y, yaw), each from a constant velocity multiplied by a time."""
+    """Returns ... x 3 poses (x, y, yaw), each from a constant velocity multiplied by a time."""
     half_turn = motions[..., 2] / 2 + 1e-30
-    cos, sin, poses = np.cos(half_turn), np.sin(half_turn), motions.copy()
-    x, y = motions[..., 0] * (sin / half_turn), motions[..., 1] * (sin / half_turn)
-    poses[..., 0], poses[..., 1] = x * cos - y * sin, y * cos + x * sin
+    cos = np.cos(half_turn)
+    sin = np.sin(half_turn)
+    # The chord is shorter than the arc, and points half way through the turn.
+    chord_x = motions[..., 0] * (sin / half_turn)
+    chord_y = motions[..., 1] * (sin / half_turn)
+    poses = motions.copy()
+    poses[..., 0] = chord_x * cos - chord_y * sin
+    poses[..., 1] = chord_y * cos + chord_x * sin
     return poses
+
+
+def at_poses(poses: Array, points: Array) -> Array:
+    """Returns P x N x 2: where N x 2 points of the robot lie at each of P x 3 poses."""
+    x, y, yaw = poses.T[..., None]
+    forward, left = points.T
+    cos = np.cos(yaw)
+    sin = np.sin(yaw)
+    return np.stack((x + cos * forward - sin * left, y + sin * forward + cos * left), axis=-1)
 
 
 class Velocity(NamedTuple):
@@ -43,7 +58,7 @@ class Velocity(NamedTuple):
         return Velocity(*(scale * part for part in self))
 
     def poses(self, seconds: Array) -> Array:
-        """N x 3: x, y and yaw after each of these times."""
+        """Returns N x 3: x, y and yaw after each of these times."""
         return arc_poses(np.outer(seconds, np.array(self, float)))
 
 
@@ -54,12 +69,12 @@ class Footprint:
 
     @classmethod
     def of_polygon(cls, corners: Array) -> "Footprint":
-        """Its convex hull: the floor between a robot's forks counts as under it."""
-        is_valid = len(corners) >= 3 and (np.hypot(*corners.T) <= LARGEST_RADIUS_M).all()
+        """Returns its convex hull: the floor between a robot's forks counts as under it."""
+        is_valid = len(corners) >= 3 and (np.hypot(*corners.T) <= MAX_RADIUS_M).all()
         if not is_valid or cv2.contourArea(cv2.convexHull(corners.astype(np.float32))) < 1e-4:
             raise LqdmError(
                 "a footprint needs three finite corners round some area, "
-                f"within {LARGEST_RADIUS_M:g} m of the robot's origin"
+                f"within {MAX_RADIUS_M:g} m of the robot's origin"
             )
         order: Array = cv2.convexHull(corners.astype(np.float32), returnPoints=False)
         hull = corners[order.ravel()]
@@ -96,7 +111,7 @@ class Footprint:
         return normals, np.array([self.farthest_point(normal) @ normal for normal in normals])
 
     def distance(self, points: Array) -> Array:
-        """From the outline to ... x 2 points: negative inside, and up to 8% short off a corner."""
+        """Returns the gap to ... x 2 points: negative inside, and up to 8% short off a corner."""
         if self.corners is None:
             return np.hypot(points[..., 0], points[..., 1]) - self.radius
         normals, offsets = self._half_planes
@@ -104,14 +119,18 @@ class Footprint:
         return gaps.reshape(points.shape[:-1])
 
     def distances(self, poses: Array, points: Array) -> Array:
-        """Poses x points: the same, with the robot at each of P x 3 poses. It is float32."""
-        (x, y, yaw), across = poses.T.astype(np.float32), np.ones((3, len(points)), np.float32)
+        """Returns poses x points, in float32: the gap with the robot at each of P x 3 poses."""
+        x, y, yaw = poses.T.astype(np.float32)
+        across = np.ones((3, len(points)), np.float32)  # homogeneous, one point in each column
         across[:2] = points.T
         if self.corners is None:
-            x, y = across[0] - x[:, None], across[1] - y[:, None]
-            return np.sqrt(x * x + y * y) - np.float32(self.radius)
+            dx = across[0] - x[:, None]
+            dy = across[1] - y[:, None]
+            return np.sqrt(dx * dx + dy * dy) - np.float32(self.radius)
         # Each side at each pose is a line a x + b y + c, so a product gives all distances from it.
-        (normals, offsets), cos, sin = self._half_planes, np.cos(yaw), np.sin(yaw)
+        normals, offsets = self._half_planes
+        cos = np.cos(yaw)
+        sin = np.sin(yaw)
         axes = np.array([(cos, sin, -cos * x - sin * y), (-sin, cos, sin * x - cos * y)])
         lines = (normals.astype(np.float32) @ axes.reshape(2, -1)).reshape(len(normals), 3, -1)
         lines[:, 2] -= offsets[:, None]
@@ -121,7 +140,7 @@ class Footprint:
         return gaps
 
     def sweep_speed(self, velocity: Velocity) -> float:
-        """The speed of the outline's fastest point. A round one turns within itself."""
+        """Returns the speed of the outline's fastest point. A round one turns in itself."""
         if self.corners is None:
             return velocity.speed
         x, y, yaw = velocity

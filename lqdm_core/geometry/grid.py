@@ -22,26 +22,36 @@ class Grid(NamedTuple):
 
     @classmethod
     def around(cls, centre: Array, size: float, resolution: float) -> "Grid":
-        """An unknown square. It moves by whole cells, so hazards do not shimmer."""
+        """Returns an unknown square. It moves by whole cells, so hazards do not shimmer."""
         side = round(size / resolution)
         x, y = ((np.floor(centre / resolution) - side // 2) * resolution).tolist()
         return cls(np.full((side, side), UNKNOWN, np.int8), (x, y), resolution)
 
     def put(self, keys: Array, values: Array | float) -> "Grid":
-        """In place. Cells outside the grid are left out."""
+        """Sets these cells in place, if they are inside it, and returns the grid."""
         corner = np.round(np.divide(self.origin, self.resolution)).astype(np.int64)
         x, y = (cells.unpack(keys) - corner).T
         inside = (x >= 0) & (x < self.costs.shape[1]) & (y >= 0) & (y < self.costs.shape[0])
         self.costs[y[inside], x[inside]] = np.broadcast_to(values, keys.shape)[inside]
         return self
 
+    def values_at(self, points: Array) -> Array:
+        """Returns the value under each of ... x 2 points, and UNKNOWN outside the grid."""
+        rows, columns = self.costs.shape
+        x = (points[..., 0] - self.origin[0]) / self.resolution
+        y = (points[..., 1] - self.origin[1]) / self.resolution
+        is_inside = (x >= 0) & (x < columns) & (y >= 0) & (y < rows)
+        values = np.full(x.shape, UNKNOWN, self.costs.dtype)
+        values[is_inside] = self.costs[y[is_inside].astype(int), x[is_inside].astype(int)]
+        return values
+
     def marked(self) -> Array:
-        """N x 2: the centres of the cells that have a cost."""
+        """Returns N x 2: the centres of the cells that have a cost."""
         return (np.argwhere(self.costs > 0)[:, ::-1] + 0.5) * self.resolution + self.origin
 
 
 def resampled(source: Grid, target_from_source: Array, target: Grid) -> Array:
-    """The source's values in the target's cells, which are as large: -1 where it has none."""
+    """Returns the source's values in the target's cells, of the same size, or else -1."""
     back = invert(target_from_source)
     first = move_xy(back, np.add(target.origin, target.resolution / 2))
     matrix = np.column_stack((back[:2, :2], (first - source.origin) / source.resolution - 0.5))

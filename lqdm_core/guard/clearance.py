@@ -16,9 +16,10 @@ from lqdm_core.geometry.footprint import Footprint, directions
 from lqdm_core.geometry.grid import EXPIRED, LETHAL, Grid
 from lqdm_core.geometry.poses import invert, move_xy
 
-LARGEST_CELL_M = 0.05  # larger ones are divided, so that a disc round each is a close fit
+MAX_CELL_M = 0.05  # larger ones are divided, so that a disc round each is a close fit
 MARGIN_M = 0.015  # for noise in odometry. More would refuse gaps that a planner accepts
-LONGEST_SHIFT_M, LEAST_SHIFT_M = 2.0, 0.002
+MAX_SHIFT_M = 2.0  # a robot that is deeper in a hazard has no nearest way out to go by
+MIN_SHIFT_STEP_M = 0.002  # so that the search for a way out ends
 EXITS = directions(16)
 
 
@@ -35,7 +36,7 @@ class LethalCells(NamedTuple):
         if not len(centres):
             return cls(centres, np.zeros(0, bool), grid.resolution, grid.resolution)
         inner = cv2.erode(is_lethal, np.ones((3, 3), np.uint8), borderValue=(0,))
-        parts = math.ceil(grid.resolution / LARGEST_CELL_M - 1e-3)
+        parts = math.ceil(grid.resolution / MAX_CELL_M - 1e-3)
         size = grid.resolution / parts
         offsets = (np.indices((parts, parts)).reshape(2, -1).T - (parts - 1) / 2) * size
         on_edge = np.repeat(inner[is_lethal > 0] == 0, parts**2)
@@ -50,86 +51,107 @@ class Obstacle(NamedTuple):
 
 
 def too_close(found: list[Obstacle], footprint: Footprint, poses: Array) -> Array:
-    """For each obstacle, which of ... x 3 poses come too close to it."""
+    """Returns obstacles x ...: which of ... x 3 poses come too close to each obstacle."""
     flat = poses.reshape(-1, 3)
-    low, high = flat[:, 0].min(), flat[:, 0].max()
-    right, left = flat[:, 1].min(), flat[:, 1].max()
+    low = flat[:, :2].min(axis=0)
+    high = flat[:, :2].max(axis=0)
     result = np.zeros((len(found), len(flat)), bool)
-    for row, (_, points, clearance, _) in zip(result, found, strict=True):
-        (x, y), reach = points.T, footprint.radius + clearance
-        is_near = (x > low - reach) & (x < high + reach) & (y > right - reach) & (y < left + reach)
+    for row, obstacle in zip(result, found, strict=True):
+        reach = footprint.radius + obstacle.clearance
+        is_near = ((obstacle.points > low - reach) & (obstacle.points < high + reach)).all(axis=1)
         if is_near.any():
-            row[:] = (footprint.distances(flat, points[is_near]) < clearance - 1e-5).any(axis=1)
+            gaps = footprint.distances(flat, obstacle.points[is_near])
+            row[:] = (gaps < obstacle.clearance - 1e-5).any(axis=1)
     return result.reshape(-1, *poses.shape[:-1])
 
 
 def obstacles(
     layer: str, hazard: LethalCells, footprint: Footprint, odom_from_robot: Array, reach: float
 ) -> list[Obstacle]:
-    """What the rule makes of one layer, for motions of up to `reach` metres."""
+    """Returns one layer's obstacles for motions of up to `reach` metres: under, and round it."""
     if not len(hazard.centres):
         return []
-    touch = hazard.size / math.sqrt(2)  # from a cell's centre to its corner
-    x, y = (hazard.centres[:, axis] - odom_from_robot[axis, 3] for axis in (0, 1))
-    ranges = np.sqrt(x * x + y * y) - footprint.radius - touch - MARGIN_M
+    cell_radius = hazard.size / math.sqrt(2)
+    dx = hazard.centres[:, 0] - odom_from_robot[0, 3]
+    dy = hazard.centres[:, 1] - odom_from_robot[1, 3]
+    beyond_robot = np.sqrt(dx * dx + dy * dy) - footprint.radius - cell_radius - MARGIN_M
+    is_close = beyond_robot < 0
     robot_from_odom = invert(odom_from_robot)
-    closest = footprint.distance(move_xy(robot_from_odom, hazard.centres[ranges < 0]))
-    found, gap = [], closest.min(initial=np.inf)
-    chosen = hazard.on_edge & (ranges < reach)
-    if gap < touch:
+    gaps = footprint.distance(move_xy(robot_from_odom, hazard.centres[is_close]))
+    is_in_reach = hazard.on_edge & (beyond_robot < reach)
+
+    found = []
+    touches_a_hazard = gaps.min(initial=np.inf) < cell_radius
+    if touches_a_hazard:
         is_under, shifted = shift_out(
-            hazard.centres, hazard.size, touch, footprint, odom_from_robot
+            hazard.centres, hazard.size, cell_radius, footprint, odom_from_robot
         )
-        if len(edge := shifted[hazard.on_edge[is_under]]):
-            found.append(
-                Obstacle(layer, edge, _clearance_to_leave(edge, footprint, hazard.resolution), True)
-            )
-        gap = closest[~is_under[ranges < 0]].min(initial=np.inf)
-        chosen &= ~is_under
-    if chosen.any():
-        points = move_xy(robot_from_odom, hazard.centres[chosen])
-        found.append(Obstacle(layer, points, min(touch + MARGIN_M, gap)))
+        edge = shifted[hazard.on_edge[is_under]]
+        if len(edge):
+            clearance = _clearance_to_leave(edge, footprint, hazard.resolution)
+            found.append(Obstacle(layer, edge, clearance, is_under=True))
+        gaps = gaps[~is_under[is_close]]
+        is_in_reach &= ~is_under
+    if is_in_reach.any():
+        points = move_xy(robot_from_odom, hazard.centres[is_in_reach])
+        clearance = min(cell_radius + MARGIN_M, gaps.min(initial=np.inf))
+        found.append(Obstacle(layer, points, clearance))
     return found
 
 
 def shift_out(
     centres: Array, size: float, touch: float, footprint: Footprint, odom_from_robot: Array
 ) -> tuple[Array, Array]:
-    """Which cells belong to hazards that the footprint touches, and where those are shifted to.
+    """Returns which cells belong to hazards that the footprint touches, and their shifted places.
 
-    `centres` are in the odometry frame, and the shifted ones in the robot's. One that is within
-    `touch` of the outline touches it.
+    `centres` are N x 2 in the odometry frame, and the shifted ones are in the robot's. A centre
+    that is within `touch` of the outline touches it.
     """
     points = move_xy(invert(odom_from_robot), centres)
-    is_under = np.hypot(*points.T) < footprint.radius + LONGEST_SHIFT_M + 2 * size
-    near = centres[is_under]
+    is_near = np.hypot(*points.T) < footprint.radius + MAX_SHIFT_M + 2 * size
+    near = centres[is_near]
     blobs = cells.blobs(cells.containing(near - near[:1] + size / 2, size))
-    is_under[is_under] = np.isin(blobs, blobs[footprint.distance(points[is_under]) < touch])
-    points = points[is_under]
-    # Each exit advances by its depth in the hazard, which cannot overshoot a free place.
-    lengths, ranges = np.zeros(len(EXITS)), np.hypot(*points.T) - footprint.radius - touch
+    touched_blobs = blobs[footprint.distance(points[is_near]) < touch]
+    is_under = np.zeros(len(points), bool)
+    is_under[is_near] = np.isin(blobs, touched_blobs)
+    return is_under, points[is_under] - _shortest_exit(points[is_under], touch, footprint)
+
+
+def _shortest_exit(points: Array, touch: float, footprint: Footprint) -> Array:
+    """Returns the shortest straight move that takes the footprint off these points, or zero."""
+    beyond_robot = np.hypot(*points.T) - footprint.radius - touch
+    lengths = np.zeros(len(EXITS))
     is_open = np.ones(len(EXITS), bool)
-    best = None
+    best = np.zeros(2)
+    best_length = MAX_SHIFT_M
     while is_open.any():
         moves = EXITS[is_open] * lengths[is_open, None]
         poses = np.column_stack((moves, np.zeros(len(moves))))
-        gaps = footprint.distances(poses, points[ranges <= lengths[is_open].max()])
+        gaps = footprint.distances(poses, points[beyond_robot <= lengths[is_open].max()])
         depths = touch - gaps.min(axis=1, initial=np.inf)
-        if (is_free := depths <= 0).any():
+        is_free = depths <= 0
+        if is_free.any():
             best = min(moves[is_free], key=lambda move: math.hypot(*move))
-        lengths[is_open] += np.where(is_free, np.inf, np.maximum(depths, LEAST_SHIFT_M))
-        is_open = lengths < (LONGEST_SHIFT_M if best is None else math.hypot(*best))
-    return is_under, points if best is None else points - best
+            best_length = math.hypot(*best)
+        # Each exit advances by its depth in the hazard, which cannot overshoot a free place.
+        lengths[is_open] += np.where(is_free, np.inf, np.maximum(depths, MIN_SHIFT_STEP_M))
+        is_open = lengths < best_length
+    return best
 
 
 def _clearance_to_leave(points: Array, footprint: Footprint, resolution: float) -> float:
-    """The present gap, less what it takes to drive straight along an edge that cells make ragged.
+    """Returns the present gap, less what it takes to drive along an edge that cells make ragged.
 
     That allowance belongs to the line that the robot is on, so driving along it earns no more.
     """
-    gaps, (x, y) = footprint.distance(points), points.T
-    left, right = (footprint.farthest_point(np.array([0.0, side])) for side in (1, -1))
-    aside = np.maximum(y - left[1], right[1] - y)
-    is_ahead = x > np.where(y - left[1] > right[1] - y, left[0], right[0])
-    lane = max(np.where(way, aside, gaps).min() for way in (is_ahead, ~is_ahead))
-    return float(lane if lane > gaps.min() - math.sqrt(2) * resolution else gaps.min())
+    gaps = footprint.distance(points)
+    x, y = points.T
+    left_x, left_y = footprint.farthest_point(np.array([0.0, 1.0]))
+    right_x, right_y = footprint.farthest_point(np.array([0.0, -1.0]))
+    beside_lane = np.maximum(y - left_y, right_y - y)
+    is_ahead = x > np.where(y - left_y > right_y - y, left_x, right_x)
+    forward_gap = np.where(is_ahead, beside_lane, gaps).min()
+    backward_gap = np.where(is_ahead, gaps, beside_lane).min()
+    lane_gap = max(forward_gap, backward_gap)
+    is_only_ragged = lane_gap > gaps.min() - math.sqrt(2) * resolution
+    return float(lane_gap if is_only_ragged else gaps.min())

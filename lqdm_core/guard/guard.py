@@ -21,11 +21,15 @@ from lqdm_core.guard.limits import Surroundings, Verdict
 from lqdm_core.guard.motion import Motion
 from lqdm_core.guard.settings import GuardSettings, parse_footprint
 
-LEAST_TIMEOUT_S, LATE_FACTOR = 1.0, 2.0  # a picture is late at twice the usual latency
-TRACK_POSES, TRACK_STEP_M = 50, 0.04
+MIN_TIMEOUT_S = 1.0  # as the collision monitor's
+LATE_FACTOR = 2.0  # an image is late at twice the usual latency
+TRACK_STEP_M = 0.04  # under a cell
+TRACK_POSES = 50  # 2 m, to back out of a dead end
+MAX_TRACK_STEPS = 5  # between two poses: more is a leap of odometry
 OVERRIDE_S = 60
 # A robot of unknown size is checked as a small one, and turns as slowly as a large one.
-SMALL_ROBOT, LARGE_ROBOT = Footprint(0.22), Footprint(1.0)
+SMALL_ROBOT = Footprint(0.22)
+LARGE_ROBOT = Footprint(1.0)
 
 OVERRIDDEN = "override: every command passes at creep speed, whatever is in the way"
 NO_FOOTPRINT = "creeping, because the robot's size is unknown: set footprint or robot_radius"
@@ -64,12 +68,12 @@ class Guard:
 
     @property
     def latency(self) -> float:
-        """The age that a picture usually reaches before the next one is mapped, in seconds."""
+        """The seconds of age that an image usually reaches before the next one is mapped."""
         return min(median(self._peak_ages or [math.inf]), self.settings.max_latency)
 
     @property
     def timeout(self) -> float:
-        return min(max(LATE_FACTOR * self.latency, LEAST_TIMEOUT_S), self.settings.max_latency)
+        return min(max(LATE_FACTOR * self.latency, MIN_TIMEOUT_S), self.settings.max_latency)
 
     @property
     def override_left(self) -> float:
@@ -89,7 +93,7 @@ class Guard:
         self._has_blind_floor = bool((grid.costs == BLIND).any())
 
     def update(self, now: int) -> None:
-        """Take the robot's newest pose from `frames`."""
+        """Takes the robot's newest pose from `frames`."""
         if now < self._now:  # the poses from before the clock's step would pass for the newest
             self.frames.forget_motion()
             self.motion.restart()
@@ -122,7 +126,7 @@ class Guard:
         return NO_POSE if is_pose_stale else None
 
     def check(self, command: Velocity, now: int) -> Verdict:
-        """What may be sent now. The caller sends it, and the base's braking is measured by that."""
+        """Returns what may be sent now. The caller must send it: braking is measured by it."""
         verdict = self.judge(command, now)
         sent = command.scaled(verdict.velocity_scale) if verdict.velocity_scale else Velocity()
         self.motion.add_command(sent, now / SECOND, self.settings)
@@ -131,14 +135,14 @@ class Guard:
         return verdict
 
     def judge(self, command: Velocity, now: int) -> Verdict:
-        """The same verdict, for a command that is not sent."""
+        """Returns the verdict on a command that is not sent."""
         self.update(now)
         if not limits.is_finite(command):
             return Verdict(0.0, limits.NOT_FINITE)
         is_known = self.footprint_source != "unknown"
         radius = (self.footprint if is_known else LARGE_ROBOT).radius
-        creep = self.settings.creep_speed
-        creep /= max(command.speed + abs(command.yaw) * radius, creep)
+        corner_speed = command.speed + abs(command.yaw) * radius
+        creep = self.settings.creep_speed / max(corner_speed, self.settings.creep_speed)
         if self.override_left:
             return Verdict(creep, OVERRIDDEN)
         if self._pose is None or (age := self._pose_age()) > MAX_POSE_AGE_S:
@@ -148,12 +152,12 @@ class Guard:
             self._hazards, self._clean, self._pose, self.motion.velocity, track, self.latency
         )
         around.outage = self.outage()
-        real = {
+        measured = {
             "reaction_time": self.settings.reaction_time + age,  # it has driven on since the pose
             "deceleration": self.motion.planned_deceleration(self.settings),
         }
         verdict = limits.limit(
-            command, self.footprint, around, self.settings.model_copy(update=real)
+            command, self.footprint, around, self.settings.model_copy(update=measured)
         )
         return verdict if is_known else limits.strictest(Verdict(creep, NO_FOOTPRINT), verdict)
 
@@ -161,12 +165,14 @@ class Guard:
         return math.inf if self._pose is None else max(self._now - self._pose_time, 0) / SECOND
 
     def _lay_track(self, pose: tuple[float, float, float]) -> None:
-        """Not once it has been driven with a camera down, or the track would extend itself."""
+        """Adds the way to this pose. Driving blind adds none, or the track would extend itself."""
         x, y, yaw = self._track[-1] if self._track else pose
         move = Velocity(pose[0] - x, pose[1] - y, math.remainder(pose[2] - yaw, math.tau))
         steps = int(self.footprint.sweep_speed(move) / TRACK_STEP_M)
-        if not self._track or (steps > 5 and not self._drives_blind):  # no line leads over a leap
+        if self._track and self._drives_blind:
+            return
+        if not self._track or steps > MAX_TRACK_STEPS:
             self._track.append(pose)
-        elif not self._drives_blind:
+        else:
             parts = (move.scaled((step + 1) / steps) for step in range(steps))
             self._track.extend((x + part.x, y + part.y, yaw + part.yaw) for part in parts)
