@@ -35,6 +35,6 @@ $(VENV)/.ready: setup.py tools/requirements-dev.txt tools/requirements-ros.txt t
 		{ echo "error: the ROS wheels need Python 3.10 to 3.12: run make PYTHON=python3.12"; exit 1; }
 	$(RUN) $(PYTHON) -m venv $(VENV)
 	$(RUN) $(BIN)/pip install --quiet -r tools/requirements-dev.txt -r tools/requirements-ros.txt \
-		-e '.[train,onnx]' $(PIP_ARGS)
+		-e '.[train,onnx,alerts]' $(PIP_ARGS)
 	$(RUN) $(BIN)/python tools/build_messages.py
 	touch $(VENV)/COLCON_IGNORE $@

@@ -14,7 +14,8 @@ setup(
     python_requires=">=3.10",
     packages=find_packages(include=["lqdm_core*", "lqdm_ros*"]),
     package_data={
-        "lqdm_core": ["weights/*.safetensors", "nav2/config/nav2*.yaml", "reports/*.html"]
+        "lqdm_core": ["weights/*.safetensors", "nav2/config/nav2*.yaml"],
+        "lqdm_core.reports": ["*.html", "*.css", "*.js"],
     },
     data_files=[
         ("share/ament_index/resource_index/packages", [f"resource/{NAME}"]),
@@ -53,6 +54,7 @@ setup(
     extras_require={
         "train": ["lightning>=2.5", "pycocotools>=2.0.9", "tensorboard"],
         "onnx": ["onnx", "onnxruntime", "onnxscript"],
+        "alerts": ["apprise>=2.5", "paho-mqtt>=2.1"],  # Apprise needs the second for MQTT
     },
     entry_points={
         "console_scripts": [

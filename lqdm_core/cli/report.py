@@ -1,43 +1,67 @@
-"""The spill reports as one HTML page for a supervisor, or as a CSV table."""
+"""The spills of one robot or a fleet, as an HTML page for a supervisor or as a CSV table."""
 
 import sys
 from argparse import ArgumentParser, Namespace
+from collections.abc import Sequence
+from datetime import timedelta
 from pathlib import Path
 
 from lqdm_core.errors import LqdmError, printable
 
+PAGE_DAYS = 7
+MAX_DAYS = 36500
+MAX_WARNINGS = 10
+
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("folder", type=Path, help="the reports folder, or the one that holds it")
+    parser.add_argument(
+        "folders",
+        type=Path,
+        nargs="+",
+        metavar="DIR",
+        help="each robot's reports folder, or the one that holds it",
+    )
     parser.add_argument("--out", type=Path, required=True, help="ends in .html or .csv")
+    parser.add_argument(
+        "--days",
+        type=float,
+        help=f"the period; open spills always show (default: {PAGE_DAYS}, or all for a table)",
+    )
 
 
 def run(arguments: Namespace) -> None:
-    print(printable(write_report(arguments.folder, arguments.out)))
+    print(printable(write_report(arguments.folders, arguments.out, arguments.days)))
 
 
-def write_report(source: Path, out: Path) -> str:
+def write_report(sources: Path | Sequence[Path], out: Path, days: float | None = None) -> str:
     """Returns a line that says what it wrote."""
     from lqdm_core.files import atomic_path
-    from lqdm_core.reports.events import FILE_NAME, read_events
-    from lqdm_core.reports.page import render
-    from lqdm_core.reports.summary import as_csv, fold
+    from lqdm_core.reports.folder import read_fleet
+    from lqdm_core.reports.page import present, render
+    from lqdm_core.reports.spills import State, fold
+    from lqdm_core.reports.summary import in_period
+    from lqdm_core.reports.table import as_csv
 
     if out.suffix.lower() not in (".html", ".htm", ".csv"):
         raise LqdmError(f"{out} must end in .html or .csv")
-    places = source, source / FILE_NAME, source / "reports" / FILE_NAME
-    if not (log := next((path for path in places if path.is_file()), None)):
-        raise LqdmError(f"{source} has no {FILE_NAME}: give the report node's or a replay's folder")
-    events, problems = read_events(log)
-    if problems and not events:
-        raise LqdmError(f"no event could be read: {problems[0]}")
-    for problem in problems[:10]:
+    if days is not None and not 0 < days <= MAX_DAYS:
+        raise LqdmError(f"--days must be over 0 and at most {MAX_DAYS}, not {days:g}")
+    period = timedelta(days=days or PAGE_DAYS)
+    robots = read_fleet([sources] if isinstance(sources, Path) else sources)
+    problems = [problem for robot in robots for problem in robot.problems]
+    for problem in problems[:MAX_WARNINGS]:
         print(printable(f"warning: left out {problem}"), file=sys.stderr)
-    reports = fold(events)
+    hazards = fold(robots)
+    if out.suffix.lower() == ".csv":
+        rows = in_period(hazards, present(robots) - period) if days else hazards
+        text = as_csv(rows, is_fleet=len(robots) > 1)
+        encoding = "utf-8-sig"  # or Excel misreads names
+    else:
+        text = render(hazards, robots, period)
+        encoding = "utf-8"
     with atomic_path(out) as scratch:
-        if out.suffix.lower() == ".csv":
-            scratch.write_bytes(as_csv(reports).encode("utf-8-sig"))  # or Excel misreads names
-        else:
-            scratch.write_text(render(reports, log.parent, problems), "utf-8")
-    spills = [report.state for report in reports if report.first.layer == "liquid"]
-    return f"spills: {spills.count('open')} open, of {len(spills)}. Wrote the report {out}"
+        scratch.write_bytes(text.encode(encoding, "backslashreplace"))  # a path may not be UTF-8
+    states = [hazard.state for hazard in hazards if hazard.is_liquid]
+    expired = f", {states.count(State.EXPIRED)} unchecked" if State.EXPIRED in states else ""
+    counts = f"{states.count(State.OPEN)} open{expired}, of {len(states)}"
+    return f"spills: {counts}. Wrote the report {out}"

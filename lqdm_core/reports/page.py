@@ -1,125 +1,166 @@
-"""The reports as one HTML file, with its pictures inside it and no script."""
+"""The spills as one HTML file that needs nothing else. It says first where to send someone."""
 
 import base64
-import io
-import json
+import hashlib
+from collections import Counter
 from contextlib import suppress
-from datetime import datetime, timedelta
+from datetime import datetime, timedelta, timezone
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
-from jinja2 import Environment, FileSystemLoader
-from PIL import Image
+from jinja2 import Environment, FileSystemLoader, StrictUndefined, Template
 
-from lqdm_core.arrays import Array
 from lqdm_core.errors import LqdmError
-from lqdm_core.geometry.floor_plan import FREE, UNEXPLORED, WALL
-from lqdm_core.media.photos import read_photo
-from lqdm_core.reports.reporter import PHOTOS, picture_name, plan_name
-from lqdm_core.reports.summary import Report, by_site, recurring
+from lqdm_core.media.photos import open_image
+from lqdm_core.reports import site_map, wording
+from lqdm_core.reports.folder import Robot
+from lqdm_core.reports.site_map import Backdrop, Layout
+from lqdm_core.reports.spills import MAX_UNSEEN, Site, Spill, State, is_real
+from lqdm_core.reports.summary import by_site, clean_up_times, in_period, recurring
 
-MOST_CARDS, MOST_PLACES, MOST_LISTED = 100, 10, 50
-SHIFT = timedelta(hours=8)
-BARS = {"under 5 min": 5, "5 to 15 min": 15, "15 to 30 min": 30, "30 to 60 min": 60}
-BARS_END = "over an hour"
-SHADES = {WALL: 70, UNEXPLORED: 232, FREE: 255}
+FOLDER = Path(__file__).parent
+MAX_SILENCE = timedelta(hours=1)  # a running robot is heard every minute, and copied less often
+SHEET = 10  # spills to a map: their labels fit a phone, and their cards a page of A4
+MAX_CARDS = 1000  # these two keep the page small enough to send, and quick to open
+MAX_PHOTOS = 150
+MAX_PANES = 100
+MAX_PLACES = 10
+MAX_ENDED = 10
+PHOTO_SIDE = 360
 
 
-def render(reports: list[Report], folder: Path, problems: list[str]) -> str:
-    spills = [report for report in reports if report.first.layer == "liquid"]
-    still_open = sorted((s for s in spills if s.state == "open"), key=lambda s: s.first.time)
-    ended = sorted((s for s in spills if s.state != "open"), key=lambda s: s.last.time)[::-1]
-    seconds = [s.seconds_to_clean_up for s in spills if s.seconds_to_clean_up is not None]
-    bars = np.bincount(np.digitize(np.divide(seconds, 60), list(BARS.values())), minlength=5)
-    places = recurring(spills)[:MOST_PLACES]
-    last_event = max((report.last.time for report in reports), default=None)
-    expired = [s for s in ended if s.state == "expired"]
-    unseen = [s for s in expired if last_event and last_event - s.last.time < SHIFT][:MOST_CARDS]
+class Section(NamedTuple):
+    """One site's spills or panes, in the order in which they are shown."""
+
+    site: Site
+    spills: list[Spill]
+    sheets: list[list[Spill]]
+    left_out: int
+
+
+def present(robots: list[Robot]) -> datetime:
+    """Returns the time now, or the end of logs whose clocks were simulated."""
+    heard = [robot.last_heard for robot in robots if robot.last_heard]
+    is_simulated = heard and not any(map(is_real, heard))
+    return max(heard) if is_simulated else datetime.now(timezone.utc)
+
+
+def render(hazards: list[Spill], robots: list[Robot], period: timedelta) -> str:
+    now = present(robots)
+    last_heard = max((robot.last_heard for robot in robots if robot.last_heard), default=None)
+    spills = sorted((each for each in hazards if each.is_liquid), key=lambda spill: spill.since)
+    still_open = [spill for spill in spills if spill.state is State.OPEN]
+    # By the robots' last word, since a spill does not dry because the log has gone stale.
+    expired_from = min(last_heard or now, now) - max(period, MAX_UNSEEN)
+    unchecked = [s for s in in_period(spills, expired_from) if s.state is State.EXPIRED]
+    panes = [each for each in hazards if not each.is_liquid and each.state is State.OPEN]
+    sections = _sections(still_open + unchecked, MAX_CARDS)
+    glass_sections = _sections(panes[::-1], MAX_PANES)
+    recent = in_period(spills, now - period)
+    places = _worst_places([spill for spill in recent if spill.since >= now - period])
+    ended = [spill for spill in recent if spill.state not in (State.OPEN, State.EXPIRED)]
+    outcomes = Counter(spill.state for spill in recent)
+    script = (FOLDER / "page.js").read_text("utf-8")
+    return _template().render(
+        now=now,
+        is_simulated=not is_real(now),
+        last_heard=last_heard,
+        max_silence=MAX_SILENCE,
+        robots=robots,
+        out_of_date=[robot for robot in robots if _is_out_of_date(robot, now)],
+        unread_lines=sum(len(robot.problems) for robot in robots),
+        still_open=still_open,
+        unchecked=unchecked,
+        sections=sections,
+        period=period,
+        earlier=len(spills) - len(recent),
+        outcomes={words: outcomes[s] for s, words in wording.OUTCOMES.items() if outcomes[s]},
+        times=clean_up_times(recent),
+        places=places,
+        ended=sorted(ended, key=lambda spill: spill.last.time, reverse=True)[:MAX_ENDED],
+        panes=panes,
+        glass_sections=glass_sections,
+        photos=_photos(sections, MAX_PHOTOS) | _photos(glass_sections, SHEET),
+        maps=Maps(robots, [*(each.site for each in sections + glass_sections), *places]),
+        script=script,
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+    )
+
+
+class Maps:
+    """Each site's floor plan is in the page once, however many maps show it."""
+
+    def __init__(self, robots: list[Robot], sites: list[Site]) -> None:
+        self.backdrops: dict[Site, Backdrop] = {}
+        for site in dict.fromkeys(sites):
+            plans = [robot.plans[site.name] for robot in robots if site.name in robot.plans]
+            if plans and not site.owner:
+                fullest = max(plans, key=lambda plan: len(plan.png))
+                if backdrop := site_map.draw_backdrop(fullest):
+                    self.backdrops[site] = backdrop
+
+    def index(self, site: Site) -> int:
+        return list(self.backdrops).index(site)
+
+    def lay_out(self, spills: list[Spill], labels: list[str]) -> Layout:
+        centres = [np.array([patch.last.centre for patch in spill.current]) for spill in spills]
+        backdrop = self.backdrops.get(spills[0].site)
+        return site_map.lay_out(centres, max(map(len, labels)), backdrop)
+
+
+def _is_out_of_date(robot: Robot, now: datetime) -> bool:
+    return not robot.last_heard or abs(now - robot.last_heard) >= MAX_SILENCE
+
+
+def _worst_places(spills: list[Spill]) -> dict[Site, dict[str, list[Spill]]]:
+    """Returns each place's spills, by its site and its rank among all sites."""
+    places: dict[Site, dict[str, list[Spill]]] = {}
+    for rank, place in enumerate(recurring(spills)[:MAX_PLACES], 1):
+        places.setdefault(place[0].site, {})[str(rank)] = place
+    return places
+
+
+def _sections(spills: list[Spill], max_cards: int) -> list[Section]:
+    """Returns a section for each site. If there are too many cards, the fullest sites give way."""
+    groups = by_site(spills)
+    limit = SHEET
+    while limit < len(spills):
+        if sum(min(len(group), limit + SHEET) for group in groups.values()) > max_cards:
+            break
+        limit += SHEET
+    sections = []
+    for site, group in groups.items():
+        shown = group[:limit]
+        sheets = [shown[start : start + SHEET] for start in range(0, len(shown), SHEET)]
+        sections.append(Section(site, group, sheets, len(group) - len(shown)))
+    return sections
+
+
+def _photos(sections: list[Section], max_photos: int) -> dict[Spill, str]:
+    """Returns data URLs, for the first spills of every site."""
+    photos = {}
+    for section in _sections([spill for each in sections for spill in each.spills], max_photos):
+        for spill in (spill for sheet in section.sheets for spill in sheet):
+            if path := spill.photo:
+                with suppress(LqdmError), open_image(path) as image:
+                    image.thumbnail((PHOTO_SIDE, PHOTO_SIDE))
+                    photos[spill] = site_map.data_url(image.convert("RGB"), "jpeg")
+    return photos
+
+
+def _template() -> Template:
     environment = Environment(
-        loader=FileSystemLoader(Path(__file__).parent),
+        loader=FileSystemLoader(FOLDER),
         autoescape=True,
+        undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"when": _when, "duration": _duration}
-    return environment.get_template("page.html").render(
-        made=datetime.now().astimezone(),
-        last_event=last_event,
-        problems=problems,
-        spills=spills,
-        open_count=len(still_open),
-        open_sites=by_site(still_open[:MOST_CARDS]),
-        unseen_sites=by_site(unseen),
-        times=np.percentile(seconds, [50, 90, 100]).tolist() if seconds else None,
-        bars=dict(zip([*BARS, BARS_END], bars.tolist(), strict=True)),
-        places=places,
-        place_sites=by_site([place[0] for place in places]),
-        place_number={place[0]: number for number, place in enumerate(places, 1)},
-        ended=ended[:MOST_LISTED],
-        glass=[r for r in reports if r.first.layer != "liquid" and r.state == "open"],
-        photo=lambda report, side: _photo(folder, report, side),
-        site_map=lambda shown: _site_map(folder, shown),
-    )
-
-
-def _when(time: datetime) -> str:
-    """In this computer's time zone."""
-    local = time.astimezone()
-    year = "" if local.year == datetime.now().year else f" {local.year}"
-    return f"{local:%a} {local.day} {local:%b}{year}, {local:%H:%M}"
-
-
-def _duration(seconds: float) -> str:
-    if seconds < 59.5:
-        return f"{seconds:.0f} s"
-    hours, minutes = divmod(round(seconds / 60), 60)
-    return f"{hours} h {minutes:02d}" if hours else f"{minutes} min"
-
-
-def _inline(image: Image.Image, kind: str) -> str:
-    image.save(file := io.BytesIO(), kind)
-    return f"data:image/{kind};base64,{base64.b64encode(file.getvalue()).decode()}"
-
-
-def _photo(folder: Path, report: Report, side: int) -> str | None:
-    """Only ever a picture from within the folder."""
-    for event in reversed(report.events):
-        with suppress(OSError, ValueError, LqdmError):
-            path = (folder / (event.photo or picture_name(PHOTOS, event.key))).resolve()
-            if path.is_relative_to(folder.resolve()) and path.is_file():
-                image = Image.fromarray(read_photo(path))
-                image.thumbnail((side, side))
-                return _inline(image, "jpeg")
-    return None
-
-
-def _site_map(folder: Path, shown: list[Report]) -> dict[str, Any]:
-    """Places and sizes are percentages of the map, from its left and its bottom."""
-    centres = np.array([report.first.centre for report in shown])
-    image, corners = _plan(folder / plan_name(shown[0].first.site))
-    everything = np.vstack((centres, corners))
-    size = np.ptp(everything, axis=0)
-    size = np.maximum(size, max(size.max() / 3, 0 if image else 6)) + 0.16 * max(size.max(), 1)
-    low = (everything.min(axis=0) + everything.max(axis=0) - size) / 2
-    unit = 10 ** np.floor(np.log10(size[0] / 4))
-    metres = max(unit * step for step in (1, 2, 5) if unit * step <= size[0] / 3.99)
-    return {
-        "aspect": round(size[0] / size[1], 3),
-        "image": image,
-        "corners": (100 * (corners - low) / size).round(2).tolist(),
-        "pins": list(zip(shown, (100 * (centres - low) / size).round(2).tolist(), strict=True)),
-        "scale": (f"{metres:g} m", round(100 * metres / size[0], 2)),
+    environment.globals |= {
+        "say": wording,
+        "State": State,
+        "is_real": is_real,
+        "map_width": site_map.WIDTH,
     }
-
-
-def _plan(path: Path) -> tuple[str | None, Array]:
-    """The explored part of a site's static map, and two of its corners."""
-    with suppress(OSError, ValueError, KeyError):
-        plan = json.loads(path.read_bytes())
-        whole = Image.open(io.BytesIO(base64.b64decode(plan["png"])))
-        if box := whole.point(lambda shade: shade != UNEXPLORED).getbbox():
-            image = whole.crop(box).transpose(Image.Transpose.FLIP_TOP_BOTTOM)
-            corners = np.reshape(box, (2, 2)) * plan["pixel_size"] + plan["origin"]
-            return _inline(image.point([SHADES.get(n, n) for n in range(256)]), "png"), corners
-    return None, np.empty((0, 2))
+    return environment.get_template("page.html")

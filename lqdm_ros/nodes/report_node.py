@@ -1,15 +1,18 @@
-"""The hazard map's changes and the cameras' frames in; events and photos out."""
+"""The hazard map's changes and the cameras' frames in; events, photos and alerts out."""
 
 import json
+import socket
 import sys
+import time
 from collections.abc import Callable
+from datetime import datetime, timezone
 from functools import partial
 from typing import Any
 
 from diagnostic_msgs.msg import DiagnosticArray
 from std_msgs.msg import String
 
-from lqdm_core.geometry.frame_tree import nanoseconds
+from lqdm_core.geometry.frame_tree import SECOND, nanoseconds
 from lqdm_core.reports.reporter import Reporter, ReportSettings
 from lqdm_core.sites.store import node_folder
 from lqdm_ros.support.image_subscription import ImageSubscription
@@ -18,6 +21,8 @@ from lqdm_ros.support.messages import LATCHED_LOG
 from lqdm_ros.support.parameters import Parameters
 from lqdm_ros.support.subscriptions import image_choices
 from lqdm_ros.support.transport import receive_large_frames
+
+HEARTBEAT_S = 60.0
 
 
 class ReportNode(ManagedNode):
@@ -28,7 +33,14 @@ class ReportNode(ManagedNode):
 
     def configure(self) -> None:
         folder = node_folder(self.get_namespace()) / "reports"
-        self._reporter = Reporter(folder, self._settings.value)
+        settings = self._settings.value
+        # The launch file puts the nodes in /lqdm, or in /ROBOT/lqdm.
+        namespace = self.get_namespace().removesuffix("/lqdm").strip("/")
+        name = settings.robot or namespace or socket.gethostname()
+        self._reporter = Reporter(folder, settings.model_copy(update={"robot": name}))
+        self.on_cleanup_do.callback(self._reporter.close)
+        if self._reporter.alert_problem:
+            self.get_logger().error(self._reporter.alert_problem)
         self._events = self.advertise(String, "events", LATCHED_LOG)
 
     def activate(self) -> None:
@@ -40,7 +52,17 @@ class ReportNode(ManagedNode):
         on_changes = partial(self._on_json, self._on_changes)
         self._changes = self.follow(changes, on_changes, LATCHED_LOG.depth, latched=True)
         self.follow(views, partial(self._on_json, reporter.add_views), 5)
+        self._next_heartbeat = 0.0
         self.every(5.0, reporter.flush)
+        self.every(5.0, reporter.delete_old_photos)
+        self.every(0.5, reporter.send_alerts)
+        self.every(1.0, self._note_running)
+
+    def _note_running(self) -> None:
+        """With no hazard node, nobody is looking for spills."""
+        if self._changes.publishers and time.monotonic() >= self._next_heartbeat:
+            self._next_heartbeat = time.monotonic() + HEARTBEAT_S
+            self._reporter.note_running(datetime.fromtimestamp(self.now() / SECOND, timezone.utc))
 
     def _follow_camera(self, camera: str) -> None:
         frames, prefix = self._reporter.frames[camera], f"{camera}/" if camera else ""
@@ -67,7 +89,7 @@ class ReportNode(ManagedNode):
 
     def health(self) -> Health:
         reporter = self._reporter
-        warnings = [reporter.problem] if reporter.problem else []
+        warnings = [problem for problem in (reporter.problem, reporter.alert_problem) if problem]
         if not self._changes.publishers:
             warnings.append(f"nothing is reported: no hazard node publishes {self._changes.topic}")
         for images in self._cameras:
