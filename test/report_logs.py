@@ -1,4 +1,4 @@
-"""Reports folders as robots write them. Times are minutes before the tests began."""
+"""Reports folders as robots write them. Times are minutes before the log was begun."""
 
 import base64
 import csv
@@ -25,7 +25,7 @@ class Log:
         self._fields = {}
 
     def time(self, minutes_ago):
-        return (self.now - timedelta(minutes=minutes_ago)).isoformat()
+        return (self.now - timedelta(minutes=minutes_ago)).isoformat(timespec="milliseconds")
 
     def add(self, event, number, minutes_ago, **fields):
         """What it does not give is as in that report's last event. Returns the event."""
@@ -35,7 +35,9 @@ class Log:
         self.events.append(fields | {"event": event, "id": number, "time": self.time(minutes_ago)})
         return self.events[-1]
 
-    def spill(self, minutes_ago, centre, end=None, after=0, by_hand=False, by_robot=False, **fields):
+    def spill(
+        self, minutes_ago, centre, end=None, after=0, by_hand=False, by_robot=False, **fields
+    ):
         """A new report, which has that `end` `after` so many minutes. Returns its id."""
         number = len(self._fields) + 1
         self.add("appeared", number, minutes_ago, centre=tuple(map(float, centre)), **fields)

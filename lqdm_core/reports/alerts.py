@@ -10,7 +10,6 @@ import logging
 import threading
 import time
 from contextlib import suppress
-from logging.handlers import BufferingHandler
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -225,17 +224,21 @@ def _read_services(configuration: str) -> list[Any]:
     except (OSError, ValueError) as error:
         cause = error.strerror if isinstance(error, OSError) else "It is not UTF-8"
         raise LqdmError(f"notify must be an Apprise configuration file's path. {cause}") from None
-    # Apprise's own log can quote an address, so it goes nowhere. It skips a bad one with a warning.
+    warned = threading.Event()
+
+    def swallow(record: logging.LogRecord) -> bool:
+        """Apprise's log can quote an address, so it goes nowhere. It warns of one that it skips."""
+        warned.set()
+        return False
+
     log = logging.getLogger("apprise")
-    log.propagate = False
-    log.addHandler(warnings := BufferingHandler(capacity=10**6))
-    warnings.setLevel(logging.WARNING)
+    log.setLevel(logging.WARNING)
+    log.filters = [swallow]
     reader = apprise.AppriseConfig()
     is_yaml = path.suffix.lower() in (".yaml", ".yml")
     reader.add_config(content, format="yaml" if is_yaml else "text")
     services = list(reader.services())
-    log.removeHandler(warnings)
-    if warnings.buffer or not services:
+    if warned.is_set() or not services:
         check = f"apprise --dry-run -b test -g all --config {path}"
         raise LqdmError(f"{path} has no address, or one that Apprise cannot use. Try: {check}")
     return services

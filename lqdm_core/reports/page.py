@@ -16,7 +16,7 @@ from lqdm_core.media.photos import open_image
 from lqdm_core.reports import site_map, wording
 from lqdm_core.reports.folder import Robot
 from lqdm_core.reports.site_map import Backdrop, Layout
-from lqdm_core.reports.spills import MAX_UNSEEN, Site, Spill, State, is_real
+from lqdm_core.reports.spills import MAX_UNSEEN, MAY_BE_THERE, Site, Spill, State, is_real
 from lqdm_core.reports.summary import by_site, clean_up_times, in_period, recurring
 
 FOLDER = Path(__file__).parent
@@ -59,7 +59,10 @@ def render(hazards: list[Spill], robots: list[Robot], period: timedelta) -> str:
     glass_sections = _sections(panes[::-1], MAX_PANES)
     recent = in_period(spills, now - period)
     places = _worst_places([spill for spill in recent if spill.since >= now - period])
-    ended = [spill for spill in recent if spill.state not in (State.OPEN, State.EXPIRED)]
+    ended = [spill for spill in recent if spill.state not in MAY_BE_THERE]
+    ended = sorted(ended, key=lambda spill: spill.last.time, reverse=True)[:MAX_ENDED]
+    pictured = _first_of_each_site(still_open + unchecked, MAX_PHOTOS)
+    pictured += _first_of_each_site(panes[::-1], SHEET) + ended
     outcomes = Counter(spill.state for spill in recent)
     script = (FOLDER / "page.js").read_text("utf-8")
     return _template().render(
@@ -78,10 +81,10 @@ def render(hazards: list[Spill], robots: list[Robot], period: timedelta) -> str:
         outcomes={words: outcomes[s] for s, words in wording.OUTCOMES.items() if outcomes[s]},
         times=clean_up_times(recent),
         places=places,
-        ended=sorted(ended, key=lambda spill: spill.last.time, reverse=True)[:MAX_ENDED],
+        ended=ended,
         panes=panes,
         glass_sections=glass_sections,
-        photos=_photos(sections, MAX_PHOTOS) | _photos(glass_sections, SHEET),
+        photos=_photos(pictured),
         maps=Maps(robots, [*(each.site for each in sections + glass_sections), *places]),
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
@@ -137,15 +140,19 @@ def _sections(spills: list[Spill], max_cards: int) -> list[Section]:
     return sections
 
 
-def _photos(sections: list[Section], max_photos: int) -> dict[Spill, str]:
-    """Returns data URLs, for the first spills of every site."""
+def _first_of_each_site(spills: list[Spill], max_count: int) -> list[Spill]:
+    sheets = (sheet for section in _sections(spills, max_count) for sheet in section.sheets)
+    return [spill for sheet in sheets for spill in sheet]
+
+
+def _photos(spills: list[Spill]) -> dict[Spill, str]:
+    """Returns a data URL for each spill whose photo can be read."""
     photos = {}
-    for section in _sections([spill for each in sections for spill in each.spills], max_photos):
-        for spill in (spill for sheet in section.sheets for spill in sheet):
-            if path := spill.photo:
-                with suppress(LqdmError), open_image(path) as image:
-                    image.thumbnail((PHOTO_SIDE, PHOTO_SIDE))
-                    photos[spill] = site_map.data_url(image.convert("RGB"), "jpeg")
+    for spill in spills:
+        if path := spill.photo:
+            with suppress(LqdmError), open_image(path) as image:
+                image.thumbnail((PHOTO_SIDE, PHOTO_SIDE))
+                photos[spill] = site_map.data_url(image.convert("RGB"), "jpeg")
     return photos
 
 

@@ -33,6 +33,7 @@ SCALE_BAR = (30, 9)  # half the size of its corner
 STEP = 4  # between the places that are tried for a label
 MAX_TRIED = 400  # of the nearest places, for one whose line passes under no other label
 LINE_POINTS = 12
+RING_SLACK = 1.25
 SHADES = {WALL: 135, UNEXPLORED: 238, FREE: 255}
 
 
@@ -101,7 +102,7 @@ def lay_out(spills: list[Array], characters: int, backdrop: Backdrop | None) -> 
 
 
 def _place_labels(dots: list[Array], size: Array, height: float) -> Array:
-    """Returns each label's centre: the free place that is nearest to its first dot."""
+    """Returns each label's centre: a free place near its first dot."""
     xs = np.arange(size[0] / 2, WIDTH - size[0] / 2, STEP)
     ys = np.arange(size[1] / 2, height - size[1] / 2, STEP)
     places = np.stack(np.meshgrid(xs, ys), axis=-1).reshape(-1, 2)
@@ -111,8 +112,10 @@ def _place_labels(dots: list[Array], size: Array, height: float) -> Array:
     is_taken = np.zeros(len(places), bool)
     anchors = np.array([each[0] for each in dots])
     labels = np.empty((0, 2))
-    for anchor in anchors:
-        costs = np.hypot(*(places - anchor).T) + WIDTH * hides + 10 * WIDTH * is_taken
+    crowds = (cdist(anchors, anchors) < LABEL_HEIGHT).sum(axis=1)
+    for anchor, crowd in zip(anchors, crowds, strict=True):
+        radius = crowd * size[0] / (2 * np.pi) * RING_SLACK  # of a ring with room for the crowd
+        costs = abs(np.hypot(*(places - anchor).T) - radius) + WIDTH * hides + 10 * WIDTH * is_taken
         best = np.argsort(costs)[:MAX_TRIED]
         lines = np.linspace(anchor, places[best], LINE_POINTS)
         passes_under = _is_within(lines.reshape(-1, 2), labels, size / 2).reshape(LINE_POINTS, -1)

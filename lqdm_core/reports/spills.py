@@ -132,7 +132,8 @@ class Spill:
     first: Entry
     patches: list[Patch] = field(default_factory=list)
     state: State = State.OPEN
-    current: list[Patch] = field(default_factory=list)  # the patches that give it that state
+    # The patches that may be there, or all real ones once it has ended. The first gives its state.
+    current: list[Patch] = field(default_factory=list)
 
     @property
     def is_liquid(self) -> bool:
@@ -153,13 +154,11 @@ class Spill:
 
     @property
     def area(self) -> float:
-        return sum(patch.area for patch in self.patches)
+        return sum(patch.area for patch in self.current)
 
     @property
     def classes(self) -> list[str]:
-        """Returns those of the patches that are left, or of all once it has ended."""
-        patches = self.current if self.state in MAY_BE_THERE else self.patches
-        return sorted({patch.class_name for patch in patches})
+        return sorted({patch.class_name for patch in self.current})
 
     @property
     def entries(self) -> list[Entry]:
@@ -167,7 +166,7 @@ class Spill:
 
     @property
     def robots(self) -> list[str]:
-        names = (entry.robot.name or entry.event.robot for entry in self.entries)
+        names = (entry.event.robot or entry.robot.name for entry in self.entries)
         return [name for name in dict.fromkeys(names) if name]
 
     @property
@@ -194,13 +193,9 @@ class Spill:
 
     def update(self) -> None:
         """It is open while any patch is. Its end is that of the last real patch to go."""
-        for state in MAY_BE_THERE:
-            if patches := [patch for patch in self.patches if patch.state is state]:
-                self.current = patches
-                break
-        else:
-            real = [patch for patch in self.patches if patch.state is not State.WITHDRAWN]
-            self.current = [max(real or self.patches, key=lambda patch: patch.last.time)]
+        left = [patch for state in MAY_BE_THERE for patch in self.patches if patch.state is state]
+        real = [patch for patch in self.patches if patch.state is not State.WITHDRAWN]
+        self.current = left or sorted(real or self.patches, key=lambda p: p.last.time, reverse=True)
         self.state = self.current[0].state
 
 

@@ -33,7 +33,7 @@ def kind(spill: Spill) -> str:
 
 
 def size(spill: Spill) -> str:
-    patches = f" in {len(spill.patches)} patches" if len(spill.patches) > 1 else ""
+    patches = f" in {len(spill.current)} patches" if len(spill.current) > 1 else ""
     return f"{spill.area:.2f} m²{patches}"
 
 
