@@ -167,7 +167,8 @@ class Alerts:
         with suppress(OSError, ValueError):
             saved = TypeAdapter(dict[str, Told]).validate_json((folder / FILE_NAME).read_bytes())
         self._destinations = {}
-        for position, service in enumerate(_read_services(configuration), 1):
+        services, self._warning = _read_services(configuration)
+        for position, service in enumerate(services, 1):
             key = f"{position}-{service.url_id()}"  # a short hash, which tells no secret
             told = {n: known for n, known in saved.get(key, {}).items() if n in self._spills}
             self._destinations[key] = Destination(service, told)
@@ -180,7 +181,9 @@ class Alerts:
     def problem(self) -> str:
         """Returns which destinations cannot be reached, by nothing but their service's name."""
         failing = [each.service_name for each in self._destinations.values() if each.is_failing]
-        return f"alerts are waiting: {', '.join(failing)} took no message" if failing else ""
+        if failing:
+            return f"alerts are waiting: {', '.join(failing)} took no message"
+        return self._warning
 
     def add(self, spill: Spill) -> None:
         """Takes a spill that is new or has changed."""
@@ -212,8 +215,8 @@ class Alerts:
             self._saved = text
 
 
-def _read_services(configuration: str) -> list[Any]:
-    """Returns Apprise's services. No error repeats the parameter, which may be an address."""
+def _read_services(configuration: str) -> tuple[list[Any], str]:
+    """Returns Apprise's services, and any warning. A parameter that is no file is never quoted."""
     try:
         import apprise
     except ModuleNotFoundError:
@@ -234,11 +237,12 @@ def _read_services(configuration: str) -> list[Any]:
     log = logging.getLogger("apprise")
     log.setLevel(logging.WARNING)
     log.filters = [swallow]
+    logging.getLogger("urllib3").setLevel(logging.CRITICAL)  # it quotes a webhook's path
     reader = apprise.AppriseConfig()
     is_yaml = path.suffix.lower() in (".yaml", ".yml")
     reader.add_config(content, format="yaml" if is_yaml else "text")
     services = list(reader.services())
-    if warned.is_set() or not services:
-        check = f"apprise --dry-run -b test -g all --config {path}"
-        raise LqdmError(f"{path} has no address, or one that Apprise cannot use. Try: {check}")
-    return services
+    check = f"Try: apprise --dry-run -g all --config {path}"
+    if not services:
+        raise LqdmError(f"{path} has no address that Apprise can use. {check}")
+    return services, f"Apprise warns of an address in {path}. {check}" if warned.is_set() else ""

@@ -129,7 +129,8 @@ def _place_labels(dots: list[Array], size: Array, height: float) -> Array:
 
 def _is_within(points: Array, centres: Array, half_size: Array) -> Array:
     """Returns whether each point lies in a box around any of the centres."""
-    return np.asarray(cdist(points / half_size, centres / half_size, "chebyshev") < 1).any(axis=1)
+    distances = cdist(points / half_size, centres / half_size, "chebyshev")
+    return np.asarray((distances < 1).any(axis=1))
 
 
 def _round_length(metres: float) -> float:

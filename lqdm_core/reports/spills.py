@@ -219,7 +219,10 @@ class SpillTracker:
         if event.event == "gone":
             patch = self._expired_patch(entry)
         else:
-            patch = self._open.get(key) or self._known_patch(entry) or self._new_patch(entry)
+            patch = self._open.get(key)
+            is_seen_again = patch and patch.state not in MAY_BE_THERE and event.event == "changed"
+            if not patch or is_seen_again:
+                patch = self._known_patch(entry) or self._new_patch(entry)
             self._open[key] = patch
         if event.event in ENDINGS:
             del self._open[key]

@@ -46,8 +46,13 @@ def main():
         with chromium.launch() as browser:
             for _ in range(3):
                 page = browser.new_page()
+                session = page.context.new_cdp_session(page)
+                session.send("Performance.enable")
                 page.goto(out.as_uri())
-                print(f"opened in {page.evaluate(PAINTED) / 1000:.2f} s: {page.title()}")
+                seconds = page.evaluate(PAINTED) / 1000
+                metrics = session.send("Performance.getMetrics")["metrics"]
+                (cpu,) = (each["value"] for each in metrics if each["name"] == "ProcessTime")
+                print(f"opened in {seconds:.2f} s ({cpu:.2f} s of CPU): {page.title()}")
                 page.close()
 
 

@@ -154,7 +154,7 @@ def test_names_stay_text(server, style, written):
     [
         (None, "must be an Apprise configuration file's path. No such file"),
         ("# nothing\n", "has no address"),
-        ("URL\nnonesuch://" + SECRET, "one that Apprise cannot use"),
+        ("URL\nnonesuch://" + SECRET, "Apprise warns of an address in notify.conf"),
     ],
 )
 def test_a_bad_configuration_is_named_without_its_secrets_and_costs_no_report(
@@ -166,6 +166,7 @@ def test_a_bad_configuration_is_named_without_its_secrets_and_costs_no_report(
     log.spill(5, (5, 5))
     tell(reporter, log)
     assert cause in reporter.alert_problem and reporter.open_reports == 1
+    assert len(server.messages) == (content or "").count("URL")
     assert SECRET not in reporter.alert_problem + caplog.text + "".join(capfd.readouterr())
 
 

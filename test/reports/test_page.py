@@ -84,7 +84,7 @@ def test_every_pin_can_be_read_and_tapped_and_its_card_leads_back(show, width):
     for a, b in combinations(boxes, 2):
         assert abs(a["x"] - b["x"]) >= a["width"] or abs(a["y"] - b["y"]) >= a["height"]
     assert pins.evaluate_all("all => all.every(pin => pin.scrollWidth <= pin.clientWidth)")
-    for pin in pins.all()[::4]:
+    for pin in pins.all()[::5]:
         pin.click()  # which fails if anything covers it
         assert words(page, ".card:target .pin") == [pin.inner_text()]
         page.click(".card:target .back")

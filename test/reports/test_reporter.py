@@ -5,8 +5,13 @@ import time
 from pathlib import Path
 
 import pytest
+import world
 from report_logs import HOUR, PHOTO, Log, read_table
+from rig import ALL
+from storeys import SavingRig, localise
 
+from lqdm_core.geometry.camera import Camera
+from lqdm_core.geometry.frame_tree import SECOND
 from lqdm_core.reports.events import read_events
 from lqdm_core.reports.reporter import Reporter, ReportSettings
 
@@ -77,3 +82,17 @@ def test_photos_go_at_the_owners_age_limit_wherever_they_are_kept():
     assert (FOLDER / "dismissed/a-1.jpg").exists()
     reporter.delete_old_photos()
     assert {*FOLDER.glob("*/*")} == {*young, plan} and len(logged()) == 2
+
+
+@pytest.mark.parametrize("seconds", [1_798_000_000, 14 * 3600])
+def test_a_clock_that_is_set_under_the_running_map_does_not_lengthen_a_clean_up(lqdm, seconds):
+    rig = SavingRig(folder=None, camera=Camera.from_field_of_view(160, 120, 70), wall_time=True)
+    rig.reporter = Reporter(FOLDER)
+    localise(rig)
+    rig.look(world.scene(world.spill(1.5, 0, 0.4)), frames=10, period=0.5, layers=ALL)
+    assert len(logged()) == 1
+    rig.now += seconds * SECOND
+    rig.look(world.scene(), frames=20, period=0.5, layers=ALL)
+    lqdm("report", FOLDER, "--out", "table.csv")
+    (row,) = read_table("table.csv")
+    assert 0 < float(row["minutes_to_clean_up"]) < 0.5

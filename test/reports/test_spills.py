@@ -95,6 +95,13 @@ def test_only_a_sight_of_clean_floor_overrules_another_robot(table, end, by_hand
     assert (table(first, second) == [row]) == (row[0] == "cleared")
 
 
+def test_a_robot_that_names_a_liquid_where_another_saw_clean_floor_has_seen_a_spill(table):
+    first, second = Log("a", "a"), Log("b", "b")
+    first.spill(60, (5, 5), "cleared", 30)
+    second.add("changed", second.spill(50, (5, 5)), 10, class_name="dark")
+    assert table(first, second) == [("cleared", "30.0"), ("open", "")]
+
+
 def test_robots_share_a_site_by_its_name_but_never_their_odometry(table):
     first, second = Log("a", "cloned"), Log("b", "cloned")
     for log in (first, second):
