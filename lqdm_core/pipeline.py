@@ -6,7 +6,7 @@ fields alone, so rclpy's and rosbags' both do. Times are nanoseconds, and `now` 
 
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from lqdm_core.arrays import Array
 from lqdm_core.costmap.costmaps import Costmaps
@@ -37,8 +37,13 @@ from lqdm_core.sites.saver import Saver
 from lqdm_core.sites.sites import Sites
 
 CLOCK_JUMP = 2 * SECOND  # a shorter step back is waited out
-REPORT_AFTER = 3 * SECOND
+REPORT_AFTER = 3 * SECOND  # as long as a false mark takes to clear
 PERIODS = {"cloud": SECOND // 10, "hazards": SECOND // 2, "refresh": SECOND}
+
+
+class StampedPose(NamedTuple):
+    stamp: int
+    odom_from_floor: Array
 
 
 class HazardPipeline:
@@ -49,7 +54,7 @@ class HazardPipeline:
         on_wall_time: bool = False,
         folder: Path | None = None,
     ) -> None:
-        """The one camera of a robot that has no more is named "". Hazards are saved in `folder`."""
+        """Starts from the hazards saved in `folder`, if any. A robot's only camera is named ""."""
         self._saver = Saver(folder, settings.resolution) if folder else None
         stored = self._saver.stored if self._saver else Stored()
         self.start_warning = self._saver and self._saver.warning
@@ -79,7 +84,7 @@ class HazardPipeline:
             self._saver.close(self._state())
 
     def finish(self) -> Outputs:
-        """At the end of a recording: reports the hazards that have had no time to last."""
+        """Returns the last outputs of a recording, with the reports that had no time to open."""
         outputs = Outputs()
         self._list_hazards(outputs, report_after=0)
         return outputs
@@ -100,12 +105,12 @@ class HazardPipeline:
         self._tf.add_message(message, static)
 
     def add_transform(self, parent: str, child: str, pose: Array, stamp: int | None = None) -> None:
-        """`pose` is parent_from_child. With no stamp it is static."""
+        """Takes parent_from_child as `pose`. With no stamp it is static."""
         translation, rotation = translation_and_quaternion(pose)
         self._tf.add(parent, child, (*translation, *rotation), stamp)
 
     def add_camera_info(self, camera: str, info: Any, now: int) -> None:
-        """`info` is a `sensor_msgs/CameraInfo` or a `Camera`."""
+        """Takes a `sensor_msgs/CameraInfo` or a `Camera`."""
         self._camera(camera, now).add_camera_info(info, now)
 
     def add_class_names(self, camera: str, layer: str, names: dict[int, str]) -> None:
@@ -129,35 +134,28 @@ class HazardPipeline:
             self._costmaps.keepout = KeepoutMask(message)
 
     def step(self, now: int) -> Outputs:
-        """Call it after each input, and at least every 0.1 s."""
+        """Returns what is due. Call it after each input, and at least every 0.1 s."""
         self._set_time(now)
         slots = {name: now // period for name, period in PERIODS.items()}
-        pose = self._follow_robot(now) if slots != self._slots or self.pending_masks else None
+        has_work = slots != self._slots or self.pending_masks
+        pose = self._follow_robot(now) if has_work else None
         due = {name for name, slot in slots.items() if slot != self._slots.get(name)}
         self._slots = slots
+
         outputs = Outputs()
         self._map_frames(now, outputs)
         if pose and outputs.mapped:
-            outputs.clean_floor = self._clean_floor(now, pose[1])
+            outputs.clean_floor = self._clean_floor(now, pose.odom_from_floor)
         elif pose and "cloud" in due and self._cameras.creeps_blind(now, self.settings.guarded):
             self._map.clean_floor = CleanFloor()
             outputs.clean_floor = self._in_map_frame(now, self._costmaps.clean_floor(now))
         if "cloud" in due:
             outputs.cloud = self._build_cloud(now, *pose) if pose else None
-            for name in self._cameras:
-                turns = self.quarter_turns(name)
-                if turns is not None and self._has_changed(f"{name}/quarter_turns", turns):
-                    outputs.quarter_turns[name] = turns
+            outputs.quarter_turns = self._changed_quarter_turns()
         if "hazards" in due:
             self._list_hazards(outputs, self._report_after())
         if "refresh" in due:
-            # A grid that no mask has refreshed still follows the robot, and shows any reset.
-            if pose:
-                self._costmaps.centre = pose[1][:2, 3]
-            for layer in HAZARD_LAYERS:
-                if abs(now - self._mapped_at.get(layer, -SECOND)) >= PERIODS["refresh"]:
-                    outputs.grids[layer] = self._grid(layer, now)
-            outputs.keepout_mask = self._keepout_mask(now)
+            self._refresh_grids(now, pose, outputs)
         return outputs
 
     def publish_again(self) -> None:
@@ -236,7 +234,7 @@ class HazardPipeline:
         return self._cameras[name]
 
     def _set_time(self, now: int) -> None:
-        """When the clock jumps back, poses start again. Only here is that noticed.
+        """Takes the time. When it has jumped back, poses start again.
 
         So do hazards if it is a bag's or a simulator's. Setting a wall clock mops nothing up.
         """
@@ -255,14 +253,14 @@ class HazardPipeline:
             self._break_with_the_past()
 
     def _break_with_the_past(self) -> None:
-        """The next masks cannot be compared with the last, and all outputs are out of date."""
+        """Forgets the last masks, which the next cannot be compared with, and republishes all."""
         self._mapper.forget_masks()
         for camera in self._cameras.values():
             camera.forget_motion()
         self.publish_again()
 
-    def _follow_robot(self, now: int) -> tuple[int, Array] | None:
-        """Brings the map up to the newest pose. Returns its stamp and odom_from_floor, if fresh."""
+    def _follow_robot(self, now: int) -> StampedPose | None:
+        """Brings the map up to the newest pose, and returns that pose if it is fresh."""
         locator = self._locator
         try:
             self._clock_offset.add(locator.newest_stamp(now), now)
@@ -272,7 +270,7 @@ class HazardPipeline:
         hazard_map = self._map
         anchor = hazard_map.anchor
         if stamp < anchor.stamp:
-            return stamp, odom_from_floor
+            return StampedPose(stamp, odom_from_floor)
         if not anchor.has_pose:
             self._sites.resume(stamp, odom_from_floor)
         site = hazard_map.site
@@ -290,7 +288,7 @@ class HazardPipeline:
         # Wheels slip, so it has driven only if no camera says otherwise.
         is_seen_moving = all(camera.is_healthy for camera in self._cameras.values())
         hazard_map.follow_robot(has_driven=anchor.odometer > odometer and is_seen_moving)
-        return stamp, odom_from_floor
+        return StampedPose(stamp, odom_from_floor)
 
     def _map_frames(self, now: int, outputs: Outputs) -> None:
         anchor = self._map.anchor
@@ -313,8 +311,25 @@ class HazardPipeline:
         outputs.grids = {layer: self._grid(layer, stamp) for layer, stamp in stamps.items()}
         self._mapped_at |= dict.fromkeys(stamps, now)
 
+    def _refresh_grids(self, now: int, pose: StampedPose | None, outputs: Outputs) -> None:
+        """Adds the grids that no mask has refreshed, so they follow the robot and any reset."""
+        if pose:
+            self._costmaps.centre = pose.odom_from_floor[:2, 3]
+        for layer in HAZARD_LAYERS:
+            if abs(now - self._mapped_at.get(layer, -SECOND)) >= PERIODS["refresh"]:
+                outputs.grids[layer] = self._grid(layer, now)
+        outputs.keepout_mask = self._keepout_mask(now)
+
+    def _changed_quarter_turns(self) -> dict[str, int]:
+        changed = {}
+        for name in self._cameras:
+            turns = self.quarter_turns(name)
+            if turns is not None and self._has_changed(f"{name}/quarter_turns", turns):
+                changed[name] = turns
+        return changed
+
     def _report_after(self) -> int:
-        """What is seen under a doubtful pose may be a known hazard, in the wrong place."""
+        """Returns how long a report waits. Under a doubtful pose, it may be a known hazard's."""
         is_unplaced = not self._map.site.is_known and self._sites.waiting
         return PROVISIONAL_WAIT if is_unplaced or self._map.has_older_hazards else REPORT_AFTER
 

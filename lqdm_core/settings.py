@@ -95,7 +95,7 @@ class MapSettings(Strict):
         return max(self.margin, self.spill_margin) if layer == "liquid" else self.margin
 
     def unknown_classes(self, models: list[dict[int, str]]) -> list[str]:
-        """A warning for each setting that names a class which none of the models has."""
+        """Returns a warning for each setting that names a class which no model has."""
         known = sorted({name.lower() for names in models for i, name in names.items() if i})
         usual = MapSettings.model_fields["container_classes"].default
         given = {

@@ -25,10 +25,10 @@ def draw_map(
     robot: Array | None = None,
     lines: Sequence[Array] = (),
 ) -> Array:
-    """From above, with x up the picture and a line every metre. `span` is its height in metres.
+    """Returns the map from above, `span` metres high, with x up and a line every metre.
 
-    `grids` is by layer; that of "floor" is the clean floor. `robot` is odom_from_floor.
-    Each of `lines` is N x 2 in the odometry frame.
+    `grids` is by layer; that of "floor" is the clean floor. `robot` is odom_from_floor. Each of
+    `lines` is N x 2 in the odometry frame.
     """
     width, height = size
     scale = height / span
@@ -49,10 +49,12 @@ def draw_map(
         )
         costs = padded.T.astype(np.uint8)[i].take(j, axis=1)  # unknown becomes 255
         if layer == "floor":
-            tinted, least = cv2.transform(picture, np.diag(CLEAN_COLOUR)), 0
+            tinted = cv2.transform(picture, np.diag(CLEAN_COLOUR))
+            least = 0
         else:
             shades = 245 + (np.array(LAYER_COLOURS[layer]) - 245) * STRENGTHS[:, None]
-            tinted, least = cv2.applyColorMap(costs, shades.astype(np.uint8)[:, None]), 1
+            tinted = cv2.applyColorMap(costs, shades.astype(np.uint8)[:, None])
+            least = 1
         cv2.copyTo(tinted, ((costs >= least) & (costs < 128)).view(np.uint8), picture)
     for line in lines:
         cv2.polylines(picture, [pixels(line)], False, (20, 20, 20), 1, cv2.LINE_AA)
@@ -62,31 +64,39 @@ def draw_map(
     return picture
 
 
-def triptych(rgb: Array, masks: Mapping[str, Array], map_picture: Array, note: str = "") -> Array:
-    """The camera, the masks and the costmap, side by side."""
+def triptych(
+    rgb: Array,
+    masks: Mapping[str, Array],
+    map_picture: Array,
+    note: str = "",
+    kinds: Sequence[str] = (),
+) -> Array:
+    """Returns the camera, the masks and the costmap, side by side."""
     panels = [fit(rgb, *PANEL), fit(overlay_layers(rgb, masks), *PANEL), map_picture]
     for panel, title in zip(panels, ("camera", "masks", "costmap (1 m grid)"), strict=True):
         caption(panel, title)
+    if kinds:
+        caption(panels[1], f"spill: {', '.join(kinds)}", line=1)
     if note:
         caption(panels[2], note, line=1)
     return np.hstack(panels)
 
 
 def draw_floor_grid(rgb: Array, view: FloorView, odom_from_floor: Array, reach: int) -> Array:
-    """The picture with a line on the floor every metre from the robot's origin."""
+    """Returns the picture with a line on the floor every metre from the robot's origin."""
     picture = rgb.copy()
     along = np.linspace(-reach, reach, 200 * reach + 1)
     for metre in range(-reach, reach + 1):
         across = np.full_like(along, metre)
-        for is_range, xy in enumerate(
-            (np.column_stack((along, across)), np.column_stack((across, along)))
-        ):
+        lengthwise = np.column_stack((along, across))
+        crosswise = np.column_stack((across, along))
+        for xy in (lengthwise, crosswise):
             positions, in_view = view.project(move_xy(odom_from_floor, xy) - view.origin)
             points = (np.nan_to_num(positions) * rgb.shape[1::-1]).clip(-1e6, 1e6).astype(np.int32)
             runs = np.split(np.arange(len(xy)), np.flatnonzero(np.diff(in_view)) + 1)
             visible = [points[run] for run in runs if in_view[run[0]]]
             cv2.polylines(picture, visible, False, (255, 220, 0), 1, cv2.LINE_AA)
-            if is_range and visible:
+            if xy is crosswise and visible:
                 x, y = visible[0][len(visible[0]) // 2].tolist()
                 cv2.putText(
                     picture, f"{metre} m", (x + 4, y - 3), 0, 0.5, (255, 220, 0), 1, cv2.LINE_AA

@@ -39,7 +39,9 @@ NO_POSE = "TF has no fresh pose of the robot"
 class Guard:
     def __init__(self, settings: GuardSettings) -> None:
         self.settings = settings
-        self.frames, self.odom_frame, self.floor_frame = FrameTree(), "", ""
+        self.frames = FrameTree()
+        self.odom_frame = ""
+        self.floor_frame = ""
         self.published_footprint: Footprint | None = None
         self.motion = Motion()
         self._hazards: dict[str, LethalCells] = {}
@@ -89,7 +91,8 @@ class Guard:
     def set_clean_floor(self, grid: Grid, stamp: int, now: int) -> None:
         if self._clean is not None and now >= self._seen:
             self._peak_ages.append((now - self._seen) / SECOND)
-        self._clean, self._seen = grid, min(stamp, now)
+        self._clean = grid
+        self._seen = min(stamp, now)
         self._has_blind_floor = bool((grid.costs == BLIND).any())
 
     def update(self, now: int) -> None:
@@ -97,7 +100,8 @@ class Guard:
         if now < self._now:  # the poses from before the clock's step would pass for the newest
             self.frames.forget_motion()
             self.motion.restart()
-            self._pose, self._pose_stamp = None, 0
+            self._pose = None
+            self._pose_stamp = 0
             self._override_until -= self._now - now
         self._now = now
         frames = self.odom_frame, self.floor_frame
@@ -107,7 +111,8 @@ class Guard:
 
     def set_pose(self, odom_from_robot: Array, stamp: int, now: int) -> None:
         self._pose = flattened(odom_from_robot)
-        self._pose_stamp, self._pose_time = stamp, min(stamp, now)
+        self._pose_stamp = stamp
+        self._pose_time = min(stamp, now)
         self._clock_offset.add(stamp, now)
         self.motion.add_pose(self._pose, stamp / SECOND, self.settings)
         self._lay_track(xy_yaw(self._pose))

@@ -13,7 +13,7 @@ from lqdm_core.validation import Strict
 
 @lru_cache(maxsize=8)
 def parse_footprint(text: str) -> Footprint | None:
-    """Of Nav2's "[[x, y], ...]". An empty list, which is Nav2's default, gives None."""
+    """Returns the footprint in Nav2's "[[x, y], ...]", or None for its default of "[]"."""
     try:
         corners = np.array(yaml.safe_load(text) or np.empty((0, 2)), float)
     except (yaml.YAMLError, TypeError, ValueError):

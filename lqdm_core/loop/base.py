@@ -13,21 +13,29 @@ from lqdm_core.loop.robots import Flaws
 
 STEP = SECOND // 20
 ACCELERATION = np.array([1.0, 0.0, 3.2])
-SUSPENSION_S, LOCALISER_PERIOD, LOCALISER_MEMORY = 0.15, SECOND // 2, 0.7
+SUSPENSION_S = 0.15
+LOCALISER_PERIOD = SECOND // 2
+LOCALISER_MEMORY = 0.7
 
 
 class Base:
     """The world is the map frame. Odometry starts there too, and drifts."""
 
     def __init__(self, pose: Array, flaws: Flaws, rng: Generator) -> None:
-        self.pose, self.velocity, self.pitch = pose, Velocity(), 0.0  # nose down, in radians
-        self.odom_from_floor, self.map_from_odom = pose, np.eye(4)
-        self._flaws, self._rng = flaws, rng
-        self._odometry, self._localiser_error = pose, np.zeros(3)
+        self.pose = pose
+        self.velocity = Velocity()
+        self.pitch = 0.0  # nose down, in radians
+        self.odom_from_floor = pose
+        self.map_from_odom = np.eye(4)
+        self._flaws = flaws
+        self._rng = rng
+        self._odometry = pose
+        self._localiser_error = np.zeros(3)
 
     def next_pose(self, command: Velocity) -> Array:
         """Sets the velocity for one step, and returns where that leads."""
-        seconds, flaws = STEP / SECOND, self._flaws
+        seconds = STEP / SECOND
+        flaws = self._flaws
         wanted = np.subtract(command, self.velocity) * seconds / (seconds + flaws.motor_lag)
         change = np.clip(wanted, -ACCELERATION * seconds, ACCELERATION * seconds)
         self.velocity = Velocity(*(self.velocity + change).tolist())
@@ -36,7 +44,8 @@ class Base:
         return self.pose @ planar_pose(*arc_poses(np.array(self.velocity) * seconds))
 
     def move(self, pose: Array, now: int) -> None:
-        flaws, self.pose = self._flaws, pose
+        flaws = self._flaws
+        self.pose = pose
         x, y, turn = np.array(self.velocity) * STEP / SECOND * (1 + flaws.scale_error)
         turn += math.radians(flaws.yaw_drift) * x
         self._odometry = self._odometry @ planar_pose(*arc_poses(np.array([x, y, turn])))

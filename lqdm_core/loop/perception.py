@@ -7,16 +7,19 @@ import numpy as np
 from numpy.random import Generator
 
 from lqdm_core.arrays import Array
-from lqdm_core.calibration.tracker import FloorTracker
+from lqdm_core.camera_segmenter import CameraSegmenter
 from lqdm_core.errors import LqdmError
 from lqdm_core.geometry.poses import invert
 from lqdm_core.loop.robots import Flaws
+from lqdm_core.media.camera_decoder import CameraFrame
+from lqdm_core.media.frames import Decoded
 from lqdm_core.sensors.picture_check import PictureCheck, PictureInfo
 from lqdm_core.sim.render import CLASSES, STUFF, View
 
 Segmented = tuple[dict[str, Array], PictureInfo | None]  # masks by layer
 Segment = Callable[[View, int], Segmented]  # of a view and its stamp
-DROP_RADIUS, GLARE_RADIUS = 0.045, 0.025  # of the picture's width
+DROP_RADIUS = 0.045  # of the picture's width
+GLARE_RADIUS = 0.025
 
 
 def exact_masks(view: View) -> dict[str, Array]:
@@ -24,7 +27,7 @@ def exact_masks(view: View) -> dict[str, Array]:
 
 
 def spoilt_masks(view: View, rng: Generator) -> dict[str, Array]:
-    """Each mask's edges stray by up to 10 px in 640. Glass has holes, and all have specks."""
+    """Returns the masks with specks, holes in glass, and edges that stray by 10 px in 640."""
     masks = {}
     for layer, speck in (("floor", 0), ("glass", STUFF), ("liquid", 1)):
         mask = getattr(view, layer)
@@ -52,7 +55,7 @@ class Perception:
     classes: Mapping[str, list[str]] = CLASSES
 
     def for_camera(self, seed: int) -> Segment:
-        """For one camera on one drive."""
+        """Returns what segments one camera's views on one drive."""
         return lambda view, stamp: (exact_masks(view), None)
 
 
@@ -68,26 +71,29 @@ class ModelPerception(Perception):
     """What the segmentation node would make of a cheap camera's pictures."""
 
     def __init__(self, model: str, device: str) -> None:
-        from lqdm_core import Segmenter
+        from lqdm_core.perception.layers import LayerModels
+        from lqdm_core.perception.segmenter import Segmenter
 
-        self._segmenter = Segmenter.load(model, device)
-        heads = self._segmenter.spec.heads
+        segmenter = Segmenter.load(model, device)
+        heads = segmenter.spec.heads
         if "glass" not in heads:
             raise LqdmError(
                 f"{model} has no glass head: give a model of three masks, or --exact-masks"
             )
         layers = [layer for layer in CLASSES if layer == "liquid" or layer in heads]
-        self.classes = {layer: self._segmenter.classes_of(layer) for layer in layers}
+        self._models = LayerModels(dict.fromkeys(layers, segmenter))
+        self.classes = self._models.class_names
 
     def for_camera(self, seed: int) -> Segment:
-        """`seed` sets the exposure and the sharpness, which last the whole drive."""
-        check, track = PictureCheck(), FloorTracker()
+        """Returns it for one camera. `seed` sets the exposure and sharpness of the whole drive."""
+        segmenter = CameraSegmenter(self._models)
 
         def segment(view: View, stamp: int) -> Segmented:
             rgb = view.photo(np.random.default_rng(seed), wear=0.5)
-            result = self._segmenter(rgb)
-            masks = {layer: result.of(layer).labels for layer in self.classes}
-            return masks, check(rgb)._replace(tracks=track(rgb, stamp, masks.get("floor")))
+            height, width = rgb.shape[:2]
+            frame = CameraFrame(stamp, "", lambda _: Decoded(rgb, (width, height)))
+            found = segmenter(frame, "", full_size=True)
+            return {layer: result.labels for layer, result in found.results.items()}, found.info
 
         return segment
 
@@ -96,11 +102,13 @@ class PictureFaults:
     """Puts a drop on the lens, a lamp's reflection and mist into the masks of any perception."""
 
     def __init__(self, flaws: Flaws) -> None:
-        self._flaws, self._check = flaws, PictureCheck()
+        self._flaws = flaws
+        self._check = PictureCheck()
 
     def __call__(self, seen: Segmented, view: View, pose: Array, is_misty: bool) -> Segmented:
-        """`pose` is world_from_camera."""
-        (masks, picture), flaws = seen, self._flaws
+        """Returns the masks with their faults. `pose` is world_from_camera."""
+        masks, picture = seen
+        flaws = self._flaws
         liquid = masks["liquid"].copy()
         if flaws.lamp:
             mirrored = invert(pose) @ (*flaws.lamp[:2], -flaws.lamp[2], 1)
@@ -124,7 +132,7 @@ def _disc(shape: tuple[int, ...], centre: Array | tuple[float, float], radius: f
 
 
 def _plain_picture(view: View, pose: Array, is_misty: bool) -> Array:
-    """A pattern that is fixed to the world. It costs a tenth of a shaded picture."""
+    """Returns a pattern that is fixed to the world. It costs a tenth of a shaded picture."""
     rays = view.camera.pixel_rays
     points = (rays * (view.depth.ravel() / rays[:, 2])[:, None]) @ pose[:3, :3].T + pose[:3, 3]
     waves = np.sin((points @ [(31, 13), (17, -37), (23, 29)]).astype(np.float32))

@@ -2,7 +2,7 @@
 
 It takes the cheapest way over the static map and the hazard cloud, and follows it by pure pursuit.
 When that way is blocked it backs off, and looks at the block until it clears. Like Nav2's collision
-monitor, it stops when the cloud does.
+monitor, it stops when the cloud does. Its numbers were chosen on the random layouts.
 """
 
 import math
@@ -13,47 +13,140 @@ from scipy.sparse import csr_matrix
 from scipy.sparse.csgraph import dijkstra
 
 from lqdm_core.arrays import Array
-from lqdm_core.geometry.footprint import Velocity
+from lqdm_core.geometry.footprint import Footprint, Velocity, at_poses
 from lqdm_core.geometry.frame_tree import SECOND
 from lqdm_core.geometry.grid import LETHAL, Grid
 from lqdm_core.geometry.poses import invert, move_xy, separation
 from lqdm_core.guard.limits import top_speed
 from lqdm_core.loop.simulation import Simulation
 
+# As in the Nav2 parameters.
+MAX_MARK_HEIGHT_M = 1.5
+CLOUD_TIMEOUT_S = 1.0
+
+# Planning
 COARSE = 2  # map cells to a planning cell
-MARK_HEIGHTS_M, CLOUD_TIMEOUT_S = (0.0, 1.5), 1.0  # as in the Nav2 parameters
-LOOKAHEAD_M, LOOK_FROM_M, INFLATION_M, ROOM_M = 0.25, 0.5, 0.4, 0.09  # each past the outline
-TURN_RATE, TURN_FIRST_RAD, BACKING_SPEED, BRAKING = 1.0, 0.7, 0.25, 0.8
-REPLAN_S, STUCK_S, BACK_S = 0.5, 2.0, 3.5
+REPLAN_S = 0.5
+INFLATION_M = 0.4  # past the outline, as are the next lengths
 CHANGE_OF_MIND = 0.2  # the extra cost, as a share, of leaving the last path
-DITHER_M, DITHER_S, WATCH_S = 0.4, 8.0, 5.0
-BLOCK_M = 1.0  # marks this near to a barred place are the block that the robot looks at
-LENGTHS_M, LEAST_FREE_M = np.arange(0, 1.3, 0.06), 0.2
+
+# Following
+LOOKAHEAD_M = 0.25
+CLEARANCE_M = 0.09
+TURN_RATE = 1.0
+TURN_FIRST_RAD = 0.7  # with the path farther to the side, it turns on the spot
+BRAKING = 0.8
+BRAKING_DELAY_S = 0.3
+LENGTHS_M = np.arange(0, 1.3, 0.06)  # at which a command's arc is checked
+MIN_FREE_M = 0.2  # of that arc
 STEERING = (0, 0.4, -0.4, 0.9, -0.9, 1.6, -1.6)  # curvatures added to the one that is wanted
+
+# Recovering
+LOOK_FROM_M = 0.5  # from the robot's front to a block
+BLOCK_M = 1.0  # marks this near to a barred place are the block that the robot looks at
+STUCK_S = 2.0
+DITHER_M = 0.4  # it is dithering if it stays so near one place...
+DITHER_S = 8.0  # ...for so long
+BACKING_SPEED = 0.25
+BACK_S = 3.5
+WATCH_S = 5.0
+
+
+class GlobalPlan:
+    """The cheapest way to the goal from every place. Places are in the map frame."""
+
+    def __init__(self, static_map: Grid, footprint: Footprint, half_width: float) -> None:
+        self._map = static_map
+        self._inflation = footprint.radius + INFLATION_M
+        self._half_width = half_width
+        self._shape = static_map.costs[::COARSE, ::COARSE].shape
+        rows, columns = self._shape
+        cell = np.arange(rows * columns).reshape(rows, columns)
+        neighbours = [
+            (cell[:, :-1], cell[:, 1:]),
+            (cell[:-1], cell[1:]),
+            (cell[:-1, :-1], cell[1:, 1:]),
+            (cell[:-1, 1:], cell[1:, :-1]),
+        ]
+        self._links = np.hstack([(a.ravel(), b.ravel()) for a, b in neighbours])
+        row, column = np.divmod(cell.ravel(), columns)
+        places = np.column_stack((column, row))
+        self._points = (places * COARSE + 0.5) * static_map.resolution + static_map.origin
+        self._lengths = np.hypot(*np.subtract(*self._points[self._links]).T)
+        self._next = np.full(len(self._points), -1)  # each cell's next, toward the goal
+        self.to_wall = self._distances(np.empty((0, 2)))
+        self.to_obstacle = self.to_wall
+
+    def update(self, start: Array, goal: Array, marks: Array, graded: Array) -> None:
+        """Plans again, round N x 2 lethal marks and, if it can, round the graded ones."""
+        self.to_obstacle = self._distances(marks)
+        to_cost = self._distances(np.vstack((marks, graded)))
+        costs = 1 + 65 * np.maximum(1 - to_cost / self._inflation, 0) ** 3
+        is_on_a_mark = self.to_obstacle < self._half_width + 0.05
+        is_in_a_wall = self.to_wall < self._half_width
+        costs += 1e3 * is_on_a_mark + 1e6 * is_in_a_wall
+        # It keeps to the side of a block that it chose, unless the other is clearly better.
+        is_off_path: Array = np.ones(self._shape, np.uint8)
+        is_off_path.flat[self._cells_from(start)] = 0
+        is_off_path = cv2.erode(is_off_path, np.ones((7, 7), np.uint8))
+        cell_costs = _coarse(costs) * (1 + CHANGE_OF_MIND * is_off_path.ravel())
+        weights = self._lengths * cell_costs[self._links].mean(axis=0)
+        graph = csr_matrix((weights, self._links), (len(self._points),) * 2)
+        self._next = dijkstra(graph, False, self._cell(goal), return_predecessors=True)[1]
+
+    def path(self, start: Array) -> tuple[Array, Array]:
+        """Returns the next N x 2 points of the way, and each one's distance to an obstacle."""
+        path = self._cells_from(start)[:25]
+        return self._points[path], _coarse(self.to_obstacle)[path]
+
+    def sample(self, distances: Array, points: Array) -> Array:
+        """Returns `to_wall` or `to_obstacle` at M x N x 2 points."""
+        places = (self._places(points) - 0.5).astype(np.float32)
+        return cv2.remap(distances, places, None, cv2.INTER_LINEAR)
+
+    def _cells_from(self, start: Array) -> list[int]:
+        path = [self._cell(start)]
+        while self._next[path[-1]] >= 0:
+            path.append(self._next[path[-1]])
+        return path
+
+    def _places(self, xy: Array) -> Array:
+        return (xy - self._map.origin) / self._map.resolution
+
+    def _cell(self, xy: Array) -> int:
+        column, row = np.round((self._places(xy) - 0.5) / COARSE).astype(int)
+        return int(np.ravel_multi_index((row, column), self._shape, mode="clip"))
+
+    def _distances(self, points: Array) -> Array:
+        """Returns the distance from each map cell to a wall or to one of N x 2 points."""
+        is_free = (self._map.costs <= 0).astype(np.uint8)
+        last_cell = np.array(is_free.shape[::-1]) - 1
+        x, y = np.clip(self._places(points), 0, last_cell).astype(int).T
+        is_free[y, x] = 0
+        return cv2.distanceTransform(is_free, cv2.DIST_L2, 5) * np.float32(self._map.resolution)
+
+
+def _coarse(values: Array) -> Array:
+    return values[::COARSE, ::COARSE].ravel()
 
 
 class Planner:
     """It works in the map frame, where the localiser puts the robot."""
 
     def __init__(self, simulation: Simulation) -> None:
-        self._simulation, self._robot = simulation, simulation.scenario.robot
-        self._map = simulation.scenario.world.static_map
+        scenario = simulation.scenario
+        self._simulation = simulation
+        self._robot = scenario.robot
+        self._plan = GlobalPlan(
+            scenario.world.static_map, self._robot.footprint, self._robot.half_width
+        )
         self._marks = np.empty((0, 2))
         self._grids: dict[str, Grid] = {}
-        self._planned = self._back_until = self._watch_until = self._cloud_time = -math.inf
-        self._dithers = self._seconds, self._pose[:2, 3]  # since when, and round which place
+        self._planned_at = self._cloud_at = self._back_until = self._watch_until = -math.inf
+        self._moved_at = self._dithers_since = self._seconds
+        self._moved_to = self._pose
+        self._dithers_round = self._pose[:2, 3]
         self._block = np.zeros(2)
-        self._progress = self._seconds, self._pose  # when and where it last moved
-        self._shape = rows, columns = self._map.costs[::COARSE, ::COARSE].shape
-        cell = np.arange(rows * columns).reshape(rows, columns)
-        pairs = [(cell[:, :-1], cell[:, 1:]), (cell[:-1], cell[1:])]
-        pairs += [(cell[:-1, :-1], cell[1:, 1:]), (cell[:-1, 1:], cell[1:, :-1])]
-        self._links = np.hstack([(a.ravel(), b.ravel()) for a, b in pairs])
-        places = np.column_stack(np.divmod(cell.ravel(), columns)[::-1])
-        self._points = (places * COARSE + 0.5) * self._map.resolution + self._map.origin
-        self._lengths = np.hypot(*np.subtract(*self._points[self._links]).T)
-        self._to_wall = self._distances(self._map.costs > 0)
-        self._next = np.full(len(self._points), -1)  # each cell's next, toward the goal
 
     @property
     def _seconds(self) -> float:
@@ -64,130 +157,116 @@ class Planner:
         return self._simulation.base.map_from_odom @ self._simulation.base.odom_from_floor
 
     def set_cloud(self, points: Array) -> None:
-        is_mark = (points[:, 2] > MARK_HEIGHTS_M[0]) & (points[:, 2] < MARK_HEIGHTS_M[1])
-        self._marks, self._cloud_time = move_xy(self._pose, points[is_mark, :2]), self._seconds
+        is_mark = (points[:, 2] > 0) & (points[:, 2] < MAX_MARK_HEIGHT_M)
+        self._marks = move_xy(self._pose, points[is_mark, :2])
+        self._cloud_at = self._seconds
 
     def set_grid(self, layer: str, grid: Grid) -> None:
-        """Only for its graded costs."""
+        """Takes a layer's graded costs. Its lethal ones come by the cloud."""
         self._grids[layer] = grid
 
     def command(self) -> Velocity:
-        simulation, seconds, pose = self._simulation, self._seconds, self._pose
-        if seconds - self._planned >= REPLAN_S:
-            self._plan()
-        odometry = simulation.base.odom_from_floor
-        is_blind = simulation.perception and seconds - self._cloud_time > CLOUD_TIMEOUT_S
-        if is_blind or sum(separation(odometry, self._progress[1])) > 0.06:
-            self._progress = max(seconds, self._progress[0]), odometry
+        simulation = self._simulation
+        seconds = self._seconds
+        if seconds - self._planned_at >= REPLAN_S:
+            self._replan()
+        is_blind = simulation.perception and seconds - self._cloud_at > CLOUD_TIMEOUT_S
+        has_moved = sum(separation(simulation.base.odom_from_floor, self._moved_to)) > 0.06
+        if is_blind or has_moved:
+            self._note_progress(max(seconds, self._moved_at))
         if is_blind:
             return Velocity()
         if simulation.during(simulation.scenario.reverses):  # heedless of all but the walls
-            return self._first_free([Velocity(-self._robot.speed)], self._to_wall) or Velocity()
-        if seconds - self._progress[0] > STUCK_S:
-            self._back_until, self._progress = seconds + BACK_S, (seconds + BACK_S, odometry)
+            return self._first_free([Velocity(-self._robot.speed)], self._plan.to_wall)
+        if seconds - self._moved_at > STUCK_S:
+            self._back_until = seconds + BACK_S
+            self._note_progress(self._back_until)
+        return self._first_free(self._options(), self._plan.to_obstacle)
 
-        path, front = self._path()[:25], self._robot.footprint.front
-        ahead, room = move_xy(invert(pose), self._points[path]), self._coarse(self._room)[path]
+    def _options(self) -> list[Velocity]:
+        """Returns the commands that it would like, the best first."""
+        footprint = self._robot.footprint
+        points, gaps = self._plan.path(self._pose[:2, 3])
+        ahead = move_xy(invert(self._pose), points)
         ranges = np.hypot(*ahead.T)
-        x, y = ahead[np.argmax(ranges >= min(front + LOOKAHEAD_M, ranges.max()))].tolist()
-        bearing, turn = math.atan2(y, x), Velocity(yaw=math.copysign(TURN_RATE, y))
-        back = [Velocity(-BACKING_SPEED, 0, turn.yaw * rate) for rate in (0.15, 0, -0.15)]
-        back = back[1:2] if self._robot.footprint.corners is None else back
-        is_barred = room < min(self._robot.half_width + ROOM_M / 2, room[0])
-        blocked = ranges[is_barred].min(initial=np.inf) - front
-        if math.dist(pose[:2, 3], self._dithers[1]) > DITHER_M:
-            self._dithers = seconds, pose[:2, 3]
-        elif seconds - self._dithers[0] > DITHER_S and room.min() < self._robot.half_width + 0.2:
-            self._block = self._points[path[room.argmin()]]
-            self._back_until, self._watch_until = seconds + BACK_S, seconds + BACK_S + WATCH_S
-            self._dithers = self._watch_until, pose[:2, 3]
-        if seconds < self._back_until:
-            return self._first_free(back, self._room) or Velocity()
-        if seconds < self._watch_until:
-            self._progress = seconds, odometry
-            return self._first_free([self._face(self._block)], self._room) or Velocity()
-        if blocked < LOOK_FROM_M + 0.2:
-            self._progress = seconds, odometry
-            look = self._face(self._points[path[is_barred.argmax()]])
-            options = [look, Velocity(-BACKING_SPEED)]
-            is_near = blocked < LOOK_FROM_M - 0.2 and abs(look.yaw) < TURN_FIRST_RAD
-            return self._first_free(options[:: -1 if is_near else 1], self._room) or Velocity()
-        arcs = []
-        for curvature in 2 * y / max(x * x + y * y, 1e-3) + np.array(STEERING):
-            speed = min(self._robot.speed, TURN_RATE / max(abs(curvature), 1e-3))
-            speed = min(speed, top_speed(blocked - LOOK_FROM_M, 0.3, BRAKING) + 0.1)
-            arcs.append(Velocity(speed, 0.0, speed * curvature))
-        options = [turn] * (abs(bearing) > TURN_FIRST_RAD) + arcs * (x > 0)
-        return (
-            self._first_free([*options, *[turn] * (abs(bearing) > 0.2)], self._room) or Velocity()
-        )
+        x, y = ahead[np.argmax(ranges >= min(footprint.front + LOOKAHEAD_M, ranges.max()))].tolist()
+        is_barred = gaps < min(self._robot.half_width + CLEARANCE_M / 2, gaps[0])
+        to_block = ranges[is_barred].min(initial=np.inf) - footprint.front
 
-    def _path(self) -> list[int]:
-        path = [self._cell(self._pose[:2, 3])]
-        while self._next[path[-1]] >= 0:
-            path.append(self._next[path[-1]])
-        return path
+        self._back_off_if_dithering(points, gaps)
+        if self._seconds < self._back_until:
+            turn = math.copysign(TURN_RATE, y)
+            shares = (0.0,) if footprint.corners is None else (0.15, 0.0, -0.15)
+            return [Velocity(-BACKING_SPEED, 0, turn * share) for share in shares]
+        if self._seconds < self._watch_until:
+            self._note_progress(self._seconds)
+            return [self._turn_to_block(self._block)]
+        if to_block < LOOK_FROM_M + 0.2:
+            self._note_progress(self._seconds)
+            look = self._turn_to_block(points[is_barred.argmax()])
+            back = Velocity(-BACKING_SPEED)
+            is_too_near = to_block < LOOK_FROM_M - 0.2 and abs(look.yaw) < TURN_FIRST_RAD
+            return [back, look] if is_too_near else [look, back]
+        return self._pursuit(x, y, to_block)
 
-    def _face(self, place: Array) -> Velocity:
-        """A turn toward the marks round a place on the path."""
+    def _pursuit(self, x: float, y: float, to_block: float) -> list[Velocity]:
+        """Returns the commands that lead to a point ahead of the robot, the best first."""
+        bearing = abs(math.atan2(y, x))
+        turn = Velocity(yaw=math.copysign(TURN_RATE, y))
+        max_speed = top_speed(to_block - LOOK_FROM_M, BRAKING_DELAY_S, BRAKING) + 0.1
+        options = [turn] if bearing > TURN_FIRST_RAD else []
+        if x > 0:
+            for curvature in 2 * y / max(x * x + y * y, 1e-3) + np.array(STEERING):
+                speed = min(self._robot.speed, TURN_RATE / max(abs(curvature), 1e-3), max_speed)
+                options.append(Velocity(speed, 0.0, speed * curvature))
+        if bearing > 0.2:
+            options.append(turn)
+        return options
+
+    def _note_progress(self, seconds: float) -> None:
+        self._moved_at = seconds
+        self._moved_to = self._simulation.base.odom_from_floor
+
+    def _back_off_if_dithering(self, points: Array, gaps: Array) -> None:
+        place = self._pose[:2, 3]
+        is_tight = gaps.min() < self._robot.half_width + 0.2
+        if math.dist(place, self._dithers_round) > DITHER_M:
+            self._dithers_since = self._seconds
+            self._dithers_round = place
+        elif is_tight and self._seconds - self._dithers_since > DITHER_S:
+            self._block = points[gaps.argmin()]
+            self._back_until = self._seconds + BACK_S
+            self._watch_until = self._dithers_since = self._back_until + WATCH_S
+            self._dithers_round = place
+
+    def _turn_to_block(self, place: Array) -> Velocity:
+        """Returns a turn toward the marks round a place on the path."""
         block = self._marks[np.hypot(*(self._marks - place).T) < BLOCK_M]
         x, y = move_xy(invert(self._pose), block.mean(axis=0) if len(block) else place)
         return Velocity(yaw=min(max(math.atan2(y, x), -TURN_RATE), TURN_RATE))
 
-    def _first_free(self, options: list[Velocity], room: Array) -> Velocity | None:
-        """The first that keeps its distance for a while, slowed so that it can stop in time."""
-        footprint, pose = self._robot.footprint, self._pose
-        outline = footprint.outline[0] @ (1, 1j)
+    def _first_free(self, options: list[Velocity], distances: Array) -> Velocity:
+        """Returns the first option that keeps its distance, slowed to stop in time, or a stop."""
+        footprint = self._robot.footprint
         for option in options:
-            if not (speed := footprint.sweep_speed(option)):
+            speed = footprint.sweep_speed(option)
+            if not speed:
                 return option
-            poses = option.poses(LENGTHS_M / speed)
-            swept = (poses[:, :2] @ (1, 1j))[:, None] + np.exp(1j * poses[:, 2:]) * outline
-            places = self._places(move_xy(pose, np.dstack((swept.real, swept.imag)))) - 0.5
-            gaps = cv2.remap(room, places.astype(np.float32), None, cv2.INTER_LINEAR).min(axis=1)
-            free = LENGTHS_M[gaps < min(ROOM_M, gaps[0] - 0.01)].min(initial=np.inf)
-            if free > LEAST_FREE_M:
-                return option.scaled(min(top_speed(free - 0.1, 0.3, BRAKING) / speed, 1.0))
-        return None
+            swept = at_poses(option.poses(LENGTHS_M / speed), footprint.outline[0])
+            gaps = self._plan.sample(distances, move_xy(self._pose, swept)).min(axis=1)
+            free = LENGTHS_M[gaps < min(CLEARANCE_M, gaps[0] - 0.01)].min(initial=np.inf)
+            if free > MIN_FREE_M:
+                return option.scaled(
+                    min(top_speed(free - 0.1, BRAKING_DELAY_S, BRAKING) / speed, 1.0)
+                )
+        return Velocity()
 
-    def _places(self, xy: Array) -> Array:
-        return (xy - self._map.origin) / self._map.resolution
-
-    def _cell(self, xy: Array) -> int:
-        place = np.round((self._places(xy) - 0.5) / COARSE).astype(int)
-        return int(np.ravel_multi_index(tuple(place[::-1]), self._shape, mode="clip"))
-
-    def _coarse(self, values: Array) -> Array:
-        return values[::COARSE, ::COARSE].ravel()
-
-    def _distances(self, is_occupied: Array) -> Array:
-        cells = cv2.distanceTransform((~is_occupied).astype(np.uint8), cv2.DIST_L2, 5)
-        return cells * np.float32(self._map.resolution)
-
-    def _with(self, points: Array) -> Array:
-        """The distance from each cell to a wall or to one of these points."""
-        is_occupied = self._map.costs > 0
-        x, y = np.clip(self._places(points), 0, np.array(is_occupied.shape[::-1]) - 1).astype(int).T
-        is_occupied[y, x] = True
-        return self._distances(is_occupied)
-
-    def _plan(self) -> None:
-        self._planned, self._room = self._seconds, self._with(self._marks)
-        graded = [
-            grid._replace(costs=grid.costs % LETHAL * (grid.costs > 0))
-            for grid in self._grids.values()
-        ]
-        costly = [move_xy(self._simulation.base.map_from_odom, grid.marked()) for grid in graded]
-        to_cost, half = self._with(np.vstack((self._marks, *costly))), self._robot.half_width
-        inflation = self._robot.footprint.radius + INFLATION_M
-        toll = 1 + 65 * np.maximum(1 - to_cost / inflation, 0) ** 3
-        toll += 1e3 * (self._room < half + 0.05) + 1e6 * (self._to_wall < half)
-        # It keeps to the side of a block that it chose, unless the other is clearly better.
-        is_off_path: Array = np.ones(self._shape, np.uint8)
-        is_off_path.flat[self._path()] = 0
-        is_off_path = cv2.erode(is_off_path, np.ones((7, 7), np.uint8))
-        tolls = self._coarse(toll) * (1 + CHANGE_OF_MIND * is_off_path.ravel())
-        weights = self._lengths * tolls[self._links].mean(axis=0)
-        graph = csr_matrix((weights, self._links), (len(self._points),) * 2)
-        goal = self._cell(np.array(self._simulation.scenario.goal))
-        self._next = dijkstra(graph, False, goal, return_predecessors=True)[1]
+    def _replan(self) -> None:
+        self._planned_at = self._seconds
+        graded = [np.empty((0, 2))]
+        for grid in self._grids.values():
+            costs = np.where(grid.costs < LETHAL, grid.costs, 0)
+            in_odom = grid._replace(costs=costs).marked()
+            graded.append(move_xy(self._simulation.base.map_from_odom, in_odom))
+        goal = np.array(self._simulation.scenario.goal)
+        self._plan.update(self._pose[:2, 3], goal, self._marks, np.vstack(graded))

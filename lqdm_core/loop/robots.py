@@ -28,7 +28,7 @@ def round_robot(height: float = 0.7, tilt: float = 25.0) -> RobotModel:
 
 
 def scrubber(height: float = 0.5, tilt: float = 18.0) -> RobotModel:
-    """0.9 x 0.6 m, with its axle 0.2 m from the back and a camera at each end."""
+    """Returns a 0.9 x 0.6 m robot, with its axle 0.2 m from the back and a camera at each end."""
     corners = np.array([(0.7, 0.3), (-0.2, 0.3), (-0.2, -0.3), (0.7, -0.3)])
     ends = {"front": planar_pose(0.7, 0), "rear": planar_pose(-0.2, 0, np.pi)}
     cameras = {name: end @ camera_mount(height, tilt) for name, end in ends.items()}
@@ -56,7 +56,7 @@ class Flaws:
 
     @classmethod
     def random(cls, rng: Generator) -> "Flaws":
-        """Of the base and the mounting. The picture is left clean."""
+        """Returns flaws of the base and the mounting. The picture is left clean."""
         return cls(
             odometry_noise=10 ** rng.uniform(-5, -3),
             scale_error=rng.uniform(-0.02, 0.02),

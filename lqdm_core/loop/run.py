@@ -45,7 +45,8 @@ def start_pipeline(
 def add_picture(
     pipeline: HazardPipeline, camera: str, seen: Segmented, stamp: int, now: int
 ) -> None:
-    (masks, picture), frame = seen, optical_frame(camera)
+    masks, picture = seen
+    frame = optical_frame(camera)
     if picture:
         pipeline.add_picture_info(camera, Stamped(stamp, frame, picture, now))
     for layer, mask in masks.items():
@@ -54,7 +55,8 @@ def add_picture(
 
 class Run:
     def __init__(self, simulation: Simulation, guarded: bool = True) -> None:
-        self.simulation, self.planner = simulation, Planner(simulation)
+        self.simulation = simulation
+        self.planner = Planner(simulation)
         self.guard = Guard(GuardSettings()) if guarded and simulation.perception else None
         if self.guard:
             self.guard.published_footprint = simulation.scenario.robot.footprint
@@ -62,7 +64,8 @@ class Run:
         self._home = TemporaryDirectory() if simulation.scenario.hazard_node_dead else None
 
     def finish(self) -> Outcome:
-        simulation, ready = self.simulation, self.simulation.now + WARM_UP
+        simulation = self.simulation
+        ready = self.simulation.now + WARM_UP
         while simulation.now < ready:
             self.step(Velocity())
         simulation.begin()
@@ -71,12 +74,14 @@ class Run:
         return simulation.outcome
 
     def step(self, command: Velocity) -> None:
-        simulation, guard = self.simulation, self.guard
+        simulation = self.simulation
+        guard = self.guard
         if guard:
             guard.set_pose(simulation.base.odom_from_floor, simulation.now, simulation.now)
             command = command.scaled(guard.check(command, simulation.now).velocity_scale)
         simulation.step(command)
-        frames, now = simulation.frames(), simulation.now
+        frames = simulation.frames()
+        now = simulation.now
         if not (pipeline := self._running_pipeline()):
             return
         for stamp, links in simulation.transforms():

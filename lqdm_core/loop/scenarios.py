@@ -61,7 +61,7 @@ class Scenario:
     rolled_m: float | None = None
 
     def bare(self) -> "Scenario":
-        """The same route with no hazard or fault, to be driven without this package."""
+        """Returns the same route with no hazard or fault, to be driven without this package."""
         world = replace(self.world, spills=[], glass=[], door=None)
         return Scenario(world, self.goal, self.start, self.robot, self.flaws, timeout=self.timeout)
 
@@ -70,7 +70,7 @@ class Scenario:
         return self.late_s is not None or self.late_share is not None
 
     def faults(self, outcome: Outcome, bare_seconds: float = math.inf) -> list[str]:
-        """How the outcome falls short. `bare_seconds` is the time that `bare()` took."""
+        """Returns how the outcome falls short. `bare_seconds` is the time that `bare()` took."""
         found = [f"contact with {kind}" for kind in outcome.contacts]
         if not outcome.arrived:
             found.append(f"not there after {outcome.seconds:.0f} s")
@@ -88,7 +88,9 @@ class Scenario:
 
 
 def scenarios() -> dict[str, Scenario]:
-    room, goal, turned = (-1.5, -2.0, 5.5, 2.0), (4.5, 0.0), (0.0, 0.0, 3.0)
+    room = (-1.5, -2.0, 5.5, 2.0)
+    goal = (4.5, 0.0)
+    turned = (0.0, 0.0, 3.0)
     empty = World(room)
     aisles = World((-1.0, -0.6, 6.0, 2.2), [(1.0, 0.6, 4.0, 1.0)], [pool((2.5, 0), 0.5, 1.2)])
     hall = World((-1.0, -1.5, 15.5, 4.5), [(-1.0, 1.2, 13.8, 1.8)])
@@ -135,7 +137,7 @@ def scenarios() -> dict[str, Scenario]:
 
 
 def showcase() -> Scenario:
-    """The demo's: a spill, and then a glass wall, on the straight way to the goal."""
+    """Returns the demo's: a spill, and then a glass wall, on the straight way to the goal."""
     world = World(
         (-1.0, -2.0, 6.8, 2.0),
         spills=[pool((2.2, 0.1), 0.6, 0.7)],

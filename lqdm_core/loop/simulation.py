@@ -23,7 +23,9 @@ from lqdm_core.sim.render import View
 from lqdm_core.sim.scene import Scene, Spill
 
 FLOOR_FRAME = "base_footprint"
-STALL_M, BLIND_M, MARKED_M = 0.75, 0.2, 0.1
+STALL_M = 0.75  # a robot that stays so near one place has stalled
+BLIND_M = 0.2  # no picture can have shown the floor so near the start
+MARKED_M = 0.1  # a contact with a mark so near is with a known hazard
 Links = dict[tuple[str, str], Array]  # parent and child, to parent_from_child
 
 
@@ -51,11 +53,15 @@ class Simulation:
         perception: Perception | None,
         size: tuple[int, int] = (160, 120),
     ) -> None:
-        self.scenario, self.perception = scenario, perception
-        self.camera, cameras = Camera.from_field_of_view(*size, 70), scenario.robot.cameras
-        self.now, self._rng = 100 * SECOND, np.random.default_rng([scenario.world.seed, 5])
+        self.scenario = scenario
+        self.perception = perception
+        self.camera = Camera.from_field_of_view(*size, 70)
+        cameras = scenario.robot.cameras
+        self.now = 100 * SECOND
+        self._rng = np.random.default_rng([scenario.world.seed, 5])
         self.base = Base(planar_pose(*scenario.start), scenario.flaws, self._rng)
-        self.outcome, self.trail = Outcome(), [self.xy]
+        self.outcome = Outcome()
+        self.trail = [self.xy]
         self.marks = np.empty((0, 2))  # of the map under test, in the odometry frame
         self.urdf: Links = {(FLOOR_FRAME, optical_frame(n)): pose for n, pose in cameras.items()}
         # The hazard node's. A robot's only camera has no name.
@@ -65,11 +71,13 @@ class Simulation:
             for index, name in enumerate(cameras)
             if perception
         }
-        self._first_camera, self._faults = next(iter(cameras)), PictureFaults(scenario.flaws)
+        self._first_camera = next(iter(cameras))
+        self._faults = PictureFaults(scenario.flaws)
         self._worlds = scenario.world, replace(scenario.world, door=None)
         self._began: int | None = None
         self._next_shot = self._stall_began = self.now
-        self._stall_xy, self._farthest = self.xy, 0.0
+        self._stall_xy = self.xy
+        self._farthest = 0.0
         self._shots: deque[tuple[int, str, Scene, Array, bool]] = deque()
         self._sudden: list[Spill] = []
         self._spill_edges: dict[int, Array] = {}
@@ -84,7 +92,8 @@ class Simulation:
 
     @property
     def is_over(self) -> bool:
-        outcome, scenario = self.outcome, self.scenario
+        outcome = self.outcome
+        scenario = self.scenario
         is_frozen = outcome.longest_stall >= scenario.gives_up
         return outcome.arrived or is_frozen or outcome.seconds >= scenario.timeout
 
@@ -96,10 +105,12 @@ class Simulation:
         self._began = self._stall_began = self.now
 
     def step(self, command: Velocity) -> None:
-        base, before = self.base, self.xy
+        base = self.base
+        before = self.xy
         self.now += STEP
         if self._collides(pose := base.next_pose(command)):
-            pose, base.velocity = base.pose, Velocity()
+            pose = base.pose
+            base.velocity = Velocity()
         base.move(pose, self.now)
         if self._began is not None:
             self._score(math.dist(before, self.xy), (self.now - self._began) / SECOND)
@@ -108,7 +119,7 @@ class Simulation:
             self._shoot()
 
     def transforms(self) -> list[tuple[int, Links]]:
-        """With their stamps. A localiser dates its correction ahead, so that no lookup waits."""
+        """Returns TF's links with their stamps. A localiser dates its correction ahead."""
         odometry = {("odom", FLOOR_FRAME): self.base.odom_from_floor}
         return [
             (self.now, odometry),
@@ -116,8 +127,9 @@ class Simulation:
         ]
 
     def frames(self) -> list[Frame]:
-        """The pictures whose masks would be ready now."""
-        frames, offset = [], round(self.scenario.flaws.stamp_offset * SECOND)
+        """Returns the pictures whose masks would be ready now."""
+        frames = []
+        offset = round(self.scenario.flaws.stamp_offset * SECOND)
         while self._shots and self.now - self._shots[0][0] >= self.scenario.latency * SECOND:
             taken, name, scene, pose, is_misty = self._shots.popleft()
             frames.append(
@@ -137,7 +149,8 @@ class Simulation:
         return self.world.spills + (self._sudden if shows else [])
 
     def _shoot(self) -> None:
-        scenario, flaws = self.scenario, self.scenario.flaws
+        scenario = self.scenario
+        flaws = self.scenario.flaws
         scene = replace(self.world.dry_scene, spills=self._spills(as_seen=True))
         body = self.base.pose @ rigid((0, 0, 0), Rotation.from_rotvec((0, self.base.pitch, 0)))
         error = Rotation.from_rotvec(np.radians((-flaws.tilt_error, 0, flaws.roll_error)))
@@ -153,7 +166,9 @@ class Simulation:
             if id(spill) not in self._spill_edges:
                 self._spill_edges[id(spill)] = true_outline(spill)[1]
         edges = [("spill", self._spill_edges[id(spill)]) for spill in self._spills()]
-        outcome, is_solid, floor_from_world = self.outcome, False, invert(pose)
+        outcome = self.outcome
+        is_solid = False
+        floor_from_world = invert(pose)
         for kind, edge in (*self.world.edges.items(), *edges):
             points = move_xy(floor_from_world, edge)
             gaps = self.scenario.robot.footprint.distance(points)
@@ -168,7 +183,9 @@ class Simulation:
         return is_solid
 
     def _score(self, moved: float, seconds: float) -> None:
-        outcome, scenario, velocity = self.outcome, self.scenario, self.base.velocity
+        outcome = self.outcome
+        scenario = self.scenario
+        velocity = self.base.velocity
         outcome.seconds = seconds
         outcome.arrived |= math.dist(self.xy, scenario.goal) <= GOAL_M
         self.trail.append(self.xy)
@@ -179,10 +196,12 @@ class Simulation:
         if self.during(scenario.dead_cameras.get(self._first_camera)) and velocity.x > 0:
             outcome.rolled += moved
         if math.dist(self.xy, self._stall_xy) > STALL_M:
-            self._stall_xy, self._stall_began = self.xy, self.now
+            self._stall_xy = self.xy
+            self._stall_began = self.now
         outcome.longest_stall = max(outcome.longest_stall, (self.now - self._stall_began) / SECOND)
         if outcome.cue is None and self.xy[0] >= scenario.cue_x:
-            outcome.cue, self._next_shot = seconds, self.now
+            outcome.cue = seconds
+            self._next_shot = self.now
             if sudden := scenario.sudden:
                 x, y = move_xy(self.base.pose, np.array([sudden.ahead, 0])).tolist()
                 self._sudden = [

@@ -18,14 +18,18 @@ from lqdm_core.sim.walls import Decor
 
 Box = tuple[float, float, float, float]  # least x and y, then greatest
 Line = tuple[Point, Point]
-WALL_M, WALL_HEIGHT_M, CELL_M, EDGE_M = 0.1, 2.0, 0.05, 0.02
-LIDAR_HEIGHT_M, LIDAR_RANGE_M = 0.2, 12.0
+WALL_M = 0.1
+WALL_HEIGHT_M = 2.0
+CELL_M = 0.05
+EDGE_M = 0.02
+LIDAR_HEIGHT_M = 0.2
+LIDAR_RANGE_M = 12.0
 LIDAR_BEARINGS = np.linspace(-np.pi, np.pi, 360, endpoint=False)
 TEA = (0.6, 0.32, 0.1)
 
 
 def pool(centre: Point, length: float, width: float, yaw: float = 0.0) -> Spill:
-    """An oval of tea, `length` along its own x."""
+    """Returns an oval of tea, `length` along its own x."""
     size = 1.1 * max(length, width)
     x, y = np.meshgrid(*[np.linspace(-size, size, materials.OUTLINE_SIDE)] * 2)
     wobble = 0.04 * materials.noise(np.random.default_rng(0), materials.OUTLINE_SIDE, 5, 2)
@@ -46,7 +50,10 @@ class World:
     @cached_property
     def boxes(self) -> Array:
         x0, y0, x1, y1 = self.room
-        a, b, c, d = x0 - WALL_M, y0 - WALL_M, x1 + WALL_M, y1 + WALL_M
+        a = x0 - WALL_M
+        b = y0 - WALL_M
+        c = x1 + WALL_M
+        d = y1 + WALL_M
         return np.array([(a, b, x0, d), (x1, b, c, d), (a, b, c, y0), (a, y1, c, d), *self.blocks])
 
     @property
@@ -68,7 +75,8 @@ class World:
 
     @cached_property
     def _opaque(self) -> Scene:
-        rng, (x0, y0, x1, y1) = np.random.default_rng([self.seed, 3]), self.room
+        rng = np.random.default_rng([self.seed, 3])
+        x0, y0, x1, y1 = self.room
         solids = []
         for index, (a, b, c, d) in enumerate(self.boxes.tolist()):
             is_wall = index < 4
@@ -76,9 +84,11 @@ class World:
             shade = 1 + 0.12 * materials.noise(rng, 128, 8, 3)
             shade[:2] = shade[:, :2] = 0.5
             paint = np.array((0.62, 0.6, 0.55) if is_wall else (0.4, 0.27, 0.13), np.float32)
-            middle, size = ((a + c) / 2, (b + d) / 2, height / 2), (c - a, d - b, height)
+            middle = ((a + c) / 2, (b + d) / 2, height / 2)
+            size = (c - a, d - b, height)
             solids.append(Solid(middle, size, texture=materials.Texture(shade[..., None] * paint)))
-        centre, radius = ((x0 + x1) / 2, (y0 + y1) / 2), math.hypot(x1 - x0, y1 - y0) / 2 + 4
+        centre = ((x0 + x1) / 2, (y0 + y1) / 2)
+        radius = math.hypot(x1 - x0, y1 - y0) / 2 + 4
         floor = self.floor or aisle(self.seed)
         return replace(floor, centre=centre, radius=radius, solids=solids, decals=[], spills=[])
 
@@ -92,7 +102,8 @@ class World:
             for start, end in pairwise([(x0, y0), (x1, y0), (x1, y1), (x0, y1), (x0, y0)]):
                 decor.add_wall(Site.between(scene, start, end), (0, math.dist(start, end)))
         for index, line in enumerate(self._panes):
-            rng, bare = np.random.default_rng(3 + self.seed + index), scene
+            rng = np.random.default_rng(3 + self.seed + index)
+            bare = scene
             while scene is bare:  # a higher sill would be a wall to the lidar, and no test
                 glazed = replace(
                     bare, solids=[*bare.solids], panes=[*bare.panes], decals=[*bare.decals]
@@ -111,7 +122,7 @@ class World:
         return Grid(costs, (float(low[0]), float(low[1])), CELL_M)
 
     def scan(self, x: float, y: float, yaw: float) -> Array:
-        """The range along each of LIDAR_BEARINGS."""
+        """Returns the range along each of LIDAR_BEARINGS."""
         angles = LIDAR_BEARINGS + yaw
         rays = np.column_stack((np.cos(angles), np.sin(angles), 0 * angles)).astype(np.float32)
         eye = np.broadcast_to(np.array([x, y, LIDAR_HEIGHT_M], np.float32), rays.shape)

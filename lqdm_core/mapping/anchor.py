@@ -14,10 +14,10 @@ from lqdm_core.geometry.frame_tree import SECOND
 from lqdm_core.geometry.poses import flattened, invert, move_xy, planar_pose, separation, xy_yaw
 
 JUMP_M = 0.15  # a localiser's noise is less, and the guard stops about this far from a mark
-USUAL_DRIFT = 0.05  # of the distance driven
+USUAL_DRIFT = 0.05  # of the distance driven: over twice the simulated robots' worst
 ODOMETER_STEP_M = 0.05  # less may be the jitter of a robot that stands still
-FASTEST_M_S = 2.5
-FASTEST_RAD_S = 4.0
+MAX_SPEED_M_S = 2.5  # twice a scrubber's speed
+MAX_SPEED_RAD_S = 4.0
 STREAM_PERIOD_S = 0.1  # odometry that comes faster than this has no gaps to drive through
 OUT_OF_REACH_M = 1000.0  # on the odometer: no odometry holds over such a distance
 
@@ -96,7 +96,9 @@ class Anchor:
             self.odometer += OUT_OF_REACH_M
         if seconds > 0:
             velocity = np.array(xy_yaw(invert(last) @ pose)) / seconds
-            is_possible = (np.abs(velocity) <= (FASTEST_M_S, FASTEST_M_S, FASTEST_RAD_S)).all()
+            is_possible = (
+                np.abs(velocity) <= (MAX_SPEED_M_S, MAX_SPEED_M_S, MAX_SPEED_RAD_S)
+            ).all()
             self._velocity = velocity if is_possible else np.zeros(3)
         self._count_distance(pose)
         return False
@@ -148,12 +150,12 @@ class Anchor:
 def _is_too_fast(last: Array, pose: Array, seconds: float) -> bool:
     distance, angle = separation(last, pose)
     slack = 2 * JUMP_M
-    return distance > slack + FASTEST_M_S * seconds or angle > slack + FASTEST_RAD_S * seconds
+    return distance > slack + MAX_SPEED_M_S * seconds or angle > slack + MAX_SPEED_RAD_S * seconds
 
 
 def _has_leapt(expected: Array, pose: Array, seconds: float, is_streaming: bool) -> bool:
-    """A stream shows any leap. Over a gap, only a return to the origin is surely one."""
+    """Returns whether odometry leapt. Over a gap in its stream, only a reset surely is a leap."""
     if is_streaming:
-        return apart(expected, pose) > JUMP_M + FASTEST_M_S * seconds / 2
+        return apart(expected, pose) > JUMP_M + MAX_SPEED_M_S * seconds / 2
     is_at_origin = apart(pose, np.eye(4)) < JUMP_M
     return is_at_origin and _is_too_fast(expected, pose, min(seconds, 2 * STREAM_PERIOD_S))

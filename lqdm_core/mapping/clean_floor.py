@@ -11,18 +11,20 @@ from lqdm_core.observation.observation import CellSamples
 from lqdm_core.settings import MapSettings
 
 # Models miss small spills beyond this. A camera that sees no floor so near vouches for a strip.
-TRUSTED_RANGE_M, LEAST_STRIP_M = 2.5, 1.5
-RECENTRE_AFTER_M, REBASE_AFTER_S = 1.0, 1000
+TRUSTED_RANGE_M = 2.5
+MIN_STRIP_M = 1.5
+RECENTRE_AFTER_M = 1.0
+REBASE_AFTER_S = 1000  # float32 holds so many seconds to a ten-thousandth
 BEARINGS = np.radians(np.arange(0, 360, 2))
 
 
 def _are_trusted(ranges: Array, settings: MapSettings) -> Array:
-    reach = max(TRUSTED_RANGE_M, ranges.min(initial=np.inf) + LEAST_STRIP_M)
+    reach = max(TRUSTED_RANGE_M, ranges.min(initial=np.inf) + MIN_STRIP_M)
     return ranges <= min(reach, settings.max_range)
 
 
 def trusted_ahead(view: FloorView, settings: MapSettings) -> tuple[float, float] | None:
-    """From where to where along its frame's x axis a view can vouch for the floor."""
+    """Returns from where to where along its frame's x axis a view can vouch for the floor."""
     along = np.arange(0, settings.max_range + abs(view.origin[0]), 0.01)
     offsets = np.column_stack((along, 0 * along)) - view.origin
     in_view = view.project(offsets)[1]
@@ -37,9 +39,12 @@ def mark_blind(ages: Grid, odom_from_floor: Array, view: FloorView | None, reach
     """
     is_covered = view.bearings_in_view(BEARINGS, reach) if view else np.ones(len(BEARINGS), bool)
     x, y, yaw = xy_yaw(odom_from_floor)
-    rows, columns = ((np.arange(size) + 0.5) * ages.resolution for size in ages.costs.shape)
-    bearings = np.arctan2((rows + ages.origin[1] - y)[:, None], columns + ages.origin[0] - x) - yaw
-    ages.costs[is_covered.take(np.round(bearings / BEARINGS[1]).astype(int), mode="wrap")] = BLIND
+    rows, columns = ages.costs.shape
+    dx = (np.arange(columns) + 0.5) * ages.resolution + ages.origin[0] - x
+    dy = (np.arange(rows) + 0.5) * ages.resolution + ages.origin[1] - y
+    bearings = np.arctan2(dy[:, None], dx) - yaw
+    sectors = np.round(bearings / BEARINGS[1]).astype(int)
+    ages.costs[is_covered.take(sectors, mode="wrap")] = BLIND
 
 
 class CleanFloor:
@@ -47,12 +52,14 @@ class CleanFloor:
 
     def __init__(self) -> None:
         self._times: Grid | None = None
-        self._centre, self._epoch = np.zeros(2), 0
+        self._centre = np.zeros(2)
+        self._epoch = 0
 
     def record(self, clean: CellSamples, stamp: int, xy: Array, settings: MapSettings) -> None:
         times = self._times
-        moved = np.abs(xy - self._centre).max() > RECENTRE_AFTER_M
-        if times is None or moved or not 0 < stamp - self._epoch < REBASE_AFTER_S * SECOND:
+        has_moved = np.abs(xy - self._centre).max() > RECENTRE_AFTER_M
+        is_near_epoch = 0 < stamp - self._epoch < REBASE_AFTER_S * SECOND
+        if times is None or has_moved or not is_near_epoch:
             times = self._rebuild(stamp, xy, settings)
         shown = (clean.floor_margin > 0) & _are_trusted(clean.ranges, settings)
         times.put(clean.keys[shown], (stamp - self._epoch) / SECOND)
@@ -69,7 +76,7 @@ class CleanFloor:
             self._times = target._replace(costs=resampled(self._times, shift, target))
 
     def ages(self, stamp: int, odom_from_anchor: Array, like: Grid, settings: MapSettings) -> Array:
-        """In the cells of `like`: whole seconds before `stamp`, or -1."""
+        """Returns, for each cell of `like`, the whole seconds from clean to `stamp`, or -1."""
         if self._times is None:
             return np.full_like(like.costs, UNKNOWN)
         times = resampled(self._times, odom_from_anchor, like)
@@ -77,7 +84,7 @@ class CleanFloor:
         return np.where((times >= 0) & (ages <= settings.clean_for), ages, UNKNOWN).astype(np.int8)
 
     def _rebuild(self, stamp: int, xy: Array, settings: MapSettings) -> Grid:
-        """Round `xy`, and with a new epoch, since float32 is exact only near it."""
+        """Returns the window moved round `xy`, with a new epoch: float32 is exact only near it."""
         epoch = stamp - REBASE_AFTER_S * SECOND // 2
         size = settings.window_size + 2 * RECENTRE_AFTER_M
         target = Grid.around(xy, size, settings.resolution)
@@ -85,5 +92,7 @@ class CleanFloor:
         if self._times is not None:
             old = resampled(self._times, np.eye(4), target)
             times = np.where(old >= 0, old + np.float32((self._epoch - epoch) / SECOND), times)
-        self._times, self._centre, self._epoch = target._replace(costs=times), xy, epoch
+        self._times = target._replace(costs=times)
+        self._centre = xy
+        self._epoch = epoch
         return self._times

@@ -14,10 +14,10 @@ from lqdm_core.mapping.hazard import Cells
 from lqdm_core.mapping.look import Look
 
 PITCH_ERROR_RAD = 0.06  # 3 degrees of a bent bracket, and a few pixels of a mask's edge
-LARGEST_ERROR_M = 2.5  # which a low camera reaches at the end of its range
-NEARER_M = 0.1
-SHORTEST_LINE_M = 0.5  # less of a pane does not show which way it runs
-ON_THE_LINE_M = 0.1
+MAX_ERROR_M = 2.5  # which a low camera reaches at the end of its range
+NEARER_M = 0.1  # two cells: less is the localiser's noise
+MIN_LINE_M = 0.5  # less of a pane does not show which way it runs
+ON_THE_LINE_M = 0.1  # a pane's marks are two cells thick
 PARALLEL = 0.85  # the cosine between two lines that may be one pane
 
 
@@ -52,7 +52,8 @@ def correct_pane(old: Cells, new: Cells, look: Look, is_same_pane: bool) -> Cell
         in_view = look.frame.view.project(_offsets(old.where(rows), look))[1]
         rows = rows[stays[rows] & ~in_view]
         for part in cells.connected_parts(old.keys[rows], gap=2):
-            if (stretch := _onto_line(old.where(rows[part]), new, look)) is not None:
+            stretch = _onto_line(old.where(rows[part]), new, look)
+            if stretch is not None:
                 stays[rows[part]] = False
                 moved.append(stretch)
     return old if stays.all() else Cells.union([old.where(stays), *moved])
@@ -72,9 +73,7 @@ def _range_limits(ranges: Array, height: float) -> tuple[Array, Array]:
     dip = np.arctan2(height, ranges)
     least = height / np.tan(np.minimum(dip + PITCH_ERROR_RAD, np.pi / 2))
     greatest = height / np.tan(np.maximum(dip - PITCH_ERROR_RAD, 1e-3))
-    return np.maximum(least, ranges - LARGEST_ERROR_M), np.minimum(
-        greatest, ranges + LARGEST_ERROR_M
-    )
+    return np.maximum(least, ranges - MAX_ERROR_M), np.minimum(greatest, ranges + MAX_ERROR_M)
 
 
 def _superseded(old: Cells, new: Array, look: Look) -> Array:
@@ -118,7 +117,7 @@ def _onto_line(old: Cells, new: Cells, look: Look) -> Cells | None:
 def _fit_line(points: Array) -> Line | None:
     """Returns the line through N x 2 points, if they make one."""
     length = float(np.hypot(*np.ptp(points, axis=0)))
-    if length < SHORTEST_LINE_M:
+    if length < MIN_LINE_M:
         return None
     variances, axes = np.linalg.eigh(np.cov(points.T))
     is_straight = variances[0] < ON_THE_LINE_M**2

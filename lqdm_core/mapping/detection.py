@@ -22,7 +22,8 @@ def add_detection(hazard_map: HazardMap, look: Look, rows: Array) -> Hazard | No
     touched = hazard_map.touching(layer, marked.keys)
     own = [hazard for hazard in touched if hazard.is_active]
     new = look.cells(marked)
-    if not (own or hazard_map.is_big_enough(layer, class_name, new.keys) or _runs_on(look, new)):
+    is_big_enough = own or hazard_map.is_big_enough(layer, class_name, new.keys)
+    if not (is_big_enough or _runs_on(look, new)):
         return None
     for hazard in touched:
         _yield_to(hazard_map, hazard, new.keys)
@@ -68,8 +69,9 @@ def _runs_on(look: Look, new: Cells) -> bool:
 def _report(hazard_map: HazardMap, hazard: Hazard, touched: list[Hazard], is_new: bool) -> None:
     """Begins the hazard's report, unless a copy that expired here shows that it has one."""
     former = {number for each in touched for number in each.former_reports}
-    holders = hazard_map.site.active if former else []
-    hazard.reports = tuple(sorted(former & {number for each in holders for number in each.reports}))
+    if former:
+        held = {number for each in hazard_map.site.active for number in each.reports}
+        hazard.reports = tuple(sorted(former & held))
     if not hazard.reports:
         hazard_map.reports.begin(hazard, hazard.id if is_new else hazard_map.new_id())
 
@@ -98,7 +100,7 @@ def _note_detection(hazard_map: HazardMap, hazard: Hazard, look: Look, new: Cell
 
 
 def _yield_to(hazard_map: HazardMap, hazard: Hazard, keys: Array) -> None:
-    """An expired hazard gives its cells to a detection. A dismissed one under it has changed."""
+    """Gives an expired hazard's cells to a detection, and ends a dismissed one under it."""
     is_covered = cells.among(hazard.cells.keys, keys)
     if hazard.state is State.EXPIRED:
         hazard_map.erase(hazard, is_covered, Reason.SEEN_GONE)

@@ -32,5 +32,7 @@ def marks_of(dismissed: Hazard, look: Look, is_known: Array) -> Array | None:
     has_spread = (whole & ~inside).sum() * cell_area > np.clip(GROWN_BY * area, *GROWN_M2)
     has_swollen = dismissed.layer == "liquid" and whole.sum() * cell_area > LARGER * area
     class_id = int(np.bincount(look.observation.classes[inside]).argmax())
-    is_same_class = look.frame.class_name(class_id) == dismissed.class_name
+    # A stain's kind flickers: unsure, or any that it has looked like, is no news.
+    known_classes = dismissed.layer, dismissed.class_name, *dismissed.class_shares
+    is_same_class = look.frame.class_name(class_id) in known_classes
     return whole if is_same_class and not (has_spread or has_swollen) else None

@@ -49,10 +49,11 @@ def take_jump(hazard_map: HazardMap, jump: Jump) -> None:
 
 
 def trust_pose(hazard_map: HazardMap) -> None:
-    """The robot has driven far enough under the pose. What was kept in case it was wrong goes."""
+    """Drops what was kept in case the pose was wrong. The robot has driven far enough under it."""
     site = hazard_map.site
     site.erased = {}
-    if not (lapsing := site.chosen(site.index["lapses"])):
+    lapsing = site.chosen(site.index["lapses"])
+    if not lapsing:
         return
     with_original = {hazard.doubt for hazard in site.hazards.values() if not hazard.is_copy}
     for hazard in lapsing:
@@ -64,7 +65,7 @@ def trust_pose(hazard_map: HazardMap) -> None:
 
 
 def restore_erased(hazard_map: HazardMap) -> None:
-    """What was cleared under a pose that proves doubtful comes back."""
+    """Brings back what was cleared under a pose that has proved doubtful."""
     site = hazard_map.site
     for hazard in site.erased.values():
         hazard.cells.clean_for[:] = 0
@@ -75,7 +76,7 @@ def restore_erased(hazard_map: HazardMap) -> None:
 
 
 def leave_site(hazard_map: HazardMap) -> None:
-    """A jump just before a change of site was the ride there, so it is taken back."""
+    """Takes back a jump just before a change of site, since that was the ride there."""
     anchor = hazard_map.anchor
     if jump := anchor.last_jump:
         has_stood = anchor.odometer - jump.odometer < RIDE_M
@@ -86,7 +87,7 @@ def leave_site(hazard_map: HazardMap) -> None:
 
 
 def copy_to_site(hazard_map: HazardMap, site: Site) -> None:
-    """The new site may be this one, edited. So the guard keeps off what lay near the robot."""
+    """Copies what lies near the robot, as expired: the new site may be this one, edited."""
     for hazard in hazard_map.site.near(hazard_map.anchor.robot_xy, ODOMETRY_HOLDS_M):
         if hazard.state is not State.DISMISSED:
             copy = replace(hazard.copy(), id=hazard_map.new_id(), reports=(), seen=site.info.clock)
@@ -97,7 +98,7 @@ def copy_to_site(hazard_map: HazardMap, site: Site) -> None:
 
 
 def settle(hazard_map: HazardMap, detected: list[Hazard]) -> None:
-    """These hazards are where the map has them. So they expire in their other places."""
+    """Expires the other places of these hazards, which have just been detected."""
     right = {(hazard.doubt, hazard.is_copy) for hazard in detected if hazard.doubt}
     settled = {doubt for doubt, _ in right}
     if not settled:
@@ -112,11 +113,15 @@ def settle(hazard_map: HazardMap, detected: list[Hazard]) -> None:
 
 
 def _carry(hazard_map: HazardMap, hazard: Hazard, jump: Jump, lapses: bool) -> None:
-    """The last jump's copy is not copied again. It moves, and may come home to its original."""
+    """Puts a copy where the hazard lay from the robot.
+
+    The last jump's copy is not copied again. It moves, and may come home to its original.
+    """
     site = hazard_map.site
     copy = hazard.moved(jump.shift)
     copy.odometer = hazard_map.anchor.odometer
-    if not (hazard.is_copy and hazard_map.is_provisional):
+    is_last_jumps_copy = hazard.is_copy and hazard_map.is_provisional
+    if not is_last_jumps_copy:
         copy.id = hazard_map.new_id()
         copy.doubt = hazard.doubt = hazard.doubt or copy.id
         copy.is_copy = True
@@ -124,7 +129,9 @@ def _carry(hazard_map: HazardMap, hazard: Hazard, jump: Jump, lapses: bool) -> N
         hazard.odometer = -math.inf
         site.put(hazard)
     site.put(copy)
-    for original in hazard_map.touching(copy.layer, copy.cells.keys) if hazard.is_copy else []:
+    if not hazard.is_copy:
+        return
+    for original in hazard_map.touching(copy.layer, copy.cells.keys):
         is_home = cells.among(copy.cells.keys, original.shape.grown(JUMP_M / 2)).mean() > 0.9
         if is_home and original.state is copy.state and not original.is_copy:
             original.odometer = copy.odometer

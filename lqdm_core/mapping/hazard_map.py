@@ -19,12 +19,12 @@ from lqdm_core.mapping.wet_trail import WetTrail
 from lqdm_core.settings import HAZARD_LAYERS, MapSettings
 
 GAP_M = {"liquid": 0.05, "glass": 0.15}  # no wider gap splits a hazard. Glass masks have holes
-SHORTEST_PANE_M = 0.3  # on real drives, phantom glass comes as specks under this
+MIN_PANE_M = 0.3  # on real drives, phantom glass comes as specks under this
 PROVISIONAL_FOR_M = 5.0  # a pose that was only just given may be wrong, until the robot has driven
 USUAL_ROBOT = Footprint(0.25)
 DEEP_UNDER_M = 0.1  # inside the footprint: more than a mark beside the robot is misplaced by
 BARS_THE_WAY_M = 0.5  # outside the footprint: the guard has stopped the robot by then
-MOST_EXPIRED_AT_ONCE = 25  # more would hold up the cloud
+MAX_EXPIRED_AT_ONCE = 25  # more would hold up the cloud
 
 
 class HazardMap:
@@ -86,7 +86,7 @@ class HazardMap:
         if class_name.lower() in map(str.lower, settings.container_classes):
             return len(keys) >= 2  # a bottle
         length = np.hypot(*np.ptp(cells.unpack(keys), axis=0)) * settings.resolution
-        return bool(length >= SHORTEST_PANE_M)
+        return bool(length >= MIN_PANE_M)
 
     def touching(self, layer: str, keys: Array) -> list[Hazard]:
         """Returns the hazards, in any state, that these cells would be one part with."""
@@ -125,7 +125,7 @@ class HazardMap:
         return oldest
 
     def erase(self, hazard: Hazard, is_gone: Array, reason: Reason) -> None:
-        """The hazard loses these cells, and shrinks, splits or ends."""
+        """Takes these cells from the hazard, which shrinks, splits or ends."""
         if not is_gone.any():
             return
         if reason.rests_on_the_pose:
@@ -135,7 +135,7 @@ class HazardMap:
     def reshape(
         self, hazard: Hazard, shape: Cells, reason: Reason, detected: Array = cells.NONE
     ) -> None:
-        """Each connected part becomes a hazard, unless it is a speck. With none left, it ends.
+        """Makes a hazard of each connected part that is no speck. With none left, it ends.
 
         A part with a cell that has just been `detected` is no speck.
         """
@@ -162,7 +162,7 @@ class HazardMap:
             self.site.erased.setdefault(hazard.id, hazard.copy())
 
     def doubt_pose(self) -> None:
-        """The pose has only just been given: by a start, a new site or the localiser's jump."""
+        """Makes the pose provisional, as after a start, a new site or the localiser's jump."""
         self.pose_given_at = self.anchor.odometer
         self._last_id_before_pose = self.last_id
 
@@ -170,7 +170,8 @@ class HazardMap:
         """Ends a hazard, of the current site unless another is given. Nothing else deletes one."""
         site = site or self.site
         # One that was seen under this same pose was also seen gone in its right place.
-        if not reason.rests_on_the_pose or hazard.odometer >= self.pose_given_at:
+        is_surely_gone = not reason.rests_on_the_pose or hazard.odometer >= self.pose_given_at
+        if is_surely_gone:
             site.erased.pop(hazard.id, None)
         self.reports.release(site, hazard, reason)
         site.remove(hazard)
@@ -192,9 +193,11 @@ class HazardMap:
         for hazard in self.site.near(self.anchor.robot_xy, footprint.radius + near):
             gaps = footprint.distance(move_xy(floor_from_anchor, hazard.shape.points))
             is_pane = hazard.layer == "glass" and hazard.state is not State.DISMISSED
-            if has_driven and is_pane and gaps.min() < -DEEP_UNDER_M:
+            has_passed_through = has_driven and is_pane and gaps.min() < -DEEP_UNDER_M
+            has_scrubbed = has_driven and self._can_clean(hazard) and gaps.min() < 0
+            if has_passed_through:
                 self.erase(hazard, gaps < 2 * hazard.resolution, Reason.SEEN_GONE)
-            elif has_driven and self._can_clean(hazard) and gaps.min() < 0:
+            elif has_scrubbed:
                 self.erase(hazard, gaps < 0, Reason.CLEANED)
             elif hazard.state is State.EXPIRED and gaps.min() < near:
                 # The planner must know, or it would wait for ever behind the guard.
@@ -214,7 +217,7 @@ class HazardMap:
         index = self.site.index
         is_far = self.site.distances(self.anchor.robot_xy) > settings.max_range
         is_due = index["can_expire"] & (self.clock - index["seen"] > settings.expire_after)
-        for hazard in self.site.chosen(is_far & is_due)[:MOST_EXPIRED_AT_ONCE]:
+        for hazard in self.site.chosen(is_far & is_due)[:MAX_EXPIRED_AT_ONCE]:
             self.expire(hazard)
         for layer in HAZARD_LAYERS:
             self._keep_within_max_cells(layer)
@@ -222,12 +225,12 @@ class HazardMap:
     def _keep_within_max_cells(self, layer: str) -> None:
         site = self.site
         is_counted = site.in_layer(layer) & (site.index["is_active"] | site.index["is_expired"])
-        excess = site.index["cells"] @ is_counted - self.settings.max_cells
+        excess = site.index["cells"][is_counted].sum() - self.settings.max_cells
         if excess <= 0:
             return
         is_far = site.distances(self.anchor.robot_xy) > self.settings.max_range
         oldest_first = sorted(site.chosen(is_counted & is_far), key=lambda hazard: hazard.seen)
-        for hazard in oldest_first[:MOST_EXPIRED_AT_ONCE]:
+        for hazard in oldest_first[:MAX_EXPIRED_AT_ONCE]:
             if excess > 0:
                 excess -= len(hazard.cells.keys)
                 self._forgotten += 1

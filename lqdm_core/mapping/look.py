@@ -12,9 +12,9 @@ from lqdm_core.observation.observation import CellSamples, Observation
 from lqdm_core.sensors.frame import ALWAYS_IN_RANGE_M, SyncedFrame
 from lqdm_core.settings import MapSettings
 
-RANGE_SLACK_M = 0.3
+RANGE_SLACK_M = 0.3  # a hazard would show from so much farther than it has been seen
 BODY = cells.disc(2)  # a part of a spill that holds no such disc is a rim
-LONGEST_INTERVAL_S = 1.0  # so that clearing takes several clean masks, however slow they come
+MAX_INTERVAL_S = 1.0  # so that clearing takes several clean masks, however slow they come
 WORSE_PICTURE = "the picture is worse than when it was found: see the lens and lights"
 NO_FLOOR_MASK = "with neither a floor mask nor depth, someone may be hiding it"
 
@@ -88,10 +88,10 @@ class Look:
 
     @property
     def _interval(self) -> float:
-        return min(max(self.frame.interval, 0), LONGEST_INTERVAL_S)
+        return min(max(self.frame.interval, 0), MAX_INTERVAL_S)
 
     def _clearing_rate(self, hazard: Hazard) -> float:
-        """With neither floor nor depth, a bystander looks like clean floor: it takes an expiry."""
+        """Returns 1, or less with neither floor nor depth, where a bystander looks like floor."""
         if self.frame.tells_floor_apart or hazard.was_expired:
             return 1.0
         return min(self.settings.clear_after / self.settings.expire_after, 1)

@@ -43,13 +43,13 @@ class Mapper:
         self.forget_masks()
 
     def forget_masks(self) -> None:
-        """Call it when their frame or their clock no longer holds."""
+        """Forgets the earlier masks, when their frame or their clock no longer holds."""
         self._newest: int | None = None
         self._earlier: dict[tuple[int, str], deque[EarlierMask]]  # by camera's bit, and layer
         self._earlier = defaultdict(lambda: deque(maxlen=2))
 
     def add(self, frame: SyncedFrame, camera: int) -> Mapped:
-        """`camera` is its number."""
+        """Maps one mask of the camera with that number, and returns what came of it."""
         self._advance_clock(frame.stamp)
         self._withdraw(frame)
         nearby = self._nearby(frame)
@@ -67,7 +67,8 @@ class Mapper:
         confirmed = np.flatnonzero(is_known | is_new)
         detected = []
         for rows in self.map.parts(frame.layer, marked[confirmed]):
-            if found := add_detection(self.map, look, confirmed[rows]):
+            found = add_detection(self.map, look, confirmed[rows])
+            if found:
                 detected.append((found, len(rows)))
 
         for hazard in self._nearby(frame):
@@ -114,7 +115,7 @@ class Mapper:
                 self.map.erase(hazard, is_false, Reason.NEVER_ON_THE_FLOOR)
 
     def _leave_out_expected(self, look: Look, nearby: list[Hazard], active: Array) -> None:
-        """A dismissed mark and a scrubber's own trail count as clean floor."""
+        """Turns a dismissed mark and a scrubber's own trail into clean floor."""
         observation = look.observation
         keys = observation.marked.keys
         is_known = cells.among(keys, active)

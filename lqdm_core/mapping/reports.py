@@ -79,12 +79,13 @@ class Reports:
         }
 
     def resume(self, saved: dict[str, Any], sites: list[Site]) -> None:
-        """With a new store, every report opens anew. Format 1 kept none that was waiting."""
+        """Takes what `saved` gave. With a new store, every report opens anew."""
         self.store = saved.get("store", self.store)
         self._waiting = dict(saved.get("waiting", ()))
         self._classes = dict(saved.get("classes", ()))
         for hazard in (hazard for site in sites for hazard in site.active):
-            if "waiting" not in saved and not (hazard.reports or hazard.was_expired):
+            is_format_1 = "waiting" not in saved  # which kept no report that was waiting
+            if is_format_1 and not (hazard.reports or hazard.was_expired):
                 self.begin(hazard, hazard.id)
             if "store" not in saved:
                 self._waiting |= dict.fromkeys(hazard.reports, 0)
@@ -114,7 +115,7 @@ class Reports:
                 self._classes.setdefault(number, (self.now, before))
 
     def release(self, site: Site, hazard: Hazard, reason: Reason) -> None:
-        """The hazard lets go of its reports. Those that have no other holder then end."""
+        """Takes the hazard's reports from it. Those that have no other holder then end."""
         for number in hazard.reports:
             change = self._describe(number, site, hazard, self.now) | ENDINGS[reason]
             self._endings[number] = self.now, change
@@ -181,7 +182,9 @@ class Reports:
         """Tells of each change of class that has lasted for `wait`, and so of no flicker."""
         due = {n for n, (since, _) in self._classes.items() if abs(self.now - since) >= wait}
         before = {number: self._classes.pop(number)[1] for number in due}
-        for site in sites if due else []:
+        if not due:
+            return
+        for site in sites:
             for hazard in site.hazards.values():
                 for number in due.intersection(hazard.reports):
                     if hazard.class_name != before.pop(number, hazard.class_name):
@@ -198,7 +201,7 @@ class Reports:
         self._gone = []
 
     def _open(self, site: Site, number: int) -> None:
-        """A report that lies in or beside an open one joins it instead."""
+        """Opens a waiting report, or joins it to an open one in or beside it."""
         holders = [hazard for hazard in site.hazards.values() if number in hazard.reports]
         if not holders or number not in self._waiting:
             return
@@ -264,7 +267,7 @@ def _beside(site: Site, hazard: Hazard) -> list[Hazard]:
 
 
 def _take_off_erased(site: Site, numbers: set[int], *instead: int) -> None:
-    """An erased hazard that comes back must not bring a report that is no more."""
+    """Takes these reports from erased hazards, so that none comes back with a dead one."""
     for key, hazard in site.erased.items():
         if numbers.intersection(hazard.reports):
             reports = tuple(sorted({*hazard.reports, *instead} - numbers))

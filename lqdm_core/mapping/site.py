@@ -87,7 +87,7 @@ class Site:
     @property
     def cell_count(self) -> int:
         """The cells of its active hazards."""
-        return int(self.index["cells"] @ self.index["is_active"])
+        return int(self.index["cells"][self.index["is_active"]].sum())
 
     def in_layer(self, layer: str) -> Array:
         """Returns which rows of the index are of that layer."""
@@ -97,8 +97,9 @@ class Site:
         """Returns the distance from a point in the anchor frame to each box of the index."""
         low = self.index["low"]
         high = self.index["high"]
-        x, y = (np.maximum(np.maximum(low[:, i] - xy[i], xy[i] - high[:, i]), 0) for i in (0, 1))
-        return np.sqrt(x * x + y * y)
+        dx = np.maximum(low[:, 0] - xy[0], xy[0] - high[:, 0]).clip(min=0)
+        dy = np.maximum(low[:, 1] - xy[1], xy[1] - high[:, 1]).clip(min=0)
+        return np.sqrt(dx * dx + dy * dy)
 
     def chosen(self, rows: Array) -> list[Hazard]:
         """Returns the hazards of these rows of the index, by id."""

@@ -31,9 +31,8 @@ class WetTrail:
         """Returns which of N x 2 points lie on the trail."""
         if not (self._places and len(points)):
             return np.zeros(len(points), bool)
-        half_width = max(
-            footprint.farthest_point(np.array([0, side]))[1] * side for side in (1, -1)
-        )
-        reach = half_width + SLACK_M
+        left = footprint.farthest_point(np.array([0, 1]))[1]
+        right = footprint.farthest_point(np.array([0, -1]))[1]
+        reach = max(left, -right) + SLACK_M
         trail = KDTree(np.array(self._places)[:, 1:])
         return np.asarray(trail.query(points, distance_upper_bound=reach)[0] < reach)

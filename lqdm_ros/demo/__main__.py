@@ -38,7 +38,9 @@ from lqdm_ros.demo.showcase import START_TIMEOUT_S, Showcase
 from lqdm_ros.support.messages import GRID_TOPICS, read_grid
 from lqdm_ros.support.subscriptions import LATCHED
 
-MOST_PICTURES, VIDEO_STEP, LONGEST_SIDE = 100, 5, 640
+MAX_PICTURES = 100
+VIDEO_STEP = 5
+MAX_SIDE = 640
 
 
 class Result(NamedTuple):
@@ -51,7 +53,8 @@ class Result(NamedTuple):
 
 class Demo:
     def __init__(self, robot: Robot, arguments: argparse.Namespace) -> None:
-        self.robot, self.arguments = robot, arguments
+        self.robot = robot
+        self.arguments = arguments
         self.seconds: list[float] = []
         self._stamps: dict[str, set[int]] = {}  # of every message, by topic
         for layer in LAYERS:
@@ -70,8 +73,10 @@ class Demo:
         self.robot.listen(topic, kind, qos, lambda m: stamps.add(nanoseconds(m.header.stamp)))
 
     def show(self, rgb: Array, camera: Camera, pose: Array) -> Result:
-        """Show a picture, again if need be, until the nodes have answered it in full."""
-        robot, start, sent = self.robot, time.monotonic(), set[int]()
+        """Shows a picture, again if need be, and returns the nodes' whole answer to it."""
+        robot = self.robot
+        start = time.monotonic()
+        sent = set[int]()
 
         def answer() -> Result | None:
             if not sent & self._stamps["picture_info"]:
@@ -102,16 +107,18 @@ class Demo:
         return result
 
     def own_pictures(self, pictures: Pictures) -> Iterator[Array]:
-        """With no odometry to link them, each picture gets a map of its own."""
-        height, tilt, fov = self.arguments.height, self.arguments.tilt, self.arguments.fov
+        """Yields a drawing of each picture. With no odometry, each gets a map of its own."""
+        height = self.arguments.height
+        tilt = self.arguments.tilt
+        fov = self.arguments.fov
         print(f"camera: {height:g} m high, tilted {tilt:g} degrees down, {fov:g} degrees wide")
         self.robot.mount(camera_mount(height, tilt))
         step = VIDEO_STEP if pictures.is_video else 1
         for index, (name, rgb) in enumerate(islice(pictures, 0, None, step)):
-            if index == MOST_PICTURES:
-                print(f"stopped at {MOST_PICTURES} pictures; `lqdm segment` takes any number")
+            if index == MAX_PICTURES:
+                print(f"stopped at {MAX_PICTURES} pictures; `lqdm segment` takes any number")
                 return
-            scale = min(LONGEST_SIDE / max(rgb.shape), 1)
+            scale = min(MAX_SIDE / max(rgb.shape), 1)
             size = [max(round(side * scale), 1) for side in rgb.shape[1::-1]]
             rgb = cv2.resize(rgb, size, interpolation=cv2.INTER_AREA)
             camera = Camera.from_field_of_view(size[0], size[1], fov)
@@ -121,8 +128,9 @@ class Demo:
                 masks, grids, blindness = self.show(rgb, camera, np.eye(4))
             grids.pop("floor", None)  # it holds the floor of earlier pictures too
             note = blindness or _summary(grids)
-            print(f"{name}: {note}", flush=True)
-            yield triptych(rgb, masks, draw_map(grids, (1.8, 0), 4.4, robot=np.eye(4)), note)
+            kinds = self.robot.kinds(masks["liquid"])
+            print(f"{name}: {note}", *(f"({kind})" for kind in kinds), flush=True)
+            yield triptych(rgb, masks, draw_map(grids, (1.8, 0), 4.4, robot=np.eye(4)), note, kinds)
 
 
 def _summary(grids: dict[str, Grid]) -> str:
@@ -166,10 +174,12 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=Path("out/demo"), help="a folder")
     options.add_model(parser)
     arguments = parser.parse_args()
-    animation, still = arguments.out / "demo.gif", arguments.out / "demo.png"
+    animation = arguments.out / "demo.gif"
+    still = arguments.out / "demo.png"
     pictures = Pictures(arguments.input, skip=(arguments.out,)) if arguments.input else None
-    for output in (animation, still) if pictures else ():
-        refuse_overwrite(output, pictures.files if pictures else ())
+    if pictures:
+        for output in (animation, still):
+            refuse_overwrite(output, pictures.files)
 
     isolate()
     if not pictures:

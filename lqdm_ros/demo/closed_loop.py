@@ -1,6 +1,6 @@
 """A simulation on ROS topics: /clock, /tf, /odom, /scan, /map and a camera out, and /cmd_vel in.
 
-Simulated time waits for each picture to be mapped, so a slow machine gives the same drive.
+Simulated time waits for each picture to be mapped, so a slow machine drops none.
 """
 
 import time
@@ -25,8 +25,10 @@ from lqdm_ros.demo.robot import Robot
 from lqdm_ros.support import messages
 from lqdm_ros.support.subscriptions import LATCHED
 
-COMMAND_TIMEOUT, SCAN_PERIOD = SECOND // 2, SECOND // 5
-MASK_WAIT_S, PHOTO_WAIT_S = 2.0, 10.0
+COMMAND_TIMEOUT = SECOND // 2
+SCAN_PERIOD = SECOND // 5
+MASK_WAIT_S = 2.0
+PHOTO_WAIT_S = 10.0
 
 
 class ClosedLoop(Robot):
@@ -45,13 +47,17 @@ class ClosedLoop(Robot):
         root: str = "",
     ) -> None:
         super().__init__(f"{root}/lqdm")
-        self.root, self.tf = root, f"{root}/tf"
-        self.simulation, self._photos, self._localise = simulation, photos, localise
+        self.root = root
+        self.tf = f"{root}/tf"
+        self.simulation = simulation
+        self._photos = photos
+        self._localise = localise
         self.photo: Array = np.empty(0)  # the last one sent
         self.mapping_seconds = 0.0  # of the wall clock, from the last picture to its costmap
         self.grids: dict[str, Grid] = {}
         self.on_respawn: Callable[[], Any] = lambda: None  # where to clear the costmaps
-        self.command, self.commanded = Velocity(), 0  # the base's last, and when it came
+        self.command = Velocity()  # the base's last
+        self.commanded = 0  # when it came
         self._mapped: set[int] = set()  # the stamps of the spill grids
         self._hazard_parameters: dict[str, Any] | None = None
         self.listen(f"{root}/cmd_vel", command_kind, 10, self._on_command)
@@ -62,7 +68,8 @@ class ClosedLoop(Robot):
         lidar[2, 3] = LIDAR_HEIGHT_M
         links = {(FLOOR_FRAME, "base_link"): np.eye(4), (FLOOR_FRAME, "laser"): lidar}
         self.publish(f"{root}/tf_static", messages.transforms(0, links | simulation.urdf), LATCHED)
-        walls, head = simulation.scenario.world.static_map, messages.header(self.now(), "map")
+        walls = simulation.scenario.world.static_map
+        head = messages.header(self.now(), "map")
         if localise:
             self.publish(f"{root}/map", messages.occupancy_grid(walls, head), LATCHED)
         classes = simulation.perception.classes if simulation.perception and not photos else {}
@@ -75,30 +82,32 @@ class ClosedLoop(Robot):
         return self.simulation.now
 
     def start_nodes(self, cmd_vel_in: str | None, **hazard_parameters: Any) -> None:
-        """The hazard node, and the guard between `cmd_vel_in` and the base. Waits until it maps."""
+        """Starts the hazard node, and the guard after `cmd_vel_in`, and waits until they map."""
         parameters = self.simulation.parameters | hazard_parameters
         self._hazard_parameters = {"use_sim_time": True, "guarded": bool(cmd_vel_in), **parameters}
         self.start("hazard_node", **self._hazard_parameters)
         if cmd_vel_in:
             wires = (f"cmd_vel_in:={cmd_vel_in}", f"cmd_vel_out:={self.root}/cmd_vel")
             self.start("guard_node", wires, use_sim_time=True)
-        self._wait_for("hazard_node", *["guard_node"] * bool(cmd_vel_in))
+        self._wait_for(*({"hazard_node", "guard_node"} & self.processes.keys()))
         self.until(lambda: self.counts["clean_floor"] > 3, "clean floor", 600, self.tick)
 
     def tick(self) -> bool:
-        """One step. Returns whether a picture was sent in it."""
+        """Makes one step, and returns whether a picture was sent in it."""
         simulation = self.simulation
         is_fresh = self.now() - self.commanded <= COMMAND_TIMEOUT
         simulation.step(self.command if is_fresh else Velocity())
         self._publish_base()
         self._kill_or_respawn()
         frames = simulation.frames()
-        for frame in frames if "hazard_node" in self.processes else ():
+        if "hazard_node" not in self.processes:
+            return False
+        for frame in frames:
             self._publish_frame(frame)
-        return bool(frames) and "hazard_node" in self.processes
+        return bool(frames)
 
     def _wait_for(self, *nodes: str) -> None:
-        """Simulated time stands still while they start."""
+        """Waits for the nodes to start, while simulated time stands still."""
         for node in nodes:
             self.status.pop(node, None)
         self.until(lambda: set(nodes) <= self.status.keys(), "the nodes", 120, self._publish_base)
@@ -116,13 +125,16 @@ class ClosedLoop(Robot):
             self._wait_for("hazard_node")
 
     def _publish_base(self) -> None:
-        simulation, base, now = self.simulation, self.simulation.base, self.now()
+        simulation = self.simulation
+        base = self.simulation.base
+        now = self.now()
         self.publish("/clock", Clock(clock=messages.header(now, "").stamp))
         for stamp, links in simulation.transforms():
             if self._localise or ("map", "odom") not in links:
                 self.publish(self.tf, messages.transforms(stamp, links))
         odometry = Odometry(header=messages.header(now, "odom"), child_frame_id=FLOOR_FRAME)
-        p, q = odometry.pose.pose.position, odometry.pose.pose.orientation
+        p = odometry.pose.pose.position
+        q = odometry.pose.pose.orientation
         (p.x, p.y, p.z), (q.x, q.y, q.z, q.w) = translation_and_quaternion(base.odom_from_floor)
         twist = odometry.twist.twist
         twist.linear.x, twist.linear.y, twist.angular.z = base.velocity

@@ -21,7 +21,7 @@ WORK = {
 
 
 def time_nodes(model: str, device: str, size: tuple[int, int], seconds: float) -> dict[str, Any]:
-    """The camera runs on this machine too, and takes its share of the cores."""
+    """Returns the nodes' timings. The camera runs on this machine too, and shares its cores."""
     isolate()
     drive = Drive(camera=Camera.from_field_of_view(*size, 70))
     frame = drive.photo(0.5), drive.camera, drive.pose(0.5)
@@ -34,7 +34,8 @@ def time_nodes(model: str, device: str, size: tuple[int, int], seconds: float) -
 
     def play(duration: float) -> dict[str, Any]:
         lags.clear()
-        start, readings = time.monotonic(), []
+        start = time.monotonic()
+        readings = []
         for tick in range(1, round(duration * RATE_HZ) + 1):
             sent.add(robot.show(*frame))
             robot.spin(max(start + tick / RATE_HZ - time.monotonic(), 1e-3))

@@ -20,7 +20,7 @@ _CLAIMS: list[socket.socket] = []  # held until this process ends
 
 
 def isolate() -> None:
-    """Keep this process and its children on loopback, in a domain of their own."""
+    """Keeps this process and its children on loopback, in a domain of their own."""
     os.environ["ROS_DOMAIN_ID"] = _claim_domain(avoid=os.environ.get("ROS_DOMAIN_ID"))
     if os.environ.get("ROS_DISTRO") == "humble":
         os.environ["ROS_LOCALHOST_ONLY"] = "1"
@@ -31,7 +31,7 @@ def isolate() -> None:
 
 
 def _claim_domain(avoid: str | None) -> str:
-    """One that no other demo or test on this machine holds. A bound name is the claim."""
+    """Returns a domain that no other demo or test here holds. A bound name is the claim."""
     domains = [str(number) for number in range(30, 101) if str(number) != avoid]
     random.SystemRandom().shuffle(domains)
     _CLAIMS.append(socket.socket(socket.AF_UNIX))
@@ -81,7 +81,7 @@ class Process:
 def start_node(
     name: str, namespace: str, ros_home: str, remaps: Sequence[str] = (), **parameters: Any
 ) -> Process:
-    """`name` is segmentation_node, hazard_node or guard_node."""
+    """Starts one of `lqdm_ros.nodes`, and returns its process."""
     arguments = ["--ros-args"]
     for rule in (f"__ns:={namespace}", *remaps):
         arguments += ["-r", rule]

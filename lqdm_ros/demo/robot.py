@@ -84,7 +84,7 @@ class Robot(ExitStack):
         )
 
     def show(self, rgb: Array, camera: Camera, odom_from_floor: Array) -> int:
-        """Publish one frame with its calibration and pose. Returns its stamp."""
+        """Publishes one frame with its calibration and pose, and returns its stamp."""
         stamp = self.now()
         head = messages.header(stamp, CAMERA_FRAME)
         self.move(stamp, odom_from_floor)
@@ -104,7 +104,7 @@ class Robot(ExitStack):
     def show_until_mapped(
         self, rgb: Array, camera: Camera, pose: Array, timeout: float = 60
     ) -> int:
-        """Show a frame, again if need be, until a costmap comes of it. Returns that one's stamp."""
+        """Shows a frame, again if need be, until a costmap comes of it, and returns its stamp."""
         stamps: list[int] = []
 
         def mapped() -> int:
@@ -129,7 +129,7 @@ class Robot(ExitStack):
         meanwhile: Callable[[], Any] | None = None,
         period: float = 0.05,
     ) -> Any:
-        """Spin until `condition` gives something, calling `meanwhile` every `period` seconds."""
+        """Spins until `condition` returns something, and calls `meanwhile` each `period`."""
         start = due = time.monotonic()
         while not (result := condition()):
             for name, process in self.processes.items():
@@ -163,8 +163,14 @@ class Robot(ExitStack):
         finally:
             self.node.destroy_client(client)
 
+    def kinds(self, liquid_mask: Array) -> list[str]:
+        """Returns the classes in a mask, but for plain "liquid". Listen to its label_info first."""
+        entries = self.last["liquid/label_info"].class_map
+        found = (each.class_name for each in entries if each.class_id in liquid_mask)
+        return [name for name in found if name not in ("background", "liquid")]
+
     def value(self, node: str, key: str) -> str | None:
-        """From the node's newest diagnostics."""
+        """Returns a value from the node's newest diagnostics."""
         status = self.status.get(node)
         return (
             next((item.value for item in status.values if item.key == key), None)

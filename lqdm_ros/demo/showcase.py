@@ -1,11 +1,13 @@
 """The demo's drive: the real nodes steer a simulated robot round a spill and glass."""
 
+import json
 from pathlib import Path
 
 import numpy as np
 from geometry_msgs.msg import Point32, Polygon, PolygonStamped, TwistStamped
 from scipy.spatial import KDTree
 from sensor_msgs.msg import Image, PointCloud2
+from std_msgs.msg import String
 from tqdm import tqdm
 from vision_msgs.msg import LabelInfo
 
@@ -34,12 +36,14 @@ class Driver:
     """The simple planner in Nav2's place: it takes the cloud, and publishes the footprint."""
 
     def __init__(self, loop: ClosedLoop) -> None:
-        self._loop, self._planner = loop, Planner(loop.simulation)
+        self._loop = loop
+        self._planner = Planner(loop.simulation)
         loop.listen("hazard_cloud", PointCloud2, 1, self._on_cloud)
 
     def step(self) -> bool:
-        """Through the guard node. Returns whether a picture went out."""
-        loop, head = self._loop, messages.header(self._loop.now(), FLOOR_FRAME)
+        """Sends one command through the guard node, and returns whether a picture went out."""
+        loop = self._loop
+        head = messages.header(self._loop.now(), FLOOR_FRAME)
         outline = loop.simulation.scenario.robot.footprint.outline[0].tolist()
         corners = Polygon(points=[Point32(x=x, y=y) for x, y in outline])
         loop.publish(FOOTPRINT_TOPIC, PolygonStamped(header=head, polygon=corners))
@@ -64,8 +68,10 @@ class Showcase:
         self.simulation = Simulation(showcase(), Perception(), (320, 240))
         self.frames: list[Array] = []
         self.seconds: list[float] = []  # from each image to its costmap
+        self._kinds: dict[int, str] = {}  # of each reported spill
         with ClosedLoop(self.simulation, photos=True, command_kind=TwistStamped) as loop:
             loop.listen("liquid/label_info", LabelInfo, LATCHED)
+            loop.listen("hazard_changes", String, messages.LATCHED_LOG, self._on_changes)
             for layer in LAYERS:
                 loop.listen(f"{layer}/mask", Image)
             loop.start("segmentation_node", liquid_model=model, device=device, use_sim_time=True)
@@ -87,8 +93,9 @@ class Showcase:
             self._marks = {k: move_xy(world_from_odom, v.marked()) for k, v in loop.grids.items()}
 
     def report(self) -> list[str]:
-        outcome, world = self.simulation.outcome, self.simulation.scenario.world
-        lines = []
+        outcome = self.simulation.outcome
+        world = self.simulation.scenario.world
+        lines = [f"kind of spill {number}: {kind}" for number, kind in self._kinds.items()]
         if len(marked := self._marks["liquid"]):
             centre = true_outline(world.spills[0])[0]
             if len(marked := marked[np.hypot(*(marked - centre).T) < 1]):
@@ -108,8 +115,14 @@ class Showcase:
             )
         return lines
 
+    def _on_changes(self, message: String) -> None:
+        for change in json.loads(message.data):
+            if change.get("layer") == "liquid":
+                self._kinds[change["id"]] = change["class_name"]
+
     def _picture(self, loop: ClosedLoop) -> Array:
-        simulation, scenario = self.simulation, self.simulation.scenario
+        simulation = self.simulation
+        scenario = self.simulation.scenario
         x0, y0, x1, y1 = scenario.world.room
         angles = np.linspace(0, 2 * np.pi, 20)
         lines = [
@@ -128,4 +141,6 @@ class Showcase:
             for layer in LAYERS
             if f"{layer}/mask" in loop.last
         }
-        return triptych(loop.photo, masks, picture, "a simple planner, not Nav2")
+        return triptych(
+            loop.photo, masks, picture, "a simple planner, not Nav2", loop.kinds(masks["liquid"])
+        )

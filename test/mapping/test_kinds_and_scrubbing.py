@@ -127,3 +127,11 @@ def test_an_expired_spill_that_is_seen_again_is_not_gone():
     rig = expired_rig()
     show(rig, [DARK] * 80)
     assert [change["event"] for change in rig.events] == ["appeared", "expired", "appeared"]
+
+
+def test_a_dismissed_stain_stays_dismissed_while_its_kind_is_unsure():
+    rig = scrubber()
+    show(rig, [DARK] * 5)
+    rig.pipeline.by_hand.dismiss(1)
+    assert not show(rig, [UNSURE] * 5 + [DARK] * 5)
+    assert show(rig, [CLEAR] * 5)
