@@ -83,9 +83,10 @@ class Reporter:
         self._robot = Robot(folder, name=self._settings.robot)
         self._alerts: Alerts | None = None
         self._why_no_alerts = ""
+        history = self._read_spills()
         if self._settings.notify:
             try:
-                self._alerts = Alerts(self._settings.notify, folder, self._read_spills())
+                self._alerts = Alerts(self._settings.notify, folder, history)
             except LqdmError as error:  # which must not cost the reports too
                 self._why_no_alerts = f"no alerts are sent: {error}"
 
@@ -127,7 +128,7 @@ class Reporter:
                 self._delete(picture_name(DISMISSED, (change["store"], change["id"])))
             elif change["event"] == "clock":
                 self._step_clock(change["stamp"], change["step"])
-            elif self._log.is_news(event := Event.model_validate(change)):
+            elif self._is_news(event := Event.model_validate(change)):
                 events += [self._add(news) for news in (*self._orphans(event), event)]
         self.flush()
         return [event.line for event in events]
@@ -176,8 +177,15 @@ class Reporter:
         self._clock_steps.add(stamp)
         with self._writing():
             self._log.step_clock(seconds)
+            history = self._read_spills()
             if self._alerts:
-                self._alerts.renew(self._read_spills())
+                self._alerts.renew(history)
+
+    def _is_news(self, event: Event) -> bool:
+        """The map also says `gone` of its copies of a spill, which were never reported."""
+        if event.event == "gone" and not self._tracker.expired_patch(Entry(self._robot, event)):
+            return False
+        return self._log.is_news(event)
 
     def _orphans(self, news: Event) -> list[Event]:
         """A map that was started afresh will never end the reports of the last one."""
@@ -200,7 +208,8 @@ class Reporter:
         own = {"photo": photo if photo in self._files else None, "robot": self._robot.name}
         event = event.model_copy(update=own)
         self._log.add(event)
-        if self._alerts and (spill := self._tracker.add(Entry(self._robot, event))):
+        spill = self._tracker.add(Entry(self._robot, event))
+        if self._alerts and spill:
             self._alerts.add(spill)
         return event
 

@@ -217,7 +217,7 @@ class SpillTracker:
         event = entry.event
         key = entry.robot, event.key
         if event.event == "gone":
-            patch = self._expired_patch(entry)
+            patch = self.expired_patch(entry)
         else:
             patch = self._open.get(key)
             is_seen_again = patch and patch.state not in MAY_BE_THERE and event.event == "changed"
@@ -243,12 +243,13 @@ class SpillTracker:
         patches = [patch for cell in cells for patch in self._cells.get(cell, ())]
         return sorted(patches, key=lambda patch: patch.distance_to(entry.event))
 
-    def _expired_patch(self, entry: Entry) -> Patch | None:
+    def expired_patch(self, entry: Entry) -> Patch | None:
         """Returns the patch that a `gone` event is about."""
         for patch in self._near(entry):
             has_expired = any(each.state is State.EXPIRED for each in patch.newest.values())
             had_this_id = any(each.event.key == entry.event.key for each in patch.entries)
-            if has_expired and (had_this_id or patch.covers(entry.event)):
+            is_earlier = patch.last.time <= entry.event.time  # the event may be one sent again
+            if has_expired and is_earlier and (had_this_id or patch.covers(entry.event)):
                 return patch
         return None
 

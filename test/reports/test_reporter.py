@@ -41,13 +41,21 @@ def test_each_change_of_class_and_each_gone_is_taken_once_and_names_its_robot():
     assert reporter.open_reports == 1 and plain.exists()
     log.add("expired", number, 20)
     log.add("gone", number, 10)
-    log.add("gone", 9, 10)
     for _ in range(2):
         reporter = Reporter(FOLDER, ReportSettings(robot="r2"))
         reporter.add_changes(log.events)
     assert [event.event for event in logged()] == [change["event"] for change in log.events]
     assert {event.robot for event in logged()} == {"r2"}
     assert reporter.open_reports == 0 and not plain.exists()
+
+
+def test_a_gone_of_no_expired_spill_is_not_logged_even_when_it_is_sent_again_later():
+    log = Log()
+    log.add("gone", 9, 60, centre=(5, 5))
+    log.spill(30, (5, 5), "expired", 10)
+    for _ in range(2):
+        Reporter(FOLDER).add_changes(log.events)
+    assert [event.event for event in logged()] == ["appeared", "expired"]
 
 
 @pytest.mark.parametrize("minutes", [14 * HOUR, -2 * HOUR])
