@@ -178,6 +178,8 @@ class HazardPipeline:
         warnings += self._sites.warnings
         topics = self._cameras.hazard_topics
         warnings += self.settings.unknown_classes([topic.class_names for topic in topics])
+        doubts = (self.settings.cheap_doubt(topic.class_names) for topic in topics)
+        warnings += dict.fromkeys(filter(None, doubts))
         site = self._map.site
         values = {
             "site": site.info.name,

@@ -109,6 +109,16 @@ class MapSettings(Strict):
             if known and name.lower() not in known
         ]
 
+    def cheap_doubt(self, liquid_classes: dict[int, str]) -> str | None:
+        """Returns a warning if a spill of unsure kind costs less than one of the model's kinds."""
+        names = [name for class_id, name in liquid_classes.items() if class_id]
+        costliest = max(names, key=self.cost_of, default="liquid")
+        if "liquid" not in names or self.cost_of(costliest) <= self.cost_of("liquid"):
+            return None
+        return (
+            f"class_costs: 'liquid' is of unsure kind, so it should cost as much as '{costliest}'"
+        )
+
     def cost_of(self, class_name: str) -> int:
         entries = (entry.rpartition(":") for entry in self.class_costs)
         costs = {name.strip().lower(): int(cost) for name, _, cost in entries}

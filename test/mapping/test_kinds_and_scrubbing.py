@@ -135,3 +135,9 @@ def test_a_dismissed_stain_stays_dismissed_while_its_kind_is_unsure():
     rig.pipeline.by_hand.dismiss(1)
     assert not show(rig, [UNSURE] * 5 + [DARK] * 5)
     assert show(rig, [CLEAR] * 5)
+
+
+def test_costs_that_make_an_unsure_spill_the_cheaper_one_are_named():
+    assert not scrubber().status().warnings
+    (warning,) = scrubber(class_costs=["liquid:60", "clear:60"]).status().warnings
+    assert "'liquid' is of unsure kind" in warning and "'dark'" in warning

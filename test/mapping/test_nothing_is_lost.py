@@ -136,3 +136,5 @@ def test_no_confirmed_hazard_goes_unless_its_floor_was_seen_clean_or_it_expired_
 ):
     causes = {seed: set(lost_and_why(seed)) for seed in range(first_seed, first_seed + 5)}
     assert set.union(*causes.values()) - {"expired"} == {"clean"}, causes
+    if first_seed == 0:  # so that expiry is put to the test too
+        assert "expired" in causes[0]

@@ -119,4 +119,5 @@ def test_the_benchmark_measures_every_part(lqdm, tmp_path, tiny_model, monkeypat
     nodes = result["nodes"]["last third"]
     # Each figure is read from its node: a name that the node does not report reads as 0.
     assert all(nodes[name] > 0 for name in ("inference_ms", "hazard_ms", "input_hz"))
-    assert nodes["latency"]["p99_ms"] > nodes["inference_ms"]
+    assert 0 < nodes["costmaps_hz"] <= 30  # the camera's rate: a grid of the timer's is not counted
+    assert nodes["segmentation_node_mb"] > nodes["hazard_node_mb"] > 50
