@@ -1,5 +1,6 @@
 """One camera's messages to its frames, whatever the transport. Times are nanoseconds."""
 
+import re
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
@@ -12,6 +13,7 @@ from lqdm_core.media.frames import Decoded, decode_image, reduction
 from lqdm_core.media.photos import BitDepth
 from lqdm_core.media.video_stream import START_CODES, VideoStream
 
+VIDEO_ENCODING = re.compile(r"h\.?26[45]|hevc|avc", re.IGNORECASE)  # of a sensor_msgs/Image
 UNREAD_CODECS = ("av1", "vp8", "vp9", "theora")
 
 
@@ -32,17 +34,22 @@ class CameraDecoder:
     def __init__(self) -> None:
         self._video, self._bits = VideoStream(), BitDepth()
 
+    @property
+    def is_video(self) -> bool:
+        return self._video.has_started
+
     def __call__(self, message: Any) -> list[CameraFrame]:
         if hasattr(message, "header"):
             header = nanoseconds(message.header.stamp), message.header.frame_id
         else:  # Foxglove's messages
             header = nanoseconds(message.timestamp), message.frame_id
-        if hasattr(message, "step"):
+        is_image = hasattr(message, "step")
+        if is_image and not VIDEO_ENCODING.match(message.encoding):
             return [CameraFrame(*header, partial(decode_image, message, bits=self._bits))]
         if bytes(message.data[:4]).startswith(START_CODES):
             return _frames(self._video.decode(bytes(message.data), header))
         name = message.format if hasattr(message, "format") else message.encoding
-        if hasattr(message, "pts") or name.lower() in UNREAD_CODECS:
+        if is_image or hasattr(message, "pts") or name.lower() in UNREAD_CODECS:
             raise LqdmError(f"this '{name}' video is not read: encode H.264 or H.265, as Annex B")
         return [CameraFrame(*header, partial(decode_image, message, bits=self._bits))]
 

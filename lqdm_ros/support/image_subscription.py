@@ -36,6 +36,7 @@ class ImageSubscription(MatchedSubscription):
         self.camera_info: CameraInfo | None = None
         self.received, self.has_stamps, self.loss = 0, True, ""
         self._on_frame, self._on_fault, self._decoder = on_frame, on_fault, CameraDecoder()
+        self._image_queue = 1
         self._infos, self._window = 0, (time.monotonic(), 0, 0)
         info = node.resolve_topic_name("camera_info")
         if info == node.resolve_topic_name("camera_info", only_expand=True):
@@ -49,6 +50,9 @@ class ImageSubscription(MatchedSubscription):
         is_due = time.monotonic() - start >= WINDOW_S
         if is_due and self._is_losing(self.received - frames, self._infos - infos):
             self._choices = sorted(self._choices, key=(self.topic, self.kind).__eq__)
+        if self.kind is Image and self._decoder.is_video and self._image_queue == 1:
+            self._image_queue = VIDEO_QUEUE  # some drivers send video as an Image
+            self.destroy()
         before = self._current, self.publishers
         super().refresh()
         if has_changed := before != (self._current, self.publishers):
@@ -80,7 +84,7 @@ class ImageSubscription(MatchedSubscription):
             kind,
             topic,
             lambda data: self._on_message(read(data, type_name(Image))),
-            QoSProfile(depth=1, **policies),
+            QoSProfile(depth=self._image_queue, **policies),
             raw=True,
         )
 

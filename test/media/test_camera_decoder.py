@@ -1,6 +1,7 @@
 """Video, deep and large frames, as cameras send them."""
 
 import io
+import re
 from types import SimpleNamespace
 
 import cv2
@@ -60,6 +61,52 @@ def test_no_smeared_picture_follows_a_lost_packet(codec):
     packets = encoded(PICTURES, codec, key_every=8)
     assert play(packets[:2] + packets[3:])[0] == [0, 1, 8, 9, 10, 11]
     assert play(packets[:8] + packets[9:])[0] == list(range(8))
+
+
+def units(packets):
+    """Each NAL unit on its own, with its picture's index."""
+    return [(n, b"\0\0\1" + unit) for n, data in packets for unit in data.split(b"\0\0\1")[1:]]
+
+
+@pytest.mark.parametrize("codec", ["libx264", "libx265"])
+def test_headers_may_come_in_messages_of_their_own(codec):
+    assert play(units(encoded(PICTURES, codec))) == (list(range(12)), "")
+
+
+@pytest.mark.parametrize(
+    ("codec", "headers"), [("libx264", rb"[\x67\x68]"), ("libx265", rb"[\x40\x42\x44]")]
+)
+def test_headers_that_came_once_serve_after_a_loss(codec, headers):
+    first, _, *rest = encoded(PICTURES, codec)
+    bare = [(n, data) for n, data in units(rest) if not re.match(headers, data[3:])]
+    stamps, faults = play([first, *bare])
+    assert stamps == [0, *range(4, 12)] and "waiting for a key frame" in faults
+
+
+def libx264(settings):
+    """Returns the packets of PICTURES, as `encoded` does, under more of x264's settings."""
+    return encoded(PICTURES, key_every=f"4:{settings}")
+
+
+def test_a_stream_that_refreshes_by_columns_recovers_with_no_key_frame():
+    packets = libx264("intra-refresh=1")
+    stamps, _ = play(packets[:1] + packets[2:])
+    assert stamps[0] == 0 and stamps[-3:] == [9, 10, 11]
+
+
+def test_a_picture_that_lacks_a_slice_is_not_given():
+    packets = libx264("slices=2")
+    packets[2] = units(packets[2:3])[0]
+    assert play(packets)[0] == [0, 1, *range(4, 12)]
+
+
+@pytest.mark.parametrize(("codec", "encoding"), [("libx264", "h264"), ("libx265", "HEVC")])
+def test_video_may_come_as_an_image_and_black_pixels_are_no_video(codec, encoding):
+    decoder = CameraDecoder()
+    (frame,) = decoder(message(encoding=encoding, step=0, data=encoded([RGB], codec)[0][1]))
+    assert error(frame.rgb(), RGB) < 3
+    start_code = np.full((4, 4, 3), (0, 0, 1), np.uint8)
+    assert np.array_equal(decoder(raw(start_code, "rgb8"))[0].rgb(), start_code)
 
 
 def test_a_cut_packet_and_a_change_of_codec_cost_only_the_frames_up_to_a_key_frame():

@@ -1,5 +1,6 @@
 """Cameras as drivers really publish them, through the real nodes."""
 
+import signal
 from array import array
 from dataclasses import replace
 from pathlib import Path
@@ -50,6 +51,29 @@ def test_each_kind_of_video_is_joined_between_key_frames(tiny_model):
             robot.wait(lambda w=width: getattr(robot.last.get("liquid/mask"), "width", 0) == w)
             header = robot.last["liquid/mask"].header
             assert nanoseconds(header.stamp) in stamps and header.frame_id == "lens"
+
+
+def test_video_in_image_messages_loses_no_packet_of_a_burst(tiny_model):
+    with Live() as robot:
+        packets = [array("B", data) for _, data in encoded([robot.photo()] * 8, key_every=8)]
+        stamps = []
+
+        def send(count):
+            for data in packets[:count]:
+                stamps.append(robot.now())
+                head = messages.header(stamps[-1], "lens")
+                robot.publish("image", Image(header=head, encoding="h264", data=data))
+
+        robot.extras = [lambda _: send(1)]
+        robot.listen("picture_info", DiagnosticArray)
+        node = robot.start(NODE, **only(tiny_model)).popen
+        robot.play(1, "picture_info")
+        robot.play(2, "/diagnostics")
+        node.send_signal(signal.SIGSTOP)
+        send(8)
+        node.send_signal(signal.SIGCONT)
+        last = robot.last
+        robot.until(lambda: nanoseconds(last["picture_info"].header.stamp) == stamps[-1])
 
 
 def test_raw_frames_arrive_and_lost_ones_get_a_remedy_and_then_the_compressed_topic(tiny_model):
