@@ -25,6 +25,10 @@ from lqdm_core.validation import Strict
 LOST_BRUSHES = (
     "Label Studio's COCO and YOLO exports drop brush strokes: export as 'Brush labels to COCO'."
 )
+TURNED_IN_DOUBT = (
+    "EXIF turns these photos, and their labels are taken to lie on them as viewers show them. If "
+    "your tool showed them unturned, remove their orientation tags:"
+)
 
 
 class DatasetSource(Strict):
@@ -140,6 +144,8 @@ class Dataset:
             text += f"\n  {len(self.boxed)} photos have boxes, such as {self.boxed[0]}"
         if unused := self._unused_classes:
             text += f"\n  warning: no shape is of the class {', '.join(unused)}. {LOST_BRUSHES}"
+        if turned := sorted(map(str, self._reader.turned_in_doubt)):
+            text += f"\n  warning: {TURNED_IN_DOUBT}{_bullets(turned)}"
         if self._merged:
             text += f"\n  its classes have no names, so all count as {self.class_names[1]}"
         return printable(
@@ -157,7 +163,12 @@ class Dataset:
             raise LqdmError(
                 f"{self.source.path} names the classes {', '.join(names[1:])}, and has no shape at "
                 f"all. {LOST_BRUSHES} If all its photos are dry, set format to dry"
+                + _bullets([line for entry in entries for line in self._stray_clicks(entry)])
             )
+
+    def _stray_clicks(self, entry: Entry) -> list[str]:
+        where = self._reader.where(entry)
+        return [f"{where}, {part}: a stray click on {entry.photo.name}" for part in entry.strays]
 
     def _concerns(self, split: str | None) -> bool:
         return split is None or self.split in ("all", split)
@@ -194,6 +205,7 @@ class Dataset:
                 found.append((entry, hidden | masks.count_codes(codes)))
                 if empty := sum(not mask.any() for _, mask in regions or ()):
                     self.left_out.append(f"{entry.photo}: {empty} of its shapes cover no pixel")
+                self.left_out += self._stray_clicks(entry)
         return found
 
     def _decode_codes(self, used: list[set[int]]) -> tuple[list[str], dict[int, int]]:

@@ -10,7 +10,7 @@ from urllib.parse import unquote
 
 from lqdm_core.data.classes import ClassList
 from lqdm_core.data.files import Name, clean_name
-from lqdm_core.data.shapes import MALFORMED, Shape, cause_of
+from lqdm_core.data.shapes import MALFORMED, Shape, cause_of, is_stray_click
 from lqdm_core.errors import LqdmError
 
 T = TypeVar("T")
@@ -20,6 +20,10 @@ Format = Literal[
 ]
 SPLIT_ALIASES = {"training": "train", "valid": "val", "validation": "val", "testing": "test"}
 SPLITS = {name: name for name in SPLIT_ALIASES.values()} | SPLIT_ALIASES
+
+
+class StrayClickError(Exception):
+    """This shape encloses nothing. The photo's other labels are good."""
 
 
 @dataclass
@@ -32,16 +36,23 @@ class Entry:
     fault: str | None = None  # why its labels cannot be used
     # Label Studio scales the points of the upright photo by the size of the stored one.
     is_from_label_studio: bool = False
+    is_from_coco_annotator: bool = False  # which shows the stored pixels, however they lie
+    strays: list[str] = field(default_factory=list)  # the parts that were dropped as stray clicks
 
     @contextmanager
     def parsing(self, part: str) -> Iterator[None]:
         """What is wrong with this part of its labels becomes its fault."""
         try:
             yield
+        except StrayClickError:
+            self.strays.append(part)
         except (LqdmError, *MALFORMED) as error:
             self.fault = self.fault or f"{part}: {cause_of(error)}"
 
     def add(self, shape: Shape) -> None:
+        """Call it while `parsing`."""
+        if is_stray_click(shape):
+            raise StrayClickError
         self.shapes = [*(self.shapes or ()), shape]
 
     def set_size(self, height: str | float | None, width: str | float | None) -> None:

@@ -7,14 +7,15 @@ import numpy as np
 
 from lqdm_core.arrays import Array
 from lqdm_core.data import labels as masks
-from lqdm_core.data.files import DatasetFiles
+from lqdm_core.data.files import DatasetFiles, Name
 from lqdm_core.data.layout import Entry, Layout
 from lqdm_core.data.shapes import Polygons, Shape
 from lqdm_core.errors import LqdmError
 from lqdm_core.limits import check_image_size
-from lqdm_core.media.photos import read_photo
+from lqdm_core.media.photos import ORIENTATIONS, read_stored, upright
 
 PAPERS = ("lqds", "ade20k", "trans10k")
+SHOW_UPRIGHT = ("labelme", "cvat")  # the formats of tools that obey the EXIF orientation
 Regions = list[tuple[int, Array]]  # each shape's code and boolean mask, from the bottom up
 
 
@@ -27,36 +28,64 @@ class EntryReader:
         self.files, self.layout = files, layout
         listed = (layout.codes or {}) if layout.format == "voc" else {}
         self._colours = [code for code in listed if code >= masks.COLOUR]
+        self.turned_in_doubt: set[Name] = set()  # photos whose labels would fit either way up
 
     def read(self, entry: Entry) -> tuple[Array, Array, Regions | None]:
         """The photo, its codes and, unless they come from a mask, its regions."""
         data, name = self.files.read(entry.photo), self.files.describe(entry.photo)
-        # The papers' loaders ignore EXIF rotation, so their masks fit the photo as stored.
-        upright = self.layout.format not in PAPERS
-        rgb = read_photo(io.BytesIO(data), name, upright)
+        stored, orientation = read_stored(io.BytesIO(data), name)
         try:
             mask = self.mask(entry) if entry.shapes is None else None
         except LqdmError as error:
             raise BadLabelsError(str(error)) from error
         if entry.fault:
             raise BadLabelsError(f"{self.where(entry)}, {entry.fault}")
-        size = entry.size or rgb.shape[:2] if mask is None else mask.shape
+        size = entry.size if mask is None else mask.shape
+        rgb = upright(stored, orientation)
+        if not self._lies_on_stored_pixels(entry, size, stored, orientation):
+            return rgb, *self._labels(entry, mask, rgb.shape[:2])
+        codes, regions = self._labels(entry, mask, stored.shape[:2])
+        if self.layout.format in PAPERS:  # their loaders ignore the orientation
+            return stored, codes, regions
+        regions = regions and [(code, upright(region, orientation)) for code, region in regions]
+        return rgb, upright(codes, orientation), regions
+
+    def _lies_on_stored_pixels(
+        self, entry: Entry, size: tuple[int, ...] | None, stored: Array, orientation: int
+    ) -> bool:
+        """The labels' size tells, where the turn changes it. If not, the tool's habit does."""
+        if orientation not in ORIENTATIONS or entry.is_from_label_studio:
+            return False
+        if size:
+            fits_stored = masks.same_shape(size, stored.shape[:2])
+            quarter_turns, _ = ORIENTATIONS[orientation]
+            if quarter_turns % 2 and fits_stored != masks.same_shape(size, stored.shape[1::-1]):
+                return fits_stored
+        if entry.is_from_coco_annotator or self.layout.format in PAPERS:
+            return True
+        if entry.labels and self.layout.format not in SHOW_UPRIGHT:
+            self.turned_in_doubt.add(entry.photo)
+        return False
+
+    def _labels(
+        self, entry: Entry, mask: Array | None, full: tuple[int, ...]
+    ) -> tuple[Array, Regions | None]:
+        """Returns its codes and regions, at the height and width `full`."""
+        size = entry.size or full if mask is None else mask.shape
         shapes = entry.shapes or []
-        if not masks.same_shape(size, rgb.shape[:2]) and masks.same_shape(size, rgb.shape[1::-1]):
-            if entry.is_from_label_studio:
-                shapes, size = [_relative(shape, size) for shape in shapes], rgb.shape[:2]
-            else:
-                rgb = read_photo(io.BytesIO(data), name, not upright)
-        height, width = full = rgb.shape[:2]
+        if entry.is_from_label_studio and _is_sideways(size, full):
+            shapes = [_relative(shape, size) for shape in shapes]
+            size = full
+        height, width = full
         if mask is not None and self.layout.format == "lqds":
-            return rgb, masks.resized(mask, full, offset=0), None  # as its authors' loader does
+            return masks.resized(mask, full, offset=0), None  # as its authors' loader does
         if not masks.same_shape(size, full):
             raise BadLabelsError(
                 f"{self.where(entry)}: labels are {size[1]} x {size[0]}, "
                 f"and the photo {entry.photo.name} is {width} x {height}"
             )
         if mask is not None:
-            return rgb, masks.resized(mask, full), None
+            return masks.resized(mask, full), None
         try:
             check_image_size(size[1], size[0])
             regions = [(s.code, masks.resized(s.raster(*size), full)) for s in shapes]
@@ -64,7 +93,7 @@ class EntryReader:
             raise BadLabelsError(f"{self.where(entry)}, {entry.photo.name}: {error}") from error
         if self.layout.format == "coco":  # it has no order, so small shapes go on top
             regions.sort(key=lambda region: -np.count_nonzero(region[1]))
-        return rgb, paint(regions, full), regions
+        return paint(regions, full), regions
 
     def mask(self, entry: Entry) -> Array:
         data, where = self.files.read(entry.labels or entry.photo), self.where(entry)
@@ -74,6 +103,10 @@ class EntryReader:
 
     def where(self, entry: Entry) -> str:
         return self.files.describe(entry.labels or entry.photo)
+
+
+def _is_sideways(size: tuple[int, ...], full: tuple[int, ...]) -> bool:
+    return masks.same_shape(size, full[::-1]) and not masks.same_shape(size, full)
 
 
 def _relative(shape: Shape, size: tuple[int, ...]) -> Shape:

@@ -67,10 +67,12 @@ Shape = Polygons | Runs
 
 
 def polygon(code: int, points: Any) -> Polygons:
-    corners = np.array(points, float).reshape(-1, 2)
-    if len(corners) < 3:
-        raise ValueError("a polygon needs three points")
-    return Polygons(code, [corners])
+    return Polygons(code, [np.array(points, float).reshape(-1, 2)])
+
+
+def is_stray_click(shape: Shape) -> bool:
+    """Returns whether it has under three distinct corners, as one or two clicks leave behind."""
+    return isinstance(shape, Polygons) and all(len(np.unique(p, axis=0)) < 3 for p in shape.parts)
 
 
 def box(code: int, one: Any, other: Any, degrees: float = 0) -> Polygons:

@@ -9,7 +9,7 @@ from typing import IO
 
 import cv2
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image
 
 from lqdm_core.arrays import Array
 from lqdm_core.errors import LqdmError
@@ -21,6 +21,8 @@ PHOTO_SUFFIXES = frozenset(
 FRAME_FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "PPM")
 FORMATS = (*FRAME_FORMATS, "HEIF")
 DECODING_ERRORS = (OSError, ValueError, SyntaxError, EOFError, TypeError, RuntimeError)
+# By EXIF orientation: the anticlockwise quarter turns to upright, and whether it is then mirrored.
+ORIENTATIONS = {2: (0, 1), 3: (2, 0), 4: (2, 1), 5: (3, 1), 6: (3, 0), 7: (1, 1), 8: (1, 0)}
 Source = Path | IO[bytes]
 
 
@@ -80,15 +82,28 @@ def open_image(
         raise LqdmError(f"{name}: {getattr(error, 'strerror', None) or error}") from error
 
 
-def read_photo(source: Source, name: str | None = None, upright: bool = True) -> Array:
-    """H x W x 3 uint8. `upright` applies the EXIF rotation."""
-    with open_image(source, name) as stored:
-        image = ImageOps.exif_transpose(stored) if upright else stored
+def read_photo(source: Source, name: str | None = None) -> Array:
+    """Returns it upright, as H x W x 3 uint8."""
+    return upright(*read_stored(source, name))
+
+
+def upright(stored: Array, orientation: int) -> Array:
+    """Returns a photo's stored pixels, or labels on them, as its EXIF orientation shows them."""
+    quarter_turns, is_mirrored = ORIENTATIONS.get(orientation, (0, 0))
+    turned = np.rot90(stored, quarter_turns)
+    return np.ascontiguousarray(turned[:, ::-1] if is_mirrored else turned)
+
+
+def read_stored(source: Source, name: str | None = None) -> tuple[Array, int]:
+    """Returns its pixels as they are stored, H x W x 3 uint8, and its EXIF orientation."""
+    with open_image(source, name) as image:
+        image.load()  # first, since that turns a TIFF and takes its tag away
+        orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
         if image.mode.startswith("I"):  # Pillow would clip 16-bit grey instead of scaling it
             image = Image.fromarray(BitDepth().to_8_bits(np.asarray(image).astype(np.int32)))
         if image.mode == "F":
             raise LqdmError("floating-point pictures have no fixed range: save as 8 or 16 bits")
-        return np.array(image.convert("RGB"))
+        return np.array(image.convert("RGB")), orientation
 
 
 def jpeg(rgb: Array, quality: int = 75) -> bytes:

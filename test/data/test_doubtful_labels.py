@@ -6,7 +6,7 @@ import exports
 import numpy as np
 import pytest
 from exports import PHOTO, mask_of
-from PIL import Image
+from PIL import Image, ImageOps
 from tiny import put
 
 from lqdm_core import LqdmError
@@ -14,6 +14,8 @@ from lqdm_core.data.dataset import Dataset, DatasetSource
 
 MASK = np.minimum(mask_of("a"), 1)
 CORNERS = np.array([[16, 12], [48, 12], [48, 36], [16, 36]])
+CORNER_SPILL = np.array([[0, 0], [20, 0], [20, 10], [0, 10]])  # with no symmetry
+CORNER_MASK = np.pad(np.ones((10, 20), np.uint8), ((0, 38), (0, 44)))
 RED, GREEN, WHITE = (255, 0, 0), (0, 255, 0), (255, 255, 255)
 
 
@@ -55,7 +57,86 @@ def test_label_studios_points_lie_on_the_upright_photo(tmp_path, orientation, ha
     assert sample.rgb.shape == PHOTO.shape and np.array_equal(sample.labels, MASK)
 
 
-def test_so_do_the_boxes_of_its_voc_export(tmp_path):
+def save_stored(root, orientation):
+    """PHOTO is the stored pixels. Returns CORNER_MASK and it as a viewer would show them."""
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    shown = []
+    for name, pixels in (("mask.png", CORNER_MASK), ("images/a.png", PHOTO)):
+        with Image.open(put(root / name, pixels, exif=exif)) as image:
+            shown.append(np.asarray(ImageOps.exif_transpose(image)))
+    (root / "mask.png").unlink()
+    return shown
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+@pytest.mark.parametrize("tool", ["COCO Annotator", "a script", "a painter"])
+def test_labels_on_the_stored_pixels_turn_with_the_photo_or_are_doubted(
+    tmp_path, orientation, tool
+):
+    mask, photo = save_stored(tmp_path, orientation)
+    document = json.loads(coco((64, 48), [CORNER_SPILL], tool).replace("a.jpg", "a.png"))
+    if tool == "COCO Annotator":
+        document["images"][0] |= {"dataset_id": 1, "path": "/datasets/hall/a.png"}
+    if tool == "a painter":
+        put(tmp_path / "masks/a.png", CORNER_MASK)
+    else:
+        put(tmp_path / "hall.json", json.dumps(document))
+    dataset = load(tmp_path)
+    sample = dataset[0]
+    assert np.array_equal(sample.rgb, photo)
+    in_doubt = orientation in (2, 3, 4) and tool != "COCO Annotator"
+    assert ("orientation tags:\n    images/a.png" in dataset.summary()) == in_doubt
+    assert np.array_equal(sample.labels, CORNER_MASK if in_doubt else mask)
+    assert all(np.array_equal(region, sample.labels) for region in sample.regions or ())
+
+
+@pytest.mark.parametrize(
+    ("export", "file", "before", "stray"),
+    [
+        *(
+            (exports.coco, "train/_annotations.coco.json", '"annotations": [', annotation)
+            for annotation in (
+                '{"image_id": 0, "category_id": 1, "segmentation": [[9.0, 9.0]]},',
+                '{"image_id": 0, "category_id": 1, "segmentation": [[9, 9, 12, 9]]},',
+                '{"image_id": 0, "category_id": 1, "segmentation": [], "bbox": [9, 9, 0, 0]},',
+            )
+        ),
+        *(
+            (exports.labelme, "train/a.json", '"shapes": [', f'{{"label": "oil", {shape}}},')
+            for shape in ('"points": [[9, 9], [9, 8]]', '"points": [[9, 9]], "shape_type": "point"')
+        ),
+        (exports.cvat_xml, "annotations.xml", '"48">', '<points label="oil" points="9.0,9.0"/>'),
+        (exports.yolo, "train/labels/a.txt", "", "0 0.5 0.5 0 0\n"),
+        (
+            exports.voc_xml,
+            "train/a.xml",
+            "</size>",
+            "<object><name>oil</name><polygon><x1>9</x1><y1>9</y1></polygon></object>",
+        ),
+    ],
+)
+def test_a_stray_click_is_dropped_and_listed_and_the_rest_stays(
+    tmp_path, export, file, before, stray
+):
+    export(tmp_path)
+    put(tmp_path / file, (tmp_path / file).read_text().replace(before, before + stray, 1))
+    dataset = load(tmp_path)
+    dataset.use_classes(exports.NAMES)
+    assert len(dataset) == 3 and not dataset.has_boxes
+    assert np.array_equal(dataset[0].labels, mask_of("a"))
+    (listed,) = dataset.left_out
+    assert file in listed and "a stray click on a.jpg" in listed
+
+
+def test_points_alone_are_not_taken_for_dry_photos(tmp_path):
+    put(tmp_path / "images/a.jpg", PHOTO)
+    put(tmp_path / "result.json", coco((64, 48), [CORNERS[:1]]))
+    with pytest.raises(LqdmError, match="no shape at all"):
+        load(tmp_path)
+
+
+def test_label_studios_boxes_lie_on_the_upright_photo_too_in_its_voc_export(tmp_path):
     save_turned(tmp_path, 6)
     put(
         tmp_path / "Annotations/a.xml",

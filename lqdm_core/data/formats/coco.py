@@ -62,9 +62,7 @@ def parse_annotation(annotation: Document, code: int) -> Shape:
         parts = [segmentation] if lone else segmentation
         parts = [np.array(part, float).reshape(-1, 2) for part in parts]
         shape = Polygons(code, [part for part in parts if len(part) >= 3])
-        if not shape.parts:
-            raise ValueError("a polygon needs three points")
-    relative = bool(max(part.max() for part in shape.parts) <= 1.1)
+    relative = all(part.max() <= 1.1 for part in shape.parts)
     return Polygons(code, shape.parts, relative, shape.is_box)
 
 
@@ -92,6 +90,7 @@ def _add_file(builder: ShapeLayoutBuilder, name: Name, document: Document) -> No
         written = str(image["file_name"])
         if entry := builder.add(finder.named(written, name, split), written, name, split):
             entry.is_from_label_studio = "Label Studio" in str(document.get("info"))
+            entry.is_from_coco_annotator = "dataset_id" in image and "path" in image
             _read_image(entry, image, annotations[number], codes)
 
 
@@ -130,6 +129,7 @@ def _join_layers(layout: Layout, titles: dict[Name, set[str]]) -> None:
             continue
         for other in others:
             first.shapes = [*(first.shapes or ()), *(other.shapes or ())]
+            first.strays += [f"{stray} of {other.labels}" for stray in other.strays]
             first.fault = first.fault or (other.fault and f"with {other.labels}, {other.fault}")
         layout.entries.append(first)
 

@@ -38,7 +38,8 @@ def _read_image(builder: ShapeLayoutBuilder, entry: Entry, image: Element) -> No
             if element.tag == "tag":
                 reason = f"its tag '{element.get('label')}' has no area, so only shapes are read"
                 builder.layout.leave_out(entry.photo, reason, entry.split)
-            else:
+                continue
+            with entry.parsing(f"a {element.tag} shape of {entry.photo.name}"):
                 entry.add(_shape(element, builder.classes.id_of(element.attrib["label"])))
 
 
@@ -47,7 +48,8 @@ def _shape(element: Element, code: int) -> Shape:
         return [float(element.attrib[name]) for name in names]
 
     degrees = float(element.get("rotation", 0))
-    if element.tag == "polygon":
+    is_one_point = ";" not in element.get("points", ";")
+    if element.tag == "polygon" or is_one_point:
         return polygon(code, element.attrib["points"].replace(";", ",").split(","))
     if element.tag == "box":
         return box(code, numbers("xtl", "ytl"), numbers("xbr", "ybr"), degrees)

@@ -38,7 +38,7 @@ def find(files: DatasetFiles, photos: list[Name]) -> Layout | None:
 
 def _shape(shape: dict[str, Any], code: int) -> Shape:
     kind, points = shape.get("shape_type") or "polygon", np.array(shape["points"], float)
-    if kind in ("polygon", "oriented_rectangle"):
+    if kind in ("polygon", "oriented_rectangle") or len(points) == 1:
         return polygon(code, points)
     if kind == "rectangle":
         return box(code, points.min(axis=0), points.max(axis=0))

@@ -64,7 +64,7 @@ def _read_shapes(files: DatasetFiles, layout: Layout, names: list[str] | None) -
                     if shape.code >= len(codes):
                         raise LqdmError(f"unknown class id {shape.code}")
                     used.add(shape.code)
-                    entry.shapes.append(replace(shape, code=codes[shape.code]))
+                    entry.add(replace(shape, code=codes[shape.code]))
     if names and is_background(names[0]) and 0 in used and max(used) < max(len(names) - 1, 1):
         raise LqdmError(
             f"{files.root}: its labels use class 0, which its list of classes calls "
