@@ -30,6 +30,8 @@ ARGUMENTS = {
     "cmd_vel_out": ("", "The topic that the base obeys"),
     "footprint": ("", "The guard's, as [[x, y], ...], where none is published"),
     "robot_radius": ("", "In m, for a round robot, in place of footprint"),
+    "robot": ("", "The robot's name in events and alerts; or as in params_file"),
+    "notify": ("", "The path of an Apprise configuration file, for alerts; or as in params_file"),
     "params_file": ("", "In place of config/perception.yaml"),
     "nav2_params_file": ("", "From lqdm nav2. It gives the frames, and starts and sets the guard"),
     "namespace": ("lqdm", "Of the nodes. For a robot in /NAME, give NAME/lqdm"),
@@ -130,7 +132,7 @@ class Nodes:
         cameras = {} if "" in images else {"cameras": list(images)}
         guarded = {"guarded": True} if self.guard_topics() else {}
         yield self.ours("hazard_node", cameras | guarded, topics.items())
-        yield self.ours("report_node", cameras, topics.items())
+        yield self.ours("report_node", cameras | self.arguments("robot", "notify"), topics.items())
 
     def guard_topics(self) -> dict[str, str]:
         topics = dict(self.nav2.guard_topics) if self.nav2 else {}

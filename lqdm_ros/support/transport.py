@@ -13,9 +13,12 @@ from tempfile import mkstemp
 from rclpy.utilities import get_rmw_implementation_identifier
 
 WANTED_BUFFER = 64 << 20  # two raw 4K frames
-# Fast DDS 2 reads the first. Fast DDS 3, from Kilted on, reads the second.
-PROFILE_VARIABLES = ("FASTRTPS_DEFAULT_PROFILES_FILE", "FASTDDS_DEFAULT_PROFILES_FILE")
-USERS_SETTINGS = (*PROFILE_VARIABLES, "FASTDDS_BUILTIN_TRANSPORTS", "ROS_DISCOVERY_SERVER")
+USERS_SETTINGS = (
+    "FASTRTPS_DEFAULT_PROFILES_FILE",
+    "FASTDDS_DEFAULT_PROFILES_FILE",
+    "FASTDDS_BUILTIN_TRANSPORTS",
+    "ROS_DISCOVERY_SERVER",
+)
 PREFIX = "lqdm_fastdds_"
 PROFILE = """<profiles xmlns="http://www.eprosima.com/XMLSchemas/fastRTPS_Profiles">
   <transport_descriptors><transport_descriptor>
@@ -42,18 +45,24 @@ def receive_large_frames() -> None:
     atexit.register(Path(name).unlink, missing_ok=True)
     with open(handle, "w") as file:
         file.write(PROFILE.format(buffer=_buffer_limit(), transports=OWN_TRANSPORT * is_local))
-    os.environ.update(dict.fromkeys(PROFILE_VARIABLES, name))
+    os.environ[_profile_variable()] = name
 
 
 def lost_frames_remedy() -> str:
-    if _buffer_limit() < WANTED_BUFFER and PREFIX in os.environ.get(PROFILE_VARIABLES[0], ""):
+    if _buffer_limit() < WANTED_BUFFER and PREFIX in os.environ.get(_profile_variable(), ""):
         return f"run 'sudo sysctl -w net.core.rmem_max={WANTED_BUFFER}', and restart this node"
     if "fastrtps" in get_rmw_implementation_identifier():
         return (
-            "start the driver and this node after 'export FAST{RTPS,DDS}_DEFAULT_PROFILES_FILE="
+            f"start the driver and this node after 'export {_profile_variable()}="
             "$(ros2 pkg prefix --share lqdm_ros)/config/fastdds_large_frames.xml'"
         )
     return "have the driver publish a compressed topic too, or smaller frames"
+
+
+def _profile_variable() -> str:
+    """Returns its name. Fast DDS 3 renamed it, and Kilted warns of the old one."""
+    has_fast_dds_2 = os.environ.get("ROS_DISTRO", "jazzy") in ("humble", "jazzy")
+    return "FASTRTPS_DEFAULT_PROFILES_FILE" if has_fast_dds_2 else "FASTDDS_DEFAULT_PROFILES_FILE"
 
 
 def _buffer_limit() -> int:

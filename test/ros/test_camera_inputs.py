@@ -1,5 +1,6 @@
 """Cameras as drivers really publish them, through the real nodes."""
 
+import os
 import signal
 from array import array
 from dataclasses import replace
@@ -19,6 +20,7 @@ from lqdm_core.geometry.frame_tree import nanoseconds
 from lqdm_core.media.photos import jpeg
 from lqdm_ros.support import messages
 from lqdm_ros.support.managed import ERROR, OK, WARN
+from lqdm_ros.support.transport import receive_large_frames
 
 NODE = "segmentation_node"
 
@@ -104,6 +106,14 @@ def test_raw_frames_arrive_and_lost_ones_get_a_remedy_and_then_the_compressed_to
         robot.extras = [send_jpeg]
         robot.says(NODE, "segmenting", OK)
         assert robot.value(NODE, "image_topic").endswith("image/compressed")
+
+
+@pytest.mark.parametrize(("distro", "name"), [("jazzy", "FASTRTPS"), ("kilted", "FASTDDS")])
+def test_the_profile_goes_in_the_variable_that_this_fast_dds_reads(monkeypatch, distro, name):
+    monkeypatch.setattr(os, "environ", {"ROS_DISTRO": distro})
+    receive_large_frames()
+    assert "<receiveBufferSize>" in Path(os.environ[f"{name}_DEFAULT_PROFILES_FILE"]).read_text()
+    assert len(os.environ) == 2
 
 
 def test_a_large_frame_is_reduced_for_the_hazard_node_and_for_no_one_else(tiny_model):

@@ -29,6 +29,8 @@ CASES = {
     "cmd_vel_out": ("/wheels", GUARD, "cmd_vel_out", "/wheels"),
     "footprint": (OUTLINE, GUARD, "footprint", OUTLINE),
     "robot_radius": ("0.3", GUARD, "robot_radius", 0.3),
+    "robot": ("007", REPORTER, "robot", "007"),
+    "notify": ("/etc/alerts.conf", REPORTER, "notify", "/etc/alerts.conf"),
     "params_file": ("mine.yaml", GUARD, "robot_radius", 0.6),
     "nav2_params_file": ("nav2.yaml", GUARD, "deceleration", 1.5),
     "namespace": ("r1/lqdm", f"/r1{GUARD}", "cmd_vel_in", "/r1/planned"),
@@ -93,6 +95,10 @@ def test_every_argument_has_a_case_here_and_a_row_in_the_manual():
 def test_the_argument_reaches_its_node(argument):
     text, node, name, value = CASES[argument]
     assert repr(planned(**GUARDED | {argument: text})[node][name]) == repr(value)
+
+
+def test_the_reporters_name_and_alerts_are_left_to_params_file_unless_given():
+    assert not planned()[REPORTER].keys() & {"robot", "notify"}
 
 
 def test_a_relative_topic_is_the_robots_to_every_node():
