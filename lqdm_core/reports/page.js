@@ -1,16 +1,17 @@
 // The page is whole without this. It puts times into the reader's zone, and keeps ages up to date.
 const all = (selector) => document.querySelectorAll(selector);
 const parts = { weekday: "short", day: "numeric", month: "short", hour: "2-digit", minute: "2-digit" };
-const thisYear = new Intl.DateTimeFormat([], parts);
-const otherYear = new Intl.DateTimeFormat([], { ...parts, year: "numeric" });
+const recent = new Intl.DateTimeFormat([], parts);
+const withYear = new Intl.DateTimeFormat([], { ...parts, year: "numeric" });
 
 function when(date) {
-  return (date.getFullYear() === new Date().getFullYear() ? thisYear : otherYear).format(date);
+  const days = Math.abs(Date.now() - date) / 86400000;
+  return (days < 180 ? recent : withYear).format(date);
 }
 
 function age(milliseconds) {
-  const minutes = Math.max(Math.floor(milliseconds / 60000), 0);
-  if (minutes < 120) return `${minutes} min`;
+  const minutes = Math.floor(milliseconds / 60000);
+  if (minutes < 120) return minutes > 0 ? `${minutes} min` : "<1 min";
   const hours = Math.floor(minutes / 60);
   return hours < 48 ? `${hours} h` : `${Math.floor(hours / 24)} days`;
 }
@@ -25,6 +26,6 @@ function refresh() {
 }
 
 for (const item of all("time")) item.textContent = when(new Date(item.dateTime));
-document.getElementById("zone").textContent = thisYear.resolvedOptions().timeZone;
+document.getElementById("zone").textContent = recent.resolvedOptions().timeZone;
 refresh();
 setInterval(refresh, 30000);

@@ -76,9 +76,9 @@ def duration(seconds: float) -> str:
 
 def age(seconds: float) -> str:
     """Returns it in whole units. page.js has the same rule, to keep ages up to date."""
-    minutes = max(int(seconds // 60), 0)
+    minutes = int(seconds // 60)
     if minutes < 120:
-        return f"{minutes} min"
+        return f"{minutes} min" if minutes > 0 else "<1 min"
     return f"{minutes // 60} h" if minutes < 48 * 60 else f"{minutes // (24 * 60)} days"
 
 

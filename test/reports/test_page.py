@@ -181,7 +181,7 @@ def test_the_figures_are_true_and_every_spill_is_accounted_for(show):
     log.spill(2 * DAY, (5, 25), "dismissed", 1, by_hand=True)
     page = show(log.write())
     assert words(page, ".figures li") == ["Median 4 min", "90% within 2 h", "Longest 2 h"]
-    assert "for 5 of the 9 spills" in words(page, "#times .note")[0]
+    assert "for 5 spills of 9" in words(page, "#times .note")[0]
     assert words(page, "#outcomes li") == [
         "4 cleaned up",
         "1 cleaned by the robot",
