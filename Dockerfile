@@ -12,7 +12,7 @@ RUN apt-get update \
 
 ENV PATH=/opt/venv/bin:$PATH HF_HUB_DISABLE_TELEMETRY=1
 RUN python3 -m venv --system-site-packages /opt/venv \
-    && pip install --no-cache-dir ./src/lqdm_ros "numpy<2" \
+    && pip install --no-cache-dir "./src/lqdm_ros[alerts]" "numpy<2" \
     && source /opt/ros/${ROS_DISTRO}/setup.bash \
     && python -m colcon build
 

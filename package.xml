@@ -27,6 +27,7 @@
   <exec_depend>vision_msgs</exec_depend>
   <exec_depend>visualization_msgs</exec_depend>
 
+  <test_depend>ros2run</test_depend>
   <test_depend>cv_bridge</test_depend>
   <test_depend>lifecycle_msgs</test_depend>
   <test_depend>nav2_behaviors</test_depend>

@@ -24,3 +24,9 @@
     # navigation.launch.py reads these from Nav2's file too.
     # footprint: "[[0.45, 0.3], [0.45, -0.3], [-0.45, -0.3], [-0.45, 0.3]]"  # or robot_radius
     # deceleration: 0.5
+
+/**/report_node:
+  ros__parameters:
+    max_photo_days: 0.0  # older photos are deleted; 0 is no limit
+    # robot: amr1
+    # notify: /etc/lqdm/notify.conf  # Apprise addresses, for alerts

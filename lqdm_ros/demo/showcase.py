@@ -75,10 +75,10 @@ class Showcase:
             for layer in LAYERS:
                 loop.listen(f"{layer}/mask", Image)
             loop.start("segmentation_node", liquid_model=model, device=device, use_sim_time=True)
-            loop.start("report_node", use_sim_time=True)
+            loop.start("report_node", robot="demo", use_sim_time=True)
             loop.until(lambda: loop.counts["liquid/label_info"], "the model", START_TIMEOUT_S)
             driver = Driver(loop)
-            loop.start_nodes(PLANNED)
+            loop.start_nodes(PLANNED, site="Demo hall")
             self.simulation.begin()
             with tqdm(desc="driving", unit=" pictures", leave=False, disable=None) as progress:
                 while not self.simulation.is_over:
