@@ -10,10 +10,12 @@ from lqdm_core.arrays import Array, unit
 from lqdm_core.geometry.camera import Camera
 from lqdm_core.limits import UNLABELLED
 
-LONG_SIDE, STEP_PX = 160, 3
+LONG_SIDE = 160  # edges are traced in a mask of about this size
+STEP_PX = 3  # between points of an edge
+MIN_OUTLINE_PX = 6 * STEP_PX  # less is a speck
 # Nearer the horizon, a drop on the lens could pass for a far spill under a wrong tilt.
-LEAST_LIQUID_DIP = np.sin(np.radians(8))
-LEAST_FACING = 0.25  # an upright edge faces neither up nor down, and is not on the floor
+MIN_DIP = np.sin(np.radians(8))
+MIN_FACING = 0.25  # an upright edge faces neither up nor down, and is not on the floor
 
 
 class Edges(NamedTuple):
@@ -28,43 +30,49 @@ class Edges(NamedTuple):
 
 
 def find_edges(masks: Mapping[str, Array], camera: Camera, up: Array) -> Edges:
-    """`masks` are by layer, and `up` is the floor's normal in the optical frame."""
+    """Returns the edges on the floor of masks by layer. `up` is in the optical frame."""
     parts = [Edges(np.empty((0, 3)), np.empty((0, 3)), np.empty(0, bool))]
     # The floor's own edge is the better one: glass often stands on a rail.
     for layer in ("liquid", "floor" if "floor" in masks else "glass"):
-        if layer not in masks or not len(outline := _outline(masks[layer])):
+        outline = _outline(masks[layer]) if layer in masks else None
+        if outline is None:
             continue
         pixels = outline.reshape(-1, 2) * (camera.width, camera.height) - 0.5
         behind, rays, ahead = camera.rays(pixels).reshape(3, -1, 3)
         normals = unit(np.cross(rays, ahead - behind))
-        kept = {
-            "liquid": rays @ up < -LEAST_LIQUID_DIP,
-            "floor": normals @ up > LEAST_FACING,
-            "glass": normals @ up < -LEAST_FACING,
+        is_on_floor = {
+            "liquid": rays @ up < -MIN_DIP,
+            "floor": normals @ up > MIN_FACING,
+            "glass": normals @ up < -MIN_FACING,
         }[layer]
-        parts.append(Edges(rays[kept], normals[kept], np.full(kept.sum(), layer == "liquid")))
+        parts.append(Edges(rays, normals, np.full(len(rays), layer == "liquid")).where(is_on_floor))
     return Edges(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-def _outline(mask: Array) -> Array:
-    """3 x N x 2 positions from 0 to 1: a little behind each point of the edge, on it, and ahead."""
+def _outline(mask: Array) -> Array | None:
+    """Returns 3 x N x 2 positions from 0 to 1: a step behind each edge point, on it, and ahead."""
     step = max(max(mask.shape) // LONG_SIDE, 1)
     small = mask[step // 2 :: step, step // 2 :: step]
     if min(small.shape) < 4 * STEP_PX:
-        return np.empty(0)
+        return None
     known = (small != UNLABELLED).astype(np.uint8)
     inside = cv2.medianBlur(known & (small > 0), 3)
+    # An edge along the picture's border, or beside unlabelled pixels, is not the mask's own.
     known = cv2.erode(known, np.ones((3, 3), np.uint8), borderValue=(0,))
+    contours, _ = cv2.findContours(inside, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_NONE)
     triples = []
-    for ring in cv2.findContours(inside, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_NONE)[0]:
-        if len(ring) >= 6 * STEP_PX:  # less is a speck
-            at = np.arange(0, len(ring), STEP_PX) + np.array([[-STEP_PX], [0], [STEP_PX]])
-            triples.append(ring[at % len(ring), 0])
+    for contour in contours:
+        if len(contour) >= MIN_OUTLINE_PX:
+            indices = np.arange(0, len(contour), STEP_PX) + np.array([[-STEP_PX], [0], [STEP_PX]])
+            triples.append(contour[indices % len(contour), 0])
     if not triples:
-        return np.empty(0)
+        return None
     points = np.concatenate(triples, axis=1)
-    along = points[2] - points[0]
-    kept = known[points[..., 1], points[..., 0]].all(axis=0) & along.any(axis=1)
+    tangents = points[2] - points[0]
+    is_kept = known[points[..., 1], points[..., 0]].all(axis=0) & tangents.any(axis=1)
+    if not is_kept.any():
+        return None
     # A contour runs through the outermost pixels, half a pixel inside the edge.
-    points = points[:, kept] + 0.5 * unit(along[kept, ::-1] * (-1.0, 1.0))
-    return (points * step + step // 2 + 0.5) / mask.shape[::-1] if kept.any() else np.empty(0)
+    outward = unit(tangents[is_kept, ::-1] * (-1.0, 1.0))
+    points = points[:, is_kept] + 0.5 * outward
+    return (points * step + step // 2 + 0.5) / mask.shape[::-1]

@@ -13,7 +13,7 @@ from lqdm_core.calibration import pairs
 from lqdm_core.calibration.consensus import Consensus, Estimate
 from lqdm_core.calibration.edges import find_edges
 from lqdm_core.calibration.keyframes import Keyframe, Keyframes
-from lqdm_core.calibration.pairs import DEGREE, OFFSET, SIZE, Shot
+from lqdm_core.calibration.pairs import ANGLES, DEGREE, ERROR_SIZE, OFFSET, Viewpoint, error_of
 from lqdm_core.calibration.tracker import LONG_SIDE, NO_TRACKS
 from lqdm_core.errors import LqdmError
 from lqdm_core.geometry.camera import Camera
@@ -23,20 +23,33 @@ from lqdm_core.geometry.poses import xy_yaw
 Odometry = Callable[[int], Array]  # odom_from_floor at a stamp; raises LqdmError if it has none
 
 VELOCITY_SPAN = SECOND // 12  # either side of a stamp
-KEYFRAME_GAP, KEYFRAME_M, KEYFRAME_RAD = 0.18 * SECOND, 0.08, 0.08
-ENOUGH_PAIRS, SETTLED_GAP = 30, 0.6 * SECOND
+# Masks are taken at these intervals, which saves time once there is little left to learn.
+MASK_INTERVAL = 0.18 * SECOND
+SETTLED_MASK_INTERVAL = 0.6 * SECOND
+SETTLED_PAIRS = 30
 TRACKS_LAST = 1.5 * SECOND  # for so long after good tracks, masks are not needed
+# Less motion than this makes no new keyframe.
+KEYFRAME_M = 0.08
+KEYFRAME_RAD = 0.08
+MAX_STEP_M = 1.0  # that one keyframe adds to the odometer
 # A model's edges are biased, and no floor is quite flat.
-CORNER_BIAS = np.array([0.05 * DEGREE, 0.05 * DEGREE, 0.05 * DEGREE, 0.005, 0.002, 0])
-EDGE_BIAS = np.array([0.8 * DEGREE, 0.2 * DEGREE, 0.7 * DEGREE, 0.05, 0.005, 0])
+CORNER_BIAS = error_of(roll=0.05, tilt=0.05, yaw=0.05, height=0.005, offset=0.002, slope=0)
+EDGE_BIAS = error_of(roll=0.8, tilt=0.2, yaw=0.7, height=0.05, offset=0.005, slope=0)
 # Corners show a ramp for what it is. Edges must outlast its foot.
 CORNER_SPAN_M = 0.4
 EDGE_SPAN_M = 1.2
-LEAST_CHANGE = np.array([0.2 * DEGREE, 0.15 * DEGREE, 0.3 * DEGREE, np.inf, 0.005, np.inf])
+# It takes more to leave what this run began with than to refine what has replaced it.
+SIGMAS_TO_LEAVE = 3
+SIGMAS_TO_STAY_AWAY = 1.5
+MIN_CHANGE = error_of(roll=0.2, tilt=0.15, yaw=0.3, height=np.inf, offset=0.005, slope=np.inf)
 WARN_ABOVE = DEGREE
+# For a negative and a positive roll, tilt and yaw.
+DIRECTIONS = (("anticlockwise", "clockwise"), ("higher", "lower"), ("to the right", "to the left"))
 
 
-class _Picture(NamedTuple):
+class _Input(NamedTuple):
+    """What `update` was given of one picture."""
+
     stamp: int
     camera: Camera
     mounting: Array
@@ -49,19 +62,20 @@ class MountingEstimator:
 
     def __init__(self, saved: dict[str, Any] | None = None) -> None:
         self.saved = saved  # the correction and the URDF's mounting that it is for, as JSON
-        self.correction = np.zeros(SIZE)  # the part of the error that is certain, and in use
+        self.correction = np.zeros(ERROR_SIZE)  # the part of the error that is certain, and in use
         self.estimate = Estimate()
-        self._remembered: Array | None = None  # the correction that this run began with
+        self._first_correction: Array | None = None  # the one that this run began with
         self._corners = Consensus(CORNER_BIAS, CORNER_SPAN_M)
         self._edges = Consensus(EDGE_BIAS, EDGE_SPAN_M)
         self._odometer = 0.0
         self.forget_motion()
 
     def forget_motion(self) -> None:
-        """After a jump of the clock or of odometry. What is known of the mounting stays."""
-        self._waiting: deque[_Picture] = deque(maxlen=2)
+        """Starts pairing again, as after a jump. What is known of the mounting stays."""
+        self._waiting: deque[_Input] = deque(maxlen=2)  # for odometry to pass their stamps
         self._keyframes = Keyframes()
-        self._last = self._last_tracked = 0
+        self._last_stamp = 0
+        self._last_tracked_stamp = 0
 
     @property
     def time_offset(self) -> int:
@@ -70,18 +84,17 @@ class MountingEstimator:
 
     def corrected(self, mounting: Array) -> Array:
         """Returns the URDF's mounting, put right. A saved correction holds until that is mended."""
-        if self._remembered is None:
+        if self._first_correction is None:
             if self.saved and np.allclose(self.saved["mounting"], mounting, atol=1e-3):
                 self.correction = np.array(self.saved["correction"])
-            self._remembered = self.correction
+            self._first_correction = self.correction
         return pairs.corrected(mounting, self.correction) if self.correction.any() else mounting
 
     @property
     def warning(self) -> str | None:
-        ways = ("anticlockwise", "clockwise"), ("higher", "lower"), ("to the right", "to the left")
         found = [
-            f"{abs(angle) / DEGREE:.1f} degrees {way[int(angle > 0)]}"
-            for angle, way in zip(self.correction, ways, strict=False)
+            f"{abs(angle) / DEGREE:.1f} degrees {positive if angle > 0 else negative}"
+            for angle, (negative, positive) in zip(self.correction[ANGLES], DIRECTIONS, strict=True)
             if abs(angle) > WARN_ABOVE
         ]
         if not found:
@@ -100,79 +113,102 @@ class MountingEstimator:
         tracks: Array | None = None,
         masks: Mapping[str, Array] | None = None,
     ) -> None:
-        """Take one picture, with its own stamp and the URDF's mounting.
+        """Takes one picture, with its own stamp and the URDF's mounting.
 
         `tracks` are `FloorTracker`'s. `masks` are by layer: 0 is background and 255 is unknown.
         """
         tracks = NO_TRACKS if tracks is None else tracks
-        is_tracking = 0 <= stamp - self._last_tracked < TRACKS_LAST
-        is_settled = self.estimate.pairs >= ENOUGH_PAIRS and not self.warning
-        gap = SETTLED_GAP if is_settled else KEYFRAME_GAP
-        if len(tracks):
-            gap = 0
-        elif is_tracking:
-            gap = TRACKS_LAST
-        if stamp - self._last > gap:
-            self._last = stamp
-            self._waiting.append(_Picture(stamp, camera, mounting, tracks, masks or {}))
+        if stamp - self._last_stamp > self._min_interval(stamp, has_tracks=len(tracks) > 0):
+            self._last_stamp = stamp
+            self._waiting.append(_Input(stamp, camera, mounting, tracks, masks or {}))
         before = self.correction
         with suppress(LqdmError):  # odometry has yet to pass the stamp
             while self._waiting:
-                shot = self._shot(self._waiting[0].stamp, self._waiting[0].mounting, odometry)
-                picture = self._waiting.popleft()
-                self._add_corners(picture, shot, odometry)
-                self._add_edges(picture, shot)
+                oldest = self._waiting[0]
+                viewpoint = self._viewpoint(oldest.stamp, oldest.mounting, odometry)
+                self._waiting.popleft()
+                self._add_corners(oldest, viewpoint, odometry)
+                self._add_edges(oldest, viewpoint)
         if self.correction is not before:
             self.saved = {"correction": self.correction.tolist(), "mounting": mounting.tolist()}
 
-    def _shot(self, stamp: int, mounting: Array, odometry: Odometry) -> Shot:
-        offset, span = self.correction[OFFSET], VELOCITY_SPAN / SECOND
-        stamps = (stamp + self.time_offset + step * VELOCITY_SPAN for step in (1, 0, -1, -5))
+    def _is_tracking(self, stamp: int) -> bool:
+        return 0 <= stamp - self._last_tracked_stamp < TRACKS_LAST
+
+    def _min_interval(self, stamp: int, has_tracks: bool) -> float:
+        if has_tracks:
+            return 0
+        if self._is_tracking(stamp):
+            return TRACKS_LAST
+        is_settled = self.estimate.pairs >= SETTLED_PAIRS and not self.warning
+        return SETTLED_MASK_INTERVAL if is_settled else MASK_INTERVAL
+
+    def _viewpoint(self, stamp: int, mounting: Array, odometry: Odometry) -> Viewpoint:
+        """Returns the robot's state at the stamp. Raises if odometry does not reach round it."""
+        taken_at = stamp + self.time_offset
+        stamps = [taken_at + spans * VELOCITY_SPAN for spans in (1, 0, -1, -5)]
         poses = np.array([xy_yaw(odometry(each)) for each in stamps])
         poses[:, 2] = np.unwrap(poses[:, 2])
-        after, pose, before, earlier = poses
-        velocity = (after - before) / (2 * span)
-        gained = math.hypot(*velocity[:2]) - math.dist(before[:2], earlier[:2]) / (4 * span)
-        return Shot(pose - offset * velocity, velocity, abs(gained) / (3 * span), mounting)
+        after, pose, before, long_before = poses
+        span_s = VELOCITY_SPAN / SECOND
+        velocity = (after - before) / (2 * span_s)
+        speed = math.hypot(*velocity[:2])
+        earlier_speed = math.dist(before[:2], long_before[:2]) / (4 * span_s)
+        acceleration = abs(speed - earlier_speed) / (3 * span_s)
+        pose_at_stamp = pose - self.correction[OFFSET] * velocity
+        return Viewpoint(pose_at_stamp, velocity, acceleration, mounting)
 
-    def _add_corners(self, picture: _Picture, shot: Shot, odometry: Odometry) -> None:
-        stamp, camera, mounting, tracks, _ = picture
-        if len(tracks) < pairs.LEAST_POINTS or not (np.abs(tracks) < 2).all():
+    def _add_corners(self, new: _Input, viewpoint: Viewpoint, odometry: Odometry) -> None:
+        is_sane = (np.abs(new.tracks) < 2).all()  # positions reach 1, and intervals 2 s
+        if len(new.tracks) < pairs.MIN_POINTS or not is_sane:
             return
-        earlier = self._shot(stamp - round(float(tracks[0, 4]) * SECOND), mounting, odometry)
-        pixels = tracks[:, :4].reshape(-1, 2) * (camera.width, camera.height) - 0.5
-        rays, pixel = camera.rays(pixels), max(camera.width, camera.height) / camera.fx / LONG_SIDE
-        rows = pairs.measure_corners(
-            earlier, shot, rays[::2], rays[1::2], pixel, self.estimate.error
+        camera = new.camera
+        interval = round(float(new.tracks[0, -1]) * SECOND)
+        earlier = self._viewpoint(new.stamp - interval, new.mounting, odometry)
+        positions = new.tracks[:, :-1].reshape(-1, 2)  # earlier and later by turns
+        rays = camera.rays(positions * (camera.width, camera.height) - 0.5)
+        pixel_rad = max(camera.width, camera.height) / camera.fx / LONG_SIDE
+        measurement = pairs.measure_corners(
+            earlier, viewpoint, rays[::2], rays[1::2], pixel_rad, self.estimate.error
         )
-        if rows is not None:
-            self._last_tracked = stamp
-            self._add(self._corners, rows)
+        if measurement is not None:
+            self._last_tracked_stamp = new.stamp
+            self._add(self._corners, measurement)
 
-    def _add_edges(self, picture: _Picture, shot: Shot) -> None:
-        stamp, camera, _, _, masks = picture
-        if recent := self._keyframes.recent:
-            distance, turn = pairs.separation(recent[-1].shot, shot)
+    def _add_edges(self, new: _Input, viewpoint: Viewpoint) -> None:
+        if self._keyframes.recent:
+            last = self._keyframes.recent[-1]
+            distance, turn = pairs.distance_and_turn(last.viewpoint, viewpoint)
             if distance < KEYFRAME_M and turn < KEYFRAME_RAD:
-                recent[-1].stamp = stamp  # standing still adds no drift
+                last.stamp = new.stamp  # standing still adds no drift
                 return
-            self._odometer += min(distance, 1.0)
-        masks = {} if 0 <= stamp - self._last_tracked < TRACKS_LAST else masks
-        new = Keyframe(stamp, shot, find_edges(masks, camera, shot.mounting[2, :3]))
-        if (rows := self._keyframes.add(new, self.estimate.error)) is not None:
-            self._add(self._edges, rows)
+            self._odometer += min(distance, MAX_STEP_M)
+        masks = {} if self._is_tracking(new.stamp) else new.masks
+        edges = find_edges(masks, new.camera, up=viewpoint.mounting[2, :3])
+        keyframe = Keyframe(new.stamp, viewpoint, edges)
+        measurement = self._keyframes.add(keyframe, self.estimate.error)
+        if measurement is not None:
+            self._add(self._edges, measurement)
 
-    def _add(self, consensus: Consensus, rows: Array) -> None:
-        consensus.add(rows, self._odometer, self.correction)
-        corners, edges = self._corners.at(self._odometer), self._edges.at(self._odometer)
+    def _add(self, consensus: Consensus, measurement: Array) -> None:
+        """Takes each part of the estimate from whichever of corners and edges is surer of it."""
+        consensus.add(measurement, self._odometer, self.correction)
+        corners = self._corners.at(self._odometer)
+        edges = self._edges.at(self._odometer)
         use_corners = (corners.sigma <= edges.sigma) & (corners.pairs > 0)
-        error = np.where(use_corners, corners.error, edges.error)
-        sigma = np.minimum(corners.sigma, edges.sigma)
-        self.estimate = Estimate(error, sigma, max(corners.pairs, edges.pairs))
-        # It takes more to leave what this run began with than to refine what has replaced it.
-        start = np.zeros(SIZE) if self._remembered is None else self._remembered
-        is_proven = np.abs(error - start) > np.where(self.correction == start, 3, 1.5) * sigma
-        target = np.where(is_proven, error, start)
-        adopt = np.abs(target - self.correction) > np.maximum(sigma / 2, LEAST_CHANGE)
-        if adopt.any():
-            self.correction = np.where(adopt, target, self.correction)
+        self.estimate = Estimate(
+            error=np.where(use_corners, corners.error, edges.error),
+            sigma=np.minimum(corners.sigma, edges.sigma),
+            pairs=max(corners.pairs, edges.pairs),
+        )
+        self._adopt(self.estimate.error, self.estimate.sigma)
+
+    def _adopt(self, error: Array, sigma: Array) -> None:
+        """Corrects each part that is proven. One that no longer is goes back to how it began."""
+        first = np.zeros(ERROR_SIZE) if self._first_correction is None else self._first_correction
+        sigmas_needed = np.where(self.correction == first, SIGMAS_TO_LEAVE, SIGMAS_TO_STAY_AWAY)
+        is_proven = np.abs(error - first) > sigmas_needed * sigma
+        target = np.where(is_proven, error, first)
+        is_worth_a_change = np.abs(target - self.correction) > np.maximum(sigma / 2, MIN_CHANGE)
+        if is_worth_a_change.any():
+            self.correction = np.where(is_worth_a_change, target, self.correction)

@@ -3,6 +3,9 @@
 An *error* is six numbers: how far the camera is turned from its URDF about the level axes forward,
 left and up (rad), the log of its height over the URDF's, the seconds to add to its stamps, and how
 far the floor ahead slopes against the floor under the wheels (rad).
+
+A *measurement* is what one pair says of the error: 6 x 7 rows [A | y], such that A @ error = y,
+each with unit noise. A ray's *dip* is the sine of its angle below the horizon.
 """
 
 import math
@@ -18,17 +21,48 @@ from lqdm_core.arrays import Array, unit
 from lqdm_core.calibration.edges import Edges
 from lqdm_core.geometry.poses import planar_pose
 
-ROLL, TILT, YAW, HEIGHT, OFFSET, SLOPE = range(6)
+ERROR_SIZE = 6
+ROLL, TILT, YAW, HEIGHT, OFFSET, SLOPE = range(ERROR_SIZE)
+ANGLES = slice(ROLL, YAW + 1)
 DEGREE = math.pi / 180
-LIKELY_ERROR = np.array([3 * DEGREE, 3 * DEGREE, 3 * DEGREE, 0.06, 0.1, 2 * DEGREE])
-SIZE = len(LIKELY_ERROR)
-LEAST_POINTS, EDGE_POINTS = 10, 48
-LEAST_FLOW = 1.5 * DEGREE
-FARTHEST_M = 15.0
+
+
+def error_of(
+    roll: float, tilt: float, yaw: float, height: float, offset: float, slope: float
+) -> Array:
+    """Returns an error, from angles in degrees."""
+    return np.array([roll * DEGREE, tilt * DEGREE, yaw * DEGREE, height, offset, slope * DEGREE])
+
+
+LIKELY_ERROR = error_of(roll=3, tilt=3, yaw=3, height=0.06, offset=0.1, slope=2)  # the prior
+
+# A pair's unknowns: ten disturbances of its own, and then the error.
+SLIP = slice(0, 3)  # of odometry: x, y and yaw
+BOUNCE = 3
+SWAY_A = slice(4, 6)  # the robot's roll and pitch
+SWAY_B = slice(6, 8)
+FLOOR_SLOPE = slice(8, 10)  # forward and left
+DISTURBANCES = slice(0, 10)
+ERROR = slice(10, None)
+
+MIN_POINTS = 10
+MAX_EDGE_POINTS = 48  # more are thinned
+MIN_CORNER_DIP = 5 * DEGREE
+# Points of two edges are matched by their rays and their normals.
+NORMAL_WEIGHT = 4 * DEGREE  # a difference of 1 between normals counts as this between rays
+MAX_MATCH_DISTANCE = 7 * DEGREE
+MAX_PAST_THE_END = 2 * DEGREE  # of the edge that a point is matched to
+
+SLACKS = (20, 5, 1.5, 1)  # on the points' noise, in each round of a fit: far matches pull at first
+OUTLIER_SIGMAS = 2.5
 NUDGE = 1e-4  # of a standard deviation, for derivatives
+# A fit is believed within these limits.
+MIN_INLIER_SHARE = 0.3
+MAX_DISTURBANCE_SIGMAS = 4
+MAX_RANGE_M = 15.0  # of the nearest point: the skyline of a ramp is no horizon
 
 
-class Shot(NamedTuple):
+class Viewpoint(NamedTuple):
     """The robot when a picture was taken."""
 
     pose: Array  # x, y and yaw in the odometry frame, if no time is added to the stamp
@@ -38,178 +72,210 @@ class Shot(NamedTuple):
 
 
 class Noise(NamedTuple):
-    """Standard deviations in rad."""
+    """Standard deviations in rad, and how far a fit is trusted."""
 
     point: float
     sway: float  # of a whole picture: bumps, and the stray of a mask's edges
     twist: float  # the same, in roll
     slope: float  # of the floor ahead, against the floor under the wheels
-    independent_points: int
-    largest_error: float  # that is believed
+    independent_points: int  # more tell no more
+    max_angle: float  # of an error that is believed
 
 
-CORNER_PX = 0.25
-CORNER_NOISE = Noise(0, 0.3 * DEGREE, 0.3 * DEGREE, 0.5 * DEGREE, 40, 20 * DEGREE)
-EDGE_NOISE = Noise(0.45 * DEGREE, 0.35 * DEGREE, 0.9 * DEGREE, 0.2 * DEGREE, 8, 6 * DEGREE)
-# From a homography to rays of one picture, and the normals of the planes in which they should lie.
+CORNER_NOISE_PX = 0.25  # gives CORNER_NOISE its `point`, for each lens
+CORNER_NOISE = Noise(
+    point=0,
+    sway=0.3 * DEGREE,
+    twist=0.3 * DEGREE,
+    slope=0.5 * DEGREE,
+    independent_points=40,
+    max_angle=20 * DEGREE,
+)
+EDGE_NOISE = Noise(
+    point=0.45 * DEGREE,
+    sway=0.35 * DEGREE,
+    twist=0.9 * DEGREE,
+    slope=0.2 * DEGREE,
+    independent_points=8,
+    max_angle=6 * DEGREE,
+)
+# From the homography a_from_b to rays of b, and the normals of the planes of a that they belong in.
 Match = Callable[[Array], tuple[Array, Array]]
 
 
 def corrected(mounting: Array, error: Array) -> Array:
-    """floor_from_camera with an error put right."""
+    """Returns floor_from_camera with an error put right."""
+    rotation, _ = cv2.Rodrigues(_level_axes(mounting) @ error[ANGLES])
     result = mounting.copy()
-    result[:3, :3] = cv2.Rodrigues(_level_axes(mounting) @ error[:3])[0] @ mounting[:3, :3]
+    result[:3, :3] = rotation @ mounting[:3, :3]
     result[2, 3] *= math.exp(error[HEIGHT])
     return result
 
 
-def separation(a: Shot, b: Shot) -> tuple[float, float]:
-    """The distance and the turn between them."""
+def distance_and_turn(a: Viewpoint, b: Viewpoint) -> tuple[float, float]:
     return math.dist(a.pose[:2], b.pose[:2]), abs(math.remainder(a.pose[2] - b.pose[2], math.tau))
 
 
-def _level_axes(mounting: Array) -> Array:
-    x, y = mounting[:2, 2] - 1e-3 * mounting[:2, 1]  # straight down, the picture's top is forward
-    return planar_pose(0, 0, math.atan2(y, x))[:3, :3]
-
-
-def measure_corners(
-    a: Shot, b: Shot, rays_a: Array, rays_b: Array, pixel: float, guess: Array
-) -> Array | None:
-    """Rows [A | y] such that A @ error = y, each with unit noise. None if it is no floor.
-
-    `pixel` is the angle of one of the tracker's.
-    """
-    near = rays_b @ corrected(b.mounting, guess)[2, :3] < -5 * DEGREE
-    across = unit(np.cross(rays_a[near], (0, 1, 0)))
-    matches = np.tile(rays_b[near], (2, 1)), np.vstack((across, np.cross(rays_a[near], across)))
-    return _fit(a, b, lambda _: matches, guess, CORNER_NOISE._replace(point=CORNER_PX * pixel), 2)
-
-
-def measure_edges(a: Shot, b: Shot, edges_a: Edges, edges_b: Edges, guess: Array) -> Array | None:
-    """As `measure_corners`, with each point of an edge matched to the nearest that is like it."""
-    if _travel(a, b)[2] < 0:  # what the nearer picture shows, the farther shows too
-        a, b, edges_a, edges_b = b, a, edges_b, edges_a
-
-    tree, step = KDTree(_features(*edges_a)), 1 + len(edges_b.rays) // EDGE_POINTS
-    along = np.cross(edges_a.rays, edges_a.normals)
-    rays, normals, is_liquid = edges_b.where(slice(None, None, step))
-
-    def match(a_from_b: Array) -> tuple[Array, Array]:
-        moved, turned = unit(rays @ a_from_b.T), unit(normals @ np.linalg.inv(a_from_b))
-        distance, nearest = tree.query(_features(moved, turned, is_liquid))
-        past_the_end = np.abs((moved * along[nearest]).sum(axis=1)) > 2 * DEGREE
-        kept = (distance < 7 * DEGREE) & ~past_the_end
-        return rays[kept], edges_a.normals[nearest[kept]]
-
-    return _fit(a, b, match, guess, EDGE_NOISE, 1)
-
-
-def end_of_sight(a: Shot, b: Shot, edges_a: Edges, edges_b: Edges) -> float | None:
-    """The sine of the dip at which far edges stay put, as they do where a model's sight ends.
-
-    It is -1 if they move, and None if they should hardly have moved in any case.
-    """
-    way, up, height = _travel(a, b), b.mounting[2, :3], b.mounting[2, 3]
-    rays, normals, _ = edges_b
-    dip, facing, length = -rays @ up, np.abs(normals @ way), float(np.linalg.norm(way))
-    flow = facing * dip / (height + length * dip)
-    judged = (normals @ up > 0) & (facing > 0.6 * length * dip) & (flow > LEAST_FLOW)
-    if not judged.any() or separation(a, b)[1] > 10 * DEGREE:
-        return None
-    distance, twin = KDTree(_features(*edges_a)).query(_features(*edges_b.where(judged)))
-    moved = np.abs((rays[judged] * edges_a.normals[twin]).sum(axis=1))
-    stuck = (moved < 0.3 * flow[judged]) & (distance < 6 * DEGREE)
-    return float(dip[judged][stuck].max()) if stuck.mean() > 0.4 else -1.0
-
-
-def _travel(a: Shot, b: Shot) -> Array:
-    """From a to b, in b's optical frame."""
+def travel(a: Viewpoint, b: Viewpoint) -> Array:
+    """Returns the vector from a to b, in b's optical frame."""
     x, y = planar_pose(0, 0, -b.pose[2])[:2, :2] @ (b.pose - a.pose)[:2]
     return np.array((x, y, 0)) @ b.mounting[:3, :3]
 
 
-def _features(rays: Array, normals: Array, is_liquid: Array) -> Array:
-    return np.column_stack((rays, 4 * DEGREE * normals, is_liquid))
+def features(edges: Edges) -> Array:
+    """Returns N x 7, in which points of edges are near if they are alike."""
+    return np.column_stack((edges.rays, NORMAL_WEIGHT * edges.normals, edges.is_liquid))
 
 
-def _fit(a: Shot, b: Shot, match: Match, guess: Array, noise: Noise, rows: int) -> Array | None:
-    """Robust Gauss-Newton over the error and this pair's own disturbances, which then drop out.
+def measure_corners(
+    a: Viewpoint, b: Viewpoint, rays_a: Array, rays_b: Array, pixel_rad: float, guess: Array
+) -> Array | None:
+    """Returns the measurement of N tracked corners, or None if they are not on a floor."""
+    up = corrected(b.mounting, guess)[2, :3]
+    is_low = rays_b @ up < -MIN_CORNER_DIP
+    # A corner belongs on its earlier ray, which is where two planes cross.
+    first_normals = unit(np.cross(rays_a[is_low], (0, 1, 0)))
+    second_normals = np.cross(rays_a[is_low], first_normals)
+    rays = np.tile(rays_b[is_low], (2, 1))
+    normals = np.vstack((first_normals, second_normals))
+    noise = CORNER_NOISE._replace(point=CORNER_NOISE_PX * pixel_rad)
+    return _fit(a, b, lambda _: (rays, normals), guess, noise, planes_per_point=2)
 
-    Each point has `rows` residuals. Unknowns are in standard deviations from what is expected.
+
+def measure_edges(
+    a: Viewpoint, b: Viewpoint, edges_a: Edges, edges_b: Edges, guess: Array
+) -> Array | None:
+    """Returns the measurement, if any, of edges whose points are matched to the nearest alike."""
+    if travel(a, b)[2] < 0:  # what the nearer picture shows, the farther shows too
+        return _measure_nearing_edges(b, a, edges_b, edges_a, guess)
+    return _measure_nearing_edges(a, b, edges_a, edges_b, guess)
+
+
+def _measure_nearing_edges(
+    a: Viewpoint, b: Viewpoint, edges_a: Edges, edges_b: Edges, guess: Array
+) -> Array | None:
+    tree = KDTree(features(edges_a))
+    tangents = np.cross(edges_a.rays, edges_a.normals)
+    step = 1 + len(edges_b.rays) // MAX_EDGE_POINTS
+    thinned = edges_b.where(slice(None, None, step))
+
+    def match(a_from_b: Array) -> tuple[Array, Array]:
+        rays = unit(thinned.rays @ a_from_b.T)
+        normals = unit(thinned.normals @ np.linalg.inv(a_from_b))
+        distance, nearest = tree.query(features(Edges(rays, normals, thinned.is_liquid)))
+        is_past_the_end = np.abs((rays * tangents[nearest]).sum(axis=1)) > MAX_PAST_THE_END
+        is_matched = (distance < MAX_MATCH_DISTANCE) & ~is_past_the_end
+        return thinned.rays[is_matched], edges_a.normals[nearest[is_matched]]
+
+    return _fit(a, b, match, guess, EDGE_NOISE, planes_per_point=1)
+
+
+def _fit(
+    a: Viewpoint, b: Viewpoint, match: Match, guess: Array, noise: Noise, planes_per_point: int
+) -> Array | None:
+    """Returns the measurement that robust Gauss-Newton finds, if it can be believed.
+
+    Its state is the unknowns, in standard deviations from what is expected.
     """
-    spread = np.append(_disturbances(a, b, noise), LIKELY_ERROR)
-    expected, count = np.append(np.zeros(len(spread) - SIZE), guess), len(spread)
-    state, nudges = np.zeros(count), NUDGE * np.eye(count + 1, count, -1)
-    for slack in (20, 5, 1.5, 1):
-        homographies = _homographies(a, b, expected + (state + nudges) * spread)
+    sigmas = np.append(_disturbance_sigmas(a, b, noise), LIKELY_ERROR)
+    count = len(sigmas)
+    expected = np.zeros(count)
+    expected[ERROR] = guess
+    state = np.zeros(count)
+    nudges = NUDGE * np.eye(count + 1, count, -1)  # none, and then each unknown in turn
+    for slack in SLACKS:
+        homographies = _homographies(a, b, expected + (state + nudges) * sigmas)
         rays, normals = match(homographies[0])
-        if len(rays) < LEAST_POINTS * rows:
+        if len(rays) < MIN_POINTS * planes_per_point:
             return None
-        off = np.einsum("kni,ni->kn", unit(rays @ homographies.transpose(0, 2, 1)), normals)
-        misfit = (off[0].reshape(rows, -1) ** 2).sum(axis=0) / (2.5 * noise.point * slack) ** 2
-        share = min(noise.independent_points / len(misfit), 1)
-        weight = np.tile(math.sqrt(share) / (1 + misfit) / (noise.point * slack**0.5), rows)
-        jacobian = ((off[1:] - off[0]) / NUDGE * weight).T
-        information, target = (
-            jacobian.T @ jacobian,
-            jacobian.T @ (jacobian @ state - off[0] * weight),
-        )
+        all_residuals = np.einsum("kni,ni->kn", unit(rays @ homographies.swapaxes(1, 2)), normals)
+        residuals = all_residuals[0]
+        squared_distances = (residuals.reshape(planes_per_point, -1) ** 2).sum(axis=0)
+        misfit = squared_distances / (OUTLIER_SIGMAS * noise.point * slack) ** 2
+        independent_share = min(noise.independent_points / len(misfit), 1)
+        weights = math.sqrt(independent_share) / (1 + misfit) / (noise.point * slack**0.5)
+        weights = np.tile(weights, planes_per_point)
+        jacobian = ((all_residuals[1:] - residuals) / NUDGE * weights).T
+        information = jacobian.T @ jacobian
+        target = jacobian.T @ (jacobian @ state - residuals * weights)
         state = np.linalg.solve(information + np.eye(count), target)
-    own, shared = slice(-SIZE), slice(-SIZE, None)
-    fits, error = misfit < 1, guess + state[shared] * LIKELY_ERROR
+
+    error = guess + state[ERROR] * LIKELY_ERROR
     *up, height = corrected(b.mounting, error)[2]
-    if (
-        fits.sum() < max(LEAST_POINTS, 0.3 * len(fits))
-        or state[own] @ state[own] > 16
-        or np.abs(error[:HEIGHT]).max() > noise.largest_error
-        or (rays @ up).min() > -height / FARTHEST_M  # the skyline of a ramp is no horizon
-    ):
+    has_few_inliers = np.count_nonzero(misfit < 1) < max(MIN_POINTS, MIN_INLIER_SHARE * len(misfit))
+    is_too_disturbed = state[DISTURBANCES] @ state[DISTURBANCES] > MAX_DISTURBANCE_SIGMAS**2
+    is_too_large = np.abs(error[ANGLES]).max() > noise.max_angle
+    is_all_far = (rays @ up).min() > -height / MAX_RANGE_M
+    if has_few_inliers or is_too_disturbed or is_too_large or is_all_far:
         return None
-    gain = np.linalg.solve(information[own, own] + np.eye(count - SIZE), information[own, shared]).T
-    values, axes = np.linalg.eigh(information[shared, shared] - gain @ information[own, shared])
-    strength, axes = np.sqrt(np.maximum(values, 1e-3)), axes.T
-    design = strength[:, None] * axes / LIKELY_ERROR
-    found = axes @ (target[shared] - gain @ target[own]) / strength + design @ guess
-    return np.column_stack((design, found))
+    return _measurement(information, target, guess)
 
 
-def _disturbances(a: Shot, b: Shot, noise: Noise) -> Array:
-    """The standard deviations of what `_homographies` takes before the error."""
-    distance, turn = separation(a, b)
-    jitter = 0.004 * (np.abs(a.velocity) + np.abs(b.velocity))  # of the stamps
-    shift = 0.002 + 0.03 * distance + 0.03 * turn + jitter[:2].max()
-    yaw = noise.sway / 2 + 0.01 * distance + 0.02 * turn + jitter[2]
-    dive = [noise.sway + 3 * DEGREE * max(shot.acceleration - 0.1, 0) for shot in (a, b)]
-    sways = noise.twist, dive[0], noise.twist, dive[1]
-    return np.array([shift, shift, yaw, 0.002, *sways, noise.slope, 0.3 * DEGREE])
+def _measurement(information: Array, target: Array, guess: Array) -> Array:
+    """Returns a fit's normal equations as a measurement, with the disturbances marginalised out."""
+    own = information[DISTURBANCES, DISTURBANCES]
+    coupling = information[DISTURBANCES, ERROR]
+    gain = np.linalg.solve(own + np.eye(len(own)), coupling).T
+    eigenvalues, eigenvectors = np.linalg.eigh(information[ERROR, ERROR] - gain @ coupling)
+    strengths = np.sqrt(np.maximum(eigenvalues, 1e-3))
+    axes = eigenvectors.T
+    design = strengths[:, None] * axes / LIKELY_ERROR
+    values = axes @ (target[ERROR] - gain @ target[DISTURBANCES]) / strengths + design @ guess
+    return np.column_stack((design, values))
 
 
-def _homographies(a: Shot, b: Shot, unknowns: Array) -> Array:
-    """For each row of unknowns, what takes b's ray to a point of the floor to a's ray."""
-    slip, bounce, slope, errors = (
-        unknowns[:, :3],
-        unknowns[:, 3],
-        unknowns[:, 8:10],
-        unknowns[:, 10:],
-    )
-    pose_a, pose_b = (shot.pose + errors[:, OFFSET, None] * shot.velocity for shot in (a, b))
-    x, y, yaw = (pose_a - pose_b + slip).T
+def _disturbance_sigmas(a: Viewpoint, b: Viewpoint, noise: Noise) -> Array:
+    """Returns the standard deviations of the pair's ten disturbances, in metres and rad."""
+    distance, turn = distance_and_turn(a, b)
+    # Stamps are taken to jitter by 4 ms, and odometry to err by a few percent of the motion.
+    jitter = 0.004 * (np.abs(a.velocity) + np.abs(b.velocity))
+    bump = 0.002
+    slip = bump + 0.03 * distance + 0.03 * turn + jitter[:2].max()
+    yaw_slip = noise.sway / 2 + 0.01 * distance + 0.02 * turn + jitter[2]
+
+    def sway(viewpoint: Viewpoint) -> tuple[float, float]:
+        dive = 3 * DEGREE * max(viewpoint.acceleration - 0.1, 0)  # as it brakes or speeds up
+        return noise.twist, noise.sway + dive
+
+    side_slope = 0.3 * DEGREE
+    return np.array([slip, slip, yaw_slip, bump, *sway(a), *sway(b), noise.slope, side_slope])
+
+
+def _homographies(a: Viewpoint, b: Viewpoint, unknowns: Array) -> Array:
+    """Returns K x 3 x 3 for K rows of unknowns: what takes b's ray to a point of floor to a's.
+
+    All is worked out in the floor frame of b.
+    """
+    errors = unknowns[:, ERROR]
+    pose_a = a.pose + errors[:, OFFSET, None] * a.velocity
+    pose_b = b.pose + errors[:, OFFSET, None] * b.velocity
+    x, y, yaw = (pose_a - pose_b + unknowns[:, SLIP]).T
     cos, sin = np.cos(pose_b[:, 2]), np.sin(pose_b[:, 2])
-    shift = np.array((cos * x + sin * y, cos * y - sin * x, bounce)).T
+    position_a = np.array((cos * x + sin * y, cos * y - sin * x, unknowns[:, BOUNCE])).T
+
+    # Three rotation vectors for each row, which SciPy converts in one call.
     turns = np.zeros((3, len(unknowns), 3))
-    turns[0, :, :2], turns[1, :, :2] = unknowns[:, 4:6], unknowns[:, 6:8]
-    turns[0, :, 2] = (yaw + np.pi) % math.tau - np.pi
-    turns[2] = errors[:, :3] @ _level_axes(b.mounting).T
-    *bodies, correction = (
-        Rotation.from_rotvec(turns.reshape(-1, 3)).as_matrix().reshape(3, -1, 3, 3)
-    )
-    scale = np.exp(errors[:, HEIGHT, None, None] * [[0], [0], [1]])
-    # Both cameras, in the floor frame of b.
-    (axes_a, eye_a), (axes_b, eye_b) = (
-        (body @ correction @ shot.mounting[:3, :3], body @ (scale * shot.mounting[:3, 3:]))
-        for body, shot in zip(bodies, (a, b), strict=True)
-    )
-    baseline = (eye_b - eye_a - shift[:, :, None]) / eye_b[:, 2:]
-    normal = slope @ np.eye(2, 3) + errors[:, SLOPE, None] * (1, 0, 0) + (0, 0, 1)
-    return axes_a.transpose(0, 2, 1) @ (np.eye(3) - baseline * normal[:, None]) @ axes_b
+    turn_a, turn_b, turn_of_mounting = turns
+    turn_a[:, :2] = unknowns[:, SWAY_A]
+    turn_a[:, 2] = (yaw + np.pi) % math.tau - np.pi
+    turn_b[:, :2] = unknowns[:, SWAY_B]
+    turn_of_mounting[:] = errors[:, ANGLES] @ _level_axes(b.mounting).T
+    rotations = Rotation.from_rotvec(turns.reshape(-1, 3)).as_matrix()
+    body_a, body_b, correction = rotations.reshape(3, -1, 3, 3)
+
+    height_scale = np.exp(errors[:, HEIGHT, None, None] * [[0], [0], [1]])  # 1 in x and y
+    axes_a = body_a @ correction @ a.mounting[:3, :3]
+    axes_b = body_b @ correction @ b.mounting[:3, :3]
+    camera_a = body_a @ (height_scale * a.mounting[:3, 3:])
+    camera_b = body_b @ (height_scale * b.mounting[:3, 3:])
+    baseline_over_height = (camera_b - camera_a - position_a[:, :, None]) / camera_b[:, 2:]
+    normal = np.ones((len(unknowns), 3))  # of the floor
+    normal[:, :2] = unknowns[:, FLOOR_SLOPE]
+    normal[:, 0] += errors[:, SLOPE]
+    return axes_a.swapaxes(1, 2) @ (np.eye(3) - baseline_over_height * normal[:, None]) @ axes_b
+
+
+def _level_axes(mounting: Array) -> Array:
+    """Returns 3 x 3, whose columns point level along the camera's heading, to its left, and up."""
+    x, y = mounting[:2, 2] - 1e-3 * mounting[:2, 1]  # straight down, the picture's top is forward
+    return planar_pose(0, 0, math.atan2(y, x))[:3, :3]

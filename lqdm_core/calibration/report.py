@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from scipy.spatial.transform import Rotation
@@ -11,7 +12,7 @@ from lqdm_core.calibration.consensus import Estimate
 from lqdm_core.calibration.pairs import DEGREE, HEIGHT, OFFSET, ROLL, TILT, corrected
 from lqdm_core.geometry.poses import invert
 
-SURE_OFFSET = 0.02  # a standard deviation, s
+MAX_OFFSET_SIGMA_S = 0.02  # of a time offset that is reported
 UNITS = {"height": "m", "tilt": "degrees down", "roll": "degrees clockwise"}
 
 
@@ -25,32 +26,33 @@ class Joint(NamedTuple):
 
 
 def summary(found: Estimate, by_tf: Array, joint: Joint) -> dict[str, Any]:
-    mounting, sigma = corrected(by_tf, found.error), found.sigma
-    change = joint.child_from_camera @ invert(by_tf) @ mounting @ invert(joint.child_from_camera)
-    origin = joint.parent_from_child @ change
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # of gimbal lock, where any answer will do
-        rpy = Rotation.from_matrix(origin[:3, :3]).as_euler("xyz")
-    xyz, angles = (
-        " ".join(f"{round(v, 4) + 0:.4f}" for v in part) for part in (origin[:3, 3], rpy)
-    )
-    spread = sigma[HEIGHT] * mounting[2, 3], sigma[TILT] / DEGREE, sigma[ROLL] / DEGREE
+    """Returns the result as `lqdm calibrate --json` writes it. `by_tf` is the mounting in TF."""
+    mounting = corrected(by_tf, found.error)
+    sigmas = {
+        "height": found.sigma[HEIGHT] * mounting[2, 3],
+        "tilt": found.sigma[TILT] / DEGREE,
+        "roll": found.sigma[ROLL] / DEGREE,
+        "time_offset": found.sigma[OFFSET],
+    }
+    is_offset_known = found.sigma[OFFSET] < MAX_OFFSET_SIGMA_S
     return {
-        **_angles(mounting),
-        "time_offset": round(found.error[OFFSET], 4) if sigma[OFFSET] < SURE_OFFSET else None,
+        **_height_tilt_and_roll(mounting),
+        "time_offset": _rounded(found.error[OFFSET]) if is_offset_known else None,
         "standard_deviation": {
-            name: round(float(value), 4) if value < math.inf else None
-            for name, value in zip((*UNITS, "time_offset"), (*spread, sigma[OFFSET]), strict=True)
+            name: _rounded(sigma) if sigma < math.inf else None for name, sigma in sigmas.items()
         },
-        "before": _angles(by_tf),
+        "before": _height_tilt_and_roll(by_tf),
         "parent": joint.parent,
         "child": joint.child,
-        "origin": f'<origin xyz="{xyz}" rpy="{angles}"/>',
+        "origin": _urdf_origin(joint, by_tf, mounting),
     }
 
 
 def describe(result: dict[str, Any]) -> list[str]:
-    sigma, before, offset = result["standard_deviation"], result["before"], result["time_offset"]
+    """Returns a `summary` as lines to print."""
+    sigma = result["standard_deviation"]
+    before = result["before"]
+    offset = result["time_offset"]
     lines = [
         f"{name:<7}{result[name]:8.3f} +/- {sigma[name]:.3f} {unit} (was {before[name]:.3f})"
         for name, unit in UNITS.items()
@@ -66,8 +68,28 @@ def describe(result: dict[str, Any]) -> list[str]:
     return [*lines, joint, f"  {result['origin']}"]
 
 
-def _angles(mounting: Array) -> dict[str, float]:
+def _urdf_origin(joint: Joint, by_tf: Array, mounting: Array) -> str:
+    """Returns the joint's `<origin>` line that gives the camera this mounting."""
+    change = joint.child_from_camera @ invert(by_tf) @ mounting @ invert(joint.child_from_camera)
+    origin = joint.parent_from_child @ change
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # of gimbal lock, where any answer will do
+        rpy = Rotation.from_matrix(origin[:3, :3]).as_euler("xyz")
+    return f'<origin xyz="{_spaced(origin[:3, 3])}" rpy="{_spaced(rpy)}"/>'
+
+
+def _height_tilt_and_roll(mounting: Array) -> dict[str, float]:
     right, down, forward, height = mounting[2].tolist()
-    tilt, roll = math.atan2(-forward, math.hypot(right, down)), math.atan2(-right, -down)
-    values = height, tilt / DEGREE, roll / DEGREE
-    return {name: round(value, 4) + 0 for name, value in zip(UNITS, values, strict=True)}
+    return {
+        "height": _rounded(height),
+        "tilt": _rounded(math.atan2(-forward, math.hypot(right, down)) / DEGREE),
+        "roll": _rounded(math.atan2(-right, -down) / DEGREE),
+    }
+
+
+def _spaced(values: Iterable[float]) -> str:
+    return " ".join(f"{_rounded(value):.4f}" for value in values)
+
+
+def _rounded(value: float) -> float:
+    return round(float(value), 4) + 0.0  # which turns -0.0 into 0.0

@@ -1,5 +1,6 @@
 """A static map, made small: enough to know a site again, and to draw it in a report."""
 
+import math
 import zlib
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,15 +11,19 @@ import numpy as np
 
 from lqdm_core.arrays import Array
 
-WALL, UNEXPLORED, FREE = 0, 205, 254  # as map_server draws them
-OCCUPIED_FROM = 65
-LONGEST_SIDE = 800
-SHORTEST_WALL_M = 0.5  # anything shorter is a passer-by or a stray pixel
+# Shades, as map_server draws them.
+WALL = 0
+UNEXPLORED = 205
+FREE = 254
+MIN_WALL_COST = 65  # map_server's usual occupied_thresh
+MAX_SIDE = 800  # pixels
+MIN_WALL_M = 0.5  # anything shorter is a passer-by or a stray pixel
 
 
 def static_map_checksum(message: Any) -> str:
-    """Of a `nav_msgs/OccupancyGrid`."""
-    info, origin = message.info, message.info.origin.position
+    """Returns a text that changes whenever a `nav_msgs/OccupancyGrid` does."""
+    info = message.info
+    origin = info.origin.position
     geometry = f"{info.width}x{info.height} {info.resolution:.4f} {origin.x:.3f} {origin.y:.3f}"
     return f"{geometry} {zlib.crc32(message.data):08x}"
 
@@ -42,19 +47,18 @@ class FloorPlan:
 
     @classmethod
     def of(cls, message: Any) -> "FloorPlan | None":
-        """Of a `nav_msgs/OccupancyGrid`, if it holds a map."""
-        info, origin = message.info, message.info.origin.position
+        """Returns the plan of a `nav_msgs/OccupancyGrid`, if it holds a map."""
+        info = message.info
+        origin = info.origin.position
         costs = np.frombuffer(message.data, np.int8)
         geometry = [info.resolution, origin.x, origin.y]
         is_whole = 0 < len(costs) == info.width * info.height
         if not (is_whole and info.resolution > 0 and np.isfinite(geometry).all()):
             return None
-        step = -(-max(info.width, info.height) // LONGEST_SIDE)
-        small = costs.reshape(info.height, info.width)
-        for _ in "yx":  # the highest cost in each block, so that no wall is lost
-            small = np.pad(small, ((0, -len(small) % step), (0, 0)), constant_values=-1)
-            small = small.reshape(-1, step, small.shape[1]).max(axis=1).T
-        shades = np.where(small < 0, UNEXPLORED, np.where(small < OCCUPIED_FROM, FREE, WALL))
+        step = math.ceil(max(info.width, info.height) / MAX_SIDE)
+        full = costs.reshape(info.height, info.width)
+        small = _max_of_rows(_max_of_rows(full, step).T, step).T  # so that no wall is lost
+        shades = np.select([small < 0, small < MIN_WALL_COST], [UNEXPLORED, FREE], WALL)
         png = cv2.imencode(".png", shades.astype(np.uint8))[1].tobytes()
         area = np.count_nonzero(costs >= 0) * info.resolution**2
         return cls(info.width, info.height, info.resolution, (origin.x, origin.y), step, area, png)
@@ -87,14 +91,15 @@ class FloorPlan:
 
         walls = self.shades == WALL
         free = self.shades == FREE
-        gone = self._wall_length(walls & ~on_own_grid(later._near(WALL, tolerance_m)))
-        built = on_own_grid(later.shades == WALL) & free & ~self._near(WALL, tolerance_m)
-        new = self._wall_length(built)
+        gone_walls = walls & ~on_own_grid(later._near(WALL, tolerance_m))
+        new_walls = on_own_grid(later.shades == WALL) & free & ~self._near(WALL, tolerance_m)
+        gone_m = self._wall_length(gone_walls)
+        new_m = self._wall_length(new_walls)
         lost_floor = free & ~on_own_grid(later._near(FREE, tolerance_m))
         # A young map has few walls yet, so a change is weighed against its size too.
         length = max(walls.sum(), 2 * free.sum() ** 0.5, 1) * self.pixel_size
-        share = max((gone + new) / length, lost_floor.sum() / max(free.sum(), 1))
-        return Difference(float(share), min(gone, new))
+        share = max((gone_m + new_m) / length, lost_floor.sum() / max(free.sum(), 1))
+        return Difference(float(share), min(gone_m, new_m))
 
     def _near(self, shade: int, distance_m: float) -> Array:
         """Returns a mask of the pixels that are within that distance of the shade."""
@@ -102,6 +107,12 @@ class FloorPlan:
         return cv2.distanceTransform(others, cv2.DIST_C, 3) <= max(distance_m / self.pixel_size, 1)
 
     def _wall_length(self, walls: Array) -> float:
-        pixels = cv2.connectedComponentsWithStats(walls.astype(np.uint8))[2][1:, cv2.CC_STAT_AREA]
-        lengths = pixels * self.pixel_size
-        return float(lengths[lengths >= SHORTEST_WALL_M].sum())
+        _, _, stats, _ = cv2.connectedComponentsWithStats(walls.astype(np.uint8))
+        lengths = stats[1:, cv2.CC_STAT_AREA] * self.pixel_size
+        return float(lengths[lengths >= MIN_WALL_M].sum())
+
+
+def _max_of_rows(costs: Array, step: int) -> Array:
+    """Returns the highest costs in each run of `step` rows."""
+    padded = np.pad(costs, ((0, -len(costs) % step), (0, 0)), constant_values=-1)
+    return padded.reshape(-1, step, costs.shape[1]).max(axis=1)

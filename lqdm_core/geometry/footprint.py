@@ -11,8 +11,11 @@ import numpy as np
 from lqdm_core.arrays import Array, unit
 from lqdm_core.errors import LqdmError
 
-ROUND = 0.95  # Nav2 publishes a round robot as 16 corners, whose sides come 2% nearer
+# An outline is round if its sides lie at this share of its radius or more. Nav2 publishes a round
+# robot as 16 corners, whose sides come 2% nearer.
+MIN_ROUNDNESS = 0.95
 MAX_RADIUS_M = 5.0  # more is a footprint in the wrong unit
+MIN_AREA_M2 = 1e-4  # less is a line
 OUTLINE_STEP_M = 0.05  # one cell
 
 
@@ -24,7 +27,7 @@ def directions(count: int) -> Array:
 
 def arc_poses(motions: Array) -> Array:
     """Returns ... x 3 poses (x, y, yaw), each from a constant velocity multiplied by a time."""
-    half_turn = motions[..., 2] / 2 + 1e-30
+    half_turn = motions[..., 2] / 2 + 1e-30  # so that a straight line divides by no zero
     cos = np.cos(half_turn)
     sin = np.sin(half_turn)
     # The chord is shorter than the arc, and points half way through the turn.
@@ -71,7 +74,8 @@ class Footprint:
     def of_polygon(cls, corners: Array) -> "Footprint":
         """Returns its convex hull: the floor between a robot's forks counts as under it."""
         is_valid = len(corners) >= 3 and (np.hypot(*corners.T) <= MAX_RADIUS_M).all()
-        if not is_valid or cv2.contourArea(cv2.convexHull(corners.astype(np.float32))) < 1e-4:
+        area = cv2.contourArea(cv2.convexHull(corners.astype(np.float32))) if is_valid else 0
+        if area < MIN_AREA_M2:
             raise LqdmError(
                 "a footprint needs three finite corners round some area, "
                 f"within {MAX_RADIUS_M:g} m of the robot's origin"
@@ -79,7 +83,7 @@ class Footprint:
         order: Array = cv2.convexHull(corners.astype(np.float32), returnPoints=False)
         hull = corners[order.ravel()]
         polygon = cls(float(np.hypot(*hull.T).max()), hull)
-        is_round = -polygon.distance(np.zeros(2)) > ROUND * polygon.radius
+        is_round = -polygon.distance(np.zeros(2)) > MIN_ROUNDNESS * polygon.radius
         return cls(polygon.radius) if is_round else polygon
 
     @property
@@ -121,11 +125,11 @@ class Footprint:
     def distances(self, poses: Array, points: Array) -> Array:
         """Returns poses x points, in float32: the gap with the robot at each of P x 3 poses."""
         x, y, yaw = poses.T.astype(np.float32)
-        across = np.ones((3, len(points)), np.float32)  # homogeneous, one point in each column
-        across[:2] = points.T
+        columns = np.ones((3, len(points)), np.float32)  # homogeneous, one point in each column
+        columns[:2] = points.T
         if self.corners is None:
-            dx = across[0] - x[:, None]
-            dy = across[1] - y[:, None]
+            dx = columns[0] - x[:, None]
+            dy = columns[1] - y[:, None]
             return np.sqrt(dx * dx + dy * dy) - np.float32(self.radius)
         # Each side at each pose is a line a x + b y + c, so a product gives all distances from it.
         normals, offsets = self._half_planes
@@ -134,9 +138,9 @@ class Footprint:
         axes = np.array([(cos, sin, -cos * x - sin * y), (-sin, cos, sin * x - cos * y)])
         lines = (normals.astype(np.float32) @ axes.reshape(2, -1)).reshape(len(normals), 3, -1)
         lines[:, 2] -= offsets[:, None]
-        gaps = lines[0].T @ across
+        gaps = lines[0].T @ columns
         for line in lines[1:]:
-            np.maximum(gaps, line.T @ across, out=gaps)
+            np.maximum(gaps, line.T @ columns, out=gaps)
         return gaps
 
     def sweep_speed(self, velocity: Velocity) -> float:

@@ -31,16 +31,15 @@ class Grid(NamedTuple):
         """Sets these cells in place, if they are inside it, and returns the grid."""
         corner = np.round(np.divide(self.origin, self.resolution)).astype(np.int64)
         x, y = (cells.unpack(keys) - corner).T
-        inside = (x >= 0) & (x < self.costs.shape[1]) & (y >= 0) & (y < self.costs.shape[0])
+        inside = self._holds(x, y)
         self.costs[y[inside], x[inside]] = np.broadcast_to(values, keys.shape)[inside]
         return self
 
     def values_at(self, points: Array) -> Array:
         """Returns the value under each of ... x 2 points, and UNKNOWN outside the grid."""
-        rows, columns = self.costs.shape
         x = (points[..., 0] - self.origin[0]) / self.resolution
         y = (points[..., 1] - self.origin[1]) / self.resolution
-        is_inside = (x >= 0) & (x < columns) & (y >= 0) & (y < rows)
+        is_inside = self._holds(x, y)
         values = np.full(x.shape, UNKNOWN, self.costs.dtype)
         values[is_inside] = self.costs[y[is_inside].astype(int), x[is_inside].astype(int)]
         return values
@@ -49,12 +48,17 @@ class Grid(NamedTuple):
         """Returns N x 2: the centres of the cells that have a cost."""
         return (np.argwhere(self.costs > 0)[:, ::-1] + 0.5) * self.resolution + self.origin
 
+    def _holds(self, x: Array, y: Array) -> Array:
+        rows, columns = self.costs.shape
+        return (x >= 0) & (x < columns) & (y >= 0) & (y < rows)
+
 
 def resampled(source: Grid, target_from_source: Array, target: Grid) -> Array:
     """Returns the source's values in the target's cells, of the same size, or else -1."""
-    back = invert(target_from_source)
-    first = move_xy(back, np.add(target.origin, target.resolution / 2))
-    matrix = np.column_stack((back[:2, :2], (first - source.origin) / source.resolution - 0.5))
+    source_from_target = invert(target_from_source)
+    first_centre = move_xy(source_from_target, np.add(target.origin, target.resolution / 2))
+    first_index = (first_centre - source.origin) / source.resolution - 0.5
+    matrix = np.column_stack((source_from_target[:2, :2], first_index))
     flags = cv2.INTER_NEAREST | cv2.WARP_INVERSE_MAP
     values = source.costs.astype(np.float32, copy=False)
     result = cv2.warpAffine(values, matrix, target.costs.shape[::-1], flags=flags, borderValue=-1)

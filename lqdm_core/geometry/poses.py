@@ -15,7 +15,8 @@ BODY_FROM_OPTICAL = np.array([[0, 0, 1, 0], [-1, 0, 0, 0], [0, -1, 0, 0], [0, 0,
 
 def rigid(translation: Sequence[float] | Array, rotation: Rotation) -> Array:
     matrix = np.eye(4)
-    matrix[:3, :3], matrix[:3, 3] = rotation.as_matrix(), translation
+    matrix[:3, :3] = rotation.as_matrix()
+    matrix[:3, 3] = translation
     return matrix
 
 
@@ -48,14 +49,19 @@ def xy_yaw(pose: Array) -> tuple[float, float, float]:
 
 
 def flattened(pose: Array) -> Array:
-    """Without its height, pitch and roll."""
+    """Returns the pose without its height, pitch and roll."""
     return planar_pose(*xy_yaw(pose))
 
 
 def separation(a: Array, b: Array) -> tuple[float, float]:
-    """The distance and the angle between two poses."""
+    """Returns the distance and the angle between two poses."""
     cos = (float((a[:3, :3] * b[:3, :3]).sum()) - 1) / 2
     return math.dist(a[:3, 3], b[:3, 3]), math.acos(min(max(cos, -1), 1))
+
+
+def motion_between(a: Array, b: Array) -> float:
+    """Returns metres plus radians. Each shifts a camera's view of floor 1 m away about alike."""
+    return sum(separation(a, b))
 
 
 def is_identity(pose: Array) -> bool:
@@ -63,7 +69,7 @@ def is_identity(pose: Array) -> bool:
 
 
 def camera_mount(height_m: float, tilt_deg: float, roll_deg: float = 0.0) -> Array:
-    """floor_from_camera of a forward camera's optical frame. Positive tilt looks down."""
+    """Returns floor_from_camera of a forward camera's optical frame. Positive tilt looks down."""
     rotation = Rotation.from_euler("YX", [tilt_deg, roll_deg], degrees=True)
     return rigid((0.0, 0.0, height_m), rotation) @ BODY_FROM_OPTICAL
 
@@ -76,10 +82,10 @@ def invert(a_from_b: Array) -> Array:
 
 
 def move_xy(a_from_b: Array, xy: Array) -> Array:
-    """N x 2 points on b's z = 0 plane, as x and y in a."""
+    """Returns N x 2: the x and y in a of points on b's z = 0 plane."""
     return xy @ a_from_b[:2, :2].T + a_from_b[:2, 3]
 
 
 def translation_and_quaternion(a_from_b: Array) -> tuple[list[float], list[float]]:
-    """The quaternion is x, y, z, w."""
+    """Returns x, y, z, and the quaternion as x, y, z, w."""
     return a_from_b[:3, 3].tolist(), Rotation.from_matrix(a_from_b[:3, :3]).as_quat().tolist()

@@ -6,13 +6,13 @@ import numpy as np
 
 from lqdm_core.arrays import Array
 
-STEEPEST_TILT = math.radians(80)  # beyond it, no side of the picture is the top
+MAX_TILT = math.radians(80)  # beyond it, no side of the picture is the top
 
 
 def quarter_turns(floor_from_camera: Array) -> int:
-    """How often to turn the picture anticlockwise so that up is up."""
+    """Returns how often to turn the picture anticlockwise so that up is up."""
     right, down, _ = floor_from_camera[2, :3]
-    if math.hypot(right, down) < math.cos(STEEPEST_TILT):
+    if math.hypot(right, down) < math.cos(MAX_TILT):
         return 0
     return round(math.atan2(right, -down) / (math.pi / 2)) % 4
 

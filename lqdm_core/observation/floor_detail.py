@@ -11,12 +11,20 @@ import numpy as np
 from lqdm_core.arrays import Array
 from lqdm_core.geometry import cells
 from lqdm_core.geometry.floor_view import Pixels
+from lqdm_core.sensors.classes import dilated
 from lqdm_core.sensors.frame import SyncedFrame
-from lqdm_core.sensors.picture_check import TILES
+from lqdm_core.sensors.picture_check import DETAIL, NOISE, TILES
 
 DETAIL_KEPT = 0.52  # another viewpoint may leave only 0.55 of it, and a blur of 3 px under 0.5
-MOST_NOISE = 0.008  # as a share of the brightness: more would hide a faint spill's edge
-FINE = 4  # places per tile, each way, at which hazards are looked for
+MAX_NOISE = 0.008  # as a share of the brightness: more would hide a faint spill's edge
+SAMPLES_PER_TILE = 4  # each way, at which hazards are looked for
+# A cell takes a weighted mean of the tiles round it. The nearest floor counts most, and the
+# small weights matter only where there is none, as inside a large hazard.
+NEAR_TILES = 1.6  # a Gaussian's sigma
+FAR_TILES = 5.0
+NOT_FLOOR_WEIGHT = 0.02
+FAR_WEIGHT = 0.01
+PANE_WEIGHT = 1e-4
 
 
 class FloorDetail:
@@ -28,18 +36,23 @@ class FloorDetail:
         self._resolution = resolution
 
     def is_as_good(self, keys: Array, then: Array) -> bool:
-        """Returns whether it shows these cells as well as the looks that found them did."""
+        """Returns whether it shows these cells as well as the looks that found them did.
+
+        `then` is what `at` returned for those looks.
+        """
         both = np.hstack((self.at(keys), then))
         both = both[np.isfinite(both).all(axis=1)]
         if not len(both):
             return True
         detail, noise, detail_then, noise_then = np.median(both, axis=0)
-        if noise > max(MOST_NOISE, detail, noise_then / DETAIL_KEPT):
+        is_swamped_by_noise = noise > max(MAX_NOISE, detail, noise_then / DETAIL_KEPT)
+        if is_swamped_by_noise:
             return False
-        if detail_then < DETAIL_KEPT * noise_then:  # a plain floor has none to lose
+        had_no_detail_to_lose = detail_then < DETAIL_KEPT * noise_then
+        if had_no_detail_to_lose:
             return True
-        may_be_hidden = max(noise - noise_then, 0)
-        return bool(np.hypot(detail, may_be_hidden) >= DETAIL_KEPT * detail_then)
+        hidden_by_new_noise = max(noise - noise_then, 0)
+        return bool(np.hypot(detail, hidden_by_new_noise) >= DETAIL_KEPT * detail_then)
 
     def at(self, keys: Array) -> Array:
         """Returns N x 2: the floor's detail and the picture's noise beside each cell, or NaN."""
@@ -53,19 +66,24 @@ class FloorDetail:
 
     @cached_property
     def _by_tile(self) -> Array:
+        """Rows x columns x 2: the detail and the noise of the floor round each tile."""
         frame = self._frame
         assert frame.tiles is not None
-        size = (FINE * TILES[0], FINE * TILES[1])
-        marks = cv2.resize(frame.mask, size, interpolation=cv2.INTER_NEAREST)
-        frame.view.pixels(self._offsets(self._known)).paint(marks, 1)
-        marks = cv2.dilate(marks, np.ones((FINE + 1, FINE + 1), np.uint8)).astype(np.float32)
-        is_clear = cv2.resize(marks, TILES, interpolation=cv2.INTER_AREA) == 0
-        weights = (is_clear * np.where(frame.floor_tiles(), 1, 0.02)).astype(np.float32)
+        weights = np.where(frame.floor_tiles(), 1, NOT_FLOOR_WEIGHT).astype(np.float32)
+        weights[self._tiles_with_hazards()] = 0
         if frame.layer == "glass":  # a pane may fill the picture, and the room shows through it
-            weights += 1e-4
-        values = np.dstack((frame.tiles[..., 1:] * weights[..., None], weights))
-        # The nearest floor counts most. Inside a large hazard, floor farther off takes its place.
-        near, wide = (cv2.GaussianBlur(values, (0, 0), sigma) for sigma in (1.6, 5.0))
-        total = near + 0.01 * wide
+            weights += PANE_WEIGHT
+        weighted = np.dstack((frame.tiles[..., [DETAIL, NOISE]] * weights[..., None], weights))
+        near = cv2.GaussianBlur(weighted, (0, 0), NEAR_TILES)
+        far = cv2.GaussianBlur(weighted, (0, 0), FAR_TILES)
+        total = near + FAR_WEIGHT * far
         with np.errstate(invalid="ignore"):
             return np.asarray(total[..., :2] / total[..., 2:])
+
+    def _tiles_with_hazards(self) -> Array:
+        """Returns the tiles within half a tile of a hazard, of this mask or of the map."""
+        size = (SAMPLES_PER_TILE * TILES[0], SAMPLES_PER_TILE * TILES[1])
+        marks = cv2.resize(self._frame.mask, size, interpolation=cv2.INTER_NEAREST)
+        self._frame.view.pixels(self._offsets(self._known)).paint(marks, 1)
+        marks = dilated(marks, SAMPLES_PER_TILE // 2).astype(np.float32)
+        return cv2.resize(marks, TILES, interpolation=cv2.INTER_AREA) > 0

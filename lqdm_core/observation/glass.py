@@ -1,7 +1,7 @@
 """A glass mask, reduced to the line on which the glass stands.
 
 Glass stands up, so along each bearing from the camera only its foot is an obstacle. The floor
-seen through it is neither marked nor cleared.
+seen through it is neither marked nor cleared. The blind zone is the floor below the picture.
 """
 
 from typing import NamedTuple
@@ -18,12 +18,16 @@ from lqdm_core.sensors.frame import WELL_INSIDE, SyncedFrame
 from lqdm_core.settings import MapSettings
 
 BLIND_GUESS_M = 0.5  # where to put glass that is nearer than any visible floor, for want of better
-SAME_PANE_M = 0.15
-LONGEST_JOIN_M = 0.4  # feet on neighbouring bearings are one pane if they are this close
-RUNS_ON_M = 0.4  # so much floor shows beyond the place of a pane that has gone
-NEARER_M = 0.1
-OPENED_FOR_S = 0.5
+SAME_PANE_M = 0.15  # a bearing that passes this near a cell shows that cell's pane
+MAX_JOIN_M = 0.4  # feet on neighbouring bearings are one pane if they are this close
 SECTORS = 24  # glass counts as beside a bearing within one of so many parts of a turn
+MIN_LINE_POINTS = 6  # of a pane's foot, for its line to be carried on into the blind zone
+# A pane in the blind zone has gone only if so much floor shows beyond that zone.
+MIN_FLOOR_BEYOND_M = 0.4
+# The camera must also be at most this much nearer than the pane has been seen from, or else the
+# pane must have looked gone for this long already.
+MAX_NEARER_M = 0.1
+OPENED_FOR_S = 0.5
 
 
 class PolarCells(NamedTuple):
@@ -43,72 +47,102 @@ class PolarCells(NamedTuple):
 def observe_glass(
     frame: SyncedFrame, known: KnownCells, earlier: Array, settings: MapSettings
 ) -> Observation:
-    """`earlier` are the cells that this camera's last masks marked."""
+    """Returns what a glass mask says. `earlier` are the cells that the last masks marked."""
     resolution = settings.resolution
-    origin = frame.view.origin
     feet = find_feet(frame, settings)
-    on_table = _on_tables(frame, feet, resolution)
-    too_near = _below_the_picture(feet, resolution) & ~on_table
+    is_on_table = _on_tables(frame, feet, resolution)
+    is_too_near = _below_the_picture(feet, resolution) & ~is_on_table
 
     # Glass with no visible foot is the pane that the map has in the blind zone, if it has one.
-    # Or else a guess is made again where it was: one that moved would never be confirmed.
     mapped = PolarCells.of(known.keys, frame, feet, resolution)
+    has_no_visible_foot = is_too_near | _no_floor_beneath(frame, feet)
+    is_held = _in_the_blind_zone(mapped, feet, has_no_visible_foot, resolution)
+    # Or else a guess is made again where it was: one that moved would never be confirmed.
     recent = PolarCells.of(earlier, frame, feet, resolution)
-    held = _in_the_blind_zone(mapped, feet, too_near | _no_floor_beneath(frame, feet), resolution)
-    again = _in_the_blind_zone(recent, feet, too_near, resolution) & too_near[recent.bearings]
-    again &= ~cells.among(earlier, known.keys)
-    shadowed = _shadowed(feet, mapped, held) | _shadowed(feet, recent, again)
+    is_repeated = _in_the_blind_zone(recent, feet, is_too_near, resolution)
+    is_repeated &= is_too_near[recent.bearings]
+    is_repeated &= ~cells.among(earlier, known.keys)
+    is_explained = _passing(feet, mapped, is_held) | _passing(feet, recent, is_repeated)
 
     # A pane's upright edge lies along a bearing, which then meets it far too late.
-    feet.foot = np.where(np.isfinite(feet.foot), _least(feet.foot, 3), np.inf)
-    seen_foot = np.where(feet.runs_off | on_table | shadowed, np.inf, feet.foot)
-    guess = np.where(too_near & ~shadowed, _guess(feet, seen_foot, too_near, resolution), np.inf)
-    lines = [
-        _draw(origin, feet, seen_foot, resolution),
-        _draw(origin, feet, guess, resolution),
-        (earlier[again], feet.classes[recent.bearings[again]]),
-    ]
-    every_key, classes = (np.concatenate(column) for column in zip(*lines, strict=True))
-    keys, first = np.unique(every_key, return_index=True)
+    feet.foot = np.where(np.isfinite(feet.foot), _min_beside(feet.foot), np.inf)
+    seen_foot = np.where(feet.runs_off | is_on_table | is_explained, np.inf, feet.foot)
+    guessed_foot = _guess(feet, seen_foot, is_too_near, resolution)
+    guessed_foot[~is_too_near | is_explained] = np.inf
+    seen_keys, seen_classes = _draw(frame.view.origin, feet, seen_foot, resolution)
+    guessed_keys, guessed_classes = _draw(frame.view.origin, feet, guessed_foot, resolution)
+    repeated_classes = feet.classes[recent.bearings[is_repeated]]
+    all_keys = np.concatenate((seen_keys, guessed_keys, earlier[is_repeated]))
+    all_classes = np.concatenate((seen_classes, guessed_classes, repeated_classes))
+    keys, first = np.unique(all_keys, return_index=True)
+    is_seen = first < len(seen_keys)
+
     marks = PolarCells.of(keys, frame, feet, resolution)
-    marked = sample_cells(frame, keys, marks.offsets, frame.view.pixels(marks.offsets))[0]
+    marked, _, _ = sample_cells(frame, keys, marks.offsets, frame.view.pixels(marks.offsets))
     if frame.floor is not None:  # the floor ends at glass, so only floor that goes on clears it
         marked.floor_margin[:] = WELL_INSIDE
     # What stands beneath raised glass may be a trolley, with the glass far behind.
-    is_measured = (first < len(lines[0][0])) & ~feet.raised[marks.bearings]
+    is_measured = is_seen & ~feet.is_raised[marks.bearings]
+    held = known.keys[is_held]
     clean = _clean(frame, feet, known, mapped, settings)
-    is_there = cells.among(clean.keys, cells.union(keys, known.keys[held]))
+    is_still_there = cells.among(clean.keys, cells.union(keys, held))
     return Observation(
-        marked, classes[first], clean.where(~is_there), keys[is_measured], known.keys[held]
+        marked=marked,
+        classes=all_classes[first],
+        clean=clean.where(~is_still_there),
+        measured=keys[is_measured],
+        held=held,
     )
 
 
-def _least(values: Array, width: int) -> Array:
+def _min_beside(values: Array, width: int = 3) -> Array:
+    """Returns, for each bearing, the least value among the `width` bearings round it."""
     return minimum_filter1d(values, width, mode="wrap")
 
 
+def _max_beside(values: Array, width: int = 3) -> Array:
+    return maximum_filter1d(values, width, mode="wrap")
+
+
 def _on_tables(frame: SyncedFrame, feet: Feet, resolution: float) -> Array:
-    things = np.isfinite(feet.foot) & frame.glass_roles.container[feet.classes]
-    in_front = np.where(things, np.maximum(feet.foot - resolution, feet.nearest_floor), 0)
-    return things & (feet.raised | frame.hidden(feet.directions * in_front[:, None]))
+    """Returns the bearings whose glass is a container that does not stand on the floor."""
+    is_container = np.isfinite(feet.foot) & frame.glass_roles.container[feet.classes]
+    in_front = np.where(is_container, np.maximum(feet.foot - resolution, feet.nearest_floor), 0)
+    is_floor_hidden = frame.hidden(feet.directions * in_front[:, None])
+    return is_container & (feet.is_raised | is_floor_hidden)
 
 
 def _below_the_picture(feet: Feet, resolution: float) -> Array:
-    """Bearings that come into view only far off graze the picture's side, not its bottom."""
-    return feet.runs_off & (feet.nearest_floor <= 2 * feet.nearest_floor.min() + resolution)
+    """Returns the bearings whose glass runs off the picture's bottom, and not off its side."""
+    # Bearings that come into view only far off graze the side.
+    starts_at_bottom = feet.nearest_floor <= 2 * feet.nearest_floor.min() + resolution
+    return feet.runs_off & starts_at_bottom
 
 
 def _no_floor_beneath(frame: SyncedFrame, feet: Feet) -> Array:
     """Returns the bearings with glass in a picture without floor, as when a sill fills it."""
-    floorless = frame.floor is not None and not frame.floor.is_plausible
-    return np.isfinite(feet.foot) & floorless
+    is_floorless = frame.floor is not None and not frame.floor.is_plausible
+    return np.isfinite(feet.foot) & is_floorless
 
 
-def _in_the_blind_zone(known: PolarCells, feet: Feet, runs_off: Array, resolution: float) -> Array:
-    """Returns which cells explain glass that has no visible foot."""
-    blind_to = feet.nearest_floor[known.bearings]
-    beside = maximum_filter1d(runs_off, 5, mode="wrap")[known.bearings]
-    return beside & np.isfinite(blind_to) & (known.ranges <= blind_to + 2 * resolution)
+def _in_the_blind_zone(polar: PolarCells, feet: Feet, bearings: Array, resolution: float) -> Array:
+    """Returns which cells lie in the blind zone, on or beside one of the chosen bearings."""
+    blind_to = feet.nearest_floor[polar.bearings]
+    is_beside = _max_beside(bearings, width=5)[polar.bearings]
+    return is_beside & np.isfinite(blind_to) & (polar.ranges <= blind_to + 2 * resolution)
+
+
+def _passing(feet: Feet, polar: PolarCells, chosen: Array) -> Array:
+    """Returns the bearings that pass within SAME_PANE_M of one of the chosen cells."""
+    half_angles = np.arctan2(SAME_PANE_M, polar.ranges[chosen])
+    half_widths = np.ceil(half_angles / (2 * np.pi) * feet.count).astype(int)
+    # Each cell opens and closes a span of bearings. Over three turns, no span has to wrap.
+    middles = feet.count + polar.bearings[chosen]
+    changes = np.zeros(3 * feet.count + 1, int)
+    np.add.at(changes, middles - half_widths, 1)
+    np.add.at(changes, middles + half_widths + 1, -1)
+    open_spans = np.cumsum(changes)[:-1].reshape(3, feet.count)
+    return open_spans.sum(axis=0) > 0
 
 
 def _clean(
@@ -116,66 +150,78 @@ def _clean(
 ) -> CellSamples:
     """Returns the known cells at which this frame shows no glass."""
     pixels = frame.view.pixels(polar.offsets)
-    looks, _, usable = sample_cells(frame, polar.keys, polar.offsets, pixels)
-    free_to = _least(feet.foot, 3)[polar.bearings] - 1.5 * settings.resolution
-    in_front = polar.ranges < np.minimum(free_to, settings.max_range)
-    shows_no_glass = usable & (pixels.read(frame.mask, UNLABELLED) == 0)
+    samples, _, may_be_clean = sample_cells(frame, polar.keys, polar.offsets, pixels)
+    # The margin keeps a foot that jitters from clearing its own cells.
+    free_to = _min_beside(feet.foot)[polar.bearings] - 1.5 * settings.resolution
+    is_before_any_glass = polar.ranges < np.minimum(free_to, settings.max_range)
+    shows_no_glass = may_be_clean & (pixels.read(frame.mask, UNLABELLED) == 0)
+    door_opened = _door_opened(frame, feet, known, polar)
+    samples.floor_margin[door_opened] = WELL_INSIDE
+    return samples.where(is_before_any_glass & (shows_no_glass | door_opened))
 
-    # A place below the picture cannot be looked at, but a pane there would show at its bottom.
+
+def _door_opened(frame: SyncedFrame, feet: Feet, known: KnownCells, polar: PolarCells) -> Array:
+    """Returns the known cells in the blind zone whose pane has gone.
+
+    Such a cell cannot be looked at, but a pane there would show at the picture's bottom.
+    """
     floor_from = np.where(feet.starts_on_floor, feet.nearest_floor, np.inf)
-    blind_to = maximum_filter1d(floor_from, 3, mode="wrap")[polar.bearings]
-    glass_from = _least(feet.foot, feet.count // SECTORS)[polar.bearings]
+    blind_to = _max_beside(floor_from)[polar.bearings]
+    glass_from = _min_beside(feet.foot, feet.count // SECTORS)[polar.bearings]
     in_blind_zone = np.isfinite(blind_to) & (polar.ranges < blind_to)
-    floor_continues = frame.can_clear & frame.shows_floor & (blind_to + RUNS_ON_M < glass_from)
+    is_floor_trusted = frame.can_clear and frame.shows_floor
+    floor_continues = blind_to + MIN_FLOOR_BEYOND_M < glass_from
     # Glass is hardest to see from near, so the model must have shown that it can, from here.
-    would_show = (polar.ranges > known.nearest - NEARER_M) | (known.clean_for > OPENED_FOR_S)
-    would_show |= np.isfinite(glass_from)
-    door_opened = in_blind_zone & floor_continues & would_show
-    looks.floor_margin[door_opened] = WELL_INSIDE
-    return looks.where(in_front & (door_opened | shows_no_glass))
+    was_seen_from_here = polar.ranges > known.nearest - MAX_NEARER_M
+    is_already_clearing = known.clean_for > OPENED_FOR_S
+    sees_other_glass = np.isfinite(glass_from)
+    would_show = was_seen_from_here | is_already_clearing | sees_other_glass
+    return in_blind_zone & is_floor_trusted & floor_continues & would_show
 
 
-def _shadowed(feet: Feet, known: PolarCells, chosen: Array) -> Array:
-    """Returns the bearings that pass close to one of the chosen cells."""
-    count = feet.count
-    half = np.ceil(np.arctan2(SAME_PANE_M, known.ranges[chosen]) / (2 * np.pi) * count).astype(int)
-    changes = np.zeros(3 * count + 1, int)
-    np.add.at(changes, count + known.bearings[chosen] - half, 1)
-    np.add.at(changes, count + known.bearings[chosen] + half + 1, -1)
-    return np.cumsum(changes)[:-1].reshape(3, count).sum(axis=0) > 0
-
-
-def _guess(feet: Feet, seen_foot: Array, too_near: Array, resolution: float) -> Array:
-    """Returns a range for glass whose foot is below the picture: in line with any beside it."""
-    count, directions, nearest_floor = feet.count, feet.directions, feet.nearest_floor
+def _guess(feet: Feet, seen_foot: Array, is_too_near: Array, resolution: float) -> Array:
+    """Returns a range per bearing for glass in the blind zone: in line with any beside it."""
+    just_below_picture = np.clip(feet.nearest_floor - resolution, 0, BLIND_GUESS_M)
     # What hides the floor beneath raised glass may be a passer-by, with the glass far behind.
-    guess = np.where(feet.raised, np.inf, np.clip(nearest_floor - resolution, 0, BLIND_GUESS_M))
-    for start in np.flatnonzero(too_near & ~np.roll(too_near, 1)):
-        run = (start + np.arange(np.roll(too_near, -start).argmin())) % count
-        steps = np.arange(1, count // SECTORS)
-        for beside in ((run[0] - steps) % count, (run[-1] + steps) % count):
-            beside = beside[seen_foot[beside] < 2 * nearest_floor[run].max() + 0.5]
-            points = directions[beside] * seen_foot[beside, None]
-            if len(points) < 6:
-                continue
-            normal = np.linalg.svd(points - points.mean(axis=0), full_matrices=False)[2][1]
-            with np.errstate(divide="ignore", invalid="ignore"):
-                reach = (points @ normal).mean() / (directions[run] @ normal)
-            fits = (reach > 0) & (reach <= nearest_floor[run] + 2 * resolution)
-            if np.ptp(points @ normal) < 2 * resolution:
-                guess[run[fits]] = reach[fits]
+    guess = np.where(feet.is_raised, np.inf, just_below_picture)
+    steps = np.arange(1, feet.count // SECTORS)
+    for start in np.flatnonzero(is_too_near & ~np.roll(is_too_near, 1)):
+        length = np.roll(is_too_near, -start).argmin()
+        run = (start + np.arange(length)) % feet.count
+        blind_to = feet.nearest_floor[run]
+        max_range = 2 * blind_to.max() + 0.5  # a foot that is farther off is another pane's
+        for beside in ((run[0] - steps) % feet.count, (run[-1] + steps) % feet.count):
+            beside = beside[seen_foot[beside] < max_range]
+            points = feet.directions[beside] * seen_foot[beside, None]
+            ranges = _ranges_to_line(points, feet.directions[run], 2 * resolution)
+            fits = (ranges > 0) & (ranges <= blind_to + 2 * resolution)
+            guess[run[fits]] = ranges[fits]
     return guess
+
+
+def _ranges_to_line(points: Array, directions: Array, max_width: float) -> Array:
+    """Returns where each direction meets the line through N x 2 points: NaN if they form none."""
+    if len(points) >= MIN_LINE_POINTS:
+        _, _, (_, normal) = np.linalg.svd(points - points.mean(axis=0), full_matrices=False)
+        across = points @ normal
+        if np.ptp(across) < max_width:
+            with np.errstate(divide="ignore", invalid="ignore"):
+                return across.mean() / (directions @ normal)
+    return np.full(len(directions), np.nan)
 
 
 def _draw(origin: Array, feet: Feet, ranges: Array, resolution: float) -> tuple[Array, Array]:
     """Returns the cells (with repeats) under a line through these ranges, and their classes."""
-    directions = feet.directions
-    at = np.flatnonzero(np.isfinite(ranges))
-    following = (at + 1) % len(ranges)
-    following = np.where(np.abs(ranges[following] - ranges[at]) < LONGEST_JOIN_M, following, at)
-    start, end = directions[at] * ranges[at, None], directions[following] * ranges[following, None]
-    shares = np.linspace(0, 1, int(LONGEST_JOIN_M / resolution) + 2)[:, None, None]
+    starts = np.flatnonzero(np.isfinite(ranges))
+    following = (starts + 1) % feet.count
+    is_joined = np.abs(ranges[following] - ranges[starts]) < MAX_JOIN_M
+    ends = np.where(is_joined, following, starts)
+    start = feet.directions[starts] * ranges[starts, None]
+    end = feet.directions[ends] * ranges[ends, None]
+    shares = np.linspace(0, 1, int(MAX_JOIN_M / resolution) + 2)[:, None, None]
     line = start + shares * (end - start)
     # Half a cell thick, so that a foot which jitters still confirms the same cells.
-    points = np.stack((line, line + directions[at] * resolution / 2)).reshape(-1, 2)
-    return cells.containing(points + origin, resolution), np.tile(feet.classes[at], 2 * len(shares))
+    behind = line + feet.directions[starts] * resolution / 2
+    points = np.stack((line, behind)).reshape(-1, 2)
+    classes = np.tile(feet.classes[starts], 2 * len(shares))
+    return cells.containing(points + origin, resolution), classes

@@ -16,8 +16,11 @@ from lqdm_core.geometry.floor_view import OBJECT_HEIGHT_M, OBJECT_HEIGHT_PER_M, 
 from lqdm_core.sensors.frame import OFF_FLOOR, WELL_INSIDE, SyncedFrame
 
 # Floor margins, where there is no floor mask.
-AT_AN_OBJECT = 0.5
-PRESUMED = 1.0
+AT_AN_OBJECT = 0.5  # depth shows that the cell may be the foot of a wall
+PRESUMED = 1.0  # there is no depth either
+# A wall is looked for at this multiple of the least height that depth tells from the floor.
+WALL_PROBE_HEIGHT = 1.3
+MAX_PROBE_SHARE = 0.8  # of the camera's height, so that the probing ray still meets the floor
 
 
 class CellSamples(NamedTuple):
@@ -31,6 +34,7 @@ class CellSamples(NamedTuple):
         return CellSamples(*(column[chosen] for column in self))
 
     def with_more(self, others: "CellSamples") -> "CellSamples":
+        """Returns both sets as one, sorted. They must share no cell."""
         both = CellSamples(*map(np.concatenate, zip(self, others, strict=True)))
         return both.where(np.argsort(both.keys))
 
@@ -58,19 +62,29 @@ class Observation:
 def sample_cells(
     frame: SyncedFrame, keys: Array, offsets: Array, pixels: Pixels
 ) -> tuple[CellSamples, Array, Array]:
-    """Returns how these cells show, which are hidden, and which could count as clean."""
+    """Returns these N cells' samples, which of them depth shows hidden, and which may be clean.
+
+    Whether a cell that may be clean is clean is then up to the hazard mask.
+    """
     ranges = np.hypot(*offsets.T)
     rise = np.zeros(len(keys)) if frame.depth is None else frame.view.rise(offsets, frame.depth)
-    hidden = rise > 1
-    usable = pixels.in_view & ~hidden & frame.can_clear
+    is_hidden = rise > 1
+    may_be_clean = pixels.in_view & ~is_hidden & frame.can_clear
     if frame.floor is not None:
         margins = pixels.read(frame.floor.margins, OFF_FLOOR)
     elif frame.depth is not None:
-        # The lowest part of a wall passes for floor. It shows as a wall a little higher up.
-        share = 1.3 * (OBJECT_HEIGHT_M + OBJECT_HEIGHT_PER_M * ranges) / frame.view.height
-        beyond = offsets / (1 - np.minimum(share, 0.8))[:, None]
-        margins = np.where(frame.hidden(beyond), AT_AN_OBJECT, WELL_INSIDE)
-        usable &= np.isfinite(rise)
+        margins = np.where(_is_foot_of_wall(frame, offsets, ranges), AT_AN_OBJECT, WELL_INSIDE)
+        has_depth_reading = np.isfinite(rise)
+        may_be_clean &= has_depth_reading
     else:
         margins = np.full(len(keys), PRESUMED)
-    return CellSamples(keys, ranges, margins), hidden, usable
+    return CellSamples(keys, ranges, margins), is_hidden, may_be_clean
+
+
+def _is_foot_of_wall(frame: SyncedFrame, offsets: Array, ranges: Array) -> Array:
+    """Returns the cells that have an object just above them. A wall's foot passes for floor."""
+    min_height = OBJECT_HEIGHT_M + OBJECT_HEIGHT_PER_M * ranges
+    height_share = WALL_PROBE_HEIGHT * min_height / frame.view.height
+    # The ray that passes so high over a cell meets the floor here.
+    beyond = offsets / (1 - np.minimum(height_share, MAX_PROBE_SHARE))[:, None]
+    return frame.hidden(beyond)

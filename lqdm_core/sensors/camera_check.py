@@ -12,8 +12,13 @@ from lqdm_core.geometry.camera import Camera
 from lqdm_core.geometry.frame_tree import SECOND
 
 # As shares of a side. A calibration of 640 x 480 on a picture of 800 x 600 is off centre by 0.1.
-MOST_OFF_CENTRE, SAME = 0.09, 0.02
-NARROWEST_DEG, WIDEST_PINHOLE_DEG, WIDEST_FISHEYE_DEG = 10, 160, 280
+MAX_OFF_CENTRE = 0.09
+SAME_SHARE = 0.02  # shapes and matrices that differ by less are the same
+# Fields of view that a lens can have.
+MIN_FIELD_DEG = 10
+MAX_PINHOLE_FIELD_DEG = 160
+MAX_FISHEYE_FIELD_DEG = 280
+OTHER_CLOCK_S = 3600  # stamps that are farther off are of another kind of clock
 TRUST = "If the calibration is right as it is, set trust_calibration"
 Size = tuple[int, int]  # width and height
 
@@ -21,18 +26,20 @@ Size = tuple[int, int]  # width and height
 def checked_camera(
     info: Any, size: Size | None, rectified: bool = False, trusted: bool = False
 ) -> Camera:
-    """From a `sensor_msgs/CameraInfo`, for pictures of this size if that is known."""
+    """Returns the camera of a `sensor_msgs/CameraInfo`, for pictures of this size if known."""
     sensor = Camera.from_camera_info(info, rectified, whole_sensor=True)
     camera = Camera.from_camera_info(info, rectified)
     if trusted:
         return camera
-    roi, whole = info.roi, (sensor.width, sensor.height)
-    overhangs = roi.x_offset + roi.width > whole[0] or roi.y_offset + roi.height > whole[1]
-    is_unreduced = size == whole != (camera.width, camera.height)
+    roi = info.roi
+    sensor_size = (sensor.width, sensor.height)
+    overhangs = roi.x_offset + roi.width > sensor.width or roi.y_offset + roi.height > sensor.height
+    is_unreduced = size == sensor_size and size != (camera.width, camera.height)
     if overhangs or is_unreduced or not _is_centred(sensor):
-        sensor = camera = _only_reading(sensor, camera, size or whole)
+        camera = _only_reading(sensor, camera, size or sensor_size)
+        sensor = camera
     _check_field_of_view(sensor)
-    if size and abs(size[0] / size[1] * camera.height / camera.width - 1) > SAME:
+    if size and abs(size[0] / size[1] * camera.height / camera.width - 1) > SAME_SHARE:
         raise LqdmError(
             f"the images are {size[0]} x {size[1]}, and the calibration is of another shape, "
             f"{camera.width} x {camera.height}: calibrate the camera in the mode that it runs in. "
@@ -42,10 +49,10 @@ def checked_camera(
 
 
 def clock_mismatch(stamp: int, now: int, clock: str = "this node's clock") -> str:
-    """Why a stamp is so far from `now`. One of zero is not: it takes the time of arrival."""
+    """Returns the message for a stamp that is far from `now`, with its likely causes."""
     gap = (now - stamp) / SECOND
     text = f"images are stamped {abs(gap):.1f} s {'before' if gap > 0 else 'after'} {clock}"
-    if abs(gap) > 3600:
+    if abs(gap) > OTHER_CLOCK_S:
         return (
             f"{text}: simulated time against wall time, or the camera's own clock? Set "
             "use_sim_time alike everywhere, and have the driver stamp with ROS time"
@@ -56,15 +63,18 @@ def clock_mismatch(stamp: int, now: int, clock: str = "this node's clock") -> st
 
 def _is_centred(camera: Camera) -> bool:
     shares = (camera.cx + 0.5) / camera.width, (camera.cy + 0.5) / camera.height
-    return all(abs(share - 0.5) <= MOST_OFF_CENTRE for share in shares)
+    return all(abs(share - 0.5) <= MAX_OFF_CENTRE for share in shares)
 
 
 def _only_reading(sensor: Camera, reduced: Camera, size: Size) -> Camera:
-    """Drivers that bin or crop may have applied that already: to K, to the size, or to both."""
+    """Returns the one camera of this size that is centred, or raises.
+
+    Drivers that bin or crop may have applied that already: to K, to the size, or to both.
+    """
     width, height = size
     readings = [replace(camera, width=width, height=height) for camera in (sensor, reduced)]
     fits = [camera for camera in readings if _is_centred(camera)]
-    if fits and abs(fits[0].matrix - fits[-1].matrix).max() <= SAME * height:
+    if fits and abs(fits[0].matrix - fits[-1].matrix).max() <= SAME_SHARE * height:
         return fits[0]
     if sensor != reduced:
         raise LqdmError(
@@ -84,13 +94,10 @@ def _only_reading(sensor: Camera, reduced: Camera, size: Size) -> Camera:
 
 def _check_field_of_view(camera: Camera) -> None:
     is_fisheye = camera.model == "equidistant"
+    max_degrees = MAX_FISHEYE_FIELD_DEG if is_fisheye else MAX_PINHOLE_FIELD_DEG
     for side, focal in ((camera.width, camera.fx), (camera.height, camera.fy)):
         degrees = math.degrees(side / focal if is_fisheye else 2 * math.atan(side / 2 / focal))
-        if (
-            not NARROWEST_DEG
-            <= degrees
-            <= (WIDEST_FISHEYE_DEG if is_fisheye else WIDEST_PINHOLE_DEG)
-        ):
+        if not MIN_FIELD_DEG <= degrees <= max_degrees:
             raise LqdmError(
                 f"the calibration's focal length of {focal:.4g} pixels gives a field of view of "
                 f"{degrees:.0f} degrees: calibrate the camera, with K in pixels. {TRUST}"

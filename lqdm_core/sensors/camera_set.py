@@ -21,9 +21,9 @@ class CameraSet(dict[str, CameraSynchronizer]):
         return [topic for camera in self.values() for topic in camera.hazard_topics.values()]
 
     def creeps_blind(self, now: int, is_guarded: bool) -> bool:
-        """Whether every camera is optional and down. A guard then lets the robot creep on."""
-        is_optional = all(each.camera.optional for each in self.values())
-        return is_guarded and is_optional and not self.fresh_views(now)
+        """Returns whether a guard lets the robot creep on: all cameras are optional and down."""
+        are_all_optional = all(camera.is_optional for camera in self.values())
+        return is_guarded and are_all_optional and not self.fresh_views(now)
 
     def fresh_views(self, now: int) -> dict[CameraSynchronizer, int]:
         """Returns each camera that is up, with the stamp of its last mapped picture."""
@@ -39,7 +39,7 @@ class CameraSet(dict[str, CameraSynchronizer]):
         is_blind = all(faults.values()) and not self.creeps_blind(now, is_guarded)
         errors = []
         for name, fault in faults.items():
-            is_covered = is_guarded or self[name].camera.optional
+            is_covered = is_guarded or self[name].is_optional
             if fault and (is_blind or not is_covered):
                 errors.append(_named(name, fault))
         return errors
@@ -47,7 +47,8 @@ class CameraSet(dict[str, CameraSynchronizer]):
     def warnings(self, now: int, is_cloud_stopped: bool) -> list[str]:
         warnings = []
         for name, camera in self.items():
-            if (fault := camera.fault(now)) and camera.camera.optional:
+            fault = camera.fault(now)
+            if fault and camera.is_optional:
                 warnings.append(f"optional camera {name}".strip() + f": {fault}")
             elif fault and not is_cloud_stopped:
                 warnings.append(f"camera {name}: {fault}; the guard keeps the robot off its floor")

@@ -9,14 +9,17 @@ import numpy as np
 from lqdm_core.arrays import Array
 from lqdm_core.geometry import cells
 from lqdm_core.geometry.floor_view import FloorView
-from lqdm_core.sensors.classes import Roles
+from lqdm_core.sensors.classes import Roles, subsampled
 from lqdm_core.sensors.picture_check import TILES
 
 EDGE_ERROR = 10 / 640  # how far a model's edges stray, as a share of the picture's long side
-MARGINS_SIDE = 320
-OFF_FLOOR, WELL_INSIDE = -2.0, 2.0  # the limits of a floor margin
+MARGINS_SIDE = 320  # floor margins are measured in a mask of about this size
+OFF_FLOOR = -2.0  # the lowest floor margin
+WELL_INSIDE = 2.0  # the highest
+FLOOR_TILE_MARGIN = 0.9 * WELL_INSIDE  # the mean over a tile that shows floor alone
 ALWAYS_IN_RANGE_M = 1.5  # from farther, a model may miss what is there
-LEAST_FLOOR = 0.05  # a floor mask with less may have failed, and is trusted only to clear
+MIN_FLOOR_SHARE = 0.05  # a floor mask with less may have failed, and is trusted only to clear
+STILL = 0.02  # metres plus radians: a camera that has moved less sees the same
 
 
 class FloorMask:
@@ -25,28 +28,24 @@ class FloorMask:
 
     @cached_property
     def is_plausible(self) -> bool:
-        return cv2.countNonZero(self.is_floor) >= LEAST_FLOOR * self.is_floor.size
+        return cv2.countNonZero(self.is_floor) >= MIN_FLOOR_SHARE * self.is_floor.size
 
     @cached_property
     def margins(self) -> Array:
         """How far inside the mask each pixel lies, in units of EDGE_ERROR. Negative outside."""
-        step = max(max(self.is_floor.shape) // MARGINS_SIDE, 1)
-        small = np.ascontiguousarray(self.is_floor[step // 2 :: step, step // 2 :: step])
+        small = subsampled(self.is_floor, max(self.is_floor.shape) // MARGINS_SIDE)
         # Pinholes, joints and door tracks are floor too.
-        small = cv2.morphologyEx(
-            small if small.size else self.is_floor, cv2.MORPH_CLOSE, np.ones((3, 3), np.uint8)
-        )
-        inside, outside = (
-            cv2.distanceTransform(side, cv2.DIST_L1, 3, dstType=cv2.CV_8U)
-            for side in (small, 1 - small)
-        )
+        small = cv2.morphologyEx(small, cv2.MORPH_CLOSE, np.ones((3, 3), np.uint8))
+        inside = cv2.distanceTransform(small, cv2.DIST_L1, 3, dstType=cv2.CV_8U)
+        outside = cv2.distanceTransform(1 - small, cv2.DIST_L1, 3, dstType=cv2.CV_8U)
         pixels = cv2.subtract(inside, outside, dtype=cv2.CV_32F)
         return np.clip(pixels / np.float32(EDGE_ERROR * max(small.shape)), OFF_FLOOR, WELL_INSIDE)
 
     @cached_property
     def tiles(self) -> Array:
+        """Which of the picture's tiles show floor alone."""
         samples = cv2.resize(self.margins, (4 * TILES[0], 4 * TILES[1]))
-        return cv2.resize(samples, TILES, interpolation=cv2.INTER_AREA) > 0.9 * WELL_INSIDE
+        return cv2.resize(samples, TILES, interpolation=cv2.INTER_AREA) > FLOOR_TILE_MARGIN
 
 
 @dataclass
@@ -65,7 +64,7 @@ class SyncedFrame:
     can_clear: bool  # not if the picture is in doubt, or what tells floor apart is missing
     tiles: Array | None  # of the picture: see `measure_tiles`
     heading_error: float = 0.0  # rad by which a wrong stamp could turn the view
-    withdrawn: Array = field(default_factory=cells.NONE.copy)  # cells that no hazard had marked
+    withdrawn: Array = field(default_factory=cells.NONE.copy)  # cells of false marks
 
     @property
     def shows_floor(self) -> bool:
@@ -79,13 +78,13 @@ class SyncedFrame:
         return self.class_names.get(class_id, self.layer)
 
     def floor_tiles(self) -> Array:
-        """Which of the picture's tiles show floor alone. With no floor mask, all may."""
+        """Returns which of the picture's tiles show floor alone. With no floor mask, all may."""
         if self.floor is None:
             return np.ones(TILES[::-1], bool)
         return self.floor.tiles
 
     def hidden(self, offsets: Array) -> Array:
-        """Where depth shows an object. Missing depth hides nothing, and nor does a reflection."""
+        """Returns which of N x 2 points depth shows behind an object. Missing depth hides none."""
         if self.depth is None:
             return np.zeros(len(offsets), bool)
         return self.view.rise(offsets, self.depth) > 1

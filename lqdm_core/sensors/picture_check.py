@@ -7,8 +7,10 @@ import cv2
 import numpy as np
 
 from lqdm_core.arrays import Array
+from lqdm_core.calibration.tracker import TRACK_COLUMNS
 
-CLEAR, FEATURELESS = "clear", "featureless"
+CLEAR = "clear"
+FEATURELESS = "featureless"
 BLIND = {
     "black": "the picture is black: see the lens, the lights and the exposure",
     "white": "the picture is white: see the exposure, and any light that shines into the lens",
@@ -17,9 +19,18 @@ BLIND = {
 }
 # In grey levels. Of 561 real photos of floors and rooms, the plainest has a detail of 6.6, the
 # noisiest a noise of 14, the darkest a top of 89, and the brightest a bottom of 218.
-LEAST_DETAIL, MOST_NOISE, DARKEST_TOP, BRIGHTEST_BOTTOM = 4.0, 24.0, 24.0, 240.0
-DETAIL_SIZE, THUMBNAIL, TILES = (160, 120), (80, 60), (16, 12)
-TRACK_COLUMNS = 5  # see `FloorTracker`
+MIN_DETAIL = 4.0
+MAX_NOISE = 24.0
+MIN_TOP = 24.0
+MAX_BOTTOM = 240.0
+# Sizes, as width and height.
+DETAIL_SIZE = (160, 120)
+THUMBNAIL = (80, 60)
+TILES = (16, 12)
+MIN_SHORT_SIDE = 480  # a picture is thinned no further than this before it is measured
+NOISE_ROWS = 30  # in which noise is measured
+BRIGHTNESS, DETAIL, NOISE = range(3)  # of a tile
+DETAIL_BLURS = (0.7, 1.4)  # sigmas, in pixels of DETAIL_SIZE
 NOISE_IN_BAND = 0.15  # of white noise: its power between the two blurs, over that above them
 
 
@@ -36,9 +47,10 @@ class PictureInfo(NamedTuple):
     @property
     def problem(self) -> str | None:
         """Why its arrays cannot be used, as when another program has made them."""
+        track_count = () if self.tracks is None else self.tracks.shape[:1]
         for name, array, shape in (
             ("tiles", self.tiles, (*TILES[::-1], 3)),
-            ("tracks", self.tracks, (*np.shape(self.tracks)[:1], TRACK_COLUMNS)),
+            ("tracks", self.tracks, (*track_count, TRACK_COLUMNS)),
         ):
             if array is None:
                 continue
@@ -54,25 +66,27 @@ class PictureCheck:
     """Measures one picture. Fog shows only against the past, so `CameraHealth` judges that."""
 
     def __call__(self, rgb: Array, rectified: bool = False) -> PictureInfo:
-        step = max(min(rgb.shape[:2]) // 480, 1)
+        step = max(min(rgb.shape[:2]) // MIN_SHORT_SIDE, 1)
         grey = cv2.cvtColor(np.ascontiguousarray(rgb[::step, ::step]), cv2.COLOR_RGB2GRAY)
-        half = cv2.resize(grey.astype(np.float32), DETAIL_SIZE, interpolation=cv2.INTER_AREA)
-        quality = _quality(grey, cv2.resize(half, THUMBNAIL, interpolation=cv2.INTER_AREA))
-        return PictureInfo(quality, zlib.crc32(grey.data), rectified, tiles=measure_tiles(half))
+        small = cv2.resize(grey.astype(np.float32), DETAIL_SIZE, interpolation=cv2.INTER_AREA)
+        quality = _quality(grey, cv2.resize(small, THUMBNAIL, interpolation=cv2.INTER_AREA))
+        return PictureInfo(quality, zlib.crc32(grey.data), rectified, tiles=measure_tiles(small))
 
 
 def _quality(grey: Array, thumbnail: Array) -> str:
     bottom, top = np.percentile(thumbnail, (1, 99))
-    if top < DARKEST_TOP:
+    if top < MIN_TOP:
         return "black"
-    if bottom > BRIGHTEST_BOTTOM:
+    if bottom > MAX_BOTTOM:
         return "white"
-    steps = np.abs(np.diff(grey[:: 1 + len(grey) // 30].astype(np.int16), prepend=0))
-    noise = float(np.median(steps))
-    if noise > MOST_NOISE or noise > max(MOST_NOISE / 3, 2 * thumbnail.std()):
+    rows = grey[:: 1 + len(grey) // NOISE_ROWS].astype(np.int16)
+    noise = float(np.median(np.abs(np.diff(rows, prepend=0))))
+    swamps_the_scene = noise > max(MAX_NOISE / 3, 2 * thumbnail.std())
+    if noise > MAX_NOISE or swamps_the_scene:
         return "noisy"
     edges = cv2.Laplacian(cv2.GaussianBlur(thumbnail, (0, 0), 0.8), -1)[2:-2, 2:-2]
-    return FEATURELESS if np.percentile(np.abs(edges), 99) < LEAST_DETAIL else CLEAR
+    detail = np.percentile(np.abs(edges), 99)
+    return FEATURELESS if detail < MIN_DETAIL else CLEAR
 
 
 def measure_tiles(grey: Array) -> Array:
@@ -81,7 +95,7 @@ def measure_tiles(grey: Array) -> Array:
     Detail is what lies between two blurs, less what noise puts there. Both are shares of the
     brightness, and so the same in any light.
     """
-    sharp, soft = (cv2.GaussianBlur(grey, (0, 0), sigma) for sigma in (0.7, 1.4))
+    sharp, soft = (cv2.GaussianBlur(grey, (0, 0), sigma) for sigma in DETAIL_BLURS)
     planes = cv2.merge((grey, (sharp - soft) ** 2, (grey - sharp) ** 2))
     light, band, grain = cv2.split(cv2.resize(planes, TILES, interpolation=cv2.INTER_AREA))
     noise = np.minimum(NOISE_IN_BAND * np.median(grain), band)
@@ -90,5 +104,5 @@ def measure_tiles(grey: Array) -> Array:
 
 def mottle(tiles: Array) -> Array:
     """Returns how much lighter each tile is than those round it, as a share of its brightness."""
-    light = np.log(tiles[..., 0] + 10)
+    light = np.log(tiles[..., BRIGHTNESS] + 10)  # the offset keeps dark tiles' noise out
     return light - cv2.blur(light, (3, 3))

@@ -13,32 +13,45 @@ from lqdm_core.geometry.camera import Camera
 from lqdm_core.sensors.camera_check import checked_camera
 
 WIDTH = 640  # at which edges are traced
-EDGE_LENGTHS, POINTS = (130, 260), 26
-# An edge's distance from its best line, RMS, in pixels: a straight one's most, a bent one's least.
-STRAIGHT, BENT = 0.45, 0.8
-LEAST_EDGES, MAJORITY = 5, 0.85
-FIRST, THEN_EVERY, CONVINCING, CERTAIN = 8, 20, 3, 20  # pictures
+EDGE_LENGTHS = (130, 260)  # in pixels
+POINTS = 26  # along each
+BORDER = 8  # pixels round the picture, and across the rim of a black area, whose edges are ignored
+# An edge's distance from its best line, RMS, in pixels.
+MAX_STRAIGHT = 0.45
+MIN_BENT = 0.8
+# A picture has a verdict if so many edges agree, and such a share of those that tell.
+MIN_EDGES = 5
+MAJORITY = 0.85
+# In pictures.
+CHECK_FIRST = 8
+CHECK_EVERY = 20  # after those
+LEAD_TO_DECIDE = 3
+LEAD_TO_STOP = 20
 
 
 class RectificationCheck:
     """For one camera. Its topic's name decides only until its pictures have."""
 
     def __init__(self) -> None:
-        self._frames = self._lead = 0  # pictures that looked rectified, less those that looked raw
+        self._frames = 0
+        self._lead = 0  # pictures that looked rectified, less those that looked raw
 
     def __call__(self, rgb: Array, info: Any, topic: str) -> bool:
-        """`info` is the `sensor_msgs/CameraInfo`, if one has come."""
-        if info is not None and abs(self._lead) < CERTAIN:
+        """Returns whether the camera is rectified. `info` is its CameraInfo, if one has come."""
+        if info is not None and abs(self._lead) < LEAD_TO_STOP:
             self._frames += 1
-            if self._frames <= FIRST or self._frames % THEN_EVERY == 0:
+            if self._frames <= CHECK_FIRST or self._frames % CHECK_EVERY == 0:
                 with suppress(LqdmError):  # the hazard pipeline reports it
                     verdict = looks_rectified(rgb, checked_camera(info, None))
-                    self._lead += 0 if verdict is None else 1 if verdict else -1
-        return self._lead > 0 if abs(self._lead) >= CONVINCING else is_rectified(topic)
+                    if verdict is not None:
+                        self._lead += 1 if verdict else -1
+        if abs(self._lead) < LEAD_TO_DECIDE:
+            return is_rectified(topic)
+        return self._lead > 0
 
 
 def looks_rectified(rgb: Array, lens: Camera) -> bool | None:
-    """`lens` is the raw camera. None if it bends too little, or the picture has too few edges."""
+    """Returns the picture's verdict: None if the raw `lens` bends too little, or edges are few."""
     if lens.model != "equidistant" and not any(lens.distortion):
         return None
     scale = WIDTH / lens.width
@@ -50,22 +63,25 @@ def looks_rectified(rgb: Array, lens: Camera) -> bool | None:
     # A straight line in the picture is a line of pixels. One in the world is a plane of rays.
     as_pixels = _thickness(edges - edges.mean(axis=1, keepdims=True))
     as_rays = _thickness(np.nan_to_num(rays)) * _length(edges) / (_length(rays) + 1e-9)
-    rectified = int(((as_pixels < STRAIGHT) & (as_rays > BENT)).sum())
-    raw = int(((as_rays < STRAIGHT) & (as_pixels > BENT)).sum())
-    if max(rectified, raw) < max(LEAST_EDGES, MAJORITY * (rectified + raw)):
+    rectified = int(((as_pixels < MAX_STRAIGHT) & (as_rays > MIN_BENT)).sum())
+    raw = int(((as_rays < MAX_STRAIGHT) & (as_pixels > MIN_BENT)).sum())
+    if max(rectified, raw) < max(MIN_EDGES, MAJORITY * (rectified + raw)):
         return None
     return rectified > raw
 
 
 def _edges(grey: Array) -> Array:
-    """N x POINTS x 2 pieces of long edges, clear of the border that rectification may leave."""
+    """Returns N x POINTS x 2 pieces of long edges, clear of any border that rectifying left."""
     found = cv2.Canny(cv2.GaussianBlur(grey, (0, 0), 1.2), 20, 50)
-    found[:8] = found[-8:] = found[:, :8] = found[:, -8:] = 0
-    found[cv2.dilate((grey < 3).view(np.uint8), np.ones((9, 9), np.uint8)) > 0] = 0
+    found[:BORDER] = found[-BORDER:] = 0
+    found[:, :BORDER] = found[:, -BORDER:] = 0
+    is_black = (grey < 3).view(np.uint8)
+    found[cv2.dilate(is_black, np.ones((BORDER + 1, BORDER + 1), np.uint8)) > 0] = 0
+    contours, _ = cv2.findContours(found, cv2.RETR_LIST, cv2.CHAIN_APPROX_NONE)
     pieces = np.array(
         [
             contour[start : start + length : length // POINTS, 0]
-            for contour in cv2.findContours(found, cv2.RETR_LIST, cv2.CHAIN_APPROX_NONE)[0]
+            for contour in contours
             for length in EDGE_LENGTHS
             for start in range(0, len(contour) - length, length // 2)
         ],
@@ -77,6 +93,7 @@ def _edges(grey: Array) -> Array:
 
 
 def _thickness(points: Array) -> Array:
+    """Returns each piece's RMS distance from its best line or plane through the origin."""
     return np.linalg.svd(points, compute_uv=False)[:, -1] / np.sqrt(POINTS)
 
 

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -15,16 +14,18 @@ from lqdm_core.geometry.frame_tree import SECOND
 from lqdm_core.media.frames import decode_depth, decode_mask
 from lqdm_core.sensors.camera_check import checked_camera
 from lqdm_core.sensors.camera_health import State
-from lqdm_core.sensors.classes import having, roles_of
+from lqdm_core.sensors.classes import having, roles_of, subsampled
 from lqdm_core.sensors.frame import FloorMask, SyncedFrame
 from lqdm_core.sensors.frame_builder import FrameBuilder, Messages
 from lqdm_core.sensors.locator import Locator
 from lqdm_core.sensors.topic import Stamped, Topic
 from lqdm_core.settings import HAZARD_LAYERS, CameraSettings, MapSettings
 
-DEPTH_WIDTH = 320
-LEAST_VALID_DEPTH = 0.02
-OVERDUE, OVERDUE_PERIODS = SECOND // 2, 2.5
+DEPTH_WIDTH = 320  # depth is thinned to about this many pixels
+MIN_VALID_DEPTH = 0.02  # a share of the pixels: with less, depth is lost
+# A mask is overdue after the longer of these two.
+MIN_OVERDUE = SECOND // 2
+OVERDUE_PERIODS = 2.5  # so that one lost mask is no outage
 
 
 class CameraSynchronizer:
@@ -39,16 +40,22 @@ class CameraSynchronizer:
         # By layer, "depth" or "picture". Once one is announced or heard, its silence is a loss.
         self._topics: dict[str, Topic] = defaultdict(Topic)
         self._builder = FrameBuilder(camera, saved_mounting)
-        self._info: Any = None
+        self._camera_info: Any = None
+        self._first_info_at: int | None = None  # on the node's clock
+        self._last_info_at = 0
         self._size: tuple[int, int] | None = None  # of the pictures, if picture_info says
         self._rectified = camera.rectified is True
-        self._lens: Camera | str = "no calibration: nothing has arrived on camera_info"
-        self._info_arrivals: list[int] = []  # the first and the last
+        self._lens: Camera | None = None
+        self._why_no_lens = "no calibration: nothing has arrived on camera_info"
         self._mapped_at: dict[str, int] = {}  # by layer, on the node's clock
 
     @property
     def hazard_topics(self) -> dict[str, Topic]:
         return {name: self._topics[name] for name in HAZARD_LAYERS if name in self._topics}
+
+    @property
+    def is_optional(self) -> bool:
+        return self.camera.optional
 
     @property
     def is_healthy(self) -> bool:
@@ -62,8 +69,17 @@ class CameraSynchronizer:
     def _timeout(self) -> int:
         return round(self.settings.stale_after * SECOND)
 
+    @property
+    def _supporting_topics(self) -> list[Topic]:
+        """Those of the floor mask, depth and picture_info."""
+        return [topic for name, topic in self._topics.items() if name not in HAZARD_LAYERS]
+
     def add_camera_info(self, info: Any, now: int) -> None:
-        self._info, self._info_arrivals = info, [*(self._info_arrivals[:1] or [now]), now]
+        """Takes a `sensor_msgs/CameraInfo` or a `Camera`."""
+        self._camera_info = info
+        if self._first_info_at is None:
+            self._first_info_at = now
+        self._last_info_at = now
         if not isinstance(info, Camera):
             self.frame_id = self.frame_id or info.header.frame_id
         self._read_camera_info()
@@ -72,43 +88,47 @@ class CameraSynchronizer:
         self._topics[layer].class_names = names
 
     def add_picture_info(self, picture: Stamped) -> None:
+        info = picture.content
         topic = self._topics["picture"]
-        topic.problem = picture.content.problem
+        topic.problem = info.problem
         if topic.problem:
-            picture = picture._replace(content=picture.content._replace(tiles=None, tracks=None))
+            picture = picture._replace(content=info._replace(tiles=None, tracks=None))
         topic.add(picture)
         self.frame_id = picture.frame_id
-        info, is_auto = picture.content, self.camera.rectified == "auto"
-        rectified = info.rectified if is_auto else self._rectified
-        if (rectified, info.size) != (self._rectified, self._size):
-            self._rectified, self._size = rectified, info.size
+        rectified = info.rectified if self.camera.rectified == "auto" else self._rectified
+        if rectified != self._rectified or info.size != self._size:
+            self._rectified = rectified
+            self._size = info.size
             self._read_camera_info()
 
     def add_mask(self, layer: str, mask: Stamped) -> None:
-        if (pixels := self._decode(layer, mask, decode_mask)) is None:
+        topic = self._topics[layer]
+        classes = _decoded(mask, decode_mask, topic, f"{layer} mask")
+        if classes is None:
             return
         self.frame_id = mask.frame_id
         if layer == "floor":
-            roles = roles_of(layer, self._topics[layer].class_names, self.settings)
-            floor = FloorMask(having(roles.floor, pixels))
-            self._topics[layer].add(mask._replace(content=floor))
+            roles = roles_of(layer, topic.class_names, self.settings)
+            topic.add(mask._replace(content=FloorMask(having(roles.floor, classes))))
         else:
-            self._topics[layer].enqueue(mask._replace(content=pixels), self._timeout)
+            topic.enqueue(mask._replace(content=classes), self._timeout)
 
     def add_depth(self, depth: Stamped) -> None:
-        if (image := self._decode("depth", depth, decode_depth)) is not None:
-            step = max(image.shape[1] // DEPTH_WIDTH, 1)
-            small = image[step // 2 :: step, step // 2 :: step]
-            self._topics["depth"].add(depth._replace(content=small.copy() if small.size else image))
+        topic = self._topics["depth"]
+        metres = _decoded(depth, decode_depth, topic, "depth")
+        if metres is not None:
+            small = subsampled(metres, metres.shape[1] // DEPTH_WIDTH)
+            topic.add(depth._replace(content=small.copy()))
 
     def add_confirmed(self, layer: str, keys: Array, positions: Array) -> None:
-        """The cells that the last frame confirmed, in case their mark proves not to be real."""
+        """Records the cells that the last frame confirmed, in case their mark proves false."""
         self._builder.motion[layer].add_confirmed(keys, positions)
 
     def restart_clock(self) -> None:
-        """The clock has jumped back. Calibration and class names are latched, and stay."""
-        self._topics.update({name: Topic(old.class_names) for name, old in self._topics.items()})
-        self._info_arrivals = []
+        """Forgets all messages but the calibration and class names, which are latched."""
+        for name, old in self._topics.items():
+            self._topics[name] = Topic(old.class_names)
+        self._first_info_at = None
 
     def forget_motion(self) -> None:
         self._builder.forget_motion()
@@ -133,104 +153,108 @@ class CameraSynchronizer:
                     yield frame
 
     def fault(self, now: int) -> str:
-        """Why this camera cannot be relied on, if it cannot."""
-        found = {}  # each cause once, though both layers suffer from it
-        for layer, topic in (self.hazard_topics or {"liquid": Topic()}).items():
-            if fault := topic.fault(now, self._timeout):
-                found[fault] = fault if fault in found else f"{layer}: {fault}"
-        if fault := self._calibration_fault(now):
-            found[fault] = fault
-        return "; ".join(found.values())
+        """Returns why this camera cannot be relied on, or "" if it can."""
+        topics = self.hazard_topics or {"liquid": Topic()}  # one that has sent nothing
+        texts = {}  # by cause: one that both layers share is given once, with no layer
+        for layer, topic in topics.items():
+            if cause := topic.fault(now, self._timeout):
+                texts[cause] = cause if cause in texts else f"{layer}: {cause}"
+        if cause := self._calibration_fault(now):
+            texts[cause] = cause
+        return "; ".join(texts.values())
 
     def is_overdue(self, now: int) -> bool:
-        """Whether a mask should have been mapped by now. That shows well before a fault does."""
+        """Returns whether a mask should have been mapped by now. That shows well before a fault."""
         for layer, topic in self.hazard_topics.items():
-            period = np.median(np.diff([mask.stamp for mask in topic.recent]).tolist() or 0)
-            if now - self._mapped_at.get(layer, 0) > max(OVERDUE, OVERDUE_PERIODS * period):
+            stamps = [mask.stamp for mask in topic.recent]
+            period = np.median(np.diff(stamps)) if len(stamps) > 1 else 0
+            if now - self._mapped_at.get(layer, 0) > max(MIN_OVERDUE, OVERDUE_PERIODS * period):
                 return True
         return False
 
     def coverage(self, locator: Locator) -> FloorView | None:
-        """Its view in the floor frame, if its calibration and its mounting are known."""
-        with suppress(LqdmError):
-            if isinstance(self._lens, Camera):
-                mounting = locator.mounting(self.camera, self.frame_id, None)
-                return locator.floor_view(self._lens, np.eye(4), mounting)
-        return None
+        """Returns its view in the floor frame, if its calibration and its mounting are known."""
+        if self._lens is None:
+            return None
+        try:
+            mounting = locator.mounting(self.camera, self.frame_id, None)
+            return locator.floor_view(self._lens, np.eye(4), mounting)
+        except LqdmError:
+            return None
 
     def warnings(self) -> list[str]:
-        others = (topic for name, topic in self._topics.items() if name not in HAZARD_LAYERS)
-        return list(filter(None, (*(topic.problem for topic in others), *self._builder.warnings())))
+        problems = [topic.problem for topic in self._supporting_topics if topic.problem]
+        return problems + self._builder.warnings()
 
     def _read_camera_info(self) -> None:
-        lens = self._info or self._lens
-        if not isinstance(lens, Camera | str):
+        lens = self._camera_info
+        if lens is not None and not isinstance(lens, Camera):
+            is_trusted = self.camera.trust_calibration
             try:
-                lens = checked_camera(
-                    lens, self._size, self._rectified, self.camera.trust_calibration
-                )
+                lens = checked_camera(self._camera_info, self._size, self._rectified, is_trusted)
             except LqdmError as error:
-                lens = str(error)
+                lens = None
+                self._why_no_lens = str(error)
         if lens != self._lens:  # otherwise keep the one whose tables are built
             self._lens = lens
 
     def _calibration_fault(self, now: int) -> str | None:
-        if isinstance(self._lens, str):
-            return self._lens
+        if self._lens is None:
+            return self._why_no_lens
         # A calibration that was sent once holds for good. One that was streaming must go on.
-        first, last = self._info_arrivals or (now, now)
-        if last - first > SECOND and now - last > self._timeout:
-            return f"no fresh calibration: camera_info stopped {(now - last) / SECOND:.0f} s ago"
+        first = self._first_info_at
+        was_streaming = first is not None and self._last_info_at - first > SECOND
+        silence = now - self._last_info_at
+        if was_streaming and silence > self._timeout:
+            return f"no fresh calibration: camera_info stopped {silence / SECOND:.0f} s ago"
         return None
 
-    def _decode(self, name: str, item: Stamped, decode: Callable[[Any], Array]) -> Array | None:
-        topic = self._topics[name]
-        try:
-            return item.content if isinstance(item.content, np.ndarray) else decode(item.content)
-        except LqdmError as error:
-            topic.arrived = item.arrived
-            topic.drop(f"bad {name if name == 'depth' else f'{name} mask'}: {error}")
-            return None
-
     def _must_wait(self, layer: str, mask: Stamped, now: int, locator: Locator) -> bool:
-        others = [topic for name, topic in self._topics.items() if name not in HAZARD_LAYERS]
-        if layer == "liquid" and (glass := self._topics.get("glass")) and glass.recent:
-            others.append(glass)
-        if any(topic.is_awaited(mask, now, self._timeout) for topic in others):
+        """Returns whether something that this mask needs has yet to come, and still may."""
+        needed = self._supporting_topics
+        glass = self._topics.get("glass")
+        if layer == "liquid" and glass and glass.recent:  # it tells a drink from a spill
+            needed.append(glass)
+        if any(topic.is_awaited(mask, now, self._timeout) for topic in needed):
             return True
         if now - mask.arrived >= self.settings.pose_wait * SECOND:
             return False
-        frame = self.camera.camera_frame or mask.frame_id
-        taken = mask.stamp + max(self._builder.estimator.time_offset, 0)
-        return bool(self._calibration_fault(now)) or not locator.covers(frame, taken)
+        if self._calibration_fault(now):
+            return True
+        pose_stamp = mask.stamp + max(self._builder.estimator.time_offset, 0)
+        return not locator.covers(self.camera.camera_frame or mask.frame_id, pose_stamp)
 
     def _frame(
         self, layer: str, mask: Stamped, now: int, locator: Locator, anchor_from_odom: Array
     ) -> SyncedFrame | None:
-        if (fault := self._calibration_fault(now)) or isinstance(self._lens, str):
+        fault = self._calibration_fault(now)
+        if fault or self._lens is None:
             raise LqdmError(fault)
-        used, floor, depth = self._topics[layer].used, self._match("floor", mask), self._depth(mask)
+        last_stamp = self._topics[layer].used
+        floor = self._match("floor", mask)
+        depth = self._depth(mask)
         glass = self._topics.get("glass", Topic()).at(mask.stamp)
         messages = Messages(
             layer,
             mask,
-            interval=0.0 if used is None else (mask.stamp - used) / SECOND,
+            interval=0.0 if last_stamp is None else (mask.stamp - last_stamp) / SECOND,
             class_names={name: topic.class_names for name, topic in self._topics.items()},
-            floor=floor and floor.content,
-            depth=depth and depth.content,
-            glass=glass and glass.content,
+            floor=floor.content if floor else None,
+            depth=depth.content if depth else None,
+            glass=glass.content if glass else None,
             picture=self._topics.get("picture", Topic()).at(mask.stamp, within=SECOND),
         )
         return self._builder.build(messages, self._lens, locator, anchor_from_odom, self.settings)
 
     def _match(self, name: str, mask: Stamped) -> Stamped | None:
-        """That topic's message for the mask's picture."""
+        """Returns that topic's message for the mask's picture, and notes if the topic is lost."""
         if name not in self._topics:
             return None
         topic = self._topics[name]
-        if found := topic.at(mask.stamp):
+        found = topic.at(mask.stamp)
+        if found:
             topic.count_used(mask.stamp, self._timeout)
-        elif topic.used is None:
+        elif topic.used is None:  # its silence is timed from the first mask
             topic.used = mask.stamp
         elif mask.stamp - topic.used > self._timeout and not topic.problem:
             seconds = self.settings.stale_after
@@ -238,7 +262,9 @@ class CameraSynchronizer:
         return found
 
     def _depth(self, mask: Stamped) -> Stamped | None:
-        if not (depth := self._match("depth", mask)):
+        """Returns the depth of the mask's picture, if it has come and can be used."""
+        depth = self._match("depth", mask)
+        if not depth:
             return None
         topic = self._topics["depth"]
         if depth.frame_id.lstrip("/") != mask.frame_id.lstrip("/"):
@@ -246,6 +272,20 @@ class CameraSynchronizer:
                 f"depth is in '{depth.frame_id}' and masks are in '{mask.frame_id}', so depth is "
                 "not used: give depth that is aligned to the colour camera"
             )
-        elif np.isfinite(depth.content[::4, ::4]).mean() < LEAST_VALID_DEPTH:
+        elif np.isfinite(depth.content[::4, ::4]).mean() < MIN_VALID_DEPTH:
             topic.drop("depth is lost: its images hold no readings")
         return None if topic.problem else depth
+
+
+def _decoded(
+    message: Stamped, decode: Callable[[Any], Array], topic: Topic, name: str
+) -> Array | None:
+    """Returns the message's array. If it is damaged, returns None and tells the topic why."""
+    if isinstance(message.content, np.ndarray):
+        return message.content
+    try:
+        return decode(message.content)
+    except LqdmError as error:
+        topic.arrived = message.arrived
+        topic.drop(f"bad {name}: {error}")
+        return None

@@ -7,9 +7,11 @@ from typing import Any, NamedTuple
 from lqdm_core.geometry.frame_tree import SECOND, nanoseconds
 from lqdm_core.sensors.camera_check import clock_mismatch
 
-SAME_MOMENT = SECOND // 10
+MAX_STAMP_GAP = SECOND // 10  # between messages that count as of one picture
+SAME_STAMP = SECOND // 50  # once a message is this near a mask, no nearer one is waited for
 SYNC_WAIT = SECOND // 4  # for the other messages of the same picture
 MASKS_TO_CONFIRM = 2
+MAX_QUEUED = 64
 
 
 class Stamped(NamedTuple):
@@ -27,8 +29,9 @@ class Stamped(NamedTuple):
 @dataclass
 class Topic:
     class_names: dict[int, str] = field(default_factory=dict)
-    recent: deque[Stamped] = field(default_factory=lambda: deque(maxlen=64))
-    pending: deque[Stamped] = field(default_factory=lambda: deque(maxlen=64))  # hazard masks
+    recent: deque[Stamped] = field(default_factory=lambda: deque(maxlen=MAX_QUEUED))
+    # Hazard masks that have yet to be mapped.
+    pending: deque[Stamped] = field(default_factory=lambda: deque(maxlen=MAX_QUEUED))
     arrived: int | None = None
     used: int | None = None  # the stamp of the last mask that was mapped from it, or with it
     problem: str | None = None  # why the last message was not used
@@ -40,6 +43,7 @@ class Topic:
         self.arrived = item.arrived
 
     def enqueue(self, mask: Stamped, timeout: int) -> None:
+        """Queues a hazard mask for mapping, unless its stamp cannot be right."""
         self.arrived = mask.arrived
         if mask.stamp > mask.arrived + timeout:
             self.drop(clock_mismatch(mask.stamp, mask.arrived))
@@ -49,40 +53,47 @@ class Topic:
             self.add(mask)
             self.pending.append(mask)
 
-    def at(self, stamp: int, within: int = SAME_MOMENT) -> Stamped | None:
+    def at(self, stamp: int, within: int = MAX_STAMP_GAP) -> Stamped | None:
+        """Returns the recent message that is nearest to the stamp, if it is near enough."""
         best = min(self.recent, key=lambda item: abs(item.stamp - stamp), default=None)
         return best if best and abs(best.stamp - stamp) <= within else None
 
     def is_awaited(self, mask: Stamped, now: int, timeout: int) -> bool:
-        """Whether its message for this mask's picture may still come."""
+        """Returns whether its message for this mask's picture may still come."""
         if now - mask.arrived >= SYNC_WAIT:
             return False
-        last = self.recent[-1] if self.recent else None
-        return not last or (
-            now - last.arrived <= timeout and last.stamp < mask.stamp - SECOND // 50
-        )
+        if not self.recent:
+            return True
+        last = self.recent[-1]
+        is_alive = now - last.arrived <= timeout
+        is_behind = last.stamp < mask.stamp - SAME_STAMP
+        return is_alive and is_behind
 
     def count_used(self, stamp: int, timeout: int) -> None:
-        follows = self.used is not None and stamp - self.used <= timeout
-        self.used, self.problem, self.in_a_row = stamp, None, self.in_a_row + 1 if follows else 1
+        follows_on = self.used is not None and stamp - self.used <= timeout
+        self.in_a_row = self.in_a_row + 1 if follows_on else 1
+        self.used = stamp
+        self.problem = None
 
     def drop(self, problem: str) -> None:
         self.problem = problem
         self.dropped += 1
 
     def fault(self, now: int, timeout: int) -> str | None:
-        """Why this topic of hazard masks cannot be relied on."""
-        if self.used is not None and abs(now - self.used) <= timeout:
-            if self.in_a_row < MASKS_TO_CONFIRM:
-                return self.problem or "starting: one mask cannot confirm a hazard"
+        """Returns why this topic of hazard masks cannot be relied on, if it cannot."""
+        is_fresh = self.used is not None and abs(now - self.used) <= timeout
+        if is_fresh and self.in_a_row >= MASKS_TO_CONFIRM:
             return None
+        if is_fresh:
+            return self.problem or "starting: one mask cannot confirm a hazard"
         if self.arrived is None:
             return "no mask has arrived yet"
-        if now - self.arrived > timeout or not (self.problem or self.used is not None):
+        is_arriving = now - self.arrived <= timeout
+        if is_arriving and self.problem:
+            return self.problem
+        if not is_arriving or self.used is None:
             silence = (now - self.arrived) / SECOND
             return f"no fresh mask for {silence:.0f} s: see the camera and the segmentation node"
-        if self.problem or self.used is None:
-            return self.problem
         if self.arrived - self.used <= timeout:
             return f"no fresh mask: the last is {(now - self.used) / SECOND:.0f} s old"
         return clock_mismatch(self.used, self.arrived)
