@@ -13,7 +13,9 @@ from lqdm_core.sim.bag import write_bag
 from lqdm_core.sim.drive import Drive
 from lqdm_core.sim.render import View
 
-TRUE_MOUNTING, SECONDS, LATE = camera_mount(0.66, 28, -2), 8, 0.05
+TRUE_MOUNTING = camera_mount(0.66, 28, -2)
+SECONDS = 8
+LATE = 0.05
 
 
 @dataclass

@@ -19,7 +19,8 @@ FISHEYE = Camera(224, 168, 125, 125, 111, 84, (0.02, -0.01, 0, 0), "equidistant"
 
 def watch(drive, seen, estimator=None):
     """Returns the estimator, and at each picture the degrees by which its mounting was wrong."""
-    estimator, wrong = estimator or MountingEstimator(), []
+    estimator = estimator or MountingEstimator()
+    wrong = []
     for time in drive.times:
         estimator.update(drive.stamp(time), drive.camera, drive.urdf, drive.odometry, **seen(time))
         up = estimator.corrected(drive.urdf)[2, :3] @ drive.mounting[2, :3]
@@ -86,7 +87,8 @@ def test_a_ramp_in_the_masks_does_not_outvote_the_floor_before_it(degrees):
 
 
 def test_a_mark_that_stays_put_in_the_picture_teaches_nothing():
-    drive, drop = masked_drive(), np.zeros((120, 160), np.uint8)
+    drive = masked_drive()
+    drop = np.zeros((120, 160), np.uint8)
     drop[14:30, 60:90] = drop[90:110, 20:50] = 1
     estimator, wrong = watch(drive, lambda _: {"masks": {"liquid": drop}})
     assert wrong.max() < 0.01 and estimator.time_offset == 0
@@ -123,7 +125,8 @@ def test_a_rear_camera_is_corrected_about_its_own_axes():
 
 @pytest.mark.parametrize("value", [np.nan, 1e30, 0.5])
 def test_damaged_tracks_and_odd_masks_are_passed_over(value):
-    drive, rng = masked_drive(seconds=4), np.random.default_rng(0)
+    drive = masked_drive(seconds=4)
+    rng = np.random.default_rng(0)
     masks = {
         "liquid": rng.integers(3, size=(120, 160), dtype=np.uint8),
         "floor": np.ones((1, 700), np.uint8),
@@ -134,7 +137,8 @@ def test_damaged_tracks_and_odd_masks_are_passed_over(value):
 
 @pytest.mark.parametrize("shape", [(1, 1), (2, 900), (900, 3), (120, 160)])
 def test_the_tracker_finds_nothing_in_noise_of_any_size(shape):
-    tracker, rng = FloorTracker(), np.random.default_rng(0)
+    tracker = FloorTracker()
+    rng = np.random.default_rng(0)
     for index in range(6):
         noise = rng.integers(256, size=(*shape, 3), dtype=np.uint8)
         assert not len(tracker(noise, index * SECOND // 2, np.ones((5, 5), np.uint8)))

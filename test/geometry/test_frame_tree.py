@@ -59,9 +59,12 @@ def test_lookups_agree_with_tf2():
 
     from lqdm_ros.support import messages
 
-    rng, ours, theirs = np.random.default_rng(0), FrameTree(), tf2_ros.Buffer()
+    rng = np.random.default_rng(0)
+    ours = FrameTree()
+    theirs = tf2_ros.Buffer()
     for child in range(1, 8):
-        link, static = (f"f{rng.integers(child)}", f"f{child}"), child % 3 == 0
+        link = (f"f{rng.integers(child)}", f"f{child}")
+        static = child % 3 == 0
         for stamp in [0] if static else rng.integers(SECOND, 6 * SECOND, 8).tolist():
             pose = rigid(rng.normal(0, 3, 3), Rotation.from_quat(rng.normal(size=4)))
             message = messages.transforms(stamp, {link: pose})

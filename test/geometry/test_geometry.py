@@ -58,7 +58,8 @@ def test_spill_iou_from_a_moving_robot(lens, distance):
 
 
 def test_ignoring_the_distortion_would_fail_that():
-    rig, spill = Rig(), world.spill(2.0, 1.1)
+    rig = Rig()
+    spill = world.spill(2.0, 1.1)
     mask = rig.view(world.scene(spill)).liquid
     blind = Rig(replace(world.PLUMB_BOB, distortion=(0.0,) * 5))
     for each in (rig, blind):
@@ -68,7 +69,8 @@ def test_ignoring_the_distortion_would_fail_that():
 
 @pytest.mark.parametrize("size", [(160, 120), (960, 720), (256, 256)])
 def test_a_mask_at_another_size_than_the_calibration(size):
-    rig, spill = Rig(), world.spill(1.6, -0.4)
+    rig = Rig()
+    spill = world.spill(1.6, -0.4)
     mask = rig.view(world.scene(spill)).liquid
     rig.show(frames=2, liquid=cv2.resize(mask, size, interpolation=cv2.INTER_NEAREST_EXACT))
     assert spill_iou(rig, spill) >= 0.85
@@ -95,7 +97,8 @@ def test_a_lens_that_folds_back_shows_no_phantom_outside_its_view():
 
 
 def test_on_a_ramp_the_floor_is_the_robots_own():
-    rig, level = Rig(), Rig()
+    rig = Rig()
+    level = Rig()
     mask = rig.view(world.scene(world.spill(2.5))).liquid
     rig.show(
         world.START @ rigid((0, 0, 3.0), Rotation.from_euler("y", -6, degrees=True)), 2, liquid=mask
@@ -160,7 +163,8 @@ def foot_found(glass, marks, part=(0, 1)):
     ids=["facing", "oblique", "alongside"],
 )
 def test_a_pane_is_marked_at_its_foot_and_not_behind(lens, mount, ends):
-    rig, glass = Rig(LENSES[lens], camera_mount(*mount)), world.pane(*ends)
+    rig = Rig(LENSES[lens], camera_mount(*mount))
+    glass = world.pane(*ends)
     for pose in weave(10, 1.0):
         rig.look(world.scene(glass), pose, layers=GLASS)
     assert foot_found(glass, rig.marks("glass")) >= 0.9
@@ -169,7 +173,8 @@ def test_a_pane_is_marked_at_its_foot_and_not_behind(lens, mount, ends):
 
 
 def test_a_pane_that_runs_off_the_bottom_stays_marked_where_it_is():
-    rig, glass = Rig(expire_after=5), world.pane((2.0, -0.8), (2.0, 0.8))
+    rig = Rig(expire_after=5)
+    glass = world.pane((2.0, -0.8), (2.0, 0.8))
     for x in np.linspace(0, 1.7, 18):
         rig.look(world.scene(glass), world.pose(x), layers=GLASS)
     assert rig.view(world.scene(glass), world.pose(1.7)).glass[-1].all()
@@ -188,13 +193,15 @@ def test_a_pane_first_met_too_near_is_marked_nearer_than_any_visible_floor_until
 
 
 def test_a_glass_wall_alongside_puts_nothing_in_the_robots_way():
-    rig, glass = Rig(mount=camera_mount(1.0, 10)), world.pane((-2, 0.7), (6, 0.7))
+    rig = Rig(mount=camera_mount(1.0, 10))
+    glass = world.pane((-2, 0.7), (6, 0.7))
     rig.look(world.scene(glass), frames=3, layers=GLASS)
     assert len(rig.marks("glass")) and world.distance_to_pane(glass, rig.marks("glass")).max() < 0.2
 
 
 def test_an_opened_door_clears_and_a_pane_behind_another_does_not():
-    rig, far = Rig(), world.pane((3.0, -0.5), (3.0, 0.5))
+    rig = Rig()
+    far = world.pane((3.0, -0.5), (3.0, 0.5))
     rig.look(world.scene(far), frames=3, layers=GLASS)
     rig.look(world.scene(far, world.pane((1.5, -1), (1.5, 1))), frames=40, layers=GLASS)
     assert foot_found(far, rig.marks("glass")) == 1

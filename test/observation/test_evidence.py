@@ -11,7 +11,8 @@ from lqdm_core.loop.perception import spoilt_masks
 from lqdm_core.settings import CameraSettings
 
 SPILL = world.spill()
-WET, DRY = world.scene(SPILL), world.scene()
+WET = world.scene(SPILL)
+DRY = world.scene()
 WITH_FLOOR = ("liquid", "floor")
 OCCLUDERS = {
     "person": world.passer_by(),
@@ -31,21 +32,23 @@ DEPTHS = {
 @pytest.mark.parametrize("depth", ["absent", *DEPTHS])
 def test_a_hidden_spill_stays(occluder, depth):
     """With a floor mask, or with depth, or with both."""
-    for layers in [WITH_FLOOR] if depth == "absent" else [WITH_FLOOR, ("liquid",)]:
+    layer_sets = [WITH_FLOOR] if depth == "absent" else [WITH_FLOOR, ("liquid",)]
+    spoil_depth = DEPTHS["dead" if depth == "absent" else depth]
+    for layers in layer_sets:
         rig = Rig()
         rig.look(WET, frames=2, layers=layers, depth=depth != "absent")
-        before, view = rig.marks(), rig.view(world.scene(SPILL, OCCLUDERS[occluder]))
+        before = rig.marks()
+        view = rig.view(world.scene(SPILL, OCCLUDERS[occluder]))
         masks = {layer: getattr(view, layer) for layer in layers}
-        rig.show(
-            frames=10, period=0.5, depth=DEPTHS.get(depth, DEPTHS["dead"])(view.depth), **masks
-        )
+        rig.show(frames=10, period=0.5, depth=spoil_depth(view.depth), **masks)
         assert not view.liquid.any() and len(before) > 80 and np.array_equal(rig.marks(), before)
         is_reported = "depth is lost" in "".join(rig.status().warnings)
         assert is_reported == (depth in ("dead", "invalid")) and not rig.reasons()
 
 
 def test_flawed_masks_keep_a_spill_just_behind_a_wall_and_clear_a_mopped_one():
-    rig, rng = Rig(), np.random.default_rng(0)
+    rig = Rig()
+    rng = np.random.default_rng(0)
 
     def watch(scene, frames):
         view = rig.view(scene)
@@ -62,7 +65,8 @@ def test_flawed_masks_keep_a_spill_just_behind_a_wall_and_clear_a_mopped_one():
 
 @pytest.mark.parametrize("layers", [WITH_FLOOR, ("liquid",)], ids=["floor", "depth"])
 def test_a_spill_mopped_from_against_a_wall_clears(layers):
-    rig, wall = Rig(), world.wall(2.15)
+    rig = Rig()
+    wall = world.wall(2.15)
     rig.look(world.scene(SPILL, wall), frames=3, layers=layers, depth=True)
     assert len(rig.marks()) > 50
     rig.look(world.scene(wall), frames=32, layers=layers, depth=True)
@@ -88,7 +92,8 @@ def test_a_floor_stream_that_dies_is_reported_and_nothing_clears():
 def test_of_many_classes_only_the_one_named_floor_is_floor():
     rig = Rig()
     rig.name_classes("floor", {1: "wall", 3: "Floor"})
-    wet, dry = rig.view(WET), rig.view(DRY)
+    wet = rig.view(WET)
+    dry = rig.view(DRY)
     rig.show(frames=2, liquid=wet.liquid, floor=3 * wet.floor)
     for class_id, stays in ((1, True), (3, False)):
         rig.show(frames=8, period=0.5, liquid=dry.liquid, floor=class_id * dry.floor)
@@ -97,7 +102,8 @@ def test_of_many_classes_only_the_one_named_floor_is_floor():
 
 @pytest.mark.parametrize("layers", [WITH_FLOOR, ("liquid",)], ids=["floor", "depth"])
 def test_a_small_spill_seen_from_near_is_not_cleared_from_far(layers):
-    rig, depth = Rig(), "floor" not in layers
+    rig = Rig()
+    depth = "floor" not in layers
     rig.look(world.scene(world.spill(1.2, size=0.35)), frames=3, layers=layers, depth=depth)
     before = rig.marks()
     rig.look(DRY, world.pose(-2.3), 20, layers, depth, period=0.5)
@@ -116,7 +122,8 @@ def test_a_mopped_spill_at_the_pictures_edge_clears_whole(place):
 
 
 def test_the_floor_mask_keeps_a_drink_off_the_map_and_a_spill_beside_it_on():
-    rig, real = Rig(), world.spill(2.2, -1.0, 0.5)
+    rig = Rig()
+    real = world.spill(2.2, -1.0, 0.5)
     rig.look(world.scene(*world.drink_on_a_table(1.6), real), frames=3, layers=WITH_FLOOR)
     assert len(rig.marks()) > 40 and np.hypot(*(rig.marks() - real.centre).T).max() < 0.3
 
@@ -132,7 +139,8 @@ def test_a_spill_is_marked_where_the_floor_mask_fails(flaw):
 
 @pytest.mark.parametrize("layers", [WITH_FLOOR, ("liquid",)], ids=["floor", "no floor"])
 def test_a_spill_is_marked_though_odometry_reads_a_third_low(layers):
-    rig, spill = Rig(), world.spill(3.0, size=0.35)
+    rig = Rig()
+    spill = world.spill(3.0, size=0.35)
     for x in np.arange(0, 1.9, 0.1):
         rig.odom_from_world = world.pose(0.7 * x) @ invert(world.pose(x))
         rig.look(world.scene(spill), world.pose(x), layers=layers, period=0.2)
@@ -141,7 +149,9 @@ def test_a_spill_is_marked_though_odometry_reads_a_third_low(layers):
 
 def test_a_camera_that_misses_a_spill_does_not_outvote_one_that_sees_it():
     rig = Rig(cameras={"a": CameraSettings(), "b": CameraSettings()})
-    wet, dry, floor = rig.view(WET).liquid, rig.view(DRY).liquid, rig.view(DRY).floor
+    wet = rig.view(WET).liquid
+    dry = rig.view(DRY).liquid
+    floor = rig.view(DRY).floor
     for _ in range(2):
         rig.show(period=0.02, cameras="a", liquid=wet, floor=floor)
         rig.show(frames=2, period=0.09, cameras="b", liquid=dry, floor=floor)
@@ -162,7 +172,8 @@ def test_the_class_follows_the_evidence_and_not_the_last_mask():
 
 
 def test_an_ignored_class_hides_no_glass_and_is_no_hazard():
-    rig, glass = Rig(class_costs=["things:0"]), world.pane()
+    rig = Rig(class_costs=["things:0"])
+    glass = world.pane()
     mask = rig.view(world.scene(glass)).glass.copy()
     mask[150:200] = 1
     rig.show(frames=2, glass=mask)
@@ -175,7 +186,9 @@ def test_an_ignored_class_hides_no_glass_and_is_no_hazard():
 @pytest.mark.parametrize("share", [0.02, 0.1, 0.2])
 @pytest.mark.parametrize("moving", [False, True])
 def test_specks_are_dropped_and_a_small_spill_among_them_is_not(share, moving):
-    rig, rng, spill = Rig(), np.random.default_rng(0), world.spill(1.2, size=0.2)
+    rig = Rig()
+    rng = np.random.default_rng(0)
+    spill = world.spill(1.2, size=0.2)
     wet = rig.view(world.scene(spill)).liquid
     for _ in range(6):
         rng = rng if moving else np.random.default_rng(0)
@@ -190,7 +203,8 @@ def test_only_the_nearest_of_very_many_hazards_are_described():
     rig = Rig(mount=camera_mount(1.5, 40))
     y, x = np.indices((240, 320))
     rig.show(frames=2, liquid=((x % 24 < 12) & (y % 24 < 12)).astype(np.uint8))
-    everyone, few = rig.hazards(), rig.hazards(most=10)
+    everyone = rig.hazards()
+    few = rig.hazards(most=10)
     ranges = [
         np.hypot(*np.subtract([h.centre for h in each], world.ahead(0)).T)
         for each in (everyone, few)
@@ -199,7 +213,7 @@ def test_only_the_nearest_of_very_many_hazards_are_described():
 
 
 def clean_age(rig, *point):
-    """Of a point as the robot at its start would give it."""
+    """Returns the clean_floor value at a point, given in the frame of the robot at its start."""
     grid = rig.clean_floor.content
     place = move_xy(rig.odom_from_world, np.array(world.ahead(*point)))
     x, y = ((place - grid.origin) / grid.resolution).astype(int)

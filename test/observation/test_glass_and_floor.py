@@ -35,7 +35,8 @@ def test_a_pane_on_a_sill_is_marked_at_its_wall_even_from_too_near_to_see_the_fl
 
 
 def test_glass_over_a_doorway_or_far_beyond_it_marks_nothing():
-    rig, transom = Rig(mount=camera_mount(0.8, 5)), world.pane()
+    rig = Rig(mount=camera_mount(0.8, 5))
+    transom = world.pane()
     transom.bottom = 1.6
     scene = world.scene(transom, world.pane((7, -3), (7, 3)))
     rig.look(scene, frames=3, layers=ALL)
@@ -50,7 +51,8 @@ def test_someone_close_in_front_of_far_glass_puts_none_round_the_robot():
 
 
 def test_glass_first_met_too_near_is_marked_while_the_robot_moves():
-    rig, glass = Rig(), world.pane((0.5, -2), (0.5, 2))
+    rig = Rig()
+    glass = world.pane((0.5, -2), (0.5, 2))
     for x in (0, 0.12):
         rig.look(world.scene(glass), world.pose(x), layers=ALL, period=0.2)
     assert KDTree(rig.marks("glass")).query(world.ahead(0.5))[0] < 0.1
@@ -100,7 +102,8 @@ def test_a_wall_that_a_bent_bracket_misplaced_from_afar_ends_as_one_line_in_its_
 
 
 def test_the_side_of_a_glass_corner_is_not_moved_onto_its_front():
-    rig, sides = Rig(), [world.pane((3.5, -1.5), end) for end in ((3.5, 1), (2.3, -1.5))]
+    rig = Rig()
+    sides = [world.pane((3.5, -1.5), end) for end in ((3.5, 1), (2.3, -1.5))]
     for x in np.arange(0, 2.6, 0.15):
         rig.look(world.scene(*sides), world.pose(x), layers=ALL, period=0.3)
     for side in sides:
@@ -135,7 +138,8 @@ def test_missed_glass_and_phantom_glass_are_scored_as_wrong():
 
 
 def test_the_end_of_a_near_pane_is_marked_though_the_picture_shows_only_a_sliver_of_it():
-    rig, glass = Rig(), world.pane((1.05, 0.8), (1.05, 3.0))
+    rig = Rig()
+    glass = world.pane((1.05, 0.8), (1.05, 3.0))
     rig.look(world.scene(glass), frames=3, layers=ALL)
     marks = rig.marks("glass")
     assert 0 < np.hypot(*np.ptp(marks, axis=0)) < 0.3

@@ -13,11 +13,13 @@ from scipy.spatial import KDTree
 from lqdm_core.geometry.camera import Camera
 from lqdm_core.geometry.poses import camera_mount, invert, move_xy
 from lqdm_core.sensors.picture_check import CLEAR, FEATURELESS, PictureCheck
+from lqdm_core.settings import MapSettings
 from lqdm_core.sim.materials import Texture, noise
 from lqdm_core.sim.scene import Solid
 
 SPILL = world.spill(1.5, size=0.5)
-WET, DRY = world.scene(SPILL), world.scene()
+WET = world.scene(SPILL)
+DRY = world.scene()
 SMALL = Camera.from_field_of_view(160, 120, 70)
 RNG = np.random.default_rng(0)
 
@@ -27,7 +29,7 @@ def grainy(picture, grain=1):
 
 
 @cache
-def shot(wet):
+def photo_and_masks(wet):
     view = Rig().view(WET if wet else DRY)
     masks = {"liquid": view.liquid, "floor": view.floor}
     return view.photo(np.random.default_rng(0), wear=0.3), masks
@@ -57,7 +59,9 @@ SPOILERS = {
 
 
 def marked_rig():
-    rig, check, (photo, masks) = Rig(), PictureCheck(), shot(wet=True)
+    rig = Rig()
+    check = PictureCheck()
+    (photo, masks) = photo_and_masks(wet=True)
     rig.show(frames=3, period=0.5, picture=check(grainy(photo)), **masks)
     return rig, check
 
@@ -65,7 +69,9 @@ def marked_rig():
 @pytest.mark.parametrize("spoil", SPOILERS)
 @pytest.mark.parametrize("steps", [[], [0.2, 0.4, 0.6, 0.8]], ids=["at once", "slowly"])
 def test_a_worse_picture_erases_nothing_and_a_mopped_spill_then_clears(spoil, steps):
-    (rig, check), (photo, masks), (dry_photo, dry_masks) = marked_rig(), shot(True), shot(False)
+    (rig, check) = marked_rig()
+    (photo, masks) = photo_and_masks(True)
+    (dry_photo, dry_masks) = photo_and_masks(False)
     before = rig.marks()
     for share in steps:
         rig.show(period=0.5, picture=check(SPOILERS[spoil](photo, share)), **masks)
@@ -80,7 +86,8 @@ def test_a_worse_picture_erases_nothing_and_a_mopped_spill_then_clears(spoil, st
 
 @pytest.mark.parametrize("light", [0.3, 0.55, 1.5])
 def test_a_spill_that_is_mopped_under_other_light_clears(light):
-    (rig, check), (photo, masks) = marked_rig(), shot(wet=False)
+    (rig, check) = marked_rig()
+    (photo, masks) = photo_and_masks(wet=False)
     rig.show(frames=7, period=0.5, picture=check(grainy(light * photo)), **masks)
     assert not rig.hazards() and not rig.status().warnings
 
@@ -94,7 +101,8 @@ def test_a_mopped_spill_leaves_no_rim_that_showed_only_from_near():
 
 
 def test_half_a_spill_that_is_mopped_leaves_the_other_half():
-    rig, halves = Rig(), [world.spill(1.5, y, 0.6) for y in (-0.2, 0.2)]
+    rig = Rig()
+    halves = [world.spill(1.5, y, 0.6) for y in (-0.2, 0.2)]
     rig.look(world.scene(*halves), frames=2, layers=ALL)
     (whole,) = rig.hazards()
     rig.look(world.scene(halves[0]), frames=7, layers=ALL, period=0.5)
@@ -104,7 +112,8 @@ def test_half_a_spill_that_is_mopped_leaves_the_other_half():
 
 
 def test_the_starter_keeps_a_spill_through_bad_pictures_and_clears_it_once_mopped(starter):
-    rig, check = Rig(), PictureCheck()
+    rig = Rig()
+    check = PictureCheck()
 
     def watch(photo, frames):
         result = starter(photo)
@@ -112,13 +121,15 @@ def test_the_starter_keeps_a_spill_through_bad_pictures_and_clears_it_once_moppe
         rig.show(frames=frames, period=0.5, picture=check(photo), **masks)
         return KDTree(np.vstack((rig.marks(), (0, 0)))).query(SPILL.centre)[0] < 0.1
 
-    assert watch(grainy(shot(True)[0]), 3)
-    assert all(watch(spoil(shot(True)[0], 1), 8) for spoil in SPOILERS.values())
-    assert not watch(grainy(shot(False)[0]), 8)
+    assert watch(grainy(photo_and_masks(True)[0]), 3)
+    assert all(watch(spoil(photo_and_masks(True)[0], 1), 8) for spoil in SPOILERS.values())
+    assert not watch(grainy(photo_and_masks(False)[0]), 8)
 
 
 def test_mist_that_comes_while_driving_is_no_clean_floor():
-    rig, check, (photo, masks) = Rig(), PictureCheck(), shot(wet=False)
+    rig = Rig()
+    check = PictureCheck()
+    (photo, masks) = photo_and_masks(wet=False)
     for x in np.arange(0, 3, 0.2):
         picture = check(grainy(misted(photo, 1.0 * (x > 0))))
         rig.show(world.pose(x), period=0.4, picture=picture, **masks)
@@ -137,10 +148,12 @@ def test_mist_that_comes_while_driving_is_no_clean_floor():
 )
 def test_something_that_leaves_a_plain_floor_is_no_fog(draw):
     shade = np.linspace(90, 190, 320)[:, None] + 4 * noise(RNG, 320, 40, 2)[:240, :, None]
-    floor, check, rig = grainy(shade * np.ones(3)), PictureCheck(), Rig()
+    floor = grainy(shade * np.ones(3))
+    check = PictureCheck()
+    rig = Rig()
     for photo in (draw(floor.copy()), floor):
         picture = check(grainy(photo))
-        rig.show(frames=8, period=0.5, picture=picture, **shot(wet=False)[1])
+        rig.show(frames=8, period=0.5, picture=picture, **photo_and_masks(wet=False)[1])
     assert picture.quality in (CLEAR, FEATURELESS) and not rig.reasons()
 
 
@@ -150,7 +163,8 @@ def plain(*things):
 
 
 def test_a_plain_floor_is_clean_floor_and_a_spill_mopped_from_it_clears():
-    rig, check = Rig(SMALL, camera_mount(0.7, 40)), PictureCheck()
+    rig = Rig(SMALL, camera_mount(0.7, 40))
+    check = PictureCheck()
 
     def watch(scene, frames):
         view = rig.view(scene)
@@ -203,9 +217,11 @@ def test_a_door_that_opens_clears_from_where_the_robot_waits(mount):
 
 
 def test_a_patterned_door_stays_through_a_noisy_picture_and_clears_once_it_opens():
-    rig, check = Rig(), PictureCheck()
-    shut, dry = rig.view(world.scene(world.pane((1.5, -0.6), (1.5, 0.6)))), rig.view(DRY)
-    photo = shot(wet=False)[0]
+    rig = Rig()
+    check = PictureCheck()
+    shut = rig.view(world.scene(world.pane((1.5, -0.6), (1.5, 0.6))))
+    dry = rig.view(DRY)
+    photo = photo_and_masks(wet=False)[0]
     stripes = 60 * (shut.glass > 0) * (np.arange(320) // 4 % 2 - 0.5)
 
     def watch(view, picture, frames):
@@ -225,7 +241,8 @@ def test_a_pane_that_the_model_loses_from_near_stays():
 
 
 def test_a_trolley_before_a_glass_wall_leaves_no_glass_behind():
-    rig, glass = Rig(SMALL, camera_mount(0.7, 25)), world.pane((3, -2), (3, 2))
+    rig = Rig(SMALL, camera_mount(0.7, 25))
+    glass = world.pane((3, -2), (3, 2))
     trolley = Solid((*world.ahead(1.6), 0.15), (0.4, 0.6, 0.3), yaw=0.7)
     approach(rig, world.scene(glass, trolley), 1.05)
     assert in_the_way(rig, 2.8)
@@ -234,7 +251,7 @@ def test_a_trolley_before_a_glass_wall_leaves_no_glass_behind():
 
 
 def test_the_default_margin_covers_a_splashs_nearest_drops_and_leaves_a_gap_of_70_cm_open():
-    rig = Rig(spill_margin=type(Rig().pipeline.settings)().spill_margin)
+    rig = Rig(spill_margin=MapSettings().spill_margin)
     scene = world.scene(*(world.spill(1.6, y, 0.5) for y in (-0.55, 0.55)))
     rig.look(scene, frames=2)
     y = np.abs(move_xy(invert(world.START), rig.marks())[:, 1])

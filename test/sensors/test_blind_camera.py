@@ -19,8 +19,10 @@ from lqdm_core.settings import CameraSettings
 from lqdm_core.sim.render import View
 
 SPILL = world.spill()
-WET, DRY = world.scene(SPILL), world.scene()
-EMPTY, FULL = np.zeros((2, 240, 320), np.uint8) + np.array([0, 1], np.uint8)[:, None, None]
+WET = world.scene(SPILL)
+DRY = world.scene()
+EMPTY = np.zeros((240, 320), np.uint8)
+FULL = np.ones((240, 320), np.uint8)
 RNG = np.random.default_rng(0)
 
 
@@ -48,7 +50,8 @@ SPOILERS = {
 
 
 def marked_rig():
-    rig, check = Rig(), PictureCheck()
+    rig = Rig()
+    check = PictureCheck()
     rig.look(WET, frames=2, picture=check(photo()))
     return rig, check, rig.marks()
 
@@ -85,7 +88,8 @@ def test_dimmed_lights_and_grain_are_no_fault():
 
 @pytest.mark.parametrize("floor", [EMPTY, FULL], ids=["fog", "plain floor"])
 def test_a_picture_with_no_detail_for_over_a_metre_is_fog_unless_it_shows_floor(floor):
-    rig, check = Rig(), PictureCheck()
+    rig = Rig()
+    check = PictureCheck()
     for x in np.arange(0, 3, 0.25):
         rig.show(
             world.pose(x),
@@ -121,7 +125,8 @@ def test_a_frozen_picture_on_a_moving_robot_is_a_fault_that_neither_erases_nor_s
 
 def test_a_still_robot_in_a_simulator_is_no_fault_even_as_its_odometry_drifts():
     rig, check, _ = marked_rig()
-    picture, mask = check(photo()), rig.view(WET).liquid
+    picture = check(photo())
+    mask = rig.view(WET).liquid
     for second in range(100):
         rig.show(world.pose(yaw=0.002 * second), period=1, picture=picture, liquid=mask)
         assert not rig.reasons()
@@ -147,7 +152,8 @@ def test_a_rolled_cameras_picture_is_turned_upright(roll):
     ],
 )
 def test_a_rectified_topic_is_not_undistorted_again(topic, setting, rectified):
-    lens, rig = world.PLUMB_BOB, Rig(cameras={"": CameraSettings(rectified=setting)})
+    lens = world.PLUMB_BOB
+    rig = Rig(cameras={"": CameraSettings(rectified=setting)})
     info = SimpleNamespace(
         header=SimpleNamespace(frame_id="camera"), width=320, height=240, k=lens.matrix.ravel(),
         p=(lens.matrix @ np.eye(3, 4)).ravel(), d=lens.distortion, distortion_model="plumb_bob",

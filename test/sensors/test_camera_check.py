@@ -87,7 +87,8 @@ def test_straight_edges_tell_rectification_and_the_topics_name_only_where_they_c
         shelves[top : top + 60, 40:-40] = 200
     rays = lens.pixel_rays.reshape(480, 640, 3)
     places = (rays[..., :2] / rays[..., 2:] * 500 + (640, 480)).astype(np.float32)
-    bent, straight = cv2.remap(shelves, places, None, cv2.INTER_LINEAR), shelves[::2, ::2].copy()
+    bent = cv2.remap(shelves, places, None, cv2.INTER_LINEAR)
+    straight = shelves[::2, ::2].copy()
 
     def verdict(rgb, topic):
         check = RectificationCheck()

@@ -14,7 +14,8 @@ from lqdm_core.sensors.picture_check import PictureInfo
 from lqdm_core.sensors.topic import Stamped
 from lqdm_core.settings import CameraSettings, MapSettings
 
-WET, DRY = world.scene(world.spill()), world.scene()
+WET = world.scene(world.spill())
+DRY = world.scene()
 CLEAN = np.zeros((240, 320), np.uint8)
 
 
@@ -57,7 +58,8 @@ def unlabelled(rig, start):
 def test_a_fault_keeps_the_hazards_stops_the_cloud_is_named_and_passes(fault, words):
     rig = Rig()
     rig.look(WET, frames=2)
-    before, start = rig.marks(), rig.now
+    before = rig.marks()
+    start = rig.now
     assert rig.cloud is not None
     for _ in range(60):
         fault(rig, start)
@@ -97,7 +99,8 @@ def test_no_cloud_goes_out_until_a_spill_could_have_been_confirmed_at_start_or_a
 
 
 def test_a_mask_waits_for_the_pose_at_its_own_stamp():
-    rig, spill = Rig(), world.spill()
+    rig = Rig()
+    spill = world.spill()
     rig.wait(0.1, world.pose(yaw=-0.2))
     for yaw in (0.0, 0.2):
         stamp = rig.now + SECOND // 20
@@ -183,7 +186,9 @@ def test_the_cloud_holds_marks_and_dense_clearing_points_that_outlast_them():
 
 
 def test_a_localisation_jump_is_erased_where_the_marks_were():
-    rig, before, after = Rig(), planar_pose(3, 1, 0.4), planar_pose(4.5, 1, 0.42)
+    rig = Rig()
+    before = planar_pose(3, 1, 0.4)
+    after = planar_pose(4.5, 1, 0.42)
     rig.map_from_odom = before
     rig.look(WET, frames=2)
     ghost = move_xy(before, cloud_in_odom(rig)[0])
@@ -226,7 +231,8 @@ def test_the_map_imports_neither_torch_nor_ros():
     ],
 )
 def test_a_picture_info_with_odd_arrays_is_named_and_stops_no_mapping(arrays):
-    rig, layers = Rig(), ("liquid", "floor")
+    rig = Rig()
+    layers = ("liquid", "floor")
     rig.look(WET, frames=3, layers=layers, picture=PictureInfo("clear", 1, False, **arrays))
     assert len(rig.hazards()) == 1 and not rig.status().errors
     assert f"picture_info has {next(iter(arrays))} of shape" in rig.status().warnings[0]

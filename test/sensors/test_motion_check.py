@@ -1,5 +1,7 @@
 """Marks that do not move with the floor, and real ones that only look that way."""
 
+from types import SimpleNamespace
+
 import cv2
 import numpy as np
 import pytest
@@ -12,8 +14,10 @@ from lqdm_core.loop.perception import spoilt_masks
 from lqdm_core.settings import CameraSettings
 from lqdm_core.sim.scene import Spill
 
-CAMERA, MOUNT = Camera.from_field_of_view(160, 120, 70), camera_mount(0.7, 25)
-PERIOD, FRONT = 0.25, 0.32
+CAMERA = Camera.from_field_of_view(160, 120, 70)
+MOUNT = camera_mount(0.7, 25)
+PERIOD = 0.25
+FRONT = 0.32
 
 
 def drop(u, v, radius):
@@ -24,7 +28,8 @@ def drop(u, v, radius):
 
 
 def bumper(masks, pose):
-    masks["floor"][108:, 30:130], masks["glass"][108:, 30:130] = 0, 2
+    masks["floor"][108:, 30:130] = 0
+    masks["glass"][108:, 30:130] = 2
 
 
 def lamp(masks, pose, place=(11.0, 0.0), height=2.8):
@@ -43,19 +48,21 @@ def stripe(near, far=30.0, y=0.0, width=0.3):
 
 
 def drive(scene, spoil=None, seconds=10, speed=0.5, turn=0.0, rig=None, seed=None):
-    """Straight on, stopping short of any mark. Returns the rig and its pose."""
-    rig, pose, rng = rig or Rig(CAMERA, MOUNT), world.START, np.random.default_rng(seed)
+    """Drives straight on, stopping short of any mark. Returns the rig and its pose."""
+    rig = rig or Rig(CAMERA, MOUNT)
+    pose = world.START
+    rng = np.random.default_rng(seed)
     for count in range(round(seconds / PERIOD)):
         view = rig.view(scene, pose)
         exact = {layer: getattr(view, layer).copy() for layer in ALL}
         if spoil:
             spoil(exact, pose)
-        masks = exact if seed is None else spoilt_masks(type("View", (), exact), rng)
+        masks = exact if seed is None else spoilt_masks(SimpleNamespace(**exact), rng)
         rig.show(pose, period=PERIOD, **masks)
         x, y = move_xy(invert(pose), np.vstack((rig.marks(), rig.marks("glass")))).T
         room = x[(x > 0) & (np.abs(y) < 0.25)].min(initial=9) - FRONT
-        step = np.clip(room / 3, 0, speed * PERIOD) * (count > 1)
-        pose = pose @ planar_pose(step, 0, turn * PERIOD * (count > 1))
+        if count > 1:  # it stands for the masks that confirm a mark
+            pose = pose @ planar_pose(np.clip(room / 3, 0, speed * PERIOD), 0, turn * PERIOD)
     return rig, pose
 
 
@@ -96,9 +103,8 @@ def test_a_lamps_reflection_leaves_no_spill_and_is_not_blamed_on_the_lens():
 def test_a_real_spill_that_passes_behind_a_drop_stops_the_robot():
     rig, pose = drive(world.scene(world.spill(4.5, size=0.5)), drop(80, 55, 6), seconds=14)
     (hazard,) = rig.hazards()
-    assert (
-        3.5 < driven(pose) < 4.05 and np.hypot(*np.subtract(hazard.centre, world.ahead(4.5))) < 0.1
-    )
+    assert 3.5 < driven(pose) < 4.05
+    assert np.hypot(*np.subtract(hazard.centre, world.ahead(4.5))) < 0.1
 
 
 @pytest.mark.parametrize("reach", [1.3, 2.5, 9], ids=lambda reach: f"seen to {reach} m")
@@ -140,7 +146,8 @@ def test_a_wrong_mounting_makes_no_real_hazard_look_like_a_reflection(height, er
 
 
 def test_late_stamps_in_a_turn_make_no_part_of_a_spill_clean():
-    rig, spill = Rig(CAMERA, MOUNT), world.spill(1.5, size=0.35)
+    rig = Rig(CAMERA, MOUNT)
+    spill = world.spill(1.5, size=0.35)
     for yaw in np.arange(-1.5, 1.5, 0.25):
         view = rig.view(world.scene(spill), world.pose(yaw=yaw - 0.05))
         rig.show(world.pose(yaw=yaw), period=0.25, liquid=view.liquid, floor=view.floor)
