@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 from scipy.spatial import KDTree
 
+from lqdm_core.arrays import Array
 from lqdm_core.geometry.frame_tree import SECOND
 from lqdm_core.geometry.poses import move_xy
 from lqdm_core.mapping.hazard import Hazard, State
@@ -262,8 +263,14 @@ def _beside(site: Site, hazard: Hazard) -> list[Hazard]:
     return [
         other
         for other in site.near(shape.centre, radius + within, hazard.layer)
-        if KDTree(other.shape.points).query(shape.points)[0].min() <= within
+        if KDTree(_likely_places(other)).query(shape.points)[0].min() <= within
     ]
+
+
+def _likely_places(hazard: Hazard) -> Array:
+    """Returns 3 N x 2 points: its cells, and each as much nearer and farther as it may lie."""
+    error = PLACING_ERROR * hazard.cells.sight
+    return np.vstack([hazard.shape.points + sign * error for sign in (-1, 0, 1)])
 
 
 def _take_off_erased(site: Site, numbers: set[int], *instead: int) -> None:

@@ -8,7 +8,7 @@ import pytest
     "seeds",
     [
         *(range(first, first + 8) for first in range(0, 32, 8)),
-        (455, 539),  # a flicker of specks, and a spill found again on its expired copy
+        (455, 539, 831),  # each once gave a spill two reports
         *(
             pytest.param(range(first, first + 100), marks=pytest.mark.slow)
             for first in range(0, 2000, 100)
