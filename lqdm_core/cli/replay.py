@@ -9,6 +9,7 @@ from lqdm_core.errors import LqdmError, printable
 
 if TYPE_CHECKING:
     from lqdm_core.arrays import Array
+    from lqdm_core.bags.replay import Replay
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -54,11 +55,11 @@ def add_camera_arguments(parser: ArgumentParser) -> None:
 def run(arguments: Namespace) -> None:
     from lqdm_core.bags.reader import open_bag
     from lqdm_core.bags.replay import Options, Replay, missing_for_a_map
-    from lqdm_core.bags.results import results_folder
     from lqdm_core.bags.topics import find_topics
     from lqdm_core.parameter_file import read_settings
     from lqdm_core.perception.layers import LayerModels
     from lqdm_core.pipeline import HazardPipeline
+    from lqdm_core.results import results_folder
 
     mounting = given_mounting(arguments)
     out = arguments.out or Path("out", f"{arguments.bag.resolve().stem}_replay")
@@ -68,7 +69,6 @@ def run(arguments: Namespace) -> None:
         settings, camera = read_settings(
             arguments.params_file, arguments.set, arguments.camera, robot
         )
-        chosen = Options(arguments.rate, camera, arguments.dataset, mounting)
         missing = missing_for_a_map(bag, topics)
         if missing and not arguments.dataset:
             raise LqdmError(
@@ -82,13 +82,21 @@ def run(arguments: Namespace) -> None:
         models = LayerModels.load(files, arguments.device)
         if not models.segmenters.keys() - {"floor"}:
             raise LqdmError("no model: set --model or --glass-model")
+        chosen = Options(arguments.rate, camera, arguments.dataset, mounting)
         replay = Replay(HazardPipeline(settings, {"": camera}), models, topics, chosen)
         with results_folder(out) as scratch:
             replay.run(bag, scratch)
-            if not (replay.mapped or (arguments.dataset and replay.images)):
+            has_dataset = arguments.dataset and replay.images
+            if not (replay.mapped or has_dataset):
                 raise LqdmError(replay.why_unmapped())
 
-    lines = [f"{replay.images} frames of {topics.image}"]
+    written = ", ".join(sorted(entry.name for entry in out.iterdir()))
+    for line in (*_summary(replay, missing), f"wrote {written} in {out}"):
+        print(printable(line))
+
+
+def _summary(replay: "Replay", missing: str | None) -> list[str]:
+    lines = [f"{replay.images} frames of {replay.topics.image}"]
     if not replay.has_stamps:
         lines.append("  the images have no stamps, so their times of recording stand in")
     if replay.mapped:
@@ -103,11 +111,11 @@ def run(arguments: Namespace) -> None:
         )
     if replay.mapped:
         lines.append(replay.in_the_way.summary)
-    lines.append(f"wrote {', '.join(sorted(entry.name for entry in out.iterdir()))} in {out}")
-    print("\n".join(map(printable, lines)))
+    return lines
 
 
 def given_mounting(arguments: Namespace) -> "Array | None":
+    """Returns the 4 x 4 floor_from_camera that the options give, if they give one."""
     from lqdm_core.geometry.poses import camera_mount
 
     if (arguments.height, arguments.tilt, arguments.roll) == (None, None, None):

@@ -10,13 +10,14 @@ from rig import Rig
 from tiny import LQDM_HEADS, ROOT, put, save_tiny
 
 from lqdm_core.bags.clock import BagClock
-from lqdm_core.bags.results import UNFINISHED, write_hazards
+from lqdm_core.bags.results import write_hazards
 from lqdm_core.data.dataset import Dataset, DatasetSource
 from lqdm_core.errors import LqdmError
 from lqdm_core.geometry.camera import Camera
 from lqdm_core.geometry.frame_tree import SECOND
 from lqdm_core.geometry.poses import camera_mount
 from lqdm_core.media.inputs import VideoWriter, read_video
+from lqdm_core.results import UNFINISHED, results_folder
 from lqdm_core.sim import bag as writer
 from lqdm_core.sim.bag import write_bag
 from lqdm_core.sim.drive import Drive, true_outline
@@ -39,15 +40,12 @@ def test_a_rendered_bag_replays_to_a_video_a_map_hazards_and_a_dataset(lqdm, tmp
     (hazard,) = (hazard for hazard in saved["hazards"] if hazard["layer"] == "liquid")
     assert (saved["format_version"], saved["frame"], hazard["class_name"]) == (1, "odom", "liquid")
     assert np.hypot(*(hazard["centre"] - true_outline(Drive().scene.spills[0])[0])) < 0.1
-    assert (
-        len(list(read_video(tmp_path / "o/replay.mp4"))) == 6 and (tmp_path / "o/map.png").exists()
-    )
+    assert len(list(read_video(tmp_path / "o/replay.mp4"))) == 6
+    assert (tmp_path / "o/map.png").exists()
     dataset = Dataset(DatasetSource(path=tmp_path / "o/dataset"), "train")
-    assert (
-        len(dataset) == 2
-        and dataset.class_names == ["background", "liquid"]
-        and dataset[1].labels.any()
-    )
+    assert len(dataset) == 2
+    assert dataset.class_names == ["background", "liquid"]
+    assert dataset[1].labels.any()
     assert "Model-labelled" in (tmp_path / "o/dataset/MODEL_LABELLED.txt").read_text()
 
 
@@ -66,7 +64,8 @@ def test_what_stops_a_replay_is_named(lqdm, tmp_path, tiny_model):
         (["bag", "--params-file", "p.yaml"], "the frame 'base_link' is not in TF"),
     ]:
         status, text = lqdm("replay", *arguments, *only(tiny_model))
-        assert status == 1 and words in text
+        assert status == 1
+        assert words in text
     assert lqdm("replay", "bag/bag.mcap", "--out", "lone", *only(tiny_model))[0] == 0
 
 
@@ -77,7 +76,8 @@ def test_a_camera_on_its_side_or_upside_down_gives_the_same_spill(lqdm, tmp_path
             camera=Camera.from_field_of_view(256, 256, 65),
             floor_from_camera=camera_mount(0.7, 25, roll),
         )
-        drive.scene.spills[0].centre, drive.distance = (1.6, 0.15), 0.2
+        drive.scene.spills[0].centre = (1.6, 0.15)
+        drive.distance = 0.2
         write_bag(tmp_path / f"bag{roll}", drive, 2)
         assert lqdm("replay", f"bag{roll}", "--out", f"o{roll}")[0] == 0
         (spill,) = spills(tmp_path / f"o{roll}")
@@ -96,13 +96,16 @@ def test_a_blackout_keeps_the_spill_and_is_named(lqdm, tmp_path):
     write_bag(tmp_path / "lit", drive, 7, rate=1)
     copy_bag(tmp_path / "lit", tmp_path / "bag", black_out)
     status, text = lqdm("replay", "bag", "--out", "o")
-    assert status == 0 and "5 not used: the camera is blind" in text and spills(tmp_path / "o")
+    assert status == 0
+    assert "5 not used: the camera is blind" in text
+    assert spills(tmp_path / "o")
 
 
 def test_a_late_image_is_passed_over_and_a_loop_starts_again(lqdm, tmp_path, small_bag, tiny_model):
     def delay(topic, time, message):
         is_late = topic.endswith("image_raw") and time == writer.START + SECOND
-        return [(topic, time + is_late * 7 * SECOND // 2, message)]
+        lateness = round(3.5 * SECOND) if is_late else 0
+        return [(topic, time + lateness, message)]
 
     copy_bag(small_bag, tmp_path / "late", delay)
     assert "1 not used: its stamp is out of order" in lqdm("replay", "late", *only(tiny_model))[1]
@@ -125,7 +128,9 @@ def test_with_no_tf_static_a_given_mounting_makes_the_same_map_and_a_failure_lea
     replay = ("replay", "bare", "--out", "o", *only(tiny_model))
     for arguments, words in (([], "with --height and --tilt"), (["--height", 0.7], "needs both")):
         status, text = lqdm(*replay, *arguments)
-        assert status == 1 and words in text and not (tmp_path / "o").exists()
+        assert status == 1
+        assert words in text
+        assert not (tmp_path / "o").exists()
     put(tmp_path / "o" / UNFINISHED / "replay.mp4", "what a killed run left")
     assert lqdm(*replay, "--height", 0.7, "--tilt", 25)[0] == 0
     assert spills(tmp_path / "o") == spills(tmp_path / "whole") != []
@@ -136,6 +141,17 @@ def test_with_no_tf_static_a_given_mounting_makes_the_same_map_and_a_failure_lea
         "replay.mp4",
         "reports",
     ]
+
+
+def test_a_second_replay_into_one_folder_is_refused_and_spoils_nothing(
+    lqdm, tmp_path, small_bag, tiny_model
+):
+    with results_folder(tmp_path / "o") as scratch:
+        put(scratch / "replay.mp4", "the first run's")
+        status, text = lqdm("replay", small_bag, "--out", "o", *only(tiny_model))
+    assert status == 1
+    assert "another run is writing to o" in text
+    assert (tmp_path / "o/replay.mp4").read_text() == "the first run's"
 
 
 def test_a_dataset_of_three_layers_needs_neither_poses_nor_calibration(lqdm, tmp_path, small_bag):
@@ -154,9 +170,14 @@ def test_a_dataset_of_three_layers_needs_neither_poses_nor_calibration(lqdm, tmp
         model,
     )
     status, text = lqdm(*replay)
-    assert status == 1 and "no TF" in text and "--dataset" in text and text.count("\n") == 1
+    assert status == 1
+    assert "no TF" in text
+    assert "--dataset" in text
+    assert text.count("\n") == 1
     status, text = lqdm(*replay, "--dataset", 2)
-    assert status == 0 and "no map: " in text and not (tmp_path / "o/hazards.json").exists()
+    assert status == 0
+    assert "no map: " in text
+    assert not (tmp_path / "o/hazards.json").exists()
     for folder, layer in (("masks", "liquid"), ("glass_masks", "glass"), ("floor_masks", "floor")):
         assert len(list((tmp_path / "o/dataset" / folder).glob("*.png"))) == 3
         coco = json.loads((tmp_path / f"o/dataset/annotations/instances_{layer}.json").read_text())
@@ -173,7 +194,8 @@ def test_another_sensors_calibration_and_another_robots_tf_are_never_taken(
 
     copy_bag(small_bag, tmp_path / "bag", rename)
     status, text = lqdm("replay", "bag", *only(tiny_model))
-    assert status == 1 and "no calibration on /robot/camera/camera_info" in text
+    assert status == 1
+    assert "no calibration on /robot/camera/camera_info" in text
     assert (
         lqdm(
             "replay", "bag", "--camera-info", "/robot/camera/depth/camera_info", *only(tiny_model)
@@ -195,9 +217,8 @@ def test_hazards_json_keeps_its_released_form(tmp_path):
         json.loads(path.read_text())
         for path in (ROOT / "test/released/hazards_v1.json", tmp_path / "hazards.json")
     )
-    assert (
-        form(written) == form(released) and written["format_version"] == released["format_version"]
-    )
+    assert form(written) == form(released)
+    assert written["format_version"] == released["format_version"]
     assert written["hazards"] == released["hazards"]
 
 
@@ -217,7 +238,8 @@ def test_a_bag_ten_times_as_long_takes_no_more_memory(lqdm, tmp_path, tiny_model
 
 def test_one_failed_write_of_the_video_fails_the_replay(lqdm, tmp_path, monkeypatch):
     write_bag(tmp_path / "bag", Drive(camera=Camera.from_field_of_view(160, 120, 70)), 8)
-    add, calls = VideoWriter.add, []
+    add = VideoWriter.add
+    calls = []
 
     def fail_once(writer, rgb):
         calls.append(rgb)
@@ -226,8 +248,10 @@ def test_one_failed_write_of_the_video_fails_the_replay(lqdm, tmp_path, monkeypa
         add(writer, rgb)
 
     monkeypatch.setattr(VideoWriter, "add", fail_once)
-    status, text = lqdm("replay", "bag", "--out", "o", "--rate", 0)
-    assert status == 1 and "cannot write the video" in text and not (tmp_path / "o").exists()
+    status, text = lqdm("replay", "bag", "--out", "o")
+    assert status == 1
+    assert "cannot write the video" in text
+    assert not (tmp_path / "o").exists()
 
 
 @pytest.mark.parametrize(("aside", "count"), [(0.0, 1), (0.9, 0)])
@@ -238,5 +262,7 @@ def test_it_counts_the_hazards_that_lay_in_the_way(lqdm, tmp_path, aside, count)
     text = lqdm("replay", "bag", "--out", "o")[1]
     found = re.search(r"(\d+) hazards lay in the ([\d.]+) m that .*: ([\d.]+) per 100 m", text)
     hazards, metres, rate = map(float, found.groups())
-    assert spills(tmp_path / "o") and hazards == count and metres == pytest.approx(3, abs=0.25)
+    assert spills(tmp_path / "o")
+    assert hazards == count
+    assert metres == pytest.approx(3, abs=0.25)
     assert rate == pytest.approx(100 * count / metres, rel=0.03)
