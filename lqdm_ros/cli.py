@@ -23,7 +23,7 @@ def _open_live(seconds: float) -> Any:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    commands = {**core.COMMANDS, "doctor": core.command(doctor)}
+    commands = {"doctor": core.command(doctor), **core.COMMANDS}
     if find_spec("rclpy"):
         run = partial(benchmark.run, time_nodes=_time_nodes)
         commands["benchmark"] = commands["benchmark"]._replace(run=run)

@@ -36,18 +36,19 @@ def command(module: ModuleType) -> Command:
     return Command(module.__doc__, module.add_arguments, module.run)
 
 
+# In the order of --help: a robot owner's commands, then models and training, then benchmarks.
 COMMANDS = {
-    "segment": command(segment),
-    "evaluate": command(evaluate),
-    "adapt": command(adapt),
-    "import": command(import_checkpoint),
-    "export": command(export),
-    "synth": command(synth),
     "nav2": command(nav2),
+    "calibrate": command(calibrate),
     "replay": command(replay),
     "report": command(report),
     "glass-map": command(glass_map),
-    "calibrate": command(calibrate),
+    "segment": command(segment),
+    "adapt": command(adapt),
+    "evaluate": command(evaluate),
+    "synth": command(synth),
+    "import": command(import_checkpoint),
+    "export": command(export),
     "benchmark": command(benchmark),
 }
 
