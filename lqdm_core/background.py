@@ -5,7 +5,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
-MOST_QUEUED = 200
+MAX_QUEUED = 200  # each job holds a message in memory
 
 
 class BackgroundWorker:
@@ -18,21 +18,22 @@ class BackgroundWorker:
 
     def queue(self, work: Callable[..., None], *arguments: Any) -> None:
         self._queued.append(partial(work, *arguments))
-        if len(self._queued) == MOST_QUEUED:
+        if len(self._queued) == MAX_QUEUED:
             self.start()
 
     def start(self) -> None:
-        """The queued jobs, once those before them are done."""
+        """Waits for the last batch, and starts the queued jobs as the next."""
         self.wait()
-        jobs, self._queued = self._queued, []
-        self._batch = self._pool.submit(_run, jobs)
+        self._batch = self._pool.submit(_run, self._queued)
+        self._queued = []
 
     def submit(self, work: Callable[..., None], *arguments: Any) -> None:
         self.queue(work, *arguments)
         self.start()
 
     def wait(self) -> None:
-        batch, self._batch = self._batch, None
+        batch = self._batch
+        self._batch = None  # so that its error is raised only once
         if batch:
             batch.result()
 

@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from collections.abc import Sequence
 from contextlib import suppress
 from itertools import pairwise
 from typing import Any
@@ -23,24 +24,65 @@ from lqdm_core.sensors.locator import Locator
 from lqdm_core.sensors.rectification import RectificationCheck
 from lqdm_core.settings import CameraSettings, MapSettings
 
-MOST_PICTURES = 600  # a minute of driving
-STILL = 0.005  # m and rad
-LEAST_BRACKET_M = 0.1  # the links inside a camera are shorter
+MAX_PICTURES = 600  # a minute of driving
+MIN_MOVE = 0.005  # m and rad between two pictures: a robot that stands shows nothing new
+MIN_DECODED_SIDE = 360  # pixels: a larger picture may be decoded at a reduced size
+MIN_BRACKET_M = 0.1  # the links inside a camera are shorter
 
 
 class Recorder:
     def __init__(self, settings: MapSettings, camera: CameraSettings, given: Array | None) -> None:
-        """`given` is a mounting to start from, in place of TF's."""
-        self._settings, self._camera, self._given = settings, camera, given
-        self._tf, self._drive = FrameTree(), Drive()
+        """Starts from the mounting `given`, if there is one, in place of TF's."""
+        self._settings = settings
+        self._camera = camera
+        self._given = given
+        self._tf = FrameTree()
         self._locator = Locator(self._tf, settings)
-        self._frame, self._size, self._last_pose = "", (0, 0), (math.inf, 0.0, 0.0)
-        self._rectification, self._looks_rectified = RectificationCheck(), False
+        self._drive = Drive()
+        self._camera_frame = ""
+        self._size = (0, 0)
+        self._last_picture_pose: Sequence[float] = (math.inf, 0.0, 0.0)
+        self._rectification = RectificationCheck()
+        self._looks_rectified = False
         self._problems: Counter[str] = Counter()
 
     def record(self, source: Any, topics: Topics) -> tuple[Drive, Camera]:
-        """`source` is a bag, or has its `messages`."""
-        decoder, info, drive = CameraDecoder(), None, self._drive
+        """Returns the drive and the lens. `source` is a bag, or has its `messages`."""
+        info = self._read(source, topics)
+        self._add_pose()
+        if not self._drive.pictures or info is None:
+            silent = topics.camera_info if self._drive.pictures else topics.image
+            cause = max(self._problems, key=self._problems.__getitem__, default=None)
+            raise LqdmError(cause or f"nothing came on {silent}")
+        rectified = self._camera.rectified
+        if rectified == "auto":
+            rectified = self._looks_rectified
+        lens = checked_camera(info, self._size, rectified, self._camera.trust_calibration)
+        return self._drive, lens
+
+    def joint(self) -> Joint:
+        """Returns the joint to correct: the first above the camera that is not inside it."""
+        floor_frame = self._settings.floor_frame
+        camera_frame = self._camera_frame
+        lookup = self._tf.lookup
+        camera_from_optical = np.eye(4) if self._camera.frame_is_optical else BODY_FROM_OPTICAL
+        if self._given is not None:
+            origin = self._given @ camera_from_optical.T
+            origin[2, 3] -= self._settings.floor_frame_height
+            return Joint(floor_frame, camera_frame or "camera", origin, camera_from_optical)
+        for child, parent in pairwise(self._tf.ancestors(camera_frame)):
+            origin = lookup(parent, child)
+            is_bracket = math.hypot(*origin[:3, 3]) > MIN_BRACKET_M
+            if is_bracket or parent in self._tf.ancestors(floor_frame):
+                child_from_optical = lookup(child, camera_frame) @ camera_from_optical
+                return Joint(parent, child, origin, child_from_optical)
+        origin = lookup(floor_frame, camera_frame)
+        return Joint(floor_frame, camera_frame, origin, camera_from_optical)
+
+    def _read(self, source: Any, topics: Topics) -> Any:
+        """Takes messages until there are enough pictures, and returns the last CameraInfo."""
+        decoder = CameraDecoder()
+        info = None
         for topic, arrived, message in source.messages([topic for topic in topics if topic]):
             try:
                 if topic == topics.camera_info:
@@ -54,49 +96,35 @@ class Recorder:
                         self._add_pose()
             except LqdmError as error:
                 self._problems[str(error)] += 1
-            if len(drive.pictures) >= MOST_PICTURES:
+            if len(self._drive.pictures) >= MAX_PICTURES:
                 break
-        self._add_pose()
-        if not drive.pictures or info is None:
-            silent = topics.camera_info if drive.pictures else topics.image
-            cause = max(self._problems, key=self._problems.__getitem__, default=None)
-            raise LqdmError(cause or f"nothing came on {silent}")
-        rectified = self._camera.rectified
-        rectified = self._looks_rectified if rectified == "auto" else rectified
-        return drive, checked_camera(info, self._size, rectified, self._camera.trust_calibration)
-
-    def joint(self) -> Joint:
-        floor, lookup = self._settings.floor_frame, self._tf.lookup
-        axes = np.eye(4) if self._camera.frame_is_optical else BODY_FROM_OPTICAL
-        if self._given is not None:
-            origin = self._given @ axes.T
-            origin[2, 3] -= self._settings.floor_frame_height
-            return Joint(floor, self._frame or "camera", origin, axes)
-        for child, parent in pairwise(self._tf.ancestors(self._frame)):
-            origin = lookup(parent, child)
-            if parent in self._tf.ancestors(floor) or math.hypot(*origin[:3, 3]) > LEAST_BRACKET_M:
-                return Joint(parent, child, origin, lookup(child, self._frame) @ axes)
-        return Joint(floor, self._frame, lookup(floor, self._frame), axes)
+        return info
 
     def _add_pose(self) -> None:
-        path, frames = self._drive.path, (self._settings.map_frame, self._settings.floor_frame)
-        if (stamp := self._tf.latest(*frames)) is None:
-            raise LqdmError(f"TF from '{frames[0]}' to '{frames[1]}' is static: {ADVICE}")
+        odom_frame = self._settings.map_frame
+        floor_frame = self._settings.floor_frame
+        stamp = self._tf.latest(odom_frame, floor_frame)
+        if stamp is None:
+            raise LqdmError(f"TF from '{odom_frame}' to '{floor_frame}' is static: {ADVICE}")
+        path = self._drive.path
         if not path or stamp > path[-1][0]:
             path.append((stamp, *xy_yaw(self._locator.odom_from_floor(stamp))))
 
     def _add_picture(self, frame: CameraFrame, info: Any, topic: str) -> None:
-        pictures, path = self._drive.pictures, self._drive.path
-        if not path or (pictures and frame.stamp < pictures[-1].stamp + SHORTEST):
+        pictures = self._drive.pictures
+        is_too_soon = pictures and frame.stamp < pictures[-1].stamp + SHORTEST
+        if is_too_soon or not self._drive.path:
             return
-        if abs(frame.stamp - path[-1][0]) > HISTORY:
-            raise LqdmError(clock_mismatch(frame.stamp, path[-1][0], "odometry"))
-        if math.dist(path[-1][1:], self._last_pose) < STILL:
+        pose_stamp, *pose = self._drive.path[-1]
+        if abs(frame.stamp - pose_stamp) > HISTORY:
+            raise LqdmError(clock_mismatch(frame.stamp, pose_stamp, "odometry"))
+        if math.dist(pose, self._last_picture_pose) < MIN_MOVE:
             return
         mounting = self._given
         if mounting is None:
             mounting = self._locator.mounting(self._camera, frame.frame_id, None)
-        rgb, self._size = frame.decode(360)
+        rgb, self._size = frame.decode(MIN_DECODED_SIDE)
         self._looks_rectified = self._rectification(rgb, info, topic)
-        self._frame, self._last_pose = self._camera.camera_frame or frame.frame_id, path[-1][1:]
+        self._camera_frame = self._camera.camera_frame or frame.frame_id
+        self._last_picture_pose = pose
         pictures.append(Picture(frame.stamp, texture(rgb), mounting))

@@ -6,5 +6,5 @@ class LqdmError(Exception):
 
 
 def printable(text: str) -> str:
-    """With control characters, and the bytes of a file name that is not UTF-8, spelled out."""
+    """Returns it with control characters, and bytes that are not UTF-8, spelled out."""
     return "".join(c if c.isprintable() or c in "\n\t" else ascii(c)[1:-1] for c in text)

@@ -17,35 +17,46 @@ DISK_FULL = re.compile(
     "No space left|Disk quota exceeded|File too large|disk is full|disk I/O error"
     "|PytorchStreamWriter failed writing|inline_container.*unexpected pos"
 )
+INTERRUPTED = 130  # a shell's status for Ctrl-C
 
 
 def guarded(program: Callable[[], int | None]) -> int:
-    """Run `program`, and return the exit status."""
+    """Runs `program`, and returns the exit status."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a file's name may not be UTF-8
-    usual_hook, threading.excepthook = threading.excepthook, _thread_failed
+    usual_hook = threading.excepthook
+    threading.excepthook = _thread_failed
     try:
         return program() or 0
-    except ModuleNotFoundError as error:
-        extra = next((name for name, modules in EXTRAS.items() if error.name in modules), None)
-        if extra is None:
-            raise
-        message = f"this needs {error.name}: in the project's folder, run pip install '.[{extra}]'"
     except KeyboardInterrupt:
-        return 130
+        return INTERRUPTED
     except Exception as error:
-        cause = None if isinstance(error, LqdmError) else _failed_write(error)
-        if not (cause or isinstance(error, LqdmError | OSError)):
+        message = _message(error)
+        if message is None:
             raise
-        message = f"the disk is full, or takes no more: {cause}" if cause else str(error)
+        print(printable(f"error: {message}"), file=sys.stderr)
+        return 1
     finally:
         threading.excepthook = usual_hook
-    print(printable(f"error: {message}"), file=sys.stderr)
-    return 1
+
+
+def _message(error: Exception) -> str | None:
+    """Returns what to tell the user, or None for a bug, which keeps its traceback."""
+    if isinstance(error, LqdmError):
+        return str(error)
+    if isinstance(error, ModuleNotFoundError):
+        for extra, modules in EXTRAS.items():
+            if error.name in modules:
+                cure = f"in the project's folder, run pip install '.[{extra}]'"
+                return f"this needs {error.name}: {cure}"
+        return None
+    if cause := _failed_write(error):
+        return f"the disk is full, or takes no more: {cause}"
+    return str(error) if isinstance(error, OSError) else None
 
 
 def _thread_failed(failure: threading.ExceptHookArgs) -> None:
-    """TensorBoard writes from a thread of its own."""
+    """Reports a failed write in one line. TensorBoard writes from a thread of its own."""
     if cause := _failed_write(failure.exc_value):
         print(printable(f"warning: a write failed: {cause}"), file=sys.stderr)
     else:
@@ -53,7 +64,7 @@ def _thread_failed(failure: threading.ExceptHookArgs) -> None:
 
 
 def _failed_write(error: BaseException | None) -> str | None:
-    """The first of them, as clearing up after one tends to fail too."""
+    """Returns the first failed write among its causes, as clearing up tends to fail too."""
     if error is None:
         return None
     own = str(error).strip().splitlines()[-1] if DISK_FULL.search(str(error)) else None

@@ -15,7 +15,7 @@ Write = Callable[[str, bytes], None]  # takes a file's name within some folder, 
 
 @contextmanager
 def atomic_path(path: Path, scratch: Path | None = None) -> Iterator[Path]:
-    """Yield a scratch path that replaces `path` only if the block completes."""
+    """Yields a scratch path that replaces `path` only if the block completes."""
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = scratch or path.with_name(f".{path.stem}.{os.getpid()}.partial{path.suffix}")
     try:
@@ -29,7 +29,7 @@ def atomic_path(path: Path, scratch: Path | None = None) -> Iterator[Path]:
 
 @contextmanager
 def plainly_named(path: Path) -> Iterator[str]:
-    """Its name or, if that is not UTF-8, a link to it. OpenCV crashes on such a name."""
+    """Yields its name or, if that is not UTF-8, a link to it. OpenCV crashes on such a name."""
     if str(path.absolute()).isprintable():
         yield str(path.absolute())
         return
@@ -40,10 +40,11 @@ def plainly_named(path: Path) -> Iterator[str]:
 
 
 def writer_into(folder: Path) -> Write:
-    """Each file appears whole or not at all. A kill leaves nothing that looks like a picture."""
+    """Returns a writer of whole files. A kill leaves nothing that looks like a picture."""
 
     def write(name: str, content: bytes) -> None:
-        with atomic_path(folder / name, (folder / name).with_name(".partial")) as scratch:
+        path = folder / name
+        with atomic_path(path, path.with_name(".partial")) as scratch:
             scratch.write_bytes(content)
 
     return write
@@ -56,19 +57,17 @@ def write_json(path: Path, value: Any) -> None:
 
 
 def refuse_overwrite(output: Path, inputs: Iterable[Path | str]) -> None:
-    """Refuse an output that is an input, or an existing file inside an input folder."""
+    """Refuses an output that is an input, or an existing file inside an input folder."""
     if not output.exists():
         return
-    for source in map(Path, inputs):
-        if source.exists() and (
-            output.samefile(source)
-            or (output.is_file() and output.resolve().is_relative_to(source.resolve()))
-        ):
+    for source in filter(Path.exists, map(Path, inputs)):
+        is_inside = output.is_file() and output.resolve().is_relative_to(source.resolve())
+        if is_inside or output.samefile(source):
             raise LqdmError(f"{output} would overwrite the input {source}: choose another output")
 
 
 def new_folder(path: Path) -> Path:
-    """Create a folder, or accept an empty one."""
+    """Creates a folder, or accepts an empty one."""
     if path.exists() and (not path.is_dir() or any(path.iterdir())):
         raise LqdmError(f"{path} already exists and is not empty: choose another output")
     path.mkdir(parents=True, exist_ok=True)

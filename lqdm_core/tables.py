@@ -2,7 +2,10 @@
 
 
 def table(rows: list[list[str]]) -> str:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join(
-        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows
-    )
+    """Returns aligned lines: the first column to the left, and the others to the right."""
+    first_width, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
+    lines = [
+        "  ".join([first.ljust(first_width), *map(str.rjust, others, widths)])
+        for first, *others in rows
+    ]
+    return "\n".join(lines)

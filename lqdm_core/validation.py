@@ -10,7 +10,7 @@ class Strict(BaseModel):
 
 
 def explain(error: ValidationError) -> str:
-    """One line that names each offending key."""
+    """Returns one line that names each offending key."""
     problems = []
     for problem in error.errors():
         key = ".".join(str(part) for part in problem["loc"] if part not in UNION_TAGS)

@@ -6,7 +6,6 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from importlib import import_module
 from typing import Any
 
 import rclpy
@@ -15,17 +14,20 @@ from rclpy.executors import SingleThreadedExecutor
 from rclpy.signals import SignalHandlerOptions
 
 from lqdm_core.calibration.survey import ADVICE
-from lqdm_ros.support.subscriptions import MatchedSubscription
+from lqdm_ros.support.subscriptions import MatchedSubscription, message_type
 from lqdm_ros.support.transport import receive_large_frames
 
-DISCOVERY_S = 3.0
+DISCOVERY_S = 3.0  # for DDS to find the robot's publishers
+QUEUE_DEPTH = 30
 
 
 class LiveTopics:
     path = "the running system"
 
     def __init__(self, executor: SingleThreadedExecutor, node: Any, seconds: float) -> None:
-        self._executor, self._node, self._seconds = executor, node, seconds
+        self._executor = executor
+        self._node = node
+        self._seconds = seconds
         time.sleep(DISCOVERY_S)
         self.types = {
             topic: publishers[0].topic_type
@@ -34,16 +36,16 @@ class LiveTopics:
         }
 
     def messages(self, topics: list[str]) -> Iterator[tuple[str, int, Any]]:
-        """Topic, time of arrival, and message, until the time is up."""
+        """Yields each topic, time of arrival and message, until the time is up."""
         arrived: deque[tuple[str, int, Any]] = deque()
 
         def keep(topic: str, message: Any) -> None:
             arrived.append((topic, time.time_ns(), message))
 
         for topic in topics:
-            package, _, name = self.types[topic].split("/")
-            choices = [(topic, getattr(import_module(f"{package}.msg"), name))]
-            MatchedSubscription(self._node, choices, partial(keep, topic), 30, "_static" in topic)
+            choices = [(topic, message_type(self.types[topic]))]
+            latched = "_static" in topic
+            MatchedSubscription(self._node, choices, partial(keep, topic), QUEUE_DEPTH, latched)
         print(f"Recording for {self._seconds:g} s: {ADVICE}", file=sys.stderr, flush=True)
         end = time.monotonic() + self._seconds
         while time.monotonic() < end:

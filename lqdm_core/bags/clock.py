@@ -2,7 +2,7 @@
 
 from lqdm_core.pipeline import CLOCK_JUMP
 
-FASTEST_SIMULATION = 10  # times as fast as the recorder's clock
+MAX_CLOCK_RATE = 10  # a simulation may run this many times as fast as the recorder's clock
 
 
 class BagClock:
@@ -12,14 +12,22 @@ class BagClock:
         self._stray: int | None = None  # the last image's stamp, if it was not believed
 
     def accepts(self, stamp: int, recorded: int) -> bool:
-        """One image out of order is a late message. Two in a row are a clock that was set."""
-        gap, stray = stamp - self.now, self._stray
-        in_order = self._recorded is None or (
-            0 <= gap <= CLOCK_JUMP + FASTEST_SIMULATION * (recorded - self._recorded)
-        )
-        was_set = stray is not None and stamp > stray and abs(gap) > CLOCK_JUMP
-        if in_order or was_set:
-            self.now, self._recorded, self._stray = stamp, recorded, None
-        else:
+        """Returns whether the stamp is believed, and if so takes it as the time.
+
+        One image out of order is a late message. Two in a row are a clock that was set.
+        """
+        gap = stamp - self.now
+        follows_stray = self._stray is not None and stamp > self._stray
+        was_clock_set = follows_stray and abs(gap) > CLOCK_JUMP
+        if not (was_clock_set or self._is_in_order(gap, recorded)):
             self._stray = stamp
-        return self._stray is None
+            return False
+        self.now = stamp
+        self._recorded = recorded
+        self._stray = None
+        return True
+
+    def _is_in_order(self, gap: int, recorded: int) -> bool:
+        if self._recorded is None:
+            return True
+        return 0 <= gap <= CLOCK_JUMP + MAX_CLOCK_RATE * (recorded - self._recorded)

@@ -8,8 +8,8 @@ from lqdm_core.geometry.poses import invert, move_xy
 from lqdm_core.mapping.hazard import HazardSummary
 from lqdm_core.mapping.hazard_map import USUAL_ROBOT
 
-STEP_M = 0.05
-LEAP_M = 1.0  # a longer step is a leap of odometry, and no driving
+MIN_STEP_M = 0.05  # a shorter step may be the jitter of a robot that stands
+MAX_STEP_M = 1.0  # a longer step is a leap of odometry, and no driving
 AHEAD_M = 1.0  # a hazard that goes when the robot is this near would still have stopped it
 
 
@@ -30,22 +30,30 @@ class HazardsInTheWay:
 
     def add_place(self, xy: Array) -> None:
         """Takes the robot's newest place in the anchor frame."""
-        step = LEAP_M if self._place is None else float(np.hypot(*(xy - self._place)))
-        if step < STEP_M:
-            return
+        if self._place is not None:
+            step = float(np.hypot(*(xy - self._place)))
+            if step < MIN_STEP_M:
+                return
+            if step < MAX_STEP_M:
+                self.metres += step
         self._place = xy
-        self.metres += step if step < LEAP_M else 0
-        for number, (outline, listed_at) in list(self._outlines.items()):
-            if number in self._listed:
-                self._outlines[number] = outline, self.metres
+        for hazard_id, (outline, listed_at) in list(self._outlines.items()):
+            if hazard_id in self._listed:
+                self._outlines[hazard_id] = outline, self.metres
             elif self.metres - listed_at > AHEAD_M:
-                del self._outlines[number]
+                del self._outlines[hazard_id]
                 continue
-            may_be_near = (np.abs(xy - xy.clip(outline.min(0), outline.max(0))) < LEAP_M).all()
-            if may_be_near and polygon_distance(outline, xy) < USUAL_ROBOT.radius:
-                self.ids.add(number)
+            if _is_under_robot(outline, xy):
+                self.ids.add(hazard_id)
 
     @property
     def summary(self) -> str:
         line = f"{len(self.ids)} hazards lay in the {self.metres:.1f} m that the robot drove"
         return f"{line}: {100 * len(self.ids) / self.metres:.1f} per 100 m" if self.metres else line
+
+
+def _is_under_robot(outline: Array, xy: Array) -> bool:
+    from_box = xy - xy.clip(outline.min(axis=0), outline.max(axis=0))
+    if np.abs(from_box).max() >= USUAL_ROBOT.radius:  # the quick test rules out nearly all
+        return False
+    return bool(polygon_distance(outline, xy) < USUAL_ROBOT.radius)

@@ -5,6 +5,7 @@ import sqlite3
 from collections import Counter
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, suppress
+from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -14,17 +15,17 @@ from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 
 from lqdm_core.bags import salvage
 from lqdm_core.errors import LqdmError
+from lqdm_core.geometry.frame_tree import SECOND
 from lqdm_core.media.frames import VIDEO_TYPES
 
-STORAGE = re.compile(r"(?!\.).*\.(mcap|db3)(\.zstd)?")
+STORAGE_FILE = re.compile(r"(?!\.).*\.(mcap|db3)(\.zstd)?")
 Raw = Iterator[tuple[str, int, bytes]]  # topic, time of recording, and the message as stored
 
 
 class WholePart:
     def __init__(self, path: Path, stack: ExitStack) -> None:
-        self._reader = reader = stack.enter_context(
-            AnyReader([path], default_typestore=_typestore())
-        )
+        reader = stack.enter_context(AnyReader([path], default_typestore=_typestore()))
+        self._reader = reader
         self.types = {_rooted(c.topic): c.msgtype for c in reader.connections if c.msgcount}
         self.counts: Counter[str] = Counter()
         for connection in reader.connections:
@@ -33,52 +34,61 @@ class WholePart:
 
     def raw(self, topics: Collection[str]) -> Raw:
         connections = [c for c in self._reader.connections if _rooted(c.topic) in topics]
-        for connection, time, data in self._reader.messages(connections) if connections else ():
+        if not connections:  # rosbags would take that for all of them
+            return
+        for connection, time, data in self._reader.messages(connections):
             yield _rooted(connection.topic), time, data
 
     def decode(self, topic: str, data: bytes) -> Any:
-        return self._reader.deserialize(salvage.plain(data), self.types[topic])
+        return self._reader.deserialize(salvage.decompressed(data), self.types[topic])
 
 
 class SalvagedPart:
     """Its messages are taken to have their usual definitions."""
 
     def __init__(self, path: Path) -> None:
-        self._path, self._store = path, _typestore()
+        self._path = path
+        self._store = _typestore()
         self.types: dict[str, str] = {}
         self.counts: Counter[str] = Counter()
-        self.duration, self.damage, start = 0, "", None
+        self.duration = 0
+        self.damage = ""
+        start = None
         try:
-            for topic, kind, time, _ in salvage.records(path):
-                start = time if start is None else start
-                self.types[topic], self.duration = kind, max(self.duration, time - start)
-                self.counts[topic] += 1
+            for record in salvage.records(path):
+                if start is None:
+                    start = record.time
+                self.duration = max(self.duration, record.time - start)
+                self.types[record.topic] = record.type
+                self.counts[record.topic] += 1
         except Exception as error:  # each storage and codec has errors of its own
             self.damage = str(error)
 
     def raw(self, topics: Collection[str]) -> Raw:
-        intact = zip(range(self.counts.total()), salvage.records(self._path), strict=False)
-        return ((topic, time, data) for _, (topic, _, time, data) in intact if topic in topics)
+        for record in islice(salvage.records(self._path), self.counts.total()):  # up to the damage
+            if record.topic in topics:
+                yield record.topic, record.time, record.data
 
     def decode(self, topic: str, data: bytes) -> Any:
-        return self._store.deserialize_cdr(salvage.plain(data), self.types[topic])
+        return self._store.deserialize_cdr(salvage.decompressed(data), self.types[topic])
 
 
 Part = WholePart | SalvagedPart
 
 
 def open_parts(path: Path, stack: ExitStack, losses: list[str]) -> list[Part]:
-    """In the order of recording. What is missing is added to `losses`."""
-    if path.suffixes[-2:] == [".bag", ".active"] or (path.suffix == ".bag" and path.is_file()):
+    """Returns the parts in the order of recording. What is missing is added to `losses`."""
+    is_ros1 = path.name.endswith(".bag.active") or (path.suffix == ".bag" and path.is_file())
+    if is_ros1:
         try:
             return [WholePart(path, stack)]
-        except Exception as error:  # as above
+        except Exception as error:  # each storage and codec has errors of its own
             raise LqdmError(
                 f"{path} cannot be read as a ROS 1 bag ({error}). If its recording was cut short, "
                 "mend it with ROS 1's rosbag reindex, and give it a name that ends in .bag"
             ) from error
     files = [path] if path.is_file() else sorted(path.iterdir(), key=_by_number)
-    files = [file for file in files if STORAGE.fullmatch(file.name) and file.is_file()]
+    files = [file for file in files if STORAGE_FILE.fullmatch(file.name) and file.is_file()]
     # A recorder that dies while it compresses a file leaves both.
     files = [file for file in files if file.with_suffix("") not in files]
     if not files:
@@ -105,7 +115,7 @@ def _open_file(file: Path, stack: ExitStack, losses: list[str]) -> Part:
     if part.damage:
         losses.append(
             f"{file} is damaged ({part.damage}): {part.counts.total()} messages, "
-            f"{part.duration / 1e9:.1f} s, are intact, and all after them is lost"
+            f"{part.duration / SECOND:.1f} s, are intact, and all after them is lost"
         )
     else:
         losses.append(
@@ -122,7 +132,7 @@ def _typestore() -> Any:
 
 
 def _rooted(topic: str) -> str:
-    """ROS 1 records a topic as it was typed."""
+    """Returns it with a leading slash. ROS 1 records a topic as it was typed."""
     return "/" + topic.lstrip("/")
 
 
@@ -132,5 +142,5 @@ def _has_log(file: Path) -> bool:
 
 
 def _by_number(file: Path) -> list[str]:
-    """So that bag_10 follows bag_9."""
+    """Returns a sort key by which bag_10 follows bag_9."""
     return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", file.name)]

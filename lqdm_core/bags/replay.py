@@ -1,7 +1,6 @@
 """The nodes' whole pipeline, run on one camera of a bag."""
 
 from collections import Counter, deque
-from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -39,25 +38,29 @@ MOUNTING_CURE = (
     "give the camera's mounting with --height and --tilt or, if this is one file of a split bag, "
     "give its folder"
 )
+MAX_VIDEO_RATE = 60  # frames a second
+MIN_PERIOD_SHARE = 0.95  # so that jitter skips no frame of a camera that runs at the very rate
+MIN_LAST_WAIT_S = 0.3  # the clock runs on after the last message, so that waiting masks are settled
+MAX_PROBLEMS = 8  # named kinds. A message may hold a number, and so differ each time
 
 
 @dataclass
 class Options:
-    rate: float  # most images a second; 0 for all
+    rate: float  # the maximum, in images a second; 0 for all
     camera: CameraSettings
     dataset_every: int = 0
     mounting: Array | None = None  # floor_from_camera, in place of the bag's
 
 
 def missing_for_a_map(bag: Bag, topics: Topics) -> str | None:
+    """Returns what the bag lacks and how to mend that, or None."""
     missing = []
     if not (topics.tf or topics.tf_static):
         missing.append("no TF, so the robot's poses are unknown: record /tf and /tf_static")
     if not topics.camera_info:
-        others = ", ".join(calibrations(bag))
-        cure = (
-            f"name this camera's with --camera-info (it has: {others})" if others else "record it"
-        )
+        cure = "record it"
+        if others := ", ".join(calibrations(bag)):
+            cure = f"name this camera's with --camera-info (it has: {others})"
         missing.append(f"no calibration on {camera_info_topic(topics.image)}: {cure}")
     return f"{bag.path} has {'; and '.join(missing)}" if missing else None
 
@@ -71,13 +74,19 @@ class Replay:
     def __init__(
         self, pipeline: HazardPipeline, models: LayerModels, topics: Topics, options: Options
     ) -> None:
-        self.pipeline, self.models, self.topics, self.options = pipeline, models, topics, options
-        self.images, self.mapped = 0, 0
+        self.pipeline = pipeline
+        self.models = models
+        self.topics = topics
+        self.options = options
+        self.images = 0
+        self.mapped = 0  # steps that put a mask on the map
         self.problems: Counter[str] = Counter()
         self.in_the_way = HazardsInTheWay()
         self.has_stamps = True
-        self._clock, self._decoder = BagClock(), CameraDecoder()
-        self._segmenter, self._mapper = CameraSegmenter(models), BackgroundWorker()
+        self._clock = BagClock()
+        self._decoder = CameraDecoder()
+        self._segmenter = CameraSegmenter(models)
+        self._mapper = BackgroundWorker()
         self._knows_mounting = False
         self._tf_ahead: int | None = None  # odometry's stamps, less the times of their recording
         self._last_image: int | None = None
@@ -86,30 +95,16 @@ class Replay:
             pipeline.add_class_names("", layer, dict(enumerate(class_names)))
 
     def run(self, bag: Bag, out: Path) -> None:
-        """Writes no map if no image could be placed: see `mapped`."""
-        topics = self.topics
-        # Static transforms and the calibration hold from the start, wherever they were recorded.
-        for _, _, message in bag.messages(_given(topics.tf_static)):
-            self.pipeline.add_transforms(message, static=True)
-        infos = bag.messages(_given(topics.camera_info))
-        self._segmenter.camera_info = next((message for _, _, message in infos), None)
-        self._tf_ahead = next(self._clock_offsets(bag.messages(_given(topics.tf))), None)
-        rate = min(bag.count(topics.image) * SECOND / max(bag.duration, 1), self.options.rate or 60)
-        wanted = _given(topics.image, topics.camera_info, topics.depth, topics.tf, topics.map)
+        """Writes the results into `out`, but no map if no image could be placed: see `mapped`."""
+        self._read_ahead(bag)
         self._dataset = DatasetWriter(writer_into(out / "dataset"), self.models.class_names)
         self._reporter = Reporter(out / "reports")
-        video = VideoWriter(out / "replay.mp4", max(rate, 1))
+        recorded_rate = bag.count(self.topics.image) * SECOND / max(bag.duration, 1)
+        video_rate = min(recorded_rate, self.options.rate or MAX_VIDEO_RATE)
+        video = VideoWriter(out / "replay.mp4", max(video_rate, 1))
         self._drawing = ReplayDrawing(self.pipeline, video)
         with closing(video), closing(self._drawing), closing(self._mapper):
-            recorded = 0
-            for topic, recorded, message in tqdm(
-                bag.messages(wanted), unit="message", disable=None
-            ):
-                self._take(topic, recorded, message)
-                self._mapper.queue(self._step, self._clock.now)
-            self._take_frames(self._decoder.flush(), recorded)
-            last_wait = round(max(self.pipeline.settings.pose_wait, 0.3) * SECOND)
-            self._mapper.submit(self._step, self._clock.now + last_wait)
+            self._play(bag)
         self._dataset.close()
         self._report(self.pipeline.finish())
         if self._reporter.problem:
@@ -124,18 +119,40 @@ class Replay:
             causes += f". The bag has no /tf_static: {MOUNTING_CURE}"
         return f"no image of {self.topics.image} could be put on the map: {causes}"
 
+    def _read_ahead(self, bag: Bag) -> None:
+        """Takes what holds from the start, wherever it was recorded."""
+        for _, _, message in bag.messages(_given(self.topics.tf_static)):
+            self.pipeline.add_transforms(message, static=True)
+        infos = bag.messages(_given(self.topics.camera_info))
+        self._segmenter.camera_info = next((message for _, _, message in infos), None)
+        for _, recorded, message in bag.messages(_given(self.topics.tf)):
+            self._follow_tf_clock(message, recorded)
+            if self._tf_ahead is not None:
+                break
+
+    def _play(self, bag: Bag) -> None:
+        topics = self.topics
+        wanted = _given(topics.image, topics.camera_info, topics.depth, topics.tf, topics.map)
+        recorded = 0
+        for topic, recorded, message in tqdm(bag.messages(wanted), unit="message", disable=None):
+            self._take(topic, recorded, message)
+            self._mapper.queue(self._step, self._clock.now)
+        self._take_frames(self._decoder.flush(), recorded)
+        last_wait = round(max(self.pipeline.settings.pose_wait, MIN_LAST_WAIT_S) * SECOND)
+        self._mapper.submit(self._step, self._clock.now + last_wait)
+
     def _take(self, topic: str, recorded: int, message: Any) -> None:
         if topic == self.topics.camera_info:
             self._segmenter.camera_info = message
         elif topic == self.topics.depth:
             depth = Stamped.of(message, self._clock.now)
-            stamp = nanoseconds(message.header.stamp) or recorded + (self._tf_ahead or 0)
+            stamp = nanoseconds(message.header.stamp) or self._on_tf_clock(recorded)
             self._mapper.queue(self.pipeline.add_depth, "", depth._replace(stamp=stamp))
         elif topic == self.topics.map:
             self._mapper.queue(self.pipeline.add_static_map, message)
         elif topic == self.topics.tf:
             self._mapper.queue(self.pipeline.add_transforms, message, False)
-            self._tf_ahead = next(self._clock_offsets([(topic, recorded, message)]), self._tf_ahead)
+            self._follow_tf_clock(message, recorded)
         else:
             try:
                 frames = self._decoder(message)
@@ -144,14 +161,18 @@ class Replay:
             else:
                 self._take_frames(frames, recorded)
 
-    def _clock_offsets(self, messages: Iterable[tuple[str, int, Any]]) -> Iterator[int]:
-        for _, recorded, message in messages:
-            for item in message.transforms:
-                if item.header.frame_id.lstrip("/") == self.pipeline.settings.map_frame.lstrip("/"):
-                    yield nanoseconds(item.header.stamp) - recorded
+    def _follow_tf_clock(self, message: Any, recorded: int) -> None:
+        odom_frame = self.pipeline.settings.map_frame.lstrip("/")
+        for transform in message.transforms:
+            if transform.header.frame_id.lstrip("/") == odom_frame:
+                self._tf_ahead = nanoseconds(transform.header.stamp) - recorded
+                return
+
+    def _on_tf_clock(self, recorded: int) -> int:
+        return recorded + (self._tf_ahead or 0)
 
     def _take_frames(self, frames: list[CameraFrame], recorded: int) -> None:
-        arrived = recorded + (self._tf_ahead or 0)  # by TF's clock
+        arrived = self._on_tf_clock(recorded)
         for frame in frames:
             self.has_stamps = frame.stamp != 0
             if not self._clock.accepts(frame.stamp or arrived, recorded):
@@ -164,24 +185,29 @@ class Replay:
                     self._mapper.queue(self._note, str(error))
 
     def _is_due(self, stamp: int) -> bool:
-        rate, last = self.options.rate, self._last_image
-        return not rate or last is None or not 0 < stamp - last < 0.95 * SECOND / rate
+        if not self.options.rate or self._last_image is None:
+            return True
+        is_too_soon = 0 < stamp - self._last_image < MIN_PERIOD_SHARE * SECOND / self.options.rate
+        return not is_too_soon
 
     def _follow_mounting(self, frame_id: str) -> str:
         """Returns the camera's frame. An error here is the mapper's, and ends the replay."""
         if self.options.mounting is not None:
             frame_id = frame_id or "camera"
             self._mapper.queue(self._mount, frame_id, self.options.mounting)
-        if not self._knows_mounting:
+        if not self._knows_mounting:  # it may be among the queued transforms
             self._mapper.start()
         self._mapper.wait()
         turns = self.pipeline.quarter_turns("", frame_id)
-        self._knows_mounting, self._segmenter.quarter_turns = turns is not None, turns or 0
+        self._knows_mounting = turns is not None
+        self._segmenter.quarter_turns = turns or 0
         self._mapper.start()
         return frame_id
 
     def _segment(self, frame: CameraFrame, frame_id: str, arrived: int) -> None:
-        every, stamp, segmenter = self.options.dataset_every, frame.stamp, self._segmenter
+        every = self.options.dataset_every
+        stamp = frame.stamp
+        segmenter = self._segmenter
         turns = segmenter.quarter_turns
         is_kept = bool(every) and self.images % every == 0
         rgb, picture, results, _ = segmenter(frame, self.topics.image, full_size=is_kept)
@@ -189,10 +215,11 @@ class Replay:
         masks = {layer: turned(result.labels, turns) for layer, result in results.items()}
         if is_kept:
             self._dataset.add(f"{self.images:06d}_{stamp}", upright, masks)
-        self.images, self._last_image = self.images + 1, stamp
+        self.images += 1
+        self._last_image = stamp
         self._mapper.queue(self._undrawn.append, (stamp, upright, masks))
-        too_far = self.pipeline.settings.stale_after * SECOND
-        if self._tf_ahead is not None and abs(arrived - stamp) > too_far:
+        max_skew = self.pipeline.settings.stale_after * SECOND
+        if self._tf_ahead is not None and abs(arrived - stamp) > max_skew:
             raise LqdmError(clock_mismatch(stamp, arrived, "the TF that was recorded with them"))
         seen = Stamped(stamp, frame_id, picture, stamp)
         self._mapper.queue(self._add_masks, frame, seen, segmenter.camera_info, results)
@@ -211,21 +238,20 @@ class Replay:
 
     def _mount(self, frame: str, mounting: Array) -> None:
         camera = self.options.camera
-        pose = mounting if camera.frame_is_optical else mounting @ BODY_FROM_OPTICAL.T
-        pose = pose.copy()
-        pose[2, 3] -= self.pipeline.settings.floor_frame_height
-        link = self.pipeline.settings.floor_frame, camera.camera_frame or frame
-        self.pipeline.add_transform(*link, pose)
+        settings = self.pipeline.settings
+        pose = mounting.copy() if camera.frame_is_optical else mounting @ BODY_FROM_OPTICAL.T
+        pose[2, 3] -= settings.floor_frame_height
+        self.pipeline.add_transform(settings.floor_frame, camera.camera_frame or frame, pose)
 
     def _step(self, now: int) -> None:
         layer = next(layer for layer in HAZARD_LAYERS if layer in self.models.class_names)
         before, _ = self.pipeline.dropped_masks("", layer)  # an image has a mask in each layer
         outputs = self.pipeline.step(now)
-        self.mapped += bool(outputs.mapped)
         self._drawing.update(outputs)
         if outputs.hazards:
             self.in_the_way.add_hazards(outputs.hazards.content, self.pipeline.odom_from_anchor)
         if outputs.mapped:
+            self.mapped += 1
             self.in_the_way.add_place(self.pipeline.place)
         self._report(outputs)
         dropped, problem = self.pipeline.dropped_masks("", layer)
@@ -240,7 +266,7 @@ class Replay:
         self._reporter.add_changes(outputs.changes)
 
     def _note(self, problem: str) -> None:
-        is_listed = problem in self.problems or len(self.problems) < 8
+        is_listed = problem in self.problems or len(self.problems) < MAX_PROBLEMS
         self.problems[problem if is_listed else "others"] += 1
 
 

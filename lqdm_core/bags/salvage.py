@@ -5,10 +5,11 @@ import shutil
 import sqlite3
 import struct
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing
+from enum import IntEnum
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import lz4.frame
 
@@ -17,9 +18,27 @@ if sys.version_info >= (3, 14):
 else:
     from backports import zstd
 
-MCAP_MAGIC, ZSTD_MAGIC = b"\x89MCAP0\r\n", b"\x28\xb5\x2f\xfd"
-FOOTER, SCHEMA, CHANNEL, MESSAGE, CHUNK, DATA_END = 2, 3, 4, 5, 6, 15  # MCAP's opcodes
-BLOCK = 1 << 16
+ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
+BLOCK_BYTES = 1 << 16
+
+MCAP_MAGIC = b"\x89MCAP0\r\n"
+DECOMPRESSORS: dict[bytes, Callable[..., Any]] = {b"zstd": zstd.open, b"lz4": lz4.frame.open}
+# How each kind of MCAP record begins. A name's length comes last, and the name follows it.
+RECORD_HEAD = struct.Struct("<BQ")  # opcode, length of the body
+SCHEMA_HEAD = struct.Struct("<HI")  # id, length of the type's name
+CHANNEL_HEAD = struct.Struct("<HHI")  # id, schema's id, length of the topic
+MESSAGE_HEAD = struct.Struct("<H4xQ8x")  # channel's id, time of recording
+CHUNK_HEAD = struct.Struct("<16xQ4xI")  # unpacked size, length of the compression's name
+PACKED_SIZE_BYTES = 8  # between that name and a chunk's records
+
+
+class Opcode(IntEnum):
+    FOOTER = 2
+    SCHEMA = 3
+    CHANNEL = 4
+    MESSAGE = 5
+    CHUNK = 6
+    DATA_END = 15
 
 
 class Record(NamedTuple):
@@ -30,13 +49,13 @@ class Record(NamedTuple):
 
 
 def unpack(packed: Path, unpacked: Path) -> None:
-    """As much of a .zstd file as can be read."""
+    """Unpacks as much of a .zstd file as can be read."""
     with zstd.open(packed) as source, unpacked.open("wb") as target:
         target.writelines(_blocks(source))
 
 
 def with_its_log(database: Path, folder: Path) -> Path:
-    """A copy in `folder` that has taken in the messages which were still in its SQLite log."""
+    """Returns a copy in `folder` that also holds the messages which were still in SQLite's log."""
     for ending in ("", "-wal"):
         shutil.copyfile(f"{database}{ending}", folder / f"{database.name}{ending}")
     with closing(sqlite3.connect(folder / database.name)) as connection:
@@ -45,66 +64,79 @@ def with_its_log(database: Path, folder: Path) -> Path:
 
 
 def records(path: Path) -> Iterator[Record]:
-    """In the order of recording. Where the damage begins, it raises."""
+    """Yields the messages in the order of recording, and raises where the damage begins."""
     return _sqlite(path) if path.suffix == ".db3" else _mcap(path)
 
 
-def plain(message: bytes) -> bytes:
-    """Only a bag's metadata tells that it was recorded with each message compressed."""
+def decompressed(message: bytes) -> bytes:
+    """Returns it unpacked if need be. The metadata, which would tell, may be lost."""
     return zstd.decompress(message) if message[:4] == ZSTD_MAGIC else message
 
 
 def _sqlite(path: Path) -> Iterator[Record]:
     with closing(sqlite3.connect(f"{path.absolute().as_uri()}?immutable=1", uri=True)) as database:
         database.execute("PRAGMA writable_schema=ON")  # or a file that is too short is refused
-        topics = {row[0]: row[1:] for row in database.execute("SELECT id, name, type FROM topics")}
-        for topic, time, data in database.execute("SELECT topic_id, timestamp, data FROM messages"):
-            yield Record(topics[topic][0], topics[topic][1], time, data)
+        rows = database.execute("SELECT id, name, type FROM topics")
+        topics = {topic_id: (name, type_name) for topic_id, name, type_name in rows}
+        rows = database.execute("SELECT topic_id, timestamp, data FROM messages")
+        for topic_id, time, data in rows:
+            yield Record(*topics[topic_id], time, data)
 
 
 def _mcap(path: Path) -> Iterator[Record]:
-    types, channels = {0: ""}, {}
+    type_names = {0: ""}  # by schema; 0 is none
+    channels = {}  # by id: the topic and its type
     with path.open("rb") as file:
         if file.read(len(MCAP_MAGIC)) != MCAP_MAGIC:
             raise ValueError("it is not an MCAP file")
         for opcode, body in _mcap_records(file, path.stat().st_size):
-            if opcode == SCHEMA:
-                number, length = struct.unpack_from("<HI", body)
-                types[number] = body[6 : 6 + length].decode()
-            elif opcode == CHANNEL:
-                number, schema, length = struct.unpack_from("<HHI", body)
-                channels[number] = (body[8 : 8 + length].decode(), types[schema])
-            elif opcode == MESSAGE:
-                number, _, time = struct.unpack_from("<HIQ", body)
-                yield Record(*channels[number], time, body[22:])
-            elif opcode in (DATA_END, FOOTER):
+            if opcode == Opcode.SCHEMA:
+                schema, length = SCHEMA_HEAD.unpack_from(body)
+                type_names[schema] = body[SCHEMA_HEAD.size :][:length].decode()
+            elif opcode == Opcode.CHANNEL:
+                channel, schema, length = CHANNEL_HEAD.unpack_from(body)
+                topic = body[CHANNEL_HEAD.size :][:length].decode()
+                channels[channel] = topic, type_names[schema]
+            elif opcode == Opcode.MESSAGE:
+                channel, time = MESSAGE_HEAD.unpack_from(body)
+                yield Record(*channels[channel], time, body[MESSAGE_HEAD.size :])
+            elif opcode in (Opcode.DATA_END, Opcode.FOOTER):
                 return
     raise EOFError("it is cut short")
 
 
 def _mcap_records(file: IO[bytes], end: int) -> Iterator[tuple[int, bytes]]:
-    """Each opcode and body, with chunks opened up, even one that is cut."""
+    """Yields each opcode and body, with chunks opened up, even one that is cut."""
     while file.tell() < end:
-        opcode, length = struct.unpack("<BQ", file.read(9).ljust(9, b"\xff"))
+        # A head that is cut gets a length that no body reaches.
+        head = file.read(RECORD_HEAD.size).ljust(RECORD_HEAD.size, b"\xff")
+        opcode, length = RECORD_HEAD.unpack(head)
         body = file.read(min(length, end - file.tell()))
-        if opcode == CHUNK and len(body) >= 40:
-            (name_length,) = struct.unpack_from("<I", body, 28)
-            stream = io.BytesIO(body[40 + name_length :])
-            opener = {b"zstd": zstd.open, b"lz4": lz4.frame.open}.get(body[32 : 32 + name_length])
-            content = b"".join(_blocks(opener(stream) if opener else stream))
+        if opcode == Opcode.CHUNK and len(body) >= CHUNK_HEAD.size + PACKED_SIZE_BYTES:
+            content, is_whole = _open_chunk(body)
             yield from _mcap_records(io.BytesIO(content), len(content))
-            whole = len(content) == struct.unpack_from("<Q", body, 16)[0]
         else:
-            whole = opcode > 0 and len(body) == length  # a power cut may leave zeros
-        if not whole:
+            is_whole = opcode > 0 and len(body) == length  # a power cut may leave zeros
+        if not is_whole:
             raise EOFError("it is cut short")
         yield opcode, body
 
 
+def _open_chunk(body: bytes) -> tuple[bytes, bool]:
+    """Returns as much of its records as can be unpacked, and whether that is all."""
+    unpacked_size, name_length = CHUNK_HEAD.unpack_from(body)
+    name_end = CHUNK_HEAD.size + name_length
+    stream = io.BytesIO(body[name_end + PACKED_SIZE_BYTES :])
+    if decompressor := DECOMPRESSORS.get(body[CHUNK_HEAD.size : name_end]):
+        stream = decompressor(stream)
+    content = b"".join(_blocks(stream))
+    return content, len(content) == unpacked_size
+
+
 def _blocks(stream: io.BufferedIOBase) -> Iterator[bytes]:
-    """Up to where it is cut or damaged."""
+    """Yields its content, up to where it is cut or damaged."""
     try:
-        while block := stream.read1(BLOCK):
+        while block := stream.read1(BLOCK_BYTES):
             yield block
     except (EOFError, RuntimeError, zstd.ZstdError):
         return

@@ -24,17 +24,25 @@ from lqdm_core.sim.render import View
 from lqdm_core.sim.scene import Scene
 
 # The wall lies along the y axis, and the robot comes from negative x.
-START_M, STEP_M, SPEED = 3.0, 0.25, 0.5
-WALL_END_M, DOORWAY_END_M = 1.0, 0.5
-WITHIN_M, SCORED_WIDTH_M, LEAST_FOUND = 0.15, 1.0, 0.9
-ROBOT_RADIUS_M, CELL_M = 0.22, 0.025
+START_M = 3.0
+WALL_END_M = 1.0
+DOORWAY_END_M = 0.5
+STEP_M = 0.25
+SPEED = 0.5
+MAX_HEADING = 0.44  # 25 degrees
+# A wall is on the map if this share of the width ahead has a mark this near.
+MIN_FOUND_SHARE = 0.9
+SCORED_WIDTH_M = 1.0
+MAX_WALL_ERROR_M = 0.15
+ROBOT_RADIUS_M = 0.22
+CELL_M = 0.025  # of the search for a way through a doorway
 
 
 def score_drives(perception: Perception, drives: int, size: tuple[int, int]) -> dict[str, Any]:
-    """That many of each kind. A drive's number is its seed."""
+    """Returns the score of that many drives of each kind. A drive's number is its seed."""
     camera = Camera.from_field_of_view(*size, 70)
     errors = [wall_error(perception, camera, seed) for seed in range(drives)]
-    missed = [seed for seed, error in enumerate(errors) if error > WITHIN_M]
+    missed = [seed for seed, error in enumerate(errors) if error > MAX_WALL_ERROR_M]
     blocked = [seed for seed in range(drives) if not is_passable(perception, camera, seed)]
     return {
         "glass walls on the map": {
@@ -49,27 +57,34 @@ def score_drives(perception: Perception, drives: int, size: tuple[int, int]) -> 
 
 
 def wall_error(perception: Perception, camera: Camera, seed: int) -> float:
-    """From 1 m away: how near a mark is, for nine tenths of the metre of wall that lies ahead."""
+    """Returns the distance within which nine tenths of the wall ahead have a mark."""
     rng = np.random.default_rng([seed, 1])
-    scene, half = _room(rng), rng.uniform(1, 2)
-    glazing.add_glass_wall(scene, rng, (0, -half), (0, half), wings=5)
+    scene = _room(rng)
+    half_width = rng.uniform(1, 2)
+    glazing.add_glass_wall(scene, rng, (0, -half_width), (0, half_width), wings=5)
     marks = _drive(perception, camera, scene, rng, WALL_END_M)
+    if not len(marks):
+        return np.inf
     wall = np.column_stack((np.zeros(50), np.linspace(-0.5, 0.5, 50) * SCORED_WIDTH_M))
-    return float(np.quantile(KDTree(marks).query(wall)[0], LEAST_FOUND)) if len(marks) else np.inf
+    gaps, _ = KDTree(marks).query(wall)
+    return float(np.quantile(gaps, MIN_FOUND_SHARE))
 
 
 def is_passable(perception: Perception, camera: Camera, seed: int) -> bool:
-    """From 0.5 m away: whether the marks leave the robot a way to a metre past the doorway."""
+    """Returns whether the marks leave the robot a way to a metre past the doorway."""
     rng = np.random.default_rng([seed, 2])
-    scene, half = _room(rng), rng.uniform(0.42, 0.7)
-    glazing.add_doorway(scene, rng, (0, -half), (0, half), glazed=bool(seed % 2))
+    scene = _room(rng)
+    half_width = rng.uniform(0.42, 0.7)
+    glazing.add_doorway(scene, rng, (0, -half_width), (0, half_width), glazed=bool(seed % 2))
     marks = _drive(perception, camera, scene, rng, DOORWAY_END_M)
-    x, y = np.meshgrid(*[np.arange(-1.2, 1.2, CELL_M)] * 2, indexing="ij")
-    clearance = np.hypot(x, np.maximum(half - np.abs(y), 0))
+    side = np.arange(-1.2, 1.2, CELL_M)
+    x, y = np.meshgrid(side, side, indexing="ij")
+    clearance = np.hypot(x, np.maximum(half_width - np.abs(y), 0))
     if len(marks):
         clearance = np.minimum(clearance, KDTree(marks).query(np.dstack((x, y)))[0])
-    rooms = cv2.connectedComponents((clearance > ROBOT_RADIUS_M).astype(np.uint8))[1]
-    return bool(set(rooms[x < -1].tolist()) & set(rooms[x > 1].tolist()) - {0})
+    _, regions = cv2.connectedComponents((clearance > ROBOT_RADIUS_M).astype(np.uint8))
+    on_both_sides = np.intersect1d(regions[x < -1], regions[x > 1])
+    return bool(on_both_sides.any())  # region 0 is where the robot does not fit
 
 
 def _room(rng: Generator) -> Scene:
@@ -81,8 +96,9 @@ def _room(rng: Generator) -> Scene:
 def _drive(
     perception: Perception, camera: Camera, scene: Scene, rng: Generator, end: float
 ) -> Array:
-    """The glass marks at the end of a straight drive at the wall's middle, up to 25 degrees off."""
-    mounting, heading = camera_mount(*random_mounting(rng)), rng.uniform(-0.44, 0.44)
+    """Returns the N x 2 glass marks after a straight drive toward the wall's middle."""
+    mounting = camera_mount(*random_mounting(rng))
+    heading = rng.uniform(-MAX_HEADING, MAX_HEADING)
     urdf = {(FLOOR_FRAME, optical_frame("")): mounting}
     pipeline = start_pipeline(MapSettings(), camera, urdf, perception.classes)
     segment = perception.for_camera(int(rng.integers(1 << 30)))

@@ -17,21 +17,27 @@ FOOTPRINTS = {
     "round": Footprint(0.3),
     "0.9 x 0.6 m": Footprint.of_polygon(np.array([(7, 3), (7, -3), (-2, -3), (-2, 3)]) / 10),
 }
-SPEED, PERIOD = 1.2, SECOND // 20
+SPEED = 1.2
+PERIOD = SECOND // 20
+STEPS_PER_PASS = 100  # then the robot is back at the start of the lane
+START_X = -4.0
 
 
 def time_checks(count: int = 1000) -> dict[str, Any]:
-    """In CPU time, at 1.2 m/s and with random steering, 0.2 m from the marks."""
+    """Returns the CPU time of a check, with random steering, 0.2 m from the marks."""
     clean, liquid, glass = (Grid.around(np.zeros(2), 12, 0.05) for _ in range(3))
-    clean.costs[:], liquid.costs[130:197] = 0, LETHAL
+    clean.costs[:] = 0
+    liquid.costs[130:197] = LETHAL  # from 0.5 m to the robot's left
     rows: dict[str, Any] = {"marked cells": len(liquid.marked())}
     for name, footprint in FOOTPRINTS.items():
-        guard, seconds = Guard(GuardSettings()), []
+        guard = Guard(GuardSettings())
         guard.published_footprint = footprint
         guard.set_hazards("liquid", liquid)
         guard.set_hazards("glass", glass)
+        seconds = []
         for step, turn in enumerate(np.random.default_rng(0).normal(0, 0.2, count).tolist()):
-            now, x = step * PERIOD, step % 100 * SPEED * PERIOD / SECOND - 4
+            now = step * PERIOD
+            x = START_X + (step % STEPS_PER_PASS) * SPEED * PERIOD / SECOND
             guard.set_clean_floor(clean, now - SECOND // 4, now)
             guard.set_pose(planar_pose(x, 0), now, now)
             start = time.thread_time()

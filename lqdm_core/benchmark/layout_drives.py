@@ -18,7 +18,7 @@ def drive_layout(perception: Perception, seed: int, size: tuple[int, int]) -> Ou
 
 
 def score_layouts(perception: Perception, count: int, size: tuple[int, int]) -> dict[str, Any]:
-    """A layout's number is its seed."""
+    """Returns the score with this package and without. A layout's number is its seed."""
     seeds = tqdm(range(count), "driving", unit=" layouts", leave=False, disable=None)
     score = summary([drive_layout(perception, seed, size) for seed in seeds])
     unaided = [Run(Simulation(layout(seed), None)).finish() for seed in range(count)]

@@ -13,6 +13,8 @@ def percentiles(seconds: Sequence[float]) -> dict[str, float]:
 
 
 def memory_mb(process: int | str = "self", peak: bool = False) -> float:
-    """Resident memory, on Linux."""
+    """Returns the resident memory, on Linux."""
     status = Path(f"/proc/{process}/status").read_text()
-    return int(re.findall(rf"{'VmHWM' if peak else 'VmRSS'}:\s*(\d+)", status)[0]) / 1024
+    key = "VmHWM" if peak else "VmRSS"
+    (kilobytes,) = re.findall(rf"{key}:\s*(\d+)", status)
+    return int(kilobytes) / 1024

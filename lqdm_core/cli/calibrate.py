@@ -20,7 +20,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace, open_live: Callable[[float], Any] | None = None) -> None:
-    """`open_live` gives the running robot's topics for so many seconds, as a bag gives its own."""
+    """Reads the bag, or else what `open_live` hears of the robot in so many seconds."""
     from lqdm_core.bags.reader import open_bag
     from lqdm_core.bags.replay import missing_for_a_map
     from lqdm_core.bags.topics import find_topics
@@ -44,8 +44,10 @@ def run(arguments: Namespace, open_live: Callable[[float], Any] | None = None) -
         if missing := missing_for_a_map(source, topics):
             raise LqdmError(missing)
         robot = arguments.namespace or topics.image
-        settings = read_settings(arguments.params_file, arguments.set, arguments.camera, robot)
-        recorder = Recorder(*settings, mounting)
+        settings, camera = read_settings(
+            arguments.params_file, arguments.set, arguments.camera, robot
+        )
+        recorder = Recorder(settings, camera, mounting)
         drive, lens = recorder.record(source, topics)
     result = summary(survey(drive, lens), drive.pictures[-1].mounting, recorder.joint())
     print("\n".join(map(printable, describe(result))))

@@ -22,24 +22,28 @@ def add_model(parser: argparse.ArgumentParser) -> None:
 
 
 def ranged(kind: type[Number], low: float, high: float = math.inf) -> Callable[[str], Number]:
+    """Returns an argparse type that takes numbers from `low` to `high`."""
+
     def number(text: str) -> Number:
-        if not low <= kind(text) <= high:
+        value = kind(text)
+        if not low <= value <= high:
             raise argparse.ArgumentTypeError(f"{text} is not in the range {low:g} to {high:g}")
-        return kind(text)
+        return value
 
     return number
 
 
 def size(text: str) -> tuple[int, int]:
-    """WIDTHxHEIGHT."""
+    """Returns the width and height of WIDTHxHEIGHT."""
     match = re.fullmatch(r"(\d+)[xX](\d+)", text)
     if not match:
         raise argparse.ArgumentTypeError(f"'{text}' is not WIDTHxHEIGHT, such as 640x480")
+    width, height = map(int, match.groups())
     try:
-        check_image_size(int(match[1]), int(match[2]))
+        check_image_size(width, height)
     except LqdmError as error:
         raise argparse.ArgumentTypeError(str(error)) from error
-    return int(match[1]), int(match[2])
+    return width, height
 
 
 def refuse_failures(failures: list[str]) -> None:

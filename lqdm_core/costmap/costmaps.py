@@ -19,7 +19,10 @@ from lqdm_core.settings import HAZARD_LAYERS
 from lqdm_core.sites.formats import ClearingBlocks
 from lqdm_core.sites.listing import nearest
 
-MOST_FAR_CELLS = 5000  # hazards beyond the grids are in the cloud while they fit in this many
+MAX_FAR_CELLS = 5000  # hazards beyond the grids are in the cloud while they fit in this many
+NEAR_SLACK_M = 2.0  # covers the robot's moves until the near hazards are chosen again
+MAX_CLOUD_GAP_S = 0.5  # a longer gap is an outage, in which Nav2 has cleared nothing
+EXPIRED_COST = 0  # lower than any other, until `grid` gives it its published value
 
 
 class Costmaps:
@@ -35,42 +38,48 @@ class Costmaps:
 
     @property
     def clearing_blocks(self) -> ClearingBlocks:
-        return self._cloud.in_map.blocks, self._cloud.in_global.blocks
+        return self._cloud.in_odom.blocks, self._cloud.in_global.blocks
 
     def grid(self, layer: str) -> Grid:
         grid = self._window(self._for_planning(self._near_costs(layer)))
-        grid.costs[grid.costs == 0] = EXPIRED
+        grid.costs[grid.costs == EXPIRED_COST] = EXPIRED
         return grid
 
     def clean_floor(self, stamp: int) -> Grid:
+        """Returns the seconds since each cell was seen clean. Floor under a hazard is unknown."""
         hazard_map = self._map
         hazards = self._window(grids.merged(*map(self._near_costs, HAZARD_LAYERS)))
-        frame = hazard_map.anchor.odom_from_anchor
-        ages = hazard_map.clean_floor.ages(stamp, frame, hazards, hazard_map.settings)
+        odom_from_anchor = hazard_map.anchor.odom_from_anchor
+        ages = hazard_map.clean_floor.ages(stamp, odom_from_anchor, hazards, hazard_map.settings)
         ages[hazards.costs != UNKNOWN] = UNKNOWN
         return hazards._replace(costs=ages)
 
     def cloud(self, now: int, odom_from_floor: Array, global_from_odom: Array | None) -> Array:
-        elapsed = min(max(now - self._last_cloud, 0) / SECOND, 0.5)
+        """Returns N x 3 points in the floor frame."""
+        elapsed = min(max(now - self._last_cloud, 0) / SECOND, MAX_CLOUD_GAP_S)
         self._last_cloud = now
         # A cloud cannot carry a lower cost: Nav2 makes each of its marks lethal.
         lethal = [keys[costs == LETHAL] for keys, costs in map(self._near_costs, HAZARD_LAYERS)]
         marks = self._points(np.concatenate(lethal))
-        robot = self._map.footprint
+        footprint = self._map.footprint
         resolution = self._map.settings.resolution
         return self._cloud.build(
-            marks, odom_from_floor, global_from_odom, elapsed, robot, resolution
+            marks, odom_from_floor, global_from_odom, elapsed, footprint, resolution
         )
 
     def keepout_mask(self, keepout: KeepoutMask, map_from_odom: Array | None) -> Grid | None:
-        """Returns the mask, if it has changed."""
+        """Returns the mask, or None if it has not changed."""
         site = self._map.site
-        pose = None if map_from_odom is None else map_from_odom @ self._map.anchor.odom_from_anchor
+        map_from_anchor = None
+        if keepout.frame == site.info.frame:
+            map_from_anchor = site.frame_from_anchor
+        elif map_from_odom is not None:
+            map_from_anchor = map_from_odom @ self._map.anchor.odom_from_anchor
         return keepout.update(
             nearest(self._map),
             lambda hazard: self._for_planning(self._costs([hazard])),
-            site.frame_from_anchor if keepout.frame == site.info.frame else pose,
-            style=(self._map.settings, self._radius),
+            map_from_anchor,
+            cost_settings=(self._map.settings, self._radius),
         )
 
     def marks(self, layer: str) -> tuple[Array, Array]:
@@ -86,35 +95,42 @@ class Costmaps:
     def _near_costs(self, layer: str) -> grids.Costs:
         """Returns the costs round the robot, so that the work does not grow with the site."""
         site = self._map.site
-        settings = self._map.settings
-        place = np.floor(self._map.anchor.robot_xy)
-        made_for = site, site.version, settings, place.tolist()
+        square = np.floor(self._map.anchor.robot_xy)  # the square metre that the robot is in
+        made_for = site, site.version, self._map.settings, square.tolist()
         if made_for != self._near_made_for:
             self._near_made_for = made_for
-            index = site.index
-            distances = site.distances(place + 0.5)
-            rows = np.flatnonzero(
-                (index["is_active"] | index["is_expired"]) & (distances < REACH_M)
-            )
-            rows = rows[np.argsort(distances[rows])]
-            is_needed = distances[rows] < max(settings.window_size / 2**0.5, settings.max_range) + 2
-            near = site.chosen(rows[is_needed | (index["cells"][rows].cumsum() <= MOST_FAR_CELLS)])
+            near = self._near_hazards(square + 0.5)
             for name in HAZARD_LAYERS:
                 self._near[name] = self._costs([each for each in near if each.layer == name])
         return self._near[layer]
 
+    def _near_hazards(self, xy: Array) -> list[Hazard]:
+        """Returns all that the grids or the cameras can reach, and the nearest of the others."""
+        site = self._map.site
+        settings = self._map.settings
+        distances = site.distances(xy)
+        is_undismissed = site.index["is_active"] | site.index["is_expired"]
+        rows = np.flatnonzero(is_undismissed & (distances < REACH_M))
+        rows = rows[np.argsort(distances[rows])]
+        to_grid_corner = settings.window_size / 2**0.5
+        is_needed = distances[rows] < max(to_grid_corner, settings.max_range) + NEAR_SLACK_M
+        still_fits = site.index["cells"][rows].cumsum() <= MAX_FAR_CELLS
+        return site.chosen(rows[is_needed | still_fits])
+
     def _costs(self, hazards: list[Hazard]) -> grids.Costs:
-        """Returns their cells with the margin. Those of an expired lethal hazard cost 0."""
+        """Returns their cells with the margin. An expired one has some only if it was lethal."""
         settings = self._map.settings
         cost_of = {name: settings.cost_of(name) for name in {each.class_name for each in hazards}}
         by_cost = defaultdict(list)
         for hazard in hazards:
             cost = cost_of[hazard.class_name]
-            if cost == LETHAL or (cost and hazard.is_active):
-                grown = hazard.shape.grown(settings.margin_of(hazard.layer))
-                by_cost[cost if hazard.is_active else 0].append(grown)
-        levels = [(np.concatenate(parts), cost) for cost, parts in by_cost.items()]
-        return grids.merged(*(grids.uniform(keys, cost) for keys, cost in levels))
+            margin = settings.margin_of(hazard.layer)
+            if hazard.is_active and cost:
+                by_cost[cost].append(hazard.shape.grown(margin))
+            elif cost == LETHAL:
+                by_cost[EXPIRED_COST].append(hazard.shape.grown(margin))
+        levels = [grids.uniform(np.concatenate(parts), cost) for cost, parts in by_cost.items()]
+        return grids.merged(*levels)
 
     def _for_planning(self, costs: grids.Costs) -> grids.Costs:
         return grids.inflate_graded(costs, self._radius, self._map.settings.resolution)
@@ -124,5 +140,5 @@ class Costmaps:
         return move_xy(self._map.anchor.odom_from_anchor, centres)
 
     def _window(self, costs: grids.Costs) -> Grid:
-        frame = self._map.anchor.odom_from_anchor
-        return grids.rolling_window(costs, frame, self.centre, self._map.settings)
+        odom_from_anchor = self._map.anchor.odom_from_anchor
+        return grids.rolling_window(costs, odom_from_anchor, self.centre, self._map.settings)

@@ -7,33 +7,38 @@ import numpy as np
 import yaml
 from PIL import Image
 
+from lqdm_core.arrays import Array
 from lqdm_core.costmap.grids import on_other_grid, uniform
-from lqdm_core.errors import LqdmError, printable
+from lqdm_core.errors import LqdmError
 from lqdm_core.files import atomic_path
 from lqdm_core.geometry.floor_plan import FREE, WALL
 from lqdm_core.geometry.poses import move_xy, planar_pose
 from lqdm_core.limits import MAX_MAP_CELLS
+from lqdm_core.mapping.hazard import Shape
 from lqdm_core.mapping.site import Site
 from lqdm_core.sites import store
 from lqdm_core.sites.formats import NPZ_FILE_NAME, Stored, from_rows, read_npz
 
-BORDER_M = 1.0
+BORDER_M = 1.0  # round the glass, if no static map gives the size
 HEADING = "# Glass, written by lqdm glass-map\n"
 
 
 def find_sites(folder: Path | None, name: str | None) -> tuple[Site, list[str]]:
-    """The site of that name, or else the robot's last, and the names of the others."""
+    """Returns the site of that name, or else the robot's last, and the names of the others."""
     stored = _read(folder or store.node_folder(""))
     sites = [site for site in stored.sites if site.info.anchor_from_global]
-    last = stored.place and stored.place.site
-    chosen = [s for s in sites if (s.info.name == name if name else s.info.key == last)]
     if not sites:
         raise LqdmError("the robot has never been localised, so its glass has no place in a map")
-    if not chosen and (name or len(sites) > 1):
+    if name:
+        chosen = [site for site in sites if site.info.name == name]
+    elif len(sites) == 1:
+        chosen = sites
+    else:
+        chosen = [site for site in sites if stored.place and site.info.key == stored.place.site]
+    if not chosen:
         names = ", ".join(f"'{site.info.name}'" for site in sites)
         raise LqdmError(f"choose a --site that the saved map has: {names}")
-    site = (chosen or sites)[0]
-    return site, [other.info.name for other in sites if other is not site]
+    return chosen[0], [other.info.name for other in sites if other is not chosen[0]]
 
 
 def _read(root: Path) -> Stored:
@@ -50,42 +55,60 @@ def _read(root: Path) -> Stored:
 
 
 def write_glass_map(site: Site, out: Path) -> tuple[int, list[Path]]:
-    """With the static map's geometry, which Nav2's KeepoutFilter needs. Returns what it wrote."""
+    """Writes the mask, and returns the number of panes and the two files."""
     panes = [hazard.shape for hazard in site.active if hazard.layer == "glass"]
-    if plan := site.plan:
-        origin, shape = np.array(plan.origin), (plan.height, plan.width)
-        cell = float(f"{plan.resolution:.7g}")  # it came as a float32
-    elif panes:
-        points = move_xy(site.frame_from_anchor, np.vstack([pane.points for pane in panes]))
-        origin, cell = np.floor(points.min(axis=0) - BORDER_M), panes[0].resolution
-        shape = tuple(np.ceil((points.max(axis=0) + BORDER_M - origin) / cell).astype(int)[::-1])
-        print(printable("warning: the site has no static map to size the mask by"), file=sys.stderr)
-    else:
-        raise LqdmError(f"the site '{site.info.name}' has neither glass nor a static map")
-    if shape[0] * shape[1] > MAX_MAP_CELLS:
+    origin, (height, width), cell = _geometry(site, panes)
+    if height * width > MAX_MAP_CELLS:
         raise LqdmError(f"the mask would be over the limit of {MAX_MAP_CELLS:,} cells")
-    shades = np.full(shape, FREE, np.uint8)
+    shades = np.full((height, width), FREE, np.uint8)
     grid_from_anchor = planar_pose(*-origin) @ site.frame_from_anchor
     for pane in panes:
         costs = uniform(pane.keys, 1)
-        shades.flat[on_other_grid(costs, pane.resolution, grid_from_anchor, shape, cell).keys] = (
-            WALL
-        )
+        marks = on_other_grid(costs, pane.resolution, grid_from_anchor, (height, width), cell)
+        shades.flat[marks.keys] = WALL
 
-    stem = out.stem if out.suffix.lower() in (".yaml", ".yml", ".pgm") else out.name
-    described = out if out.suffix.lower() in (".yaml", ".yml") else out.with_name(f"{stem}.yaml")
-    picture = out.with_name(f"{stem}.pgm")
-    description = {"image": picture.name, "mode": "trinary", "resolution": cell}
-    description |= {"origin": [*origin.tolist(), 0.0], "negate": 0}
-    description |= {"occupied_thresh": 0.65, "free_thresh": 0.25}
-    if (described.exists() or picture.exists()) and not _is_ours(described):
-        raise LqdmError(f"{described} or {picture.name} is not a glass map: choose another --out")
-    with atomic_path(picture) as first, atomic_path(described) as second:
-        Image.fromarray(shades[::-1]).save(first, "PPM")
-        second.write_text(HEADING + yaml.safe_dump(description, sort_keys=False))
-    return len(panes), [described, picture]
+    yaml_file, pgm_file = _file_names(out)
+    if (yaml_file.exists() or pgm_file.exists()) and not _is_ours(yaml_file):
+        raise LqdmError(f"{yaml_file} or {pgm_file.name} is not a glass map: choose another --out")
+    description = {
+        "image": pgm_file.name,
+        "mode": "trinary",
+        "resolution": cell,
+        "origin": [*origin.tolist(), 0.0],
+        "negate": 0,
+        "occupied_thresh": 0.65,
+        "free_thresh": 0.25,
+    }
+    with atomic_path(pgm_file) as pgm_scratch, atomic_path(yaml_file) as yaml_scratch:
+        Image.fromarray(shades[::-1]).save(pgm_scratch, "PPM")
+        yaml_scratch.write_text(HEADING + yaml.safe_dump(description, sort_keys=False))
+    return len(panes), [yaml_file, pgm_file]
 
 
-def _is_ours(described: Path) -> bool:
-    """The site's own static map is likely to lie in the same folder."""
-    return described.is_file() and described.read_bytes().startswith(HEADING.encode())
+def _geometry(site: Site, panes: list[Shape]) -> tuple[Array, tuple[int, int], float]:
+    """Returns the origin, shape and cell size: the static map's, which KeepoutFilter needs."""
+    if plan := site.plan:
+        cell = float(f"{plan.resolution:.7g}")  # it came as a float32
+        return np.array(plan.origin), (plan.height, plan.width), cell
+    if not panes:
+        raise LqdmError(f"the site '{site.info.name}' has neither glass nor a static map")
+    print("warning: the site has no static map to size the mask by", file=sys.stderr)
+    points = move_xy(site.frame_from_anchor, np.vstack([pane.points for pane in panes]))
+    origin = np.floor(points.min(axis=0) - BORDER_M)
+    cell = panes[0].resolution
+    width, height = np.ceil((points.max(axis=0) + BORDER_M - origin) / cell).astype(int)
+    return origin, (height, width), cell
+
+
+def _file_names(out: Path) -> tuple[Path, Path]:
+    """Returns the YAML and the PGM. `out` may name either, or have no ending."""
+    suffix = out.suffix.lower()
+    if suffix in (".yaml", ".yml"):
+        return out, out.with_suffix(".pgm")
+    stem = out.stem if suffix == ".pgm" else out.name
+    return out.with_name(f"{stem}.yaml"), out.with_name(f"{stem}.pgm")
+
+
+def _is_ours(yaml_file: Path) -> bool:
+    """Returns whether this command wrote it. The site's own static map may lie in that folder."""
+    return yaml_file.is_file() and yaml_file.read_bytes().startswith(HEADING.encode())

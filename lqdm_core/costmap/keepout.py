@@ -1,7 +1,7 @@
 """The hazards as a mask for Nav2's KeepoutFilter, which needs one of the static map's own size."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,18 +10,32 @@ from lqdm_core.costmap.grids import Costs, merged, on_other_grid
 from lqdm_core.geometry.grid import UNKNOWN, Grid
 from lqdm_core.geometry.poses import planar_pose
 from lqdm_core.limits import MAX_MAP_CELLS
-from lqdm_core.mapping.hazard import Hazard
+from lqdm_core.mapping.hazard import Hazard, Shape
+
+
+class _Drawn(NamedTuple):
+    shape: Shape
+    class_name: str
+    costs: Costs  # by flat index into the mask
 
 
 class KeepoutMask:
+    """A hazard is drawn again only when it has changed.
+
+    The site's version cannot say when: it rises with each look at any hazard.
+    """
+
     def __init__(self, static_map: Any) -> None:
-        """Of a `nav_msgs/OccupancyGrid`."""
-        self.frame, self._info = static_map.header.frame_id, static_map.info
+        """Takes its frame and geometry from a `nav_msgs/OccupancyGrid`."""
+        info = static_map.info
+        self.frame = static_map.header.frame_id
+        self._shape = info.height, info.width
+        self._origin = info.origin.position.x, info.origin.position.y
+        self._resolution = info.resolution
         self._sent: list[bytes] | None = None
-        self._drawn: dict[int, tuple[tuple, Costs]] = {}  # by hazard: its looks, and its marks
-        self._style: Any = None
+        self._drawn: dict[int, _Drawn] = {}  # by hazard
+        self._drawn_for: Any = None
         self.problem: str | None = None
-        info = self._info
         if not (0 < info.width * info.height <= MAX_MAP_CELLS and info.resolution > 0):
             self.problem = (
                 f"no keepout mask: the map is {info.width} x {info.height} cells of "
@@ -33,30 +47,44 @@ class KeepoutMask:
         hazards: list[Hazard],
         costs_of: Callable[[Hazard], Costs],
         map_from_anchor: Array | None,
-        style: Any,
+        cost_settings: Any,
     ) -> Grid | None:
-        """Only on a change: Nav2 logs a warning and redraws its whole costmap for each.
+        """Returns the mask only if it has changed: for each, Nav2 warns and redraws its costmap.
 
-        A hazard is drawn again only if it has changed, or `style` has: all that its costs go by.
+        `cost_settings` is all that `costs_of` goes by, besides the hazard.
         """
         if self.problem:
             return None
-        info = self._info
-        shape, origin = (info.height, info.width), (info.origin.position.x, info.origin.position.y)
         if map_from_anchor is not None:
-            style = style, map_from_anchor.round(4).tolist()
-            old, self._drawn, self._style = self._drawn if style == self._style else {}, {}, style
-            # Like Nav2, this ignores any rotation of the map's origin.
-            where = planar_pose(-origin[0], -origin[1]) @ map_from_anchor, shape, info.resolution
-            for hazard in hazards:
-                looks = hazard.shape, hazard.class_name
-                entry = old.get(hazard.id)
-                if not entry or entry[0] != looks:
-                    entry = looks, on_other_grid(costs_of(hazard), hazard.resolution, *where)
-                self._drawn[hazard.id] = entry
-        marks = merged(*(marks for _, marks in self._drawn.values()))
-        if (content := [column.tobytes() for column in marks]) == self._sent:
+            drawn_for = cost_settings, map_from_anchor.round(4).tolist()
+            if drawn_for != self._drawn_for:
+                self._drawn_for = drawn_for
+                self._drawn = {}
+            self._draw(hazards, costs_of, map_from_anchor)
+        marks = merged(*(drawn.costs for drawn in self._drawn.values()))
+        content = [column.tobytes() for column in marks]
+        if content == self._sent:
             return None
-        self._sent, data = content, np.full(shape, UNKNOWN, np.int8)
+        self._sent = content
+        data = np.full(self._shape, UNKNOWN, np.int8)
         data.flat[marks.keys] = marks.values
-        return Grid(data, origin, info.resolution)
+        return Grid(data, self._origin, self._resolution)
+
+    def _draw(
+        self, hazards: list[Hazard], costs_of: Callable[[Hazard], Costs], map_from_anchor: Array
+    ) -> None:
+        # Like Nav2, this ignores any rotation of the map's origin.
+        x, y = self._origin
+        grid_from_anchor = planar_pose(-x, -y) @ map_from_anchor
+        old = self._drawn
+        self._drawn = {}
+        for hazard in hazards:
+            shape = hazard.shape
+            drawn = old.get(hazard.id)
+            if not drawn or drawn.shape is not shape or drawn.class_name != hazard.class_name:
+                costs = costs_of(hazard)
+                costs = on_other_grid(
+                    costs, hazard.resolution, grid_from_anchor, self._shape, self._resolution
+                )
+                drawn = _Drawn(shape, hazard.class_name, costs)
+            self._drawn[hazard.id] = drawn

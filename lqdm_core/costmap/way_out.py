@@ -19,31 +19,29 @@ ROOM_M = 0.1  # beside the robot: a costmap's cells are coarse
 def make_room(
     marks: Array, resolution: float, odom_from_floor: Array, footprint: Footprint | None
 ) -> tuple[Array, Array]:
-    """The marks for the costmaps, and those so close to the robot that only the monitor gets them.
+    """Returns the marks for the costmaps, and the close ones that only the monitor gets.
 
     Nav2's behaviours and controllers refuse any move, even one away, that puts the outline in a
     marked cell. So the costmaps get a close mark a little farther out, and the monitor, which tells
     towards from away, gets it where it is. All are N x 2 in the odometry frame.
     """
     pose = flattened(odom_from_floor)
-    if (
-        footprint is None
-        or not (np.hypot(*(marks - pose[:2, 3]).T) < footprint.radius + ROOM_M).any()
-    ):
+    ranges = np.hypot(*(marks - pose[:2, 3]).T)
+    if footprint is None or not (ranges < footprint.radius + ROOM_M).any():
         return marks, marks[:0]
     is_under, shifted = shift_out(marks, resolution, GAP_M, footprint, pose)
     points = np.concatenate((move_xy(invert(pose), marks[~is_under]), shifted))
     is_close = footprint.distance(points) < ROOM_M
-    moved = _to_outline(points[is_close], footprint, ROOM_M)
-    return move_xy(pose, np.concatenate((points[~is_close], moved))), move_xy(
-        pose, points[is_close]
-    )
+    close = points[is_close]
+    for_costmaps = np.concatenate((points[~is_close], _pushed_out(close, footprint)))
+    return move_xy(pose, for_costmaps), move_xy(pose, close)
 
 
-def _to_outline(points: Array, footprint: Footprint, gap: float) -> Array:
-    """Each goes straight away from the robot's origin, until it is `gap` clear."""
-    lengths = np.arange(0, footprint.radius + gap + GAP_M, GAP_M / 4)
+def _pushed_out(points: Array, footprint: Footprint) -> Array:
+    """Returns N x 2 points, each moved straight out from the origin until it leaves ROOM_M."""
+    lengths = np.arange(0, footprint.radius + ROOM_M + GAP_M, GAP_M / 4)
     rays = unit(points + 1e-9)[:, None] * lengths[:, None]
-    clear = footprint.distance(rays) >= gap
-    last_blocked = clear.shape[1] - 1 - clear[:, ::-1].argmin(axis=1)
-    return rays[np.arange(len(points)), np.minimum(last_blocked + 1, clear.shape[1] - 1)]
+    is_clear = footprint.distance(rays) >= ROOM_M
+    last = len(lengths) - 1
+    last_blocked = last - is_clear[:, ::-1].argmin(axis=1)
+    return rays[np.arange(len(points)), np.minimum(last_blocked + 1, last)]

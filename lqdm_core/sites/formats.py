@@ -41,41 +41,33 @@ class Stored:
     clearing_blocks: ClearingBlocks = (cells.NONE, cells.NONE)
     last_id: int = 0
     reports: dict[str, Any] = field(default_factory=dict)  # as `Reports.saved` gives them
-    mountings: dict[str, Any] = field(
-        default_factory=dict
-    )  # by camera: what self-calibration found
+    mountings: dict[str, Any] = field(default_factory=dict)  # self-calibration's, by camera
 
 
 def hazard_row(hazard: Hazard, site: Site) -> Row:
-    """Fields and columns go by name, so that a later release can add one or drop one."""
+    """Returns its fields and columns by name, so that a later release can add one or drop one."""
     values = {name: getattr(hazard, name) for name in HAZARD_FIELDS}
     return Row(values | {"site": site.info.key}, hazard.copy().cells._asdict())
 
 
 def plan_row(plan: FloorPlan) -> Row:
     values = asdict(plan)
-    return Row(values, {"png": np.frombuffer(values.pop("png"), np.uint8)})
+    png = values.pop("png")
+    return Row(values, {"png": np.frombuffer(png, np.uint8)})
+
+
+def place_row(place: Place, site_clock: float, clearing_blocks: ClearingBlocks) -> Row:
+    in_odom, in_global = clearing_blocks
+    values = {"place": place._asdict(), "site_clock": site_clock}
+    return Row(values, {"odom": in_odom, "global": in_global})
 
 
 def from_rows(rows: dict[str, Row], resolution: float | None = None) -> Stored:
     """Returns what the rows hold, with each hazard on a grid of that resolution."""
-    sites: dict[str, Site] = {}
-    for name, (values, _) in rows.items():
-        if name.startswith("site/"):
-            site = sites[values["key"]] = Site(SiteInfo(**_renamed(values)))
-            if plan := rows.get(f"plan/{site.info.key}"):
-                site.plan = FloorPlan(**plan.fields, png=plan.columns["png"].tobytes())
+    sites = _sites(rows)
     for name, row in rows.items():
         if name.startswith(("hazard/", "erased/")) and row.fields["site"] in sites:
-            site = sites[row.fields["site"]]
-            is_format_1 = "state" not in row.fields
-            hazard = _hazard(_from_format_1(row) if is_format_1 else row)
-            hazard = hazard.moved(np.eye(4), resolution)
-            site.info.clock = max(site.info.clock, hazard.seen)
-            if name.startswith("erased/"):
-                site.erased[hazard.id] = hazard
-            else:
-                site.put(hazard, save=is_format_1)
+            _add_hazard(sites[row.fields["site"]], name, row, resolution)
     stored = Stored(list(sites.values()))
     if place := rows.get("place"):
         stored.place = Place(**_renamed(place.fields["place"]))
@@ -90,18 +82,45 @@ def from_rows(rows: dict[str, Row], resolution: float | None = None) -> Stored:
     return stored
 
 
+def _sites(rows: dict[str, Row]) -> dict[str, Site]:
+    """Returns each site by its key, with its floor plan and no hazards yet."""
+    sites = {}
+    for name, row in rows.items():
+        if name.startswith("site/"):
+            site = Site(SiteInfo(**_renamed(row.fields)))
+            if plan := rows.get(f"plan/{site.info.key}"):
+                site.plan = FloorPlan(**plan.fields, png=plan.columns["png"].tobytes())
+            sites[site.info.key] = site
+    return sites
+
+
+def _add_hazard(site: Site, row_name: str, row: Row, resolution: float | None) -> None:
+    is_format_1 = "state" not in row.fields
+    hazard = _hazard(_from_format_1(row) if is_format_1 else row)
+    hazard = hazard.moved(np.eye(4), resolution)
+    site.info.clock = max(site.info.clock, hazard.seen)
+    if row_name.startswith("erased/"):
+        site.erased[hazard.id] = hazard
+    else:
+        site.put(hazard, save=is_format_1)
+
+
 def _hazard(row: Row) -> Hazard:
+    """Returns the row's hazard. A field that it lacks has its default, and a column is zero."""
     values = {name: row.fields[name] for name in HAZARD_FIELDS if name in row.fields}
     values["state"] = State(values["state"])
-    values |= {name: tuple(values.get(name, ())) for name in ("reports", "former_reports")}
+    for name in ("reports", "former_reports"):
+        values[name] = tuple(values.get(name, ()))
     count = len(row.columns["keys"])
-    blank = {name: np.zeros((count, *empty.shape[1:])) for name, empty in Cells()._asdict().items()}
-    columns = {name: row.columns.get(name, blank[name]) for name in Cells._fields}
+    columns = {
+        name: row.columns.get(name, np.zeros((count, *empty.shape[1:])))
+        for name, empty in Cells()._asdict().items()
+    }
     return Hazard(cells=Cells(**columns), **values)
 
 
 def _renamed(values: dict[str, Any]) -> dict[str, Any]:
-    """Format 1 calls the anchor frame "memory"."""
+    """Returns the fields under today's names. Format 1 calls the anchor frame "memory"."""
     return {name.replace("memory_", "anchor_"): value for name, value in values.items()}
 
 
@@ -109,7 +128,7 @@ def _from_format_1(row: Row) -> Row:
     """Returns the row in today's format. The oldest files have ranges, and no bearings."""
     old, columns = row
     bearings = np.zeros(len(columns["key"]))
-    if "sight" in columns:
+    if "sight" in columns:  # it was stored as complex numbers
         bearings = np.angle(columns["sight"]) + columns["heading"]
     nearest = np.nan_to_num(columns["nearest"], posinf=0)
     values = old | {
@@ -139,40 +158,68 @@ def read_npz(path: Path, resolution: float | None = None) -> Stored:
 
 
 def _rows_of_npz(file: Any) -> dict[str, Row]:
-    """Each of its sheets is a site, and the first is where the robot last was."""
+    """Returns rows of format 1. Each sheet is a site, and the first is where the robot last was."""
     header = json.loads(file["header"].tobytes())
     if header["format_version"] != 1:
         raise ValueError(f"format_version is {header['format_version']}")
     rows: dict[str, Row] = {}
-    taken = {0}
+    taken_ids = {0}
     for number, sheet in enumerate(header["sheets"]):
-        tie = sheet["memory_from_global"]
-        checksum = sheet["static_map"] if tie else None
-        frame = sheet["global_frame" if tie else "map_frame"]
-        info = SiteInfo(frame, tie, site_name(checksum), checksum=checksum)
+        info = _npz_site(sheet)
         rows[f"site/{info.key}"] = Row(asdict(info), {})
         for layer in HAZARD_LAYERS:
-            saved = np.sort(file[f"{layer}_{number}"], order="key")
-            for part in (saved[indices] for indices in _hazards_of(saved["key"])):
-                own_id = min(set(part["hazard"].tolist()) - taken, default=max(taken) + 1)
-                taken.add(own_id)
-                values = {"id": own_id, "layer": layer, "site": info.key, "reports": ()}
-                values["class_name"] = sheet["class_names"][np.bincount(part["kind"]).argmax()]
-                values["resolution"] = sheet["resolution"]
-                values["seen"] = -float(part["unseen_for"].min())
-                columns = {name: part[name] for name in ("key", "nearest", "farthest")}
-                rows[f"hazard/{own_id}"] = Row(values, columns | {"inset": part["footing"]})
-        names = "boot", "stamp", "map_frame", "map_from_floor", "memory_from_map"
-        place = Place(info.key, *(sheet[name] for name in names))
-        blocks = {"odom": file["erase_in_map"], "global": file["erase_in_global"]}
-        rows.setdefault("place", Row({"place": place._asdict(), "site_clock": 0.0}, blocks))
+            saved_cells = np.sort(file[f"{layer}_{number}"], order="key")
+            for indices in _cluster(saved_cells["key"]):
+                own_cells = saved_cells[indices]
+                free_ids = set(own_cells["hazard"].tolist()) - taken_ids
+                hazard_id = min(free_ids, default=max(taken_ids) + 1)
+                taken_ids.add(hazard_id)
+                identity = {"id": hazard_id, "layer": layer, "site": info.key}
+                rows[f"hazard/{hazard_id}"] = _npz_hazard(identity, own_cells, sheet)
+        if number == 0:
+            rows["place"] = _npz_place(file, sheet, info.key)
     return rows
 
 
-def _hazards_of(keys: Array) -> list[Array]:
-    """Returns the rows of each hazard among a whole site's cells, which may be far apart."""
+def _npz_site(sheet: dict[str, Any]) -> SiteInfo:
+    anchor_from_global = sheet["memory_from_global"]
+    if not anchor_from_global:
+        return SiteInfo(sheet["map_frame"])
+    checksum = sheet["static_map"]
+    name = site_name(checksum)
+    return SiteInfo(sheet["global_frame"], anchor_from_global, name, checksum=checksum)
+
+
+def _npz_hazard(identity: dict[str, Any], own_cells: Array, sheet: dict[str, Any]) -> Row:
+    values = {
+        "class_name": sheet["class_names"][np.bincount(own_cells["kind"]).argmax()],
+        "resolution": sheet["resolution"],
+        "seen": -float(own_cells["unseen_for"].min()),
+    }
+    columns = {name: own_cells[name] for name in ("key", "nearest", "farthest")}
+    return Row(identity | values, columns | {"inset": own_cells["footing"]})
+
+
+def _npz_place(file: Any, sheet: dict[str, Any], site_key: str) -> Row:
+    place = Place(
+        site=site_key,
+        boot=sheet["boot"],
+        stamp=sheet["stamp"],
+        odom_frame=sheet["map_frame"],
+        odom_from_floor=sheet["map_from_floor"],
+        anchor_from_odom=sheet["memory_from_map"],
+    )
+    return place_row(place, 0.0, (file["erase_in_map"], file["erase_in_global"]))
+
+
+def _cluster(keys: Array) -> list[Array]:
+    """Returns the indices of each hazard among a whole site's cells.
+
+    Long gaps along each axis are shortened first, so that a large site needs no large image.
+    """
     squeezed = []
     for indices in cells.unpack(keys).T:
         values, inverse = np.unique(indices, return_inverse=True)
-        squeezed.append(np.minimum(np.diff(values, prepend=values[:1]), 3).cumsum()[inverse])
+        steps = np.diff(values, prepend=values[:1])
+        squeezed.append(np.minimum(steps, 3).cumsum()[inverse])  # 3 still parts two hazards
     return cells.connected_parts(cells.pack(*squeezed), gap=1)

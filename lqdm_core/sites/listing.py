@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from math import dist
-from typing import Any
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
@@ -15,83 +15,106 @@ from lqdm_core.mapping.hazard_map import HazardMap
 from lqdm_core.sensors.frame import SyncedFrame
 from lqdm_core.settings import HAZARD_LAYERS
 
-MOST_LISTED = 200  # per layer; more would hold up the cloud
+MAX_LISTED = 200  # per layer; more would hold up the cloud
+# A listed hazard may lie this far from its true place, so that a localiser's jitter sends no list.
 TOLERANCE_M = 0.01
-TOLERANCE_PER_M = 0.004  # of a hazard's distance from the robot
-MOST_VIEWS = 8
+TOLERANCE_PER_M = 0.004  # more, for each metre from the robot
+MAX_HAZARDS_PER_PICTURE = 8  # each has its outline projected
 OUTLINE_STEP_M = 0.1
 
 
-def nearest(hazard_map: HazardMap, most: int | None = MOST_LISTED) -> list[Hazard]:
-    """Returns the `most` nearest hazards of each layer that have a cost: spills first, by id."""
+def nearest(hazard_map: HazardMap, max_count: int | None = MAX_LISTED) -> list[Hazard]:
+    """Returns the nearest hazards of each layer that have a cost: spills first, by id."""
     site = hazard_map.site
     distances = site.distances(hazard_map.anchor.robot_xy)
     found = []
     for layer in HAZARD_LAYERS:
         rows = np.flatnonzero(site.in_layer(layer) & site.index["is_active"])
-        if most is not None and len(rows) > most:
-            rows = rows[np.argpartition(distances[rows], most)[:most]]
+        if max_count is not None and len(rows) > max_count:
+            rows = rows[np.argpartition(distances[rows], max_count)[:max_count]]
         found += site.chosen(rows)
     names = {hazard.class_name for hazard in found}
     ignored = {name for name in names if not hazard_map.settings.cost_of(name)}
     return [hazard for hazard in found if hazard.class_name not in ignored]
 
 
+class _Listed(NamedTuple):
+    shape: Shape
+    summary: HazardSummary
+
+    def error(self, centre: list[float], first_corner: list[float]) -> float:
+        """Returns how far the summary lies from where the hazard now is."""
+        summary = self.summary
+        return max(dist(centre, summary.centre), dist(first_corner, summary.outline[0]))
+
+
 class HazardList:
-    """In one frame. A hazard is summed up again only when it, or the frame, has moved."""
+    """The hazards in one frame. Each is summed up again only when it, or the frame, has moved.
+
+    The site's version cannot say when: it rises with each look at any hazard.
+    """
 
     def __init__(self) -> None:
         self._frame: str | None = None
-        self._known: dict[tuple[int, str], tuple[Shape, HazardSummary]] = {}
+        self._listed: dict[tuple[int, str], _Listed] = {}  # by id and class
 
     def update(
         self, hazards: list[Hazard], frame: str, frame_from_anchor: Array, robot: Array
     ) -> list[HazardSummary] | None:
-        """Returns the list, if it has changed."""
+        """Returns the list, or None if it has not changed. `robot` is in the anchor frame."""
         is_same_frame = frame == self._frame
-        old = self._known if is_same_frame else {}
+        old = self._listed if is_same_frame else {}
         self._frame = frame
-        self._known = {}
+        self._listed = {}
         shapes = [hazard.shape for hazard in hazards]
-        ends = np.array([(shape.centre, shape.outline[0]) for shape in shapes]).reshape(-1, 2, 2)
-        tolerances = TOLERANCE_M + TOLERANCE_PER_M * np.hypot(*(ends[:, 0] - robot).T)
-        places = move_xy(frame_from_anchor, ends).tolist()
-        for hazard, shape, (centre, corner), tolerance in zip(
+        # A centre and one corner show both a shift and a turn.
+        probes = np.reshape([(shape.centre, shape.outline[0]) for shape in shapes], (-1, 2, 2))
+        tolerances = TOLERANCE_M + TOLERANCE_PER_M * np.hypot(*(probes[:, 0] - robot).T)
+        places = move_xy(frame_from_anchor, probes).tolist()
+        for hazard, shape, place, tolerance in zip(
             hazards, shapes, places, tolerances.tolist(), strict=True
         ):
-            old_shape, summary = old.get((hazard.id, hazard.class_name), (None, None))
-            moved = summary and max(dist(centre, summary.centre), dist(corner, summary.outline[0]))
-            if not summary or old_shape is not shape or (moved or 0) > tolerance:
-                summary = hazard.summary(frame_from_anchor)
-            self._known[hazard.id, hazard.class_name] = shape, summary
-        summaries = [summary for _, summary in self._known.values()]
-        is_same = is_same_frame and summaries == [summary for _, summary in old.values()]
+            key = hazard.id, hazard.class_name
+            listed = old.get(key)
+            if not listed or listed.shape is not shape or listed.error(*place) > tolerance:
+                listed = _Listed(shape, hazard.summary(frame_from_anchor))
+            self._listed[key] = listed
+        summaries = [listed.summary for listed in self._listed.values()]
+        is_same = is_same_frame and summaries == [listed.summary for listed in old.values()]
         return None if is_same else summaries
+
+
+class _Candidate(NamedTuple):
+    stamp: int
+    view: FloorView
+    detected: list[tuple[Hazard, int]]  # each with the number of its cells that showed
 
 
 class PhotoCandidates:
     """The newest picture of each camera that showed a hazard, for the report's photo."""
 
     def __init__(self) -> None:
-        self._newest: dict[tuple[str, str], tuple[int, FloorView, list[tuple[Hazard, int]]]] = {}
+        self._newest: dict[tuple[str, str], _Candidate] = {}  # by camera and layer
 
     def add(self, camera: str, frame: SyncedFrame, detected: list[tuple[Hazard, int]]) -> None:
         if detected:
-            self._newest[camera, frame.layer] = frame.stamp, frame.view, detected[:MOST_VIEWS]
+            shown = detected[:MAX_HAZARDS_PER_PICTURE]
+            self._newest[camera, frame.layer] = _Candidate(frame.stamp, frame.view, shown)
 
     def take(self, store: str, quarter_turns: Callable[[str], int | None]) -> list[dict[str, Any]]:
-        newest = self._newest
+        """Returns an entry of `hazard_views` for each hazard in each picture, and forgets them."""
+        views = []
+        for (camera, _), (stamp, view, detected) in self._newest.items():
+            turns = quarter_turns(camera) or 0
+            source = {"camera": camera, "stamp": stamp, "turns": turns, "store": store}
+            for hazard, cell_count in detected:
+                if found := _in_picture(hazard, cell_count, view):
+                    views.append(source | found)
         self._newest = {}
-        return [
-            {"camera": camera, "stamp": stamp, "turns": quarter_turns(camera) or 0, "store": store}
-            | found
-            for (camera, _), (stamp, view, detected) in newest.items()
-            for hazard, count in detected
-            if (found := _in_picture(hazard, count, view))
-        ]
+        return views
 
 
-def _in_picture(hazard: Hazard, count: int, view: FloorView) -> dict[str, Any] | None:
+def _in_picture(hazard: Hazard, cell_count: int, view: FloorView) -> dict[str, Any] | None:
     """Returns its outline from 0 to 1, and a score: the more shows, and the larger, the higher."""
     if not hazard.reports:
         return None
@@ -99,16 +122,17 @@ def _in_picture(hazard: Hazard, count: int, view: FloorView) -> dict[str, Any] |
     if in_view.sum() < 3:
         return None
     outline = positions[in_view].astype(np.float32)
-    whole = count / len(hazard.cells.keys) * in_view.mean()
+    size = cv2.contourArea(outline) ** 0.5
+    share_shown = cell_count / len(hazard.cells.keys) * in_view.mean()
     return {
         "id": min(hazard.reports),
-        "score": round(float(cv2.contourArea(outline) ** 0.5 * whole**2), 4),
+        "score": round(float(size * share_shown**2), 4),
         "outline": outline.astype(float).round(4).tolist(),
     }
 
 
 def _dense(outline: Array) -> Array:
-    """Returns it with points along its long sides, whose ends may both be out of view."""
+    """Returns N x 2 points along the outline, as both ends of a long side may be out of view."""
     closed = np.vstack((outline, outline[:1]))
     along = np.r_[0, np.cumsum(np.hypot(*np.diff(closed, axis=0).T))]
     places = np.union1d(along, np.arange(0, along[-1], OUTLINE_STEP_M))

@@ -16,16 +16,17 @@ from lqdm_core.mapping.site import Site
 from lqdm_core.settings import HAZARD_LAYERS
 from lqdm_core.sites.sites import Sites
 
-POINTING_ERROR_M = 0.25
+POINTING_ERROR_M = 0.25  # a click may miss a hazard's margin by this much
+MAX_IDS_IN_ERROR = 20
 
 
 class OperatorCommands:
-    """Places are in the odometry frame. `done` is called after each change."""
+    """Places are in the odometry frame. `on_change` is called after each change."""
 
-    def __init__(self, hazard_map: HazardMap, sites: Sites, done: Callable[[], None]) -> None:
+    def __init__(self, hazard_map: HazardMap, sites: Sites, on_change: Callable[[], None]) -> None:
         self._map = hazard_map
         self._sites = sites
-        self._done = done
+        self._on_change = on_change
 
     def clear_all(self) -> int:
         """Clears this site, and returns how many hazards it had."""
@@ -45,17 +46,18 @@ class OperatorCommands:
             raise LqdmError(f"no hazard is within {POINTING_ERROR_M:g} m of the point")
         return min(gaps, key=gaps.__getitem__)
 
-    def dismiss(self, number: int) -> None:
-        hazard = _find(number, self._map.site.active, "hazard")
+    def dismiss(self, hazard_id: int) -> None:
+        hazard = _find(hazard_id, self._map.site.active, "hazard")
         self._dismiss(hazard, np.ones(len(hazard.cells.keys), bool))
 
     def dismiss_region(self, corners: Array) -> float:
-        """Returns the area of hazard that lay in the polygon."""
+        """Dismisses all that lies in a polygon of N x 2 corners, and returns its area in m2."""
         if len(corners) < 3:
             raise LqdmError(f"a region needs three corners, and this has {len(corners)}")
         corners = self._map.anchor.from_odom(corners)
+        diagonal = np.hypot(*np.ptp(corners, axis=0))
         count = 0
-        for hazard in self._map.site.near(corners[0], np.hypot(*np.ptp(corners, axis=0))):
+        for hazard in self._map.site.near(corners[0], diagonal):
             inside = polygon_distance(corners, hazard.shape.points) <= 0
             if hazard.state is not State.DISMISSED and inside.any():
                 count += int(inside.sum())
@@ -69,17 +71,17 @@ class OperatorCommands:
         site = self._map.site
         return site.info.frame, [each.summary(site.frame_from_anchor) for each in self._dismissed]
 
-    def undo_dismissal(self, number: int) -> None:
-        """The hazard is back at once, and is reported anew."""
+    def undo_dismissal(self, hazard_id: int) -> None:
+        """Brings the hazard back at once, to be reported anew."""
         hazard_map = self._map
-        dismissed = _find(number, self._dismissed, "dismissal")
+        dismissed = _find(hazard_id, self._dismissed, "dismissal")
         hazard_map.reports.undo_dismissal(hazard_map.site, dismissed)
         hazard_map.end(dismissed, Reason.CLEARED_BY_HAND)
         hazard = replace(dismissed, id=hazard_map.new_id(), state=State.ACTIVE)
         hazard.seen = hazard_map.clock
         hazard_map.reports.begin(hazard, hazard.id)
         hazard_map.add(hazard)
-        self._done()
+        self._on_change()
 
     @property
     def _dismissed(self) -> list[Hazard]:
@@ -87,16 +89,16 @@ class OperatorCommands:
         return site.chosen(~site.index["is_active"] & ~site.index["is_expired"])
 
     def _clear(self, site: Site, layers: tuple[str, ...]) -> int:
-        count = sum(hazard.layer in layers for hazard in site.active)
+        count = len([hazard for hazard in site.active if hazard.layer in layers])
         for hazard in list(site.hazards.values()):
             if hazard.layer in layers and hazard.state is not State.DISMISSED:
                 self._map.end(hazard, Reason.CLEARED_BY_HAND, site)
         site.erased = {key: each for key, each in site.erased.items() if each.layer not in layers}
-        self._done()
+        self._on_change()
         return count
 
     def _dismiss(self, hazard: Hazard, chosen: Array) -> None:
-        """The chosen cells become a dismissed hazard. If they are all of it, that keeps its id."""
+        """Makes the chosen cells a dismissed hazard. If they are all of it, that keeps its id."""
         hazard_map = self._map
         doubt.settle(hazard_map, [hazard])
         hazard_map.site.erased.pop(hazard.id, None)
@@ -108,12 +110,12 @@ class OperatorCommands:
         if part.id in hazard_map.site.hazards:
             part.id = hazard_map.new_id()
         hazard_map.site.put(part)
-        self._done()
+        self._on_change()
 
 
-def _find(number: int, hazards: list[Hazard], kind: str) -> Hazard:
+def _find(hazard_id: int, hazards: list[Hazard], kind: str) -> Hazard:
     for hazard in hazards:
-        if hazard.id == number:
+        if hazard.id == hazard_id:
             return hazard
-    listed = ", ".join(str(hazard.id) for hazard in hazards[:20]) or "none"
-    raise LqdmError(f"there is no {kind} #{number} (there are: {listed})")
+    listed = ", ".join(str(hazard.id) for hazard in hazards[:MAX_IDS_IN_ERROR]) or "none"
+    raise LqdmError(f"there is no {kind} #{hazard_id} (there are: {listed})")

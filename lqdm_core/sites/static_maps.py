@@ -8,9 +8,9 @@ from lqdm_core.mapping.site import Site
 
 WALL_SHIFT_M = 0.3  # how far a wall moves between two saves of one map
 LOOP_CLOSURE_M = 1.0  # how far SLAM may move one between two messages
-SLAM_PERIOD = 30 * SECOND  # the longest time between those
-RESEMBLES = 0.3  # the share of a plan that may differ
-MOVED_WALLS_M = 1.0  # an edit adds walls or removes them. Another storey has them elsewhere
+MAX_SLAM_PERIOD = 30 * SECOND  # between those
+MAX_CHANGED_SHARE = 0.3  # of two plans that resemble each other
+MAX_MOVED_WALLS_M = 1.0  # an edit adds walls or removes them. Another storey has them elsewhere
 
 
 class StaticMap(NamedTuple):
@@ -30,17 +30,17 @@ def site_of(static_map: StaticMap, sites: list[Site], last: Site | None) -> Site
         is_redrawn = site is last and site.info.is_growing and static_map.is_live
         tolerance = LOOP_CLOSURE_M if is_redrawn else WALL_SHIFT_M
         difference = site.plan.compared_with(static_map.plan, tolerance)
-        if difference.share <= RESEMBLES and (
-            is_redrawn or difference.moved_walls_m < MOVED_WALLS_M
-        ):
+        is_edited = difference.moved_walls_m < MAX_MOVED_WALLS_M
+        if difference.share <= MAX_CHANGED_SHARE and (is_redrawn or is_edited):
             return site
     return None
 
 
 def take_map(site: Site, static_map: StaticMap) -> None:
     old = site.plan
-    if old and site.info.checksum != static_map.checksum:
-        site.info.is_growing |= old.is_open and bool(static_map.plan.known_area > old.known_area)
+    is_new = site.info.checksum != static_map.checksum
+    if is_new and old and old.is_open and static_map.plan.known_area > old.known_area:
+        site.info.is_growing = True
     site.plan = static_map.plan
     site.info.checksum = static_map.checksum
 
@@ -48,4 +48,4 @@ def take_map(site: Site, static_map: StaticMap) -> None:
 def resembles(site: Site, other: Site) -> bool:
     if not (site.plan and other.plan):
         return False
-    return site.plan.compared_with(other.plan, WALL_SHIFT_M).share <= RESEMBLES
+    return site.plan.compared_with(other.plan, WALL_SHIFT_M).share <= MAX_CHANGED_SHARE

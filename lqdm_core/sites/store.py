@@ -36,23 +36,26 @@ def node_folder(namespace: str) -> Path:
 
 
 def _encode(name: str, row: Row) -> bytes:
+    """Returns a line of JSON and then each column's bytes, compressed. zlib adds the checksum."""
     layout = [(key, column.dtype.str, column.shape) for key, column in row.columns.items()]
     header = json.dumps([name, row.fields, layout]).encode()
-    return zlib.compress(b"".join([header, b"\n", *(c.tobytes() for c in row.columns.values())]), 1)
+    body = b"".join(column.tobytes() for column in row.columns.values())
+    return zlib.compress(header + b"\n" + body, level=1)
 
 
 def _decode(data: bytes) -> tuple[str, Row]:
     header, _, body = zlib.decompress(data).partition(b"\n")
     name, fields, layout = json.loads(header)
-    columns, start = {}, 0
-    for key, kind, shape in layout:
-        columns[key] = np.ndarray(shape, kind, body, start)
+    columns = {}
+    start = 0
+    for key, dtype, shape in layout:
+        columns[key] = np.ndarray(shape, dtype, body, start)
         start += columns[key].nbytes
     return name, Row(fields, columns)
 
 
 def _open_to_read(path: Path) -> sqlite3.Connection:
-    """Another program's lock is no damage. What it last committed can be read without one."""
+    """Opens it even if another program has locked it, at what that last committed."""
     database = sqlite3.connect(path, timeout=LOCK_WAIT_S)
     try:
         database.execute("PRAGMA user_version")
@@ -66,23 +69,28 @@ def _open_to_read(path: Path) -> sqlite3.Connection:
 
 def read_rows(path: Path) -> Iterator[tuple[str, Row]]:
     """Yields all that is intact, and then raises if anything was not."""
-    damaged = 0
+    is_damaged = False
     try:
         with closing(_open_to_read(path)) as database:
-            if (version := database.execute("PRAGMA user_version").fetchone()[0]) > FORMAT_VERSION:
+            (version,) = database.execute("PRAGMA user_version").fetchone()
+            if version > FORMAT_VERSION:
                 raise LqdmError(f"{path} is of format {version}, which a newer release writes")
             if not database.execute("SELECT * FROM sqlite_master").fetchall():
                 return  # its first write was cut short
-            for name, data in database.execute("SELECT CAST(name AS BLOB), data FROM rows"):
+            for key, data in database.execute("SELECT CAST(name AS BLOB), data FROM rows"):
                 try:
-                    yield (found := _decode(data))
-                    damaged += found[0].encode() != name
+                    name, row = _decode(data)
                 except (zlib.error, TypeError):
-                    damaged += 1
-            damaged += database.execute("PRAGMA integrity_check").fetchall() != [("ok",)]
+                    is_damaged = True
+                    continue
+                yield name, row
+                if name.encode() != key:  # the checksum covers only the name inside the data
+                    is_damaged = True
+            if database.execute("PRAGMA integrity_check").fetchall() != [("ok",)]:
+                is_damaged = True
     except (sqlite3.Error, UnicodeError, MemoryError) as error:
         raise LqdmError(f"{path} is damaged: {error}") from error
-    if damaged:
+    if is_damaged:
         raise LqdmError(f"{path} is damaged: it fails its checksums")
 
 
@@ -96,7 +104,7 @@ class MapStore:
         self._writing: Future[None] | None = None
         self._pending: Rows = {}
         self._lock: BinaryIO | None = None
-        self._is_taken = False
+        self._is_taken = False  # by another node
         self._behind_flag = self.path.with_suffix(".behind")  # an empty file fits on a full disk
 
     @property
@@ -105,12 +113,13 @@ class MapStore:
         return self._is_taken or os.path.exists(self._behind_flag)
 
     def load(self) -> tuple[dict[str, Row], str | None]:
-        """The rows, and a warning if the file was damaged. It is then kept aside."""
+        """Returns the rows, and a warning if the file was damaged. It is then kept aside."""
         rows: dict[str, Row] = {}
         with suppress(OSError):  # the first write will report it
             self._claim()
         try:
-            rows.update(read_rows(self.path) if os.path.isfile(self.path) else ())
+            if os.path.isfile(self.path):
+                rows.update(read_rows(self.path))
         except LqdmError as error:
             warning = f"{error}. The {len(rows)} rows that are intact are used"
             with suppress(OSError):
@@ -121,11 +130,12 @@ class MapStore:
         return rows, None
 
     def save(self, changes: Callable[[], Rows]) -> None:
-        """All or none of the changes, unless it is still writing the last."""
-        if not self._writing or self._writing.done():
-            self.wait()
-            self._pending |= changes()
-            self._writing = self._writer.submit(self._write) if self._pending else None
+        """Starts to write all of the changes or none, unless it is still writing the last."""
+        if self._writing and not self._writing.done():
+            return
+        self.wait()
+        self._pending |= changes()
+        self._writing = self._writer.submit(self._write) if self._pending else None
 
     def wait(self) -> None:
         if self._writing:
@@ -137,7 +147,7 @@ class MapStore:
             self._lock.close()
 
     def _claim(self) -> None:
-        """Two writers would give one id to two hazards."""
+        """Locks the file, or raises OSError: two writers would give one id to two hazards."""
         if not (self._lock or self._is_taken):
             self.path.parent.mkdir(parents=True, exist_ok=True)
             self._lock = self.path.with_suffix(".lock").open("ab")
@@ -166,6 +176,10 @@ class MapStore:
         else:
             self.problem = None
             self._pending = {}
-        if not self._is_taken:
-            with suppress(OSError):
-                self._behind_flag.touch() if self.problem else self._behind_flag.unlink()
+        if self._is_taken:
+            return
+        with suppress(OSError):
+            if self.problem:
+                self._behind_flag.touch()
+            else:
+                self._behind_flag.unlink()

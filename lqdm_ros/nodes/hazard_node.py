@@ -36,7 +36,8 @@ from lqdm_ros.support.parameters import Parameters
 from lqdm_ros.support.subscriptions import LATCHED, image_choices, robot_choices
 from lqdm_ros.support.transport import receive_large_frames
 
-STEP_PERIOD_S = 0.05
+STEP_PERIOD_S = 0.05  # half the cloud's period
+FIXED_SETTINGS = ("map_frame", "floor_frame", "resolution", "cameras", "map_topic", "save_map")
 
 
 class HazardSettings(MapSettings):
@@ -47,21 +48,23 @@ class HazardSettings(MapSettings):
 class HazardNode(ManagedNode):
     def __init__(self) -> None:
         super().__init__("hazard_node")
-        fixed = ("map_frame", "floor_frame", "resolution", "cameras", "map_topic", "save_map")
-        self._settings = Parameters(self, HazardSettings, fixed, lambda: self.is_configured)
+        self._settings = Parameters(
+            self, HazardSettings, FIXED_SETTINGS, lambda: self.is_configured
+        )
         self._cameras: dict[str, Parameters[CameraSettings]] = {}
         self._declare_cameras()
-        self._work: deque[float] = deque(maxlen=30)
+        self._update_seconds: deque[float] = deque(maxlen=30)
 
     def configure(self) -> None:
-        settings, cameras = self._settings.value, self._declare_cameras()
+        settings = self._settings.value
+        cameras = self._declare_cameras()
         on_wall_time = not self.get_parameter("use_sim_time").value
         folder = node_folder(self.get_namespace()) if settings.save_map else None
         self._pipeline = HazardPipeline(settings, cameras, on_wall_time, folder)
         self.on_cleanup_do.callback(self._pipeline.close)
         if self._pipeline.start_warning:
             self.get_logger().warning(self._pipeline.start_warning)
-        self._turns = {
+        self._quarter_turns = {
             camera: self.advertise(UInt8, f"{camera}/quarter_turns".lstrip("/"), LATCHED)
             for camera in cameras
         }
@@ -74,9 +77,9 @@ class HazardNode(ManagedNode):
         self._lists = HazardLists(self)
         self._changes = self.advertise(String, "hazard_changes", LATCHED_LOG)
         self._views = self.advertise(String, "hazard_views", 5)
-        self._keepout = settings.map_topic and self.advertise(
-            OccupancyGrid, "keepout_mask", LATCHED
-        )
+        self._keepout = None
+        if settings.map_topic:
+            self._keepout = self.advertise(OccupancyGrid, "keepout_mask", LATCHED)
         self._clearing = Clearing(self, self._pipeline)
 
     def activate(self) -> None:
@@ -86,7 +89,7 @@ class HazardNode(ManagedNode):
         static = robot_choices(self, "tf_static", TFMessage)
         self.follow(static, partial(add_tf, static=True), 100, latched=True)
         self.follow(robot_choices(self, FOOTPRINT_TOPIC, PolygonStamped), self._on_footprint, 1)
-        for camera in self._turns:
+        for camera in self._quarter_turns:
             self._follow_camera(camera)
         if map_topic := self._settings.value.map_topic:
             add_map = partial(pipeline.add_static_map, for_keepout_mask=True)
@@ -98,7 +101,8 @@ class HazardNode(ManagedNode):
         gc.freeze()  # or each full collection would walk all that is loaded, for 0.1 s
 
     def _follow_camera(self, camera: str) -> None:
-        pipeline, prefix = self._pipeline, f"{camera}/" if camera else ""
+        pipeline = self._pipeline
+        prefix = f"{camera}/" if camera else ""
 
         def on_info(message: CameraInfo) -> None:
             pipeline.add_camera_info(camera, message, self.now())
@@ -127,6 +131,8 @@ class HazardNode(ManagedNode):
             self._input(self.choice(f"{prefix}{layer}/mask", Image), partial(on_mask, layer), 5)
 
     def _input(self, choices: list[Any], add: Callable[[Any], None], depth: int) -> None:
+        """Subscribes, and steps the pipeline after each message."""
+
         def on_message(message: Any) -> None:
             add(message)
             self._step()
@@ -134,9 +140,11 @@ class HazardNode(ManagedNode):
         self.follow(choices, on_message, depth)
 
     def _declare_cameras(self) -> dict[str, CameraSettings]:
+        """Declares the parameters of any new camera, and returns the settings of each."""
         names = self._settings.value.cameras or [""]
         for name in set(names) - self._cameras.keys():
-            prefix, fixed = f"{name}." if name else "", CameraSettings.model_fields
+            prefix = f"{name}." if name else ""
+            fixed = CameraSettings.model_fields
             self._cameras[name] = Parameters(
                 self, CameraSettings, fixed, lambda: self.is_configured, prefix
             )
@@ -153,7 +161,7 @@ class HazardNode(ManagedNode):
         outputs = self._pipeline.step(self.now())
         self._publish(outputs)
         if outputs.mapped:
-            self._work.append(time.monotonic() - start)
+            self._update_seconds.append(time.monotonic() - start)
 
     def _publish(self, outputs: Outputs) -> None:
         def send(publisher: Any, convert: Callable[..., Any], output: Output | None) -> None:
@@ -171,12 +179,12 @@ class HazardNode(ManagedNode):
                 publisher.publish(String(data=json.dumps(items)))
         send(self._keepout, messages.occupancy_grid, outputs.keepout_mask)
         for camera, turns in outputs.quarter_turns.items():
-            self._turns[camera].publish(UInt8(data=turns))
+            self._quarter_turns[camera].publish(UInt8(data=turns))
 
     def health(self) -> Health:
         errors, warnings, values = self._pipeline.status(self.now())
         values["last_clearing"] = self._clearing.last
-        values["update_ms"] = round(1000 * median(self._work or [0]), 1)
+        values["update_ms"] = round(1000 * median(self._update_seconds or [0]), 1)
         if self.now() == 0:
             return Health(ERROR, "use_sim_time is set, and nothing publishes /clock", values)
         if errors:

@@ -20,15 +20,16 @@ class Clearing:
     """Its topics are never latched: an old request must not clear a new hazard."""
 
     def __init__(self, node: ManagedNode, pipeline: HazardPipeline) -> None:
-        self._log, self._pipeline = node.get_logger(), pipeline
+        self._log = node.get_logger()
+        self._pipeline = pipeline
         self.last = "none"  # what came of the last request
-        for topic, kind, clear in (
-            ("clear_hazard", Int32, self._by_id),
-            ("clear_point", PointStamped, self._by_point),
-            ("clear_region", PolygonStamped, self._by_region),
-            ("undo_dismissal", Int32, self._undo),
+        for topic, kind, act, verb in (
+            ("clear_hazard", Int32, self._by_id, "cleared"),
+            ("clear_point", PointStamped, self._by_point, "cleared"),
+            ("clear_region", PolygonStamped, self._by_region, "cleared"),
+            ("undo_dismissal", Int32, self._undo, "undone"),
         ):
-            subscription = node.create_subscription(kind, topic, partial(self._try, clear), 10)
+            subscription = node.create_subscription(kind, topic, partial(self._try, act, verb), 10)
             node.on_cleanup_do.callback(node.destroy_subscription, subscription)
         for name, answer in (
             ("clear_hazards", lambda: f"cleared {pipeline.by_hand.clear_all()} hazards"),
@@ -39,14 +40,15 @@ class Clearing:
             node.on_cleanup_do.callback(node.destroy_service, service)
 
     def _serve(self, answer: Callable[[], str], _: Any, response: Any) -> Any:
-        response.success, response.message = True, answer()
+        response.success = True
+        response.message = answer()
         return response
 
-    def _try(self, clear: Callable[[Any], str], message: Any) -> None:
+    def _try(self, act: Callable[[Any], str], verb: str, message: Any) -> None:
         try:
-            self.last = clear(message)
+            self.last = act(message)
         except LqdmError as error:
-            self.last = f"nothing was {'undone' if clear == self._undo else 'cleared'}: {error}"
+            self.last = f"nothing was {verb}: {error}"
             self._log.warning(self.last)
         else:
             self._log.info(self.last)
@@ -56,8 +58,8 @@ class Clearing:
         return f"cleared hazard #{message.data}"
 
     def _by_point(self, message: PointStamped) -> str:
-        hazard = self._pipeline.by_hand.hazard_at(self._in_odom(message, [message.point])[0])
-        return self._by_id(Int32(data=hazard))
+        (xy,) = self._in_odom(message, [message.point])
+        return self._by_id(Int32(data=self._pipeline.by_hand.hazard_at(xy)))
 
     def _by_region(self, message: PolygonStamped) -> str:
         area = self._pipeline.by_hand.dismiss_region(self._in_odom(message, message.polygon.points))
@@ -69,17 +71,19 @@ class Clearing:
 
     def _list(self) -> str:
         frame, dismissed = self._pipeline.by_hand.dismissals()
-        lines = (
-            f"#{h.id} {h.class_name}, {h.area:.3f} m2 at ({h.centre[0]:.2f}, {h.centre[1]:.2f}) "
-            f"in {frame}"
-            for h in dismissed
-        )
+        lines = []
+        for hazard in dismissed:
+            x, y = hazard.centre
+            where = f"at ({x:.2f}, {y:.2f}) in {frame}"
+            lines.append(f"#{hazard.id} {hazard.class_name}, {hazard.area:.3f} m2 {where}")
         return "; ".join(lines) or "nothing is dismissed in this site"
 
     def _in_odom(self, message: Any, points: list[Any]) -> Array:
+        """Returns N x 2 in the odometry frame, from points in the frame of the message."""
         xy = np.array([(point.x, point.y) for point in points]).reshape(-1, 2)
         if not np.isfinite(xy).all():
             raise LqdmError("a coordinate is not a finite number")
-        if not (frame := message.header.frame_id):
+        frame = message.header.frame_id
+        if not frame:
             raise LqdmError("header.frame_id is empty")
         return move_xy(self._pipeline.lookup(self._pipeline.settings.map_frame, frame), xy)

@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
+from itertools import chain
 from typing import Any
 
 import cv2
@@ -18,52 +20,60 @@ from lqdm_ros.support import messages
 from lqdm_ros.support.managed import ManagedNode
 from lqdm_ros.support.subscriptions import LATCHED
 
-MOST_IN_DETAIL, ROUGH_OUTLINE_M = 40, 0.12
+MAX_IN_DETAIL = 40  # a longer list has rough outlines, as each corner takes time to build
+ROUGH_OUTLINE_M = 0.12
 
 
-class _Items:
-    """Of each hazard in the last list, what was built for it. All share one header."""
+class _Parts:
+    """What was built for each hazard of the last list. All of it shares one header."""
 
     def __init__(self) -> None:
         self.header = Header()
+        # By the identity of a summary, which is kept alive so that no other gets that identity.
         self._built: dict[int, tuple[HazardSummary, Any]] = {}
 
-    def of(self, output: Output, build: Callable[[HazardSummary, Header], Any]) -> list[Any]:
-        new = messages.header(output.stamp, output.frame_id)
-        self.header.stamp, self.header.frame_id = new.stamp, new.frame_id
-        old, self._built = self._built, {}
+    def update(self, output: Output, build: Callable[[HazardSummary, Header], Any]) -> list[Any]:
+        """Returns each hazard's part. The pipeline gives an unchanged hazard the same summary."""
+        self.header.stamp = messages.header(output.stamp, output.frame_id).stamp
+        self.header.frame_id = output.frame_id
+        old = self._built
+        self._built = {}
         for hazard in output.content:
             self._built[id(hazard)] = old.get(id(hazard)) or (hazard, build(hazard, self.header))
-        return [item for _, item in self._built.values()]
+        return [part for _, part in self._built.values()]
 
 
 class HazardLists:
     """Call `publish_one` apart from the cloud, which must not wait for a long list."""
 
     def __init__(self, node: ManagedNode) -> None:
-        self._markers = node.advertise(MarkerArray, "markers", LATCHED), _Items()
-        self._hazards = node.advertise(Detection3DArray, "hazards", LATCHED), _Items()
-        self._due: dict[Callable[[Output], None], Output] = {}
+        self._markers = node.advertise(MarkerArray, "markers", LATCHED)
+        self._hazards = node.advertise(Detection3DArray, "hazards", LATCHED)
+        self._marker_parts = _Parts()
+        self._hazard_parts = _Parts()
+        self._due: dict[Callable[[Output], None], Output] = {}  # the longest waiting first
 
     def offer(self, outputs: Outputs) -> None:
-        lists = {self._send_hazards: outputs.site_hazards, self._send_markers: outputs.hazards}
-        self._due |= {send: output for send, output in lists.items() if output}
+        if outputs.site_hazards:
+            self._due[self._send_hazards] = outputs.site_hazards
+        if outputs.hazards:
+            self._due[self._send_markers] = outputs.hazards
 
     def publish_one(self) -> None:
         if send := next(iter(self._due), None):
             send(self._due.pop(send))
 
     def _send_markers(self, output: Output) -> None:
-        """The whole list each time: first a DELETEALL, then an outline and a label per hazard."""
-        (publisher, items), is_rough = self._markers, len(output.content) > MOST_IN_DETAIL
-        pairs = items.of(output, lambda hazard, head: _markers(hazard, head, is_rough))
-        first = Marker(header=items.header, action=Marker.DELETEALL)
-        publisher.publish(MarkerArray(markers=[first, *(m for pair in pairs for m in pair)]))
+        """Sends the whole list: first a DELETEALL, then an outline and a label per hazard."""
+        is_rough = len(output.content) > MAX_IN_DETAIL
+        pairs = self._marker_parts.update(output, partial(_markers, is_rough=is_rough))
+        delete_all = Marker(header=self._marker_parts.header, action=Marker.DELETEALL)
+        self._markers.publish(MarkerArray(markers=[delete_all, *chain.from_iterable(pairs)]))
 
     def _send_hazards(self, output: Output) -> None:
-        publisher, items = self._hazards
-        detections = items.of(output, _detection)
-        publisher.publish(Detection3DArray(header=items.header, detections=detections))
+        detections = self._hazard_parts.update(output, _detection)
+        head = self._hazard_parts.header
+        self._hazards.publish(Detection3DArray(header=head, detections=detections))
 
 
 def _markers(hazard: HazardSummary, head: Header, is_rough: bool) -> tuple[Marker, Marker]:
@@ -88,16 +98,20 @@ def _markers(hazard: HazardSummary, head: Header, is_rough: bool) -> tuple[Marke
 
 
 def _detection(hazard: HazardSummary, head: Header) -> Detection3D:
-    """Its results name its layer and then its class, and its box is the tightest."""
+    """Returns it with the tightest box, and results that name its layer and then its class."""
     item = Detection3D(header=head, id=str(hazard.id))
     for name in (hazard.layer, hazard.class_name):
         result = ObjectHypothesisWithPose()
-        result.hypothesis.class_id, result.hypothesis.score = name, 1.0
+        result.hypothesis.class_id = name
+        result.hypothesis.score = 1.0
         result.pose.pose.position.x, result.pose.pose.position.y = hazard.centre
         item.results.append(result)
-    offset, size, degrees = cv2.minAreaRect(np.subtract(hazard.outline, hazard.centre).astype("f4"))
-    box, half_turn = item.bbox, math.radians(degrees) / 2
+    from_centre = np.subtract(hazard.outline, hazard.centre).astype(np.float32)
+    offset, size, degrees = cv2.minAreaRect(from_centre)
+    yaw = math.radians(degrees)
+    box = item.bbox
     box.center.position.x, box.center.position.y = np.add(hazard.centre, offset).tolist()
-    box.center.orientation.z, box.center.orientation.w = math.sin(half_turn), math.cos(half_turn)
+    box.center.orientation.z = math.sin(yaw / 2)
+    box.center.orientation.w = math.cos(yaw / 2)
     box.size.x, box.size.y = size
     return item

@@ -8,16 +8,13 @@ from contextlib import suppress
 import numpy as np
 from builtin_interfaces.msg import Time
 from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
-from geometry_msgs.msg import TransformStamped, Twist, TwistStamped
+from geometry_msgs.msg import Quaternion, TransformStamped, Twist, TwistStamped, Vector3
 from nav_msgs.msg import OccupancyGrid
 from rclpy.qos import DurabilityPolicy, QoSProfile
 from sensor_msgs.msg import CameraInfo, Image, PointCloud2, PointField
 from std_msgs.msg import Header
 from tf2_msgs.msg import TFMessage
-from vision_msgs.msg import (
-    LabelInfo,
-    VisionClass,
-)
+from vision_msgs.msg import LabelInfo, VisionClass
 
 from lqdm_core.arrays import Array
 from lqdm_core.geometry.camera import Camera
@@ -62,8 +59,10 @@ def picture_info(picture: PictureInfo, head: Header) -> DiagnosticArray:
     if picture.size:
         values["width"], values["height"] = map(str, picture.size)
     for name in PICTURE_ARRAYS:
-        if (content := getattr(picture, name)) is not None:
-            np.save(file := io.BytesIO(), content)
+        content = getattr(picture, name)
+        if content is not None:
+            file = io.BytesIO()
+            np.save(file, content)
             values[name] = base64.b64encode(file.getvalue()).decode()
     status = DiagnosticStatus(
         level=DiagnosticStatus.ERROR if picture.quality in BLIND else DiagnosticStatus.OK,
@@ -75,19 +74,18 @@ def picture_info(picture: PictureInfo, head: Header) -> DiagnosticArray:
 
 
 def read_picture_info(message: DiagnosticArray) -> PictureInfo | None:
-    """None if it is malformed."""
+    """Returns what the message says, or None if it is malformed."""
     for status in message.status:
         values = {item.key: item.value for item in status.values}
         with suppress(KeyError, ValueError, EOFError):
+            size = (int(values["width"]), int(values["height"])) if "width" in values else None
+            arrays = {
+                name: np.load(io.BytesIO(base64.b64decode(values[name])))
+                for name in values.keys() & PICTURE_ARRAYS
+            }
+            is_rectified = values.get("rectified") == "true"
             return PictureInfo(
-                status.message,
-                int(values["checksum"]),
-                values.get("rectified") == "true",
-                (int(values["width"]), int(values["height"])) if "width" in values else None,
-                **{
-                    name: np.load(io.BytesIO(base64.b64decode(values[name])))
-                    for name in values.keys() & PICTURE_ARRAYS
-                },
+                status.message, int(values["checksum"]), is_rectified, size, **arrays
             )
     return None
 
@@ -95,7 +93,8 @@ def read_picture_info(message: DiagnosticArray) -> PictureInfo | None:
 def occupancy_grid(grid: Grid, head: Header) -> OccupancyGrid:
     message = OccupancyGrid(header=head, data=array("b", grid.costs.tobytes()))
     info = message.info
-    info.map_load_time, info.resolution = head.stamp, grid.resolution
+    info.map_load_time = head.stamp
+    info.resolution = grid.resolution
     info.height, info.width = grid.costs.shape
     info.origin.position.x, info.origin.position.y = grid.origin
     info.origin.orientation.w = 1.0
@@ -139,12 +138,13 @@ def camera_info(camera: Camera, head: Header) -> CameraInfo:
 
 
 def transforms(stamp: int, links: dict[tuple[str, str], Array]) -> TFMessage:
-    """`links` maps (parent, child) to parent_from_child."""
+    """Returns the message for `links`, which maps (parent, child) to parent_from_child."""
     items = []
     for (parent, child), pose in links.items():
         item = TransformStamped(header=header(stamp, parent), child_frame_id=child)
-        t, q = item.transform.translation, item.transform.rotation
-        (t.x, t.y, t.z), (q.x, q.y, q.z, q.w) = translation_and_quaternion(pose)
+        (x, y, z), (qx, qy, qz, qw) = translation_and_quaternion(pose)
+        item.transform.translation = Vector3(x=x, y=y, z=z)
+        item.transform.rotation = Quaternion(x=qx, y=qy, z=qz, w=qw)
         items.append(item)
     return TFMessage(transforms=items)
 

@@ -6,12 +6,14 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+MAX_STOP_WAIT_S = 10  # work that hangs must not keep the node from ending
+
 
 class NewestWorker:
     """An item that is still waiting when the next one comes is skipped, so lag stays bounded."""
 
     def __init__(self, work: Callable[[Any], None], max_rate: float = math.inf) -> None:
-        """It works on at most `max_rate` items a second."""
+        """Starts a thread that works on at most `max_rate` items a second."""
         self._work = work
         self._interval = 1 / max_rate
         self._waiting: Any = None
@@ -29,7 +31,7 @@ class NewestWorker:
         with self._changed:
             self._stopping.set()
             self._changed.notify()
-        self._thread.join(timeout=10)
+        self._thread.join(timeout=MAX_STOP_WAIT_S)
 
     def _run(self) -> None:
         due = -math.inf

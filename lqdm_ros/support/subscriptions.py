@@ -1,6 +1,6 @@
 """Subscriptions that take on the QoS and the transport of whoever publishes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from importlib import import_module
 from importlib.util import find_spec
 from itertools import product
@@ -24,14 +24,23 @@ def type_name(kind: type) -> str:
     return f"{kind.__module__.split('.')[0]}/msg/{kind.__name__}"
 
 
+def message_type(name: str) -> type:
+    """Returns the class of a name such as sensor_msgs/msg/Image."""
+    package, _, class_name = name.split("/")
+    return getattr(import_module(f"{package}.msg"), class_name)
+
+
 def image_choices(node: Node, topic: str, transport: str = "") -> list[Choice]:
-    """Raw, then compressed or video: under the topic's own name, or one level down."""
-    raw, kinds = node.resolve_topic_name(topic), [CompressedImage]
-    for package, _, name in (kind.split("/") for kind in ([] if transport else VIDEO_TYPES)):
-        if find_spec(package):  # only a robot that publishes them need have them
-            kinds.append(getattr(import_module(f"{package}.msg"), name))
+    """Returns raw, then compressed or video: under the topic's own name, or one level down."""
+    kinds = [CompressedImage]
+    transports: Iterable[str] = [transport]
+    if not transport:
+        # Only a robot that publishes video need have its packages.
+        kinds += [message_type(name) for name in VIDEO_TYPES if find_spec(name.split("/")[0])]
+        transports = TRANSPORTS
+    raw = node.resolve_topic_name(topic)
     topics = [raw]
-    for name in [transport] if transport else TRANSPORTS:
+    for name in transports:
         remapped = node.resolve_topic_name(f"{topic}/{name}")
         is_remapped = remapped != node.resolve_topic_name(f"{topic}/{name}", only_expand=True)
         topics.append(remapped if is_remapped else f"{raw}/{name}")
@@ -39,10 +48,12 @@ def image_choices(node: Node, topic: str, transport: str = "") -> list[Choice]:
 
 
 def robot_choices(node: Node, name: str, kind: type) -> list[Choice]:
-    """The robot's own tf, tf_static or map: where it is remapped to, or else the nearest."""
-    if (remapped := node.resolve_topic_name(f"/{name}")) != f"/{name}":
+    """Returns where the robot's tf, tf_static or map is remapped to, or else the nearest first."""
+    remapped = node.resolve_topic_name(f"/{name}")
+    if remapped != f"/{name}":
         return [(remapped, kind)]
-    return [(node.resolve_topic_name(t), kind) for t in robot_topics(node.get_namespace(), name)]
+    topics = robot_topics(node.get_namespace(), name)
+    return [(node.resolve_topic_name(topic), kind) for topic in topics]
 
 
 class MatchedSubscription:
@@ -60,14 +71,18 @@ class MatchedSubscription:
         depth: int,
         latched: bool = False,
     ) -> None:
-        """The first of `choices` that has a publisher is taken. `latched` insists on that."""
-        self._node, self._choices, self._callback, self._depth = node, choices, callback, depth
+        """Takes the first of `choices` that has a publisher. `latched` insists on that QoS."""
+        self._node = node
+        self._choices = choices
+        self._callback = callback
+        self._depth = depth
         self._forced: dict[str, Any] = {}
         if latched:
             self._forced = {"reliability": LATCHED.reliability, "durability": LATCHED.durability}
         for topic in dict.fromkeys(topic for topic, _ in reversed(choices)):
             for policy, kind in POLICIES.items():
-                if (forced := _override(node, topic, policy, kind)) is not None:
+                forced = _override(node, topic, policy, kind)
+                if forced is not None:
                     self._forced[policy] = forced
         self._current: tuple[Choice, dict[str, Any]] | None = None
         self._subscription: Any = None
@@ -76,51 +91,68 @@ class MatchedSubscription:
 
     @property
     def topic(self) -> str:
-        return (self._current[0] if self._current else self._choices[0])[0]
+        return self._chosen[0]
 
     @property
     def kind(self) -> type:
-        return (self._current[0] if self._current else self._choices[0])[1]
+        return self._chosen[1]
 
     def refresh(self) -> None:
-        for choice in self._choices:
-            found = self._node.get_publishers_info_by_topic(choice[0])
-            offers = [info.qos_profile for info in found if info.topic_type == type_name(choice[1])]
-            if offers:
-                break
+        choice, offers = self._first_published()
         self.publishers = len(offers)
         if not offers and self._current:
             return
-        reliable = offers and all(q.reliability == ReliabilityPolicy.RELIABLE for q in offers)
-        latched = reliable and all(q.durability == DurabilityPolicy.TRANSIENT_LOCAL for q in offers)
-        policies: dict[str, Any] = {
-            "reliability": ReliabilityPolicy["RELIABLE" if reliable else "BEST_EFFORT"],
-            "durability": DurabilityPolicy["TRANSIENT_LOCAL" if latched else "VOLATILE"],
-        }
-        policies |= self._forced
-        topic, kind = choice if offers else self._choices[0]
-        if self._current != ((topic, kind), policies):
+        policies = _matching_policies(offers) | self._forced
+        if self._current != (choice, policies):
+            topic, kind = choice
             self.destroy()
             self._subscription = self._subscribe(kind, topic, policies)
-            self._current = (topic, kind), policies
+            self._current = choice, policies
 
     def destroy(self) -> None:
         if self._subscription:
             self._node.destroy_subscription(self._subscription)
-        self._subscription = self._current = None
+        self._subscription = None
+        self._current = None
+
+    @property
+    def _chosen(self) -> Choice:
+        return self._current[0] if self._current else self._choices[0]
+
+    def _first_published(self) -> tuple[Choice, list[QoSProfile]]:
+        """Returns the first choice that has publishers, or else the very first, and their QoS."""
+        for topic, kind in self._choices:
+            found = self._node.get_publishers_info_by_topic(topic)
+            offers = [info.qos_profile for info in found if info.topic_type == type_name(kind)]
+            if offers:
+                return (topic, kind), offers
+        return self._choices[0], []
 
     def _subscribe(self, kind: type, topic: str, policies: dict[str, Any]) -> Any:
         qos = QoSProfile(depth=self._depth, **policies)
         return self._node.create_subscription(kind, topic, self._callback, qos)
 
 
+def _matching_policies(offers: list[QoSProfile]) -> dict[str, Any]:
+    """Returns the strongest policies that connect to all of these publishers."""
+    reliability = ReliabilityPolicy.BEST_EFFORT
+    durability = DurabilityPolicy.VOLATILE
+    if offers and all(qos.reliability == ReliabilityPolicy.RELIABLE for qos in offers):
+        reliability = ReliabilityPolicy.RELIABLE
+        if all(qos.durability == DurabilityPolicy.TRANSIENT_LOCAL for qos in offers):
+            durability = DurabilityPolicy.TRANSIENT_LOCAL
+    return {"reliability": reliability, "durability": durability}
+
+
 def _override(node: Node, topic: str, policy: str, kind: Any) -> Any:
-    """From the parameter that ROS's own QoS overrides use."""
+    """Returns what the parameter for ROS's own QoS overrides asks for, or None."""
     name = f"qos_overrides.{topic}.subscription.{policy}"
     if not node.has_parameter(name):
         descriptor = ParameterDescriptor(description="auto follows the publishers", read_only=True)
         node.declare_parameter(name, "auto", descriptor)
     value = node.get_parameter(name).value
-    if value != "auto" and value.upper() not in kind.__members__:
+    if value == "auto":
+        return None
+    if value.upper() not in kind.__members__:
         raise LqdmError(f"bad parameter {name}: unknown {policy} '{value}'")
-    return None if value == "auto" else kind[value.upper()]
+    return kind[value.upper()]
