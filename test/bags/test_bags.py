@@ -15,8 +15,11 @@ from tiny import decode_colour
 from lqdm_core import LqdmError
 from lqdm_core.bags.reader import open_bag
 
-IMAGE, INFO, COUNT = "sensor_msgs/msg/Image", "sensor_msgs/msg/CameraInfo", 20
-ROS1, ROS2 = get_typestore(Stores.ROS1_NOETIC), get_typestore(Stores.ROS2_HUMBLE)
+IMAGE = "sensor_msgs/msg/Image"
+INFO = "sensor_msgs/msg/CameraInfo"
+COUNT = 20
+ROS1 = get_typestore(Stores.ROS1_NOETIC)
+ROS2 = get_typestore(Stores.ROS2_HUMBLE)
 
 
 def picture(index):
@@ -68,7 +71,8 @@ def test_a_lone_file_a_bag_with_no_metadata_and_a_cut_one(tmp_path, capsys, stor
 
     if file.suffix == ".mcap":
         file.write_bytes(whole[:-50])
-        assert intact_frames(file) == COUNT and "no usable index" in capsys.readouterr().err
+        assert intact_frames(file) == COUNT
+        assert "no usable index" in capsys.readouterr().err
 
     file.write_bytes(whole)
     (tmp_path / "bag/metadata.yaml").unlink()

@@ -16,7 +16,9 @@ from lqdm_core.geometry.frame_tree import SECOND
 from lqdm_core.sim.bag import START, STORE, write_bag
 from lqdm_core.sim.drive import Drive, true_outline
 
-IMAGE, INFO, FRAMES = "/camera/image_raw", "/camera/camera_info", 6
+IMAGE = "/camera/image_raw"
+INFO = "/camera/camera_info"
+FRAMES = 6
 SPILL = true_outline(Drive().scene.spills[0])[0]
 
 
@@ -64,15 +66,17 @@ def scaled_k(factor):
 
 
 def letterbox(image):
-    image.data, image.height = pixels(image)[30:-30].ravel(), 180
+    image.data = pixels(image)[30:-30].ravel()
+    image.height = 180
 
 
 def stamped(seconds):
     def change(message):
         stamp = message.header.stamp
-        stamp.sec, stamp.nanosec = (
-            (0, 0) if seconds is None else (stamp.sec + seconds, stamp.nanosec)
-        )
+        if seconds is None:
+            stamp.sec = stamp.nanosec = 0
+        else:
+            stamp.sec += seconds
 
     return change
 
@@ -89,13 +93,16 @@ def stamped(seconds):
 )
 def test_a_camera_that_cannot_be_true_maps_nothing(replay, tmp_path, tiny_model, changes, words):
     status, text = replay(changes, *only(tiny_model))
-    assert status == 1 and words in text and not (tmp_path / "o").exists()
+    assert status == 1
+    assert words in text
+    assert not (tmp_path / "o").exists()
 
 
 def test_images_and_depth_with_no_stamps_take_the_time_of_recording(replay, finds_the_spill):
     changes = dict.fromkeys((IMAGE, "/camera/depth"), stamped(None))
     text = finds_the_spill(replay(changes, "--depth", "/camera/depth"))
-    assert "no stamps" in text and "not used" not in text
+    assert "no stamps" in text
+    assert "not used" not in text
 
 
 def test_twelve_bits_in_sixteen(replay, finds_the_spill):
@@ -124,7 +131,8 @@ def test_video_that_starts_between_key_frames(
     def change(topic, time, message):
         if topic != IMAGE:
             return [(topic, time, message)]
-        head, data = message.header, np.frombuffer(next(packets)[1], np.uint8)
+        head = message.header
+        data = np.frombuffer(next(packets)[1], np.uint8)
         fields = {
             "h264": (head, "h264", data),
             "foxglove": (head.stamp, head.frame_id, data, "h264"),
@@ -136,7 +144,8 @@ def test_video_that_starts_between_key_frames(
     with closing(sqlite3.connect(tmp_path / "bag/bag.db3", isolation_level=None)) as database:
         database.execute("DELETE FROM message_definitions")  # as Humble records
     text = finds_the_spill(lqdm("replay", "bag", "--out", "o"))
-    assert "5 frames" in text and "1 not used: the video is waiting for a key frame" in text
+    assert "5 frames" in text
+    assert "1 not used: the video is waiting for a key frame" in text
 
 
 @pytest.mark.parametrize(
@@ -152,7 +161,8 @@ def test_a_base_link_above_the_floor(replay, lqdm, tiny_model, finds_the_spill, 
             link.transform.translation.z -= height
 
     status, text = replay({"/tf": rename, "/tf_static": rename}, *only(tiny_model))
-    assert status == 1 and "floor_frame_height" in text
+    assert status == 1
+    assert "floor_frame_height" in text
     settings = "--set", "floor_frame=base_link", "--set", f"floor_frame_height={height}"
     finds_the_spill(lqdm("replay", "bag", "--out", "o", *settings, *mounting))
 
@@ -164,7 +174,8 @@ def test_a_later_file_of_a_split_bag(lqdm, clean, tmp_path, finds_the_spill, cal
 
         def part(topic, time, message, is_later=bool(number)):
             is_sent = not (calibrated_once and topic == INFO and time > START)
-            return [(topic, time, message)] * (is_sent and (time > START + SECOND // 4) == is_later)
+            is_in_this_file = (time > START + SECOND // 4) == is_later
+            return [(topic, time, message)] if is_sent and is_in_this_file else []
 
         copy_bag(clean, tmp_path / name, part)
         shutil.move(tmp_path / name / f"{name}.db3", tmp_path / "lap")
@@ -181,7 +192,8 @@ def test_the_spill_is_reported_with_its_photo_on_the_bags_map(
         if topic != "/tf_static":
             return [(topic, time, message)]
         (link,) = message.transforms
-        types, head = STORE.types, replace(link.header, frame_id="map")
+        types = STORE.types
+        head = replace(link.header, frame_id="map")
         still = types["geometry_msgs/msg/Quaternion"](0.0, 0.0, 0.0, 1.0)
         nowhere = replace(link.transform, rotation=still)
         nowhere.translation = replace(nowhere.translation, z=0.0)
@@ -201,12 +213,15 @@ def test_the_spill_is_reported_with_its_photo_on_the_bags_map(
     reports = tmp_path / "o/reports"
     (event,) = map(json.loads, (reports / "events.jsonl").read_text().splitlines())
     assert (event["event"], event["layer"], event["frame"]) == ("appeared", "liquid", "map")
-    assert (reports / event["photo"]).is_file() and any((reports / "sites").iterdir())
+    assert (reports / event["photo"]).is_file()
+    assert any((reports / "sites").iterdir())
     assert lqdm("report", "o", "--out", "page.html")[0] == 0
 
 
 def test_a_class_that_no_model_has_is_reported(replay):
     settings = "class_costs=[water:60, LIQUID:90]", "container_classes=[things, botle]"
     _, text = replay({}, "--set", settings[0], "--set", settings[1])
-    assert "class_costs: no model has the class 'water'" in text and "'botle'" in text
-    assert "LIQUID" not in text and "things" not in text
+    assert "class_costs: no model has the class 'water'" in text
+    assert "'botle'" in text
+    assert "LIQUID" not in text
+    assert "things" not in text

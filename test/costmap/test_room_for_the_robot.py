@@ -92,7 +92,8 @@ def test_graded_cost_covers_wherever_the_robot_would_touch_and_that_floor_stays_
     rig.look(world.scene(world.spill(1.5)), layers=ALL)
     grid = rig.grids["liquid"]
     everywhere = grid._replace(costs=np.ones_like(grid.costs)).marked()
-    gaps, costs = KDTree(rig.marks()).query(everywhere)[0], grid.costs.ravel()
+    gaps = KDTree(rig.marks()).query(everywhere)[0]
+    costs = grid.costs.ravel()
     assert set(costs[gaps < 0.24]) == {60}
     assert set(costs[(gaps > 0.25) & (gaps < 0.41)]) == {30}
     assert set(costs[gaps > 0.43]) == {-1}
@@ -109,7 +110,8 @@ def test_lethal_cost_is_left_to_nav2s_inflation():
 @FOOTPRINTS
 @pytest.mark.parametrize("x", [-0.45, -0.25, 0.1], ids=["near", "nearer", "on it"])
 def test_costmaps_get_no_mark_within_a_cell_of_the_outline_and_the_monitor_loses_none(footprint, x):
-    spill, pose = patch((0, 1.5), (-1, 1)), planar_pose(x, 0, 0.6)
+    spill = patch((0, 1.5), (-1, 1))
+    pose = planar_pose(x, 0, 0.6)
     points = CloudBuilder().build(spill, pose, None, 0.1, footprint)
     layer = yaml.safe_load((ROOT / "config/nav2.yaml").read_text())["local_costmap"]
     top = layer["local_costmap"]["ros__parameters"]["hazard_layer"]["max_obstacle_height"]

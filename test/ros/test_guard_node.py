@@ -25,7 +25,9 @@ from lqdm_ros.support.managed import ERROR, WARN
 
 class Driver:
     def __init__(self, robot, kind):
-        self.robot, self.kind, self.speed = robot, kind, 0.5
+        self.robot = robot
+        self.kind = kind
+        self.speed = 0.5
         robot.listen("cmd_vel_out", kind)
         robot.extras.append(self.send)
         robot.simulated = 100 * 10**9

@@ -27,7 +27,8 @@ from lqdm_ros.support.managed import ERROR, OK, WARN
 from lqdm_ros.support.subscriptions import LATCHED
 
 SPILL = world.spill()
-WET, DRY = world.scene(SPILL), world.scene()
+WET = world.scene(SPILL)
+DRY = world.scene()
 NODE = "hazard_node"
 
 
@@ -38,7 +39,7 @@ def robot():
 
 
 def start(robot, **parameters):
-    """On simulated time, which runs at twice the wall's."""
+    """Starts the node on simulated time, which moves on only as the test publishes."""
     robot.simulated = 500 * SECOND
     robot.start(NODE, use_sim_time=True, **parameters)
 
@@ -58,7 +59,8 @@ def test_a_spill_appears_leaves_the_view_and_is_mopped(robot):
     robot.listen("markers", MarkerArray, LATCHED)
     start(robot)
     robot.play(3, "hazard_cloud")
-    assert not len(robot.marks()) and robot.last["hazard_cloud"].width == 0
+    assert not len(robot.marks())
+    assert robot.last["hazard_cloud"].width == 0
 
     see_spill(robot)
     assert (
@@ -70,15 +72,14 @@ def test_a_spill_appears_leaves_the_view_and_is_mopped(robot):
         lambda: robot.counts["markers"] and len(robot.last["markers"].markers) == 3, "markers"
     )
     _, outline, label = robot.last["markers"].markers
-    assert (
-        outline.id == label.id
-        and label.text.startswith(f"liquid #{label.id}, 0.2")
-        and len(outline.points) > 8
-    )
+    assert outline.id == label.id
+    assert label.text.startswith(f"liquid #{label.id}, 0.2")
+    assert len(outline.points) > 8
 
     robot.look(WET, world.pose(yaw=np.pi))
     robot.play(45)
-    assert robot.marked_at(SPILL.centre) and robot.cloud_marks()[:, 0].max() < 0
+    assert robot.marked_at(SPILL.centre)
+    assert robot.cloud_marks()[:, 0].max() < 0
 
     robot.look(DRY)
     mopped = robot.now()
@@ -114,7 +115,8 @@ def test_a_pane_goes_to_the_obstacle_costmap_and_the_cloud(robot):
             robot.marked_at(world.ahead(2.5), "obstacle_costmap", 0.1) and len(robot.cloud_marks())
         )
     )
-    assert not len(robot.marks()) and np.abs(robot.cloud_marks()[:, 0] - 2.5).max() < 0.15
+    assert not len(robot.marks())
+    assert np.abs(robot.cloud_marks()[:, 0] - 2.5).max() < 0.15
 
 
 def test_late_tf_still_places_a_spill_by_the_pose_at_its_stamp(robot):
@@ -131,7 +133,8 @@ def test_late_tf_still_places_a_spill_by_the_pose_at_its_stamp(robot):
     start(robot)
     robot.wait(lambda: len(robot.marks()))
     robot.play(15)
-    assert robot.marked_at(SPILL.centre) and np.hypot(*(robot.marks() - SPILL.centre).T).max() < 0.4
+    assert robot.marked_at(SPILL.centre)
+    assert np.hypot(*(robot.marks() - SPILL.centre).T).max() < 0.4
 
 
 def test_a_clock_that_jumps_back_resets_the_map_and_work_goes_on(robot):
@@ -182,7 +185,8 @@ def test_a_killed_node_comes_back_with_its_hazards_and_a_damaged_file_is_kept_as
 
     kill_once_saved(robot)
     saved_file(robot).write_bytes(b"junk")
-    assert not len(restart(robot)) and "is damaged" in robot.processes[NODE].output()
+    assert not len(restart(robot))
+    assert "is damaged" in robot.processes[NODE].output()
     assert saved_file(robot).with_suffix(".unread.sqlite").read_bytes() == b"junk"
 
 
@@ -204,7 +208,8 @@ def test_after_odometry_starts_again_hazards_return_only_once_localised_in_the_s
     robot.look(DRY, np.eye(4))
     static_map(100)
     localise(away)
-    assert not len(restart(robot)) and robot.last["hazard_cloud"].width > 0  # clearing points
+    assert not len(restart(robot))
+    assert robot.last["hazard_cloud"].width > 0  # clearing points
     robot.play(10, "hazard_cloud")
     assert not len(robot.cloud_marks())
     static_map(0)
@@ -240,18 +245,17 @@ def test_the_floor_mask_keeps_a_hidden_spill_and_gives_the_clean_floor(robot):
     robot.play(10)
     robot.look(world.scene(SPILL, world.passer_by()))
     robot.play(45, "clean_floor")
-    assert robot.marked_at(SPILL.centre) and robot.status[NODE].level == OK
+    assert robot.marked_at(SPILL.centre)
+    assert robot.status[NODE].level == OK
 
     message = robot.last["clean_floor"]
     grid = messages.read_grid(message)
-    x, y = (
-        ((np.array([world.ahead(x) for x in (0.2, 0.9, 1.5, 2)]) - grid.origin) / 0.05)
-        .astype(int)
-        .T
-    )
-    under, in_view, hidden, wet = grid.costs[y, x]
-    assert (under, in_view, wet) == (-1, 0, -1) and hidden >= 3
-    assert message.header.frame_id == "odom" and nanoseconds(message.header.stamp) in stamps
+    ahead = np.array([world.ahead(x) for x in (0.2, 0.9, 1.5, 2)])
+    under, in_view, hidden, wet = grid.values_at(ahead)
+    assert (under, in_view, wet) == (-1, 0, -1)
+    assert hidden >= 3
+    assert message.header.frame_id == "odom"
+    assert nanoseconds(message.header.stamp) in stamps
 
 
 def test_hundreds_of_spots_give_a_bounded_list_and_the_cloud_goes_on(robot):
@@ -259,13 +263,13 @@ def test_hundreds_of_spots_give_a_bounded_list_and_the_cloud_goes_on(robot):
     robot.listen("markers", MarkerArray, LATCHED)
     y, x = np.indices((240, 320))
     robot.view.liquid = ((x % 16 < 7) & (y % 16 < 7)).astype(np.uint8)
-    start(robot, stale_after=60)
+    start(robot, stale_after=60)  # the test's clock does not wait for a node with this much to do
     robot.wait(lambda: robot.counts["markers"] and len(robot.last["markers"].markers) == 401)
     robot.play(10, "hazard_cloud")
 
 
 def test_each_missing_input_stops_the_cloud_is_named_and_passes(robot):
-    start(robot, stale_after=1)
+    start(robot)
     see_spill(robot)
     robot.play(25)
     for missing, words in (
@@ -283,14 +287,15 @@ def test_each_missing_input_stops_the_cloud_is_named_and_passes(robot):
 
 def test_a_body_frame_a_zero_calibration_and_bad_masks_are_named(robot):
     robot.mount(world.MOUNT @ BODY_FROM_OPTICAL.T)
-    robot.start(NODE, stale_after=1)
+    start(robot)
     robot.says(NODE, "not an optical frame", ERROR)
     robot.mount(world.MOUNT)
     robot.says(NODE, "mapping", OK)
 
     robot.sends = {"tf", "liquid"}
     info = messages.camera_info(robot.camera, messages.header(0, ""))
-    info.k, info.p = np.zeros(9), np.zeros(12)
+    info.k = np.zeros(9)
+    info.p = np.zeros(12)
     robot.extras = [lambda stamp: robot.publish("camera_info", info)]
     robot.says(NODE, "uncalibrated", ERROR)
 
@@ -307,13 +312,13 @@ def test_best_effort_masks_and_a_calibration_latched_before_the_node_started(rob
     robot.qos = {"liquid": qos_profile_sensor_data, "camera_info": LATCHED}
     robot.tick()
     robot.sends.remove("camera_info")
-    robot.start(NODE)
+    start(robot)
     see_spill(robot)
 
 
 def test_several_cameras_feed_one_map_and_only_an_optional_one_may_die(robot):
     robot.prefixes = ["front/", "rear/"]
-    start(robot, cameras=["front", "rear"], stale_after=1, **{"rear.optional": True})
+    start(robot, cameras=["front", "rear"], **{"rear.optional": True})
     see_spill(robot)
     robot.prefixes = ["front/"]
     robot.says(NODE, "optional camera rear", WARN)
@@ -356,7 +361,8 @@ def test_parameters_apply_at_once_and_bad_ones_are_refused(robot):
         ("resolution", 0.1, "unconfigured"),
     ):
         result = set_parameter(robot, name, value)
-        assert not result.successful and words in result.reason
+        assert not result.successful
+        assert words in result.reason
     assert set_parameter(robot, "class_costs", ["liquid:60"]).successful
     robot.wait(lambda: max(robot.last["spill_costmap"].data) == 60 and not len(robot.cloud_marks()))
 
@@ -364,10 +370,8 @@ def test_parameters_apply_at_once_and_bad_ones_are_refused(robot):
 def test_a_bad_parameter_at_start_gets_one_message(robot):
     process = robot.start(NODE, resolution=0.0)
     assert process.popen.wait(60) == 1
-    assert (
-        process.output().startswith("error: bad parameter resolution")
-        and process.output().count("\n") == 1
-    )
+    assert process.output().startswith("error: bad parameter resolution")
+    assert process.output().count("\n") == 1
 
 
 def test_the_lifecycle_goes_round_twice_and_ends_cleanly(robot):
@@ -386,13 +390,17 @@ def test_the_lifecycle_goes_round_twice_and_ends_cleanly(robot):
         robot.assert_cloud_stopped()
         change(Transition.TRANSITION_CLEANUP)
     process.popen.terminate()
-    assert process.popen.wait(30) == 0 and "Traceback" not in process.output()
+    assert process.popen.wait(30) == 0
+    assert "Traceback" not in process.output()
 
 
 def test_the_keepout_mask_has_the_maps_geometry_and_goes_out_only_on_change(robot):
     static = OccupancyGrid(header=messages.header(0, "map"))
-    static.info.width, static.info.height, static.info.resolution = 300, 200, 0.04
-    static.info.origin.position.x, static.info.origin.position.y = -4.0, -3.0
+    static.info.width = 300
+    static.info.height = 200
+    static.info.resolution = 0.04
+    static.info.origin.position.x = -4.0
+    static.info.origin.position.y = -3.0
     map_from_odom = planar_pose(1, 0.5, 0.3) @ np.linalg.inv(world.START)
     robot.publish("static_map", static, LATCHED)
     robot.extras.append(
@@ -406,8 +414,10 @@ def test_the_keepout_mask_has_the_maps_geometry_and_goes_out_only_on_change(robo
     robot.wait(
         lambda: robot.marked_at(move_xy(map_from_odom, np.array(SPILL.centre)), "keepout_mask")
     )
-    mask, sent = robot.last["keepout_mask"], robot.counts["keepout_mask"]
+    mask = robot.last["keepout_mask"]
+    sent = robot.counts["keepout_mask"]
     assert (mask.header.frame_id, mask.info.width, mask.info.height) == ("map", 300, 200)
-    assert set(mask.data) == {-1, 60} and mask.info.origin == static.info.origin
+    assert set(mask.data) == {-1, 60}
+    assert mask.info.origin == static.info.origin
     robot.play(3, "/diagnostics")
     assert robot.counts["keepout_mask"] == sent

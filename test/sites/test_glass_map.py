@@ -24,7 +24,9 @@ def test_a_sites_glass_is_written_with_its_static_maps_geometry(lqdm, tmp_path, 
     rig.idle()
     rig.pipeline.close()
     status, said = lqdm("glass-map", "--out", out)
-    assert status == 0 and "0 panes" in said and f"one of: {site}" in said
+    assert status == 0
+    assert "0 panes" in said
+    assert f"one of: {site}" in said
     assert site in lqdm("glass-map", "--out", out, "--site", "attic")[1]
 
     assert lqdm("glass-map", "--out", out, "--site", site)[0] == 0
@@ -37,9 +39,8 @@ def test_a_sites_glass_is_written_with_its_static_maps_geometry(lqdm, tmp_path, 
     )
     marks = (np.argwhere(shades[::-1] == 0)[:, ::-1] + 0.5) * 0.1 + (0, 10)
     marks = move_xy(invert(MAP_FROM_WORLD), marks)
-    assert (
-        world.distance_to_pane(PANE, marks).max() < 0.2 and np.hypot(*np.ptp(marks, axis=0)) > 1.9
-    )
+    assert world.distance_to_pane(PANE, marks).max() < 0.2
+    assert np.hypot(*np.ptp(marks, axis=0)) > 1.9
 
     (tmp_path / "site.yaml").write_text("image: site.pgm")
     assert "is not a glass map" in lqdm("glass-map", "--out", "site.pgm")[1]

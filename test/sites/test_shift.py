@@ -26,7 +26,8 @@ def test_a_shift_with_reboots_and_kills_loses_no_pane_and_reports_each_spill_onc
     rounds = round(hours * 3600 / shift.PERIOD_S / shift.ROUND)
     memory = shift.work(tmp_path, rounds, restarts)
     print("memory after each hour, MB:", memory)
-    assert len(memory) == int(hours) and all(later < memory[0] + 5 for later in memory)
+    assert len(memory) == int(hours)
+    assert all(later < memory[0] + 5 for later in memory)
 
     stored = from_rows(dict(read_rows(tmp_path / FILE_NAME)))
     storeys = [site for site in stored.sites if site.plan]
@@ -38,10 +39,12 @@ def test_a_shift_with_reboots_and_kills_loses_no_pane_and_reports_each_spill_onc
             invert(shift.map_from_world(storey)) @ site.frame_from_anchor, record.shape.points
         )
         assert world.distance_to_pane(shift.pane(storey), points).max() < 0.2
-        assert record.layer == "glass" and np.hypot(*np.ptp(points, axis=0)) > 1.1
+        assert record.layer == "glass"
+        assert np.hypot(*np.ptp(points, axis=0)) > 1.1
 
     events, problems = read_events(tmp_path / "reports/events.jsonl")
-    assert [e.event for e in events if e.layer == "glass"] == ["appeared"] * 3 and not problems
+    assert [e.event for e in events if e.layer == "glass"] == ["appeared"] * 3
+    assert not problems
     appeared = [e for e in events if (e.layer, e.event) == ("liquid", "appeared")]
     assert [e.id for e in events if e.event != "appeared"] == [e.id for e in appeared]
     assert {e.event for e in events} == {"appeared", "cleared"}
@@ -50,7 +53,8 @@ def test_a_shift_with_reboots_and_kills_loses_no_pane_and_reports_each_spill_onc
         assert (
             np.hypot(*(move_xy(shift.map_from_world(spill.storey), in_world) - event.centre)) < 0.15
         )
-        assert event.site == storeys[spill.storey].info.name and event.photo
+        assert event.site == storeys[spill.storey].info.name
+        assert event.photo
 
 
 def test_thousands_of_spills_are_all_kept_and_only_those_near_the_robot_are_worked_on():
@@ -64,7 +68,8 @@ def test_thousands_of_spills_are_all_kept_and_only_those_near_the_robot_are_work
         moved = first.cells._replace(keys=first.cells.keys + cells.pack(200 * i, 60 * j))
         hazard_map.site.put(replace(first, id=number, cells=moved, reports=(number,)))
     rig = rig.restarted(boot="second", localised=True)
-    assert rig.status().values["hazards"] == 2000 and not rig.status().warnings
+    assert rig.status().values["hazards"] == 2000
+    assert not rig.status().warnings
 
     last = np.add(world.ahead(2), (240, 237))
     pose = world.START.copy()

@@ -10,9 +10,13 @@ from lqdm_core.geometry.poses import invert, move_xy, planar_pose
 
 pytestmark = pytest.mark.usefixtures("home")
 
-SPILL, PANE = world.spill(), world.pane((3, -1), (3, 1))
-WET, BOTH, DRY = world.scene(SPILL), world.scene(SPILL, PANE), world.scene()
-AWAY, ALL = world.pose(yaw=np.pi), ("floor", "glass", "liquid")
+SPILL = world.spill()
+PANE = world.pane((3, -1), (3, 1))
+WET = world.scene(SPILL)
+BOTH = world.scene(SPILL, PANE)
+DRY = world.scene()
+AWAY = world.pose(yaw=np.pi)
+ALL = ("floor", "glass", "liquid")
 
 
 def marked_rig(scene=WET, **options):
@@ -31,13 +35,15 @@ def site(rig):
 
 
 def test_hazards_follow_the_map_both_ways_through_many_storeys_and_a_reboot():
-    rig, names = SavingRig(), {}
+    rig = SavingRig()
+    names = {}
     localise(rig)
     spills = {storey: world.spill(1.4 + 0.2 * storey, 0, 0.5) for storey in range(1, 8)}
     for storey, spill in spills.items():
         rig.pipeline.add_static_map(storey_map(storey))
         rig.show(frames=2, liquid=UNSEEN)
-        assert not len(rig.marks()) and (rig.clean_floor.content.costs >= 0).sum() < 50
+        assert not len(rig.marks())
+        assert (rig.clean_floor.content.costs >= 0).sum() < 50
         rig.look(world.scene(spill), frames=2)
         names[storey] = site(rig)
     assert len(set(names.values())) == 7
@@ -45,7 +51,8 @@ def test_hazards_follow_the_map_both_ways_through_many_storeys_and_a_reboot():
     for storey in (3, 1, 7, 3, 2):
         rig.pipeline.add_static_map(storey_map(storey))
         rig.idle(AWAY)
-        assert len(rig.hazards()) == 1 and site(rig) == names[storey]
+        assert len(rig.hazards()) == 1
+        assert site(rig) == names[storey]
         assert np.hypot(*(rig.marks().mean(axis=0) - spills[storey].centre)) < 0.05
 
 
@@ -73,7 +80,8 @@ def test_a_lift_ride_whose_new_map_and_pose_come_apart_leaves_both_storeys_as_th
 
 
 def test_a_map_that_slam_grows_and_corrects_is_one_site_and_so_is_its_saved_file():
-    rig, rng = marked_rig(storey=None), np.random.default_rng(0)
+    rig = marked_rig(storey=None)
+    rng = np.random.default_rng(0)
     names = set()
     for size in (120, 150, 200, 260, 300, 300, 300):
         costs = np.roll(walls(1), rng.integers(2), axis=1)[:size, :size]
@@ -85,7 +93,8 @@ def test_a_map_that_slam_grows_and_corrects_is_one_site_and_so_is_its_saved_file
         names.add(site(rig))
         assert len(rig.hazards()) == 1
     rig = rig.restarted(AWAY, boot="second", localised=True, storey=1)
-    assert len(rig.hazards()) == 1 and names == {site(rig)}
+    assert len(rig.hazards()) == 1
+    assert names == {site(rig)}
     rig.pipeline.add_static_map(occupancy_grid(walls(1).T[::-1], (0.0, 10.0)))
     rig.idle(AWAY)
     assert not rig.hazards()
@@ -100,7 +109,8 @@ def test_a_loop_closure_that_turns_the_map_keeps_the_site(degrees):
         costs = cv2.warpAffine(grown.astype(np.int16), turn, (340, 340), None, 0, 0, -1)
         rig.pipeline.add_static_map(occupancy_grid(costs, (0.0, 10.0)))
         rig.idle(AWAY, 2)
-        assert len(rig.hazards()) == 2 and not rig.status().values["saved_cells_waiting"]
+        assert len(rig.hazards()) == 2
+        assert not rig.status().values["saved_cells_waiting"]
 
 
 @pytest.mark.parametrize("seconds", [1, 60])
@@ -115,11 +125,13 @@ def test_two_like_storeys_that_slam_saved_are_two_sites(seconds):
     load(1)
     first = site(rig)
     load(2)
-    assert site(rig) != first and not rig.hazards()
+    assert site(rig) != first
+    assert not rig.hazards()
     assert f"2 hazards are left behind in '{first}'" in rig.status().warnings[-1]
     rig.look(DRY, world.pose(0.5), 12, ALL, period=0.5)
     load(1)
-    assert site(rig) == first and len(rig.hazards()) == 2
+    assert site(rig) == first
+    assert len(rig.hazards()) == 2
 
 
 def name_site(rig, name):
@@ -150,11 +162,14 @@ def test_names_keep_storeys_apart_whatever_the_map_holds(storey, localised):
     rig.look(BOTH, frames=9, period=0.5, layers=ALL)
     name_site(rig, "first <b>")
     rig.look(DRY, frames=9, period=0.5, layers=ALL)
-    assert not rig.hazards() and site(rig) == "first <b>" and not rig.status().warnings
+    assert not rig.hazards()
+    assert site(rig) == "first <b>"
+    assert not rig.status().warnings
     rig = rig.restarted(localised=localised, storey=storey, site="first <b>")
     name_site(rig, "ground")
     rig.idle()
-    assert len(rig.hazards()) == 2 and {event["site"] for event in rig.events} == {"ground"}
+    assert len(rig.hazards()) == 2
+    assert {event["site"] for event in rig.events} == {"ground"}
 
 
 def test_glass_seen_before_the_localiser_finds_its_aisle_stays_in_its_true_place():
@@ -171,7 +186,8 @@ def test_glass_seen_before_the_localiser_finds_its_aisle_stays_in_its_true_place
 
 
 def test_a_trusted_localiser_that_goes_wrong_hides_nothing_and_its_jumps_pile_up_no_copies():
-    rig, rng = marked_rig(BOTH), np.random.default_rng(0)
+    rig = marked_rig(BOTH)
+    rng = np.random.default_rng(0)
 
     def lap():
         for turn in np.linspace(0, 2 * np.pi, 30):
@@ -184,7 +200,8 @@ def test_a_trusted_localiser_that_goes_wrong_hides_nothing_and_its_jumps_pile_up
         assert len(rig.hazards()) == 2
         rig.map_from_odom = planar_pose(0.6, 0) @ MAP_FROM_WORLD
         rig.idle(world.pose(-2))
-        assert np.hypot(*(rig.marks() - SPILL.centre).T).min() < 0.05 and len(rig.hazards()) == 4
+        assert np.hypot(*(rig.marks() - SPILL.centre).T).min() < 0.05
+        assert len(rig.hazards()) == 4
         localise(rig)
     assert [event for event, _ in rig.told()] == ["appeared"] * 2
 
@@ -205,7 +222,8 @@ def test_clearing_one_storey_spares_the_others_and_ending_a_shift_spares_the_gla
 
 @pytest.mark.parametrize(("seconds", "killed"), [(5, False), (25, False), (5, True)])
 def test_a_reboot_with_the_localiser_at_its_initial_pose_loses_nothing(seconds, killed):
-    rig, elsewhere = marked_rig(), world.pose(0, 20)
+    rig = marked_rig()
+    elsewhere = world.pose(0, 20)
     before = in_map(rig)
     rig = rig.restarted(elsewhere, 3600, "second", odometry=invert(elsewhere))
     wrong = MAP_FROM_WORLD @ world.START
@@ -232,18 +250,21 @@ def test_a_spill_that_was_mopped_while_the_robot_was_off_is_gone_for_good_once_i
 
 
 def test_a_known_spill_seen_before_the_robot_is_localised_is_not_news():
-    rig, pose = marked_rig(), world.pose(0.2, 0.1, 0.1)
+    rig = marked_rig()
+    pose = world.pose(0.2, 0.1, 0.1)
     rig = rig.restarted(pose, 60, "second", odometry=invert(pose))
     rig.look(WET, pose, 10, period=0.5)
     rig.map_from_odom = np.eye(4)
     rig.look(WET, pose, 10, period=0.5)
     localise(rig)
     rig.look(WET, pose, 40, period=0.5)
-    assert [hazard.id for hazard in rig.hazards()] == [1] and rig.told() == [("appeared", 1)]
+    assert [hazard.id for hazard in rig.hazards()] == [1]
+    assert rig.told() == [("appeared", 1)]
 
 
 def test_after_a_kidnap_the_spill_stays_and_no_floor_reads_clean():
-    rig, pose = marked_rig(), world.pose(0.9)
+    rig = marked_rig()
+    pose = world.pose(0.9)
     rig.look(WET, pose, 2, ALL, period=0.5)
     before = in_map(rig)
     assert (rig.clean_floor.content.costs >= 0).sum() > 1000
@@ -260,7 +281,8 @@ def test_after_a_kidnap_the_spill_stays_and_no_floor_reads_clean():
 
 
 def test_thirty_reboots_resample_nothing():
-    rig, rng = marked_rig(BOTH), np.random.default_rng(0)
+    rig = marked_rig(BOTH)
+    rng = np.random.default_rng(0)
     before = in_map(rig, "glass")
     for boot in range(30):
         odometry = planar_pose(*rng.normal(0, 3, 3))
@@ -269,10 +291,11 @@ def test_thirty_reboots_resample_nothing():
 
 
 def test_a_localiser_that_jumps_to_and_fro_thickens_nothing():
-    rig, rng = marked_rig(BOTH), np.random.default_rng(0)
+    rig = marked_rig(BOTH)
+    rng = np.random.default_rng(0)
     counts = np.array([len(rig.marks()), len(rig.marks("glass"))])
     for jump in range(40):
-        error = planar_pose(0.25 * (jump % 2 == 0), *rng.normal(0, 0.01, 2))
+        error = planar_pose(0 if jump % 2 else 0.25, *rng.normal(0, 0.01, 2))
         rig.map_from_odom = MAP_FROM_WORLD @ AWAY @ error @ invert(AWAY)
         rig.idle(AWAY, 0.5)
     assert (np.array([len(rig.marks()), len(rig.marks("glass"))]) < 1.25 * counts).all()
@@ -288,7 +311,8 @@ def test_a_clock_set_back_while_the_node_is_down_loses_nothing(localised):
 
 
 def test_glass_lasts_until_it_is_seen_gone_and_a_spill_expires_to_unseen_floor():
-    rig, far = marked_rig(BOTH, expire_after=20, clean_for=100), world.pose(-3, 0, np.pi)
+    rig = marked_rig(BOTH, expire_after=20, clean_for=100)
+    far = world.pose(-3, 0, np.pi)
     spill = rig.marks()
     rig.look(DRY, far, 30, ALL, period=2.5)
     assert [hazard.layer for hazard in rig.hazards()] == ["glass"]
@@ -297,4 +321,5 @@ def test_glass_lasts_until_it_is_seen_gone_and_a_spill_expires_to_unseen_floor()
     x, y = ((spill - grid.origin) / grid.resolution).astype(int).T
     assert (grid.costs[y, x] == -1).all()
     rig.look(DRY, world.pose(1), 10, ALL, period=0.5)
-    assert not rig.hazards() and rig.told()[3:] == [("cleared", 2)]
+    assert not rig.hazards()
+    assert rig.told()[3:] == [("cleared", 2), ("gone", 1)]

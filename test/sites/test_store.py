@@ -17,7 +17,8 @@ from lqdm_core.sites.saver import Saver
 
 pytestmark = pytest.mark.usefixtures("home")
 
-WET, AWAY = world.scene(world.spill()), world.pose(yaw=np.pi)
+WET = world.scene(world.spill())
+AWAY = world.pose(yaw=np.pi)
 RELEASED = ROOT / "test/released"
 
 
@@ -29,7 +30,7 @@ def marked_rig(**options):
 
 
 def settle(rig, pose=world.START):
-    """Until all is written."""
+    """Waits until all is written."""
     for _ in range(2):
         rig.pipeline._saver.store.wait()
         rig.idle(pose, 0.5)
@@ -45,7 +46,8 @@ def test_a_stored_shift_keeps_its_storeys_its_dismissal_and_its_open_reports(hom
         rig = rig.restarted(boot=boot, localised=True)
         assert [(h.id, h.class_name) for h in rig.hazards()] == [(1, "liquid"), (3, "stuff")]
         assert [h.id for h in rig.pipeline.by_hand.dismissals()[1]] == [2]
-        assert rig.status().values["saved_cells_waiting"] > 50 and not rig.pipeline.start_warning
+        assert rig.status().values["saved_cells_waiting"] > 50
+        assert not rig.pipeline.start_warning
     rig.events.clear()
     rig.look(world.scene(world.pane((3, -1), (3, 1))), frames=40, period=0.5, layers=ALL)
     assert rig.told() == [("cleared", 1)]
@@ -76,14 +78,16 @@ def test_a_column_that_a_file_lacks_is_zero_and_one_that_is_unknown_is_ignored(h
     columns = rows["hazard/1"].columns
     columns["later"] = columns.pop("floor_margin")
     (hazard,) = (r for site in formats.from_rows(rows).sites for r in site.hazards.values())
-    assert not hazard.cells.floor_margin.any() and hazard.cells.farthest.all()
+    assert not hazard.cells.floor_margin.any()
+    assert hazard.cells.farthest.all()
 
 
 @pytest.mark.parametrize("sample", ["hazard_map_v1.npz", "hazard_map_v1.sqlite"])
 def test_no_flipped_bit_or_cut_crashes_the_start_or_loses_a_hazard_in_silence(tmp_path, sample):
-    whole, outcomes = (RELEASED / sample).read_bytes(), Counter()
+    whole = (RELEASED / sample).read_bytes()
+    outcomes = Counter()
     places = [*range(16, 130), *np.random.default_rng(0).choice(np.flatnonzero(list(whole)), 250)]
-    flipped = (whole[:n] + bytes([whole[n] ^ 1 << n % 8]) + whole[n + 1 :] for n in places)
+    flipped = (whole[:n] + bytes([whole[n] ^ (1 << (n % 8))]) + whole[n + 1 :] for n in places)
     for number, content in enumerate([*flipped, b"junk", whole[:900], whole[:-700]]):
         path = tmp_path / str(number) / sample.replace("_v1", "")
         path.parent.mkdir()
@@ -105,7 +109,8 @@ def test_what_is_saved_from_a_damaged_store_is_written_again(home):
     rig = SavingRig()
     assert "is damaged" in rig.pipeline.start_warning
     rig = rig.restarted(localised=True)
-    assert not rig.pipeline.start_warning and len(rig.hazards()) == 1
+    assert not rig.pipeline.start_warning
+    assert len(rig.hazards()) == 1
 
 
 def test_a_file_that_another_program_has_locked_is_read_and_left_in_place(home):
@@ -115,7 +120,8 @@ def test_a_file_that_another_program_has_locked_is_read_and_left_in_place(home):
         rig = SavingRig()
     localise(rig)
     rig.idle()
-    assert len(rig.hazards()) == 1 and not rig.pipeline.start_warning
+    assert len(rig.hazards()) == 1
+    assert not rig.pipeline.start_warning
     assert not list(home.glob("*.unread.*"))
 
 
@@ -128,7 +134,8 @@ def test_a_newer_format_is_named_and_kept(home):
 
 
 def test_a_second_node_in_the_namespace_says_so_and_writes_nothing():
-    first, second = marked_rig(), SavingRig()
+    first = marked_rig()
+    second = SavingRig()
     localise(second)
     second.look(world.scene(world.spill(2, 1, 0.4), world.spill(2, -1, 0.4)), frames=2)
     settle(second)
@@ -150,13 +157,16 @@ def test_a_full_disk_stops_no_mapping_and_the_store_catches_up(monkeypatch):
         patch.setattr(sqlite3, "connect", full)
         rig = marked_rig()
         settle(rig)
-        assert "disk is full" in rig.status().warnings[0] and rig.cloud is not None
+        assert "disk is full" in rig.status().warnings[0]
+        assert rig.cloud is not None
     settle(rig)
-    assert not rig.status().warnings and len(rig.restarted().hazards()) == 1
+    assert not rig.status().warnings
+    assert len(rig.restarted().hazards()) == 1
 
 
 def test_the_map_is_written_when_it_changes_or_the_robot_moves_and_not_otherwise(home):
-    rig, path = marked_rig(), home / store.FILE_NAME
+    rig = marked_rig()
+    path = home / store.FILE_NAME
     rig.idle(seconds=6)
     settle(rig)
     content = path.read_bytes()
