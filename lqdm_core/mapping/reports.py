@@ -24,7 +24,7 @@ Change = dict[str, Any]
 RESENT = 100  # changes are saved with the hazards, and sent again at start: a kill loses none
 PROVISIONAL_WAIT = 15 * SECOND  # for so long, reports wait for a doubtful pose to be put right
 ONE_REPORT_WITHIN_M = 0.25  # the drops round a splash
-FADING_AFTER_S = 1.5  # of clean looks at all of a new hazard: half of what clears it by default
+FADING_AFTER_S = 1.5  # of clean looks and no detection: half of what clears it by default
 MIN_CLOCK_STEP = 60 * SECOND  # a smaller step changes no figure of a report
 PLACING_ERROR = 0.1  # of the range that a hazard was seen from
 
@@ -250,9 +250,12 @@ class Reports:
 
 
 def _is_fading(site: Site, number: int) -> bool:
-    """Returns whether all that holds this report has since looked clean, as a flicker does."""
+    """Returns whether the report's hazards have since looked mostly clean, as a flicker does."""
     holders = (hazard for hazard in site.hazards.values() if number in hazard.reports)
-    return all(hazard.cells.clean_for.min() >= FADING_AFTER_S for hazard in holders)
+    return all(
+        min(site.info.clock - hazard.seen, np.median(hazard.cells.clean_for)) >= FADING_AFTER_S
+        for hazard in holders
+    )
 
 
 def _beside(site: Site, hazard: Hazard) -> list[Hazard]:
