@@ -12,6 +12,7 @@ from lqdm_core.data.layers import use_head_classes
 from lqdm_core.evaluation.metrics import Scores
 from lqdm_core.limits import HIT_SHARE, UNLABELLED
 from lqdm_core.media.drawing import caption, fit, overlay, tiled
+from lqdm_core.models.spec import LIQUID
 from lqdm_core.perception.segmenter import Segmenter
 
 WORST_KEPT, TILE = 12, (320, 240)
@@ -32,7 +33,7 @@ def evaluate(segmenter: Segmenter, dataset: Dataset, layer: str = "liquid") -> E
     # Labels that only say "liquid" can score a model that tells liquids apart, as one class.
     lone = dataset.class_names[1:] if len(dataset.class_names) == 2 else []
     merge = len(names) > 2 and bool(lone) and not dataset.source.rename
-    merge = merge and lone[0].lower() not in map(str.lower, names)
+    merge = merge and lone[0].lower() not in {name.lower() for name in names} - {LIQUID}
     names = dataset.class_names if merge else names
     if layer in segmenter.spec.head_classes:
         use_head_classes(dataset, names)

@@ -12,6 +12,7 @@ SMALLEST_SPILL_SHARE = 0.001  # of the photo: in a mask, smaller specks are not 
 PHANTOM_SHARE = 0.01  # of the lower half of a photo with no glass
 # Spills by their share of the photo. From twice as far, a spill falls about one row.
 SIZES = {"over 8%": 0.08, "2% to 8%": 0.02, "0.5% to 2%": 0.005, "under 0.5%": 0.0}
+CALLED = " called "  # joins two classes in the name of a figure
 COUNTS = (
     *("photos", "mae", "spills", "hits", "wet_photos", "stray"),
     *("dry_photos", "false_alarms", "phantoms", "marked"),
@@ -24,15 +25,16 @@ class Scores:
 
     def __init__(self, class_names: list[str], layer: str = "liquid") -> None:
         self.class_names, self.layer, n = class_names, layer, len(class_names)
-        self.totals = np.zeros((n + 2) * n + len(COUNTS))  # the rest are views of this
-        by_class, self.counts = (
-            self.totals[: -len(COUNTS)].reshape(-1, n),
-            self.totals[-len(COUNTS) :],
-        )
-        self.confusion = by_class[:n]  # true class x predicted class
-        self.ber = by_class[
-            n:
-        ]  # the sum of each photo's balance error rate, and the photos counted
+        self.totals = np.zeros((2 * n + 2) * n + len(COUNTS))  # the rest are views of this
+        self.counts = self.totals[-len(COUNTS) :]
+        by_class = self.totals[: -len(COUNTS)].reshape(-1, n)
+        self.confusion = by_class[:n]  # pixels: true class x predicted class
+        self.spill_confusion = by_class[n:-2]  # the same of spills. A missed one is called 0
+        self.ber = by_class[-2:]  # the sum of each photo's balance error rate, and their count
+
+    @property
+    def tells_classes_apart(self) -> bool:
+        return self.class_names[0] == "background" and len(self.class_names) > 2
 
     def update(self, predicted: Array, truth: Array, regions: list[Array] | None = None) -> None:
         n = len(self.class_names)
@@ -51,6 +53,8 @@ class Scores:
         wrongly_marked = confusion[0, 1:].sum() / total
         if actual[1:].any():
             marked = predicted > 0
+            if self.tells_classes_apart:
+                self._count_calls(predicted, np.where(known, truth, 0), regions)
             regions = _blobs(known & (truth > 0)) if regions is None else regions
             for region in filter(np.any, regions):
                 size = next(name for name, least in SIZES.items() if region.mean() >= least)
@@ -66,6 +70,17 @@ class Scores:
         self.confusion += confusion
         self.ber += ber * (actual > 0), actual > 0
         self.counts += list(counts.values())
+
+    def _count_calls(self, predicted: Array, truth: Array, regions: list[Array] | None) -> None:
+        """Counts each spill under the class that most of its marked pixels have."""
+        if regions is None:  # class by class, or oil that touches water would be part of it
+            present = np.unique(truth[truth > 0])
+            regions = [blob for class_id in present for blob in _blobs(truth == class_id)]
+        for region in regions:
+            if truth[region].any():
+                is_hit = (predicted[region] > 0).mean() >= HIT_SHARE
+                called = _commonest_class(predicted[region]) if is_hit else 0
+                self.spill_confusion[_commonest_class(truth[region]), called] += 1
 
     @np.errstate(invalid="ignore")
     def compute(self) -> dict[str, Any]:
@@ -90,7 +105,10 @@ class Scores:
             "glass": {**balanced, "phantom_glass": count["phantoms"] / count["dry_photos"]},
             "floor": {**balanced, "floor_share": count["marked"] / count["dry_photos"]},
         }
+        found = self.spill_confusion[1:, 1:]
+        of_classes = {"right_class": found.trace() / found.sum()}
         return {
+            **(of_classes if self.tells_classes_apart else {}),
             **of_layer.get(self.layer, {}),
             **{f"class_{name}": values for name, values in per_class.items()},
             **{f"mean_{name}": _mean(values[first:]) for name, values in per_class.items()},
@@ -106,14 +124,31 @@ class Scores:
         count = dict(zip(COUNTS, map(int, self.counts), strict=True))
         return {size: {k: count[f"{k} {size}"] for k in ("spills", "hits")} for size in SIZES}
 
+    def calls(self) -> dict[str, dict[str, int]]:
+        """Returns, for each class with spills, how many were called what. Background is a miss."""
+        names = self.class_names
+        return {
+            name: dict(zip(names, map(int, row), strict=True))
+            for name, row in zip(names, self.spill_confusion, strict=True)
+            if row.any()
+        }
+
     def summary(self) -> dict[str, float]:
-        """The single figures that are defined."""
+        """Returns the single figures that are defined, and the shares of `calls` above 0."""
         values = self.compute().items()
-        return {name: float(v) for name, v in values if v.ndim == 0 and not np.isnan(v)}
+        figures = {name: float(v) for name, v in values if v.ndim == 0 and not np.isnan(v)}
+        for name, row in self.calls().items():
+            for called in filter(row.get, row):
+                figures[f"{name}{CALLED}{called}"] = row[called] / sum(row.values())
+        return figures
 
 
 def _mean(values: Array) -> Any:
     return np.nansum(values) / np.isfinite(values).sum()
+
+
+def _commonest_class(ids: Array) -> int:
+    return int(np.bincount(ids[ids > 0]).argmax())
 
 
 def _blobs(mask: Array) -> list[Array]:

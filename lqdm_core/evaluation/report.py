@@ -19,6 +19,7 @@ PER_GROUP = {
 ROBOT = {
     "liquid": {
         "hit_rate": "hit rate (of {spills} spills)",
+        "right_class": "right class (of the spills found)",
         "stray_area": "stray area",
         "false_alarms": "false alarms (of {dry_photos} dry photos)",
     },
@@ -40,7 +41,7 @@ def as_dict(evaluation: Evaluation) -> dict[str, Any]:
 
 def _figures(scores: Scores) -> dict[str, Any]:
     values: dict[str, Any] = {name: value.tolist() for name, value in scores.compute().items()}
-    figures = {
+    figures: dict[str, Any] = {
         name: _number(value) for name, value in values.items() if not name.startswith("class_")
     }
     figures |= {name: int(values[name]) for name in ("photos", "spills", "dry_photos")}
@@ -49,6 +50,8 @@ def _figures(scores: Scores) -> dict[str, Any]:
         for index, name in enumerate(scores.class_names)
         if name != "background"
     }
+    if scores.tells_classes_apart:
+        figures["confusion"] = scores.calls()
     return {**figures, "hits_by_size": scores.hits_by_size(), "classes": classes}
 
 
@@ -80,7 +83,7 @@ def as_text(groups: dict[str, Any], boxes: bool = False, layer: str = "liquid") 
     robot = [
         [title.format(**everything), f"{_percent(everything[key])} %"]
         for key, title in ROBOT[layer].items()
-        if everything[key] is not None
+        if everything.get(key) is not None
     ]
     parts.append(table(robot))
     if layer == "liquid" and everything["spills"]:
@@ -89,7 +92,20 @@ def as_text(groups: dict[str, Any], boxes: bool = False, layer: str = "liquid") 
             for size, n in everything["hits_by_size"].items()
         ]
         parts.append(table([["spill's share of the photo", "spills", "hit rate, %"], *rows]))
+    if everything.get("confusion"):
+        parts.append(_confusion_table(everything["confusion"]))
     return "\n\n".join(parts)
+
+
+def _confusion_table(calls: dict[str, dict[str, int]]) -> str:
+    """Returns `Scores.calls` as text, without the classes that are neither there nor called."""
+    _, *names = next(iter(calls.values()))
+    shown = [name for name in names if name in calls or any(row[name] for row in calls.values())]
+    rows = [
+        [name, *(str(row[called]) for called in (*shown, "background"))]
+        for name, row in calls.items()
+    ]
+    return table([["labelled", *(f"called {name}" for name in shown), "missed"], *rows])
 
 
 def _percent(value: float | None) -> str:

@@ -9,6 +9,7 @@ import torch
 
 from lqdm_core.errors import LqdmError
 from lqdm_core.evaluation.evaluate import score_photos
+from lqdm_core.evaluation.metrics import CALLED
 from lqdm_core.files import write_json
 from lqdm_core.models.model_file import save_model
 from lqdm_core.models.spec import LIQUID
@@ -25,7 +26,7 @@ from lqdm_core.train.samples import Samples
 from lqdm_core.train.sets import MaskSets
 
 BEFORE, REJECTED = "before.json", "rejected.safetensors"
-HEADLINES = ("mean_iou", "hit_rate", "false_alarms", "phantom_glass")
+HEADLINES = ("mean_iou", "hit_rate", "right_class", "false_alarms", "phantom_glass")
 SCENES = 16
 LEAST_KNOWN, LEAST_LEFT = 0.25, 0.5  # it knew what it scored this on, and must keep this share
 
@@ -68,7 +69,7 @@ def conclude(
     rows = [
         [name, f"{before[name]:.3f}" if name in before else "-", f"{value:.3f}"]
         for name, value in after.items()
-        if name.endswith(HEADLINES)
+        if name.endswith(HEADLINES) or CALLED in name
     ]
     if rows:
         print(table([["", "before", "after"], *rows]))

@@ -8,6 +8,9 @@ from PIL import Image
 from lqdm_core.data.dataset import Sample
 from lqdm_core.evaluation.evaluate import wrong_share
 from lqdm_core.evaluation.metrics import Scores
+from lqdm_core.models.model_file import save_model
+from lqdm_core.train.recipe import load_recipe
+from lqdm_core.train.run import train
 
 
 def score(names, *pairs):
@@ -115,3 +118,43 @@ def test_with_boxes_a_missed_spill_is_a_worse_case_than_a_large_one_that_was_fou
         for box, predicted in ((large, found), (small, np.zeros_like(small)))
     ]
     assert shares == [0, 0.1]
+
+
+def test_each_spill_counts_under_the_class_that_most_of_its_marks_have():
+    truth = np.uint8([[1, 1, 1, 2, 2, 2, 0, 2, 2, 0, 2, 2]])  # the first oil touches the water
+    predicted = np.uint8([[1, 1, 2, 0, 1, 0, 0, 2, 2, 1, 0, 0]])
+    scores = Scores(["background", "water", "oil", "milk"])
+    scores.update(predicted, truth)
+    assert scores.calls() == {
+        "water": {"background": 0, "water": 1, "oil": 0, "milk": 0},
+        "oil": {"background": 1, "water": 1, "oil": 1, "milk": 0},
+    }
+    assert scores.summary()["right_class"] == pytest.approx(2 / 3)
+
+
+@pytest.fixture
+def all_is_water(tmp_path):
+    spec = tiny.tiny_spec(tiny.TRANSLAB, ["background", "water", "oil"], "squeeze")
+    network = tiny.tiny_network(spec)
+    network.classify[2].bias.data[1] = 1e3
+    save_model(tmp_path / "m.safetensors", spec, network)
+    tiny.squares(tmp_path / "set", 3, class_id=2)
+    tiny.put(tmp_path / "set/classes.txt", "background\nwater\noil")
+    return tmp_path / "m.safetensors"
+
+
+def test_evaluate_shows_that_oil_is_called_water(lqdm, all_is_water, tmp_path):
+    text = " ".join(lqdm("evaluate", "set", "--model", all_is_water, "--json", "r.json")[1].split())
+    assert "hit rate (of 3 spills) 100.00 % right class (of the spills found) 0.00 %" in text
+    assert "labelled called water called oil missed oil 3 0 0" in text
+    confusion = json.loads((tmp_path / "r.json").read_text())["all"]["confusion"]
+    assert confusion == {"oil": {"background": 0, "water": 3, "oil": 0}}
+
+
+def test_so_does_the_table_that_ends_a_fine_tuning(all_is_water, tmp_path, capsys):
+    overrides = [f"init={all_is_water}", f"data.root={tmp_path / 'set'}", f"out={tmp_path}"]
+    overrides += ["trainer.steps=1", "keep_knowledge=false", "data.workers=0", "data.cache=null"]
+    train(load_recipe(tiny.ROOT / "training/configs/finetune.yaml", overrides))
+    text = " ".join(capsys.readouterr().out.split())
+    assert "hit_rate - 1.000" in text and "right_class - 0.000" in text
+    assert "oil called water - 1.000" in text
