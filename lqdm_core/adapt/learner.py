@@ -18,6 +18,7 @@ from lqdm_core.models.model_file import load_model, read_tensors, save_model
 from lqdm_core.models.network import Grid
 from lqdm_core.models.spec import LIQUID, Marking
 from lqdm_core.models.trio import Trio
+from lqdm_core.perception.backend import Second
 from lqdm_core.perception.devices import pick_device
 from lqdm_core.perception.marking import foreground, marks, resized
 from lqdm_core.perception.openvino_backend import OpenvinoBackend
@@ -58,7 +59,8 @@ class Learner:
             else TorchBackend(self.spec, network.to(self._device))
         )
         if self.spec.second_look:
-            self._backend.second = load_look(self._path, 1, self._device, "auto", 0)
+            second = load_look(self._path, 1, self._device, "auto", 0)
+            self._backend.second = Second(second, self.spec.second_look)
         self._lone_rule = self.spec.marking.get(LIQUID, Marking())
         self.mark = partial(marks, rule=self._lone_rule)
         self.network, self._head = network, network.heads[LIQUID]

@@ -6,7 +6,7 @@ import numpy as np
 import openvino
 
 from lqdm_core.errors import LqdmError
-from lqdm_core.perception.openvino_backend import CORE
+from lqdm_core.perception.openvino_runner import CORE
 
 
 class Peer:

@@ -62,11 +62,12 @@ class Embedding:
 
     def _position_terms(self, vit: Any, grid: Grid) -> tuple[Tensor, Tensor | None]:
         """What timm adds to the patches (prefix tokens and positions), and its rotary table."""
-        if grid in self._terms:
-            return self._terms[grid]
+        key = int(grid[0]), int(grid[1])  # a tracer gives the sides as tensors
+        if key in self._terms:
+            return self._terms[key]
         terms = vit._pos_embed(vit.norm.weight.new_zeros(1, *grid, vit.embed_dim))
         terms = terms if isinstance(terms, tuple) else (terms, None)
         # Never evicted, as a captured CUDA graph may hold an entry; bounded instead.
         if self.remember and len(self._terms) < 16:
-            self._terms[grid] = terms
+            self._terms[key] = terms
         return terms

@@ -1,13 +1,14 @@
 """A frame to labels, around a network that some runtime computes."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import cv2
 import numpy as np
 
 from lqdm_core.arrays import Array
 from lqdm_core.errors import LqdmError
-from lqdm_core.models.spec import LIQUID, ModelSpec
+from lqdm_core.models.spec import LIQUID, ModelSpec, SecondLook
 from lqdm_core.perception import protocols
 from lqdm_core.perception.marking import decide, weigh
 from lqdm_core.perception.protocols import Plan
@@ -41,6 +42,13 @@ class Segmentation:
         return self.heads["floor"].labels if "floor" in self.heads else None
 
 
+class Second(NamedTuple):
+    """A model's second look, ready to run."""
+
+    backend: "Backend"
+    settings: SecondLook
+
+
 class Backend:
     """A subclass gives `run`. A frame goes through `prepare`, `score`, `confirm` and `finish`."""
 
@@ -48,10 +56,14 @@ class Backend:
     runs_on: str  # for people: the device and the precision
     stride = 1  # the sides of the network's input are multiples of this
     has_boundary = False
-    second: "Backend | None" = None  # runs `spec.second_look`
+    second: "Second | None" = None
 
     def run(self, windows: Array, boundary: bool) -> Array:
         """B x H x W x 3 uint8 to B x C x h x w scores: see ScoreNet."""
+        raise NotImplementedError
+
+    def head_inputs(self, windows: Array) -> list[Array]:
+        """Returns what a trio model's liquid head reads, B x patches x width, and the scores."""
         raise NotImplementedError
 
     def __call__(self, rgb: Array, boundary: bool = False) -> Segmentation:
@@ -70,7 +82,7 @@ class Backend:
     def score(self, windows: Array, plan: Plan, boundary: bool = False) -> Array:
         batches = np.split(windows, range(WINDOWS_AT_ONCE, len(windows), WINDOWS_AT_ONCE))
         scores = [window for batch in batches for window in self.run(batch, boundary)]
-        stitched = protocols.stitch(scores, plan, np.zeros)
+        stitched = protocols.stitch(scores, plan)
         if not np.isfinite(stitched.sum()):
             raise LqdmError(NAN)
         return stitched
@@ -81,9 +93,9 @@ class Backend:
 
     def confirm(self, liquid: Array, rgb: Array) -> Array:
         """Returns the liquid scores of both looks together, or these if they raise no suspicion."""
-        if not (self.spec.second_look and self.second):
+        if self.second is None:
             return liquid
-        return confirmed(liquid, rgb, self.spec.second_look, self.second.liquid_scores)
+        return confirmed(liquid, rgb, self.second.settings, self.second.backend.liquid_scores)
 
     def finish(
         self,
@@ -94,18 +106,11 @@ class Backend:
     ) -> Segmentation:
         """Returns the masks at `size`. `liquid` stands in for the liquid channels of `scores`."""
         nearest = self.spec.preprocessing.protocol == "squeeze"
-        planes = []
+        masks = {}
         for mask, channels in self.spec.channels.items():
             own = liquid if mask == LIQUID and liquid is not None else scores[channels]
-            planes += decide(weigh(own, self.spec.rule(mask)), size, nearest)
-        if boundary:
-            planes.append(cv2.resize((255 * scores[-1]).astype(np.uint8), size[::-1]))
-        return self.name_planes(planes)
-
-    def name_planes(self, planes: list[Array]) -> Segmentation:
-        """From the labels and the confidence of each mask in turn, and then any boundary."""
-        main, *heads = map(Segmentation, planes[::2], planes[1::2])
-        named = dict(zip(self.spec.head_classes, heads, strict=True))
-        boundary = planes[-1] if len(planes) % 2 else None
-        further = {head: named[head] for head in self.spec.heads}
-        return Segmentation(main.labels, main.confidence, boundary, further)
+            labels, confidence = decide(weigh(own, self.spec.rule(mask)), size, nearest)
+            masks[mask] = Segmentation(labels, confidence)
+        edges = cv2.resize((255 * scores[-1]).astype(np.uint8), size[::-1]) if boundary else None
+        heads = {head: masks[head] for head in self.spec.heads}
+        return replace(masks[LIQUID], boundary=edges, heads=heads)

@@ -4,7 +4,6 @@ import copy
 import warnings
 from collections.abc import Callable
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import openvino
 import torch
@@ -15,7 +14,7 @@ from lqdm_core.models.progress import announced
 from lqdm_core.models.quantization import quantize
 from lqdm_core.models.spec import LIQUID
 from lqdm_core.models.trio import Trio
-from lqdm_core.perception.openvino_backend import Runner, picks_int8
+from lqdm_core.perception.openvino_runner import Runner, picks_int8
 from lqdm_core.perception.scoring import with_boundary
 
 
@@ -46,16 +45,12 @@ def _convert(network: Trio, int8: bool, heads: bool) -> openvino.Model:
     return model
 
 
-def convert_file(path: Path, look: int, int8: bool) -> tuple[bytes, bytes]:
-    """Returns the graph of one of the file's looks, and its weights."""
+def convert_file(path: Path, look: int, int8: bool) -> openvino.Model:
+    """Returns the graph of one of the file's looks."""
     spec, network = load_model(path, look)
     assert isinstance(network, Trio)
-    work = f"compiling {spec.architecture.backbone} for this CPU"
-    with announced(work), TemporaryDirectory() as folder:
-        xml = Path(folder, "graph.xml")
-        model = _convert(network, int8, heads=True)
-        openvino.save_model(model, xml, compress_to_fp16=False)
-        return xml.read_bytes(), xml.with_suffix(".bin").read_bytes()
+    with announced(f"compiling {spec.architecture.backbone} for this CPU"):
+        return _convert(network, int8, heads=True)
 
 
 def compiled_trunk(network: Trio, size: tuple[int, int]) -> Callable[[Tensor], Tensor]:

@@ -77,7 +77,3 @@ def sparing_thread_count(asked: int, look: int) -> int:
     """
     cores = len(os.sched_getaffinity(0))
     return thread_count(asked) or (min(cores, 4) if look else max(min(cores // 2, 2), 1))
-
-
-def cache_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "lqdm_ros")

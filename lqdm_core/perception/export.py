@@ -4,6 +4,7 @@ import logging
 import warnings
 from collections.abc import Iterable
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 import cv2
@@ -113,23 +114,21 @@ def _write_onnx(
 
 @torch.no_grad()
 def _as_onnx(spec: ModelSpec, network: Network) -> Any:
+    import onnx
+
     net = ScoreNet(simplify(network), spec).eval()
     example = torch.zeros(1, 3, *spec.preprocessing.size)
     net(example)  # the position table is then a constant
     for name in ("torch.onnx", "onnxscript", "onnx_ir"):
         logging.getLogger(name).setLevel(logging.ERROR)
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), TemporaryDirectory() as folder:
         warnings.simplefilter("ignore")
-        program = torch.onnx.export(
-            net,
-            (example,),
-            input_names=["rgb"],
-            output_names=["scores"],
-            dynamo=True,
-            verbose=False,
+        file = str(Path(folder, "look.onnx"))
+        # By this torch's own default exporter: the newer one fails on torch 2.4.
+        torch.onnx.export(
+            net, (example,), file, input_names=["rgb"], output_names=["scores"], verbose=False
         )
-    assert program is not None
-    proto = program.model_proto
+        proto = onnx.load(file)
     for node in proto.graph.node:  # stack traces, with the exporting machine's paths
         del node.metadata_props[:]
     return proto

@@ -2,6 +2,8 @@
 
 import hashlib
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +14,15 @@ import onnxruntime
 from lqdm_core.arrays import Array
 from lqdm_core.errors import LqdmError
 from lqdm_core.models.description import read_description
+from lqdm_core.models.spec import ModelSpec
 from lqdm_core.perception.backend import Backend
-from lqdm_core.perception.devices import cache_folder, pick_device, thread_count
+from lqdm_core.perception.devices import pick_device, thread_count
+from lqdm_core.perception.graph_cache import cache_folder, mark_used, prune
 
 CPU, CUDA, TENSORRT = (f"{name}ExecutionProvider" for name in ("CPU", "CUDA", "Tensorrt"))
 
 
-def choose_providers(device: str, path: Path, look: int = 0) -> list[tuple[str, dict[str, Any]]]:
+def choose_providers(device: str, graph: bytes) -> list[tuple[str, dict[str, Any]]]:
     """Best first. The later ones take the operators that the first lacks."""
     available = onnxruntime.get_available_providers()
     if device == "auto":
@@ -32,8 +36,7 @@ def choose_providers(device: str, path: Path, look: int = 0) -> list[tuple[str, 
     providers: list[tuple[str, dict[str, Any]]] = [(CUDA, gpu), (CPU, {})]
     if match[1] == "tensorrt":
         # ONNX Runtime names an engine after its file, and would run an older model of that name.
-        folder = cache_folder() / "tensorrt" / hashlib.sha256(path.read_bytes()).hexdigest()[:32]
-        folder /= str(look)
+        folder = cache_folder() / "tensorrt" / hashlib.sha256(graph).hexdigest()[:32]
         cache = {"trt_engine_cache_enable": True, "trt_engine_cache_path": str(folder)}
         providers.insert(0, (TENSORRT, gpu | cache))
     if providers[0][0] not in available:
@@ -45,46 +48,76 @@ def choose_providers(device: str, path: Path, look: int = 0) -> list[tuple[str, 
 
 
 class OnnxBackend(Backend):
-    def __init__(
-        self, path: Path, device: str, precision: str, threads: int, look: int = 0
-    ) -> None:
-        if precision not in ("auto", "float32"):
-            raise LqdmError(
-                f"precision '{precision}' was asked for, but an ONNX file runs in float32: "
-                "use auto, or the .safetensors file"
-            )
-        onnxruntime.disable_telemetry_events()
-        providers = choose_providers(device, path, look)
-        if providers[0][0] == TENSORRT:
-            Path(providers[0][1]["trt_engine_cache_path"]).mkdir(parents=True, exist_ok=True)
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = thread_count(threads)
-        options.log_severity_level = 3
-        # Spinning threads would fight the rest of the robot for its cores between frames.
-        options.add_session_config_entry("session.force_spinning_stop", "1")
-        try:
-            graph, metadata = _read_look(path, look)
-            self.session = onnxruntime.InferenceSession(graph, options, providers=providers)
-        except Exception as error:  # ONNX Runtime's errors share no other base
-            raise LqdmError(f"{path} is damaged or is not an ONNX model: {error}") from error
-        self.runs_on = self.session.get_providers()[0]
-        if device != "auto" and self.runs_on != providers[0][0]:
-            raise LqdmError(
-                f"device '{device}' did not start: check its CUDA and TensorRT libraries"
-            )
-        self.spec = read_description(metadata, path).looks[look]
+    """Runs one look's graph, whose outputs are any inputs of the liquid head, then the scores."""
+
+    def __init__(self, spec: ModelSpec, session: onnxruntime.InferenceSession) -> None:
+        self.spec = spec
+        self.session = session
+        self.runs_on = session.get_providers()[0]
 
     def run(self, windows: Array, boundary: bool) -> Array:
+        return self.head_inputs(windows)[-1]
+
+    def head_inputs(self, windows: Array) -> list[Array]:
         images = windows.transpose(0, 3, 1, 2).astype(np.float32, order="C")
         name = self.session.get_inputs()[0].name
-        return np.concatenate([self.session.run(None, {name: one[None]})[0] for one in images])
+        results = [self.session.run(None, {name: image[None]}) for image in images]
+        return [np.concatenate(output) for output in zip(*results, strict=True)]
 
 
-def _read_look(path: Path, look: int) -> tuple[bytes, dict[str, str]]:
-    """Returns one look's graph and the file's metadata. A session would run both on each frame."""
-    model = onnx.load(path, load_external_data=False)
-    metadata = {entry.key: entry.value for entry in model.metadata_props}
-    if len(model.graph.output) > 1:
-        ends = [model.graph.input[look].name], [model.graph.output[look].name]
-        model = onnx.utils.Extractor(model).extract_model(*ends)
-    return model.SerializeToString(), metadata
+def load_looks(path: Path, device: str, precision: str, threads: int) -> list[Backend]:
+    """Returns a back end for each of the file's looks."""
+    if precision not in ("auto", "float32"):
+        raise LqdmError(
+            f"precision '{precision}' was asked for, but an ONNX file runs in float32: "
+            "use auto, or the .safetensors file"
+        )
+    onnxruntime.disable_telemetry_events()
+    with _blaming(path):
+        model = onnx.load(path, load_external_data=False)
+    spec = read_description({entry.key: entry.value for entry in model.metadata_props}, path)
+    with _blaming(path):
+        graphs = _graphs_of_looks(model, len(spec.looks))
+    del model
+    return [OnnxBackend(look, _start(graphs.pop(0), path, device, threads)) for look in spec.looks]
+
+
+def _graphs_of_looks(model: onnx.ModelProto, count: int) -> list[bytes]:
+    """Returns each look's own graph. A session of the whole would run both on each frame."""
+    if count == 1:
+        return [model.SerializeToString()]
+    inputs = [value.name for value in model.graph.input]
+    outputs = [value.name for value in model.graph.output]
+    extractor = onnx.utils.Extractor(model)
+    ends = (inputs[:1], outputs[:1]), (inputs[1:], outputs[1:])
+    return [extractor.extract_model(*names).SerializeToString() for names in ends]
+
+
+def _start(graph: bytes, path: Path, device: str, threads: int) -> onnxruntime.InferenceSession:
+    providers = choose_providers(device, graph)
+    wanted, settings = providers[0]
+    if wanted != CPU:
+        onnxruntime.preload_dlls()  # pip puts CUDA and cuDNN where the system's loader never looks
+    if wanted == TENSORRT:
+        engines = Path(settings["trt_engine_cache_path"])
+        engines.mkdir(parents=True, exist_ok=True)
+        mark_used(engines)
+        prune(engines.parent)
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = thread_count(threads)
+    options.log_severity_level = 3
+    # Spinning threads would fight the rest of the robot for its cores between frames.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    with _blaming(path):
+        session = onnxruntime.InferenceSession(graph, options, providers=providers)
+    if device != "auto" and session.get_providers()[0] != wanted:
+        raise LqdmError(f"device '{device}' did not start: check its CUDA and TensorRT libraries")
+    return session
+
+
+@contextmanager
+def _blaming(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # ONNX Runtime's errors share no other base
+        raise LqdmError(f"{path} is damaged or is not an ONNX model: {error}") from error

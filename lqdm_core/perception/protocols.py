@@ -1,8 +1,8 @@
 """How a frame of any size becomes the network's input."""
 
 import math
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -46,11 +46,11 @@ def resize(rgb: Array, size: tuple[int, int], roughly: bool) -> Array:
     return np.asarray(Image.fromarray(rgb).resize(size[::-1], Image.Resampling.BILINEAR))
 
 
-def stitch(windows: list[Any], plan: Plan, zeros: Callable[..., Any]) -> Any:
-    """The windows' scores as one C x H x W, averaged where they overlap. Arrays, or tensors."""
+def stitch(windows: list[Array], plan: Plan) -> Array:
+    """Returns the windows' scores as one C x H x W, averaged where they overlap."""
     if len(windows) == 1:
         return windows[0]
-    total = zeros((len(windows[0]) + 1, *plan.size), dtype=windows[0].dtype)
+    total = np.zeros((len(windows[0]) + 1, *plan.size), dtype=windows[0].dtype)
     for window, (rows, columns) in zip(windows, plan.windows, strict=True):
         total[:-1, rows, columns] += window
         total[-1, rows, columns] += 1

@@ -5,7 +5,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from lqdm_core.models.network import Network, ScoreMaps
-from lqdm_core.models.spec import ModelSpec, Preprocessing
+from lqdm_core.models.spec import LIQUID, ModelSpec, Preprocessing
+from lqdm_core.models.trio import Trio
 
 
 def normalise(images: Tensor, preprocessing: Preprocessing) -> Tensor:
@@ -39,6 +40,14 @@ class ScoreNet(nn.Module):
         images = (images.float() - self.mean) / self.std
         maps = self.network.score(images, boundary, self.full_size)
         return with_boundary(maps, boundary)
+
+    def head_inputs(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """Returns what a trio model's liquid head reads, B x patches x width, and the scores."""
+        network = self.network
+        assert isinstance(network, Trio)
+        features = network.encode((images.float() - self.mean) / self.std)
+        scores = network.read(features, network.grid(images), boundary=False).scores
+        return network.necks[LIQUID](features), scores
 
 
 def with_boundary(maps: ScoreMaps, wanted: bool) -> Tensor:

@@ -11,7 +11,7 @@ from lqdm_core.arrays import Array
 from lqdm_core.errors import LqdmError
 from lqdm_core.limits import check_image_size
 from lqdm_core.models.description import model_path, names_of_look, open_model
-from lqdm_core.perception.backend import Backend, Segmentation
+from lqdm_core.perception.backend import Backend, Second, Segmentation
 from lqdm_core.perception.devices import (
     Precision,
     check_precision,
@@ -43,10 +43,10 @@ class Segmenter:
         """
         path = model_path(model)
         check_precision(precision)
-        backend = load_look(path, 0, device, precision, threads, spare_cores)
-        if backend.spec.second_look:
-            backend.second = load_look(path, 1, device, precision, threads, spare_cores)
-        return cls(backend)
+        first, *others = _load_looks(path, device, precision, threads, spare_cores)
+        if first.spec.second_look:
+            first.second = Second(others[0], first.spec.second_look)
+        return cls(first)
 
     @property
     def class_names(self) -> list[str]:
@@ -67,22 +67,32 @@ class Segmenter:
     def warm_up(self, width: int = 640, height: int = 480) -> None:
         """Pay now for what the first frames of this shape would pay for."""
         grey = np.full((height, width, 3), 128, np.uint8)
-        second = self.backend.second
-        looks: list[Callable[[Array], Any]] = [self, second.liquid_scores] if second else [self]
+        looks: list[Callable[[Array], Any]] = [self]
+        if self.backend.second:
+            looks.append(self.backend.second.backend.liquid_scores)
         # On a CPU each look takes one core a second to compile, so they do that side by side.
         with ThreadPoolExecutor(2 if self.runs_on.startswith("cpu") else 1) as pool:
             for _ in range(2):
                 list(pool.map(lambda look: look(grey), looks))
 
 
+def _load_looks(
+    path: Path, device: str, precision: str, threads: int, spare_cores: bool
+) -> list[Backend]:
+    """Each runtime is imported only if it is needed, since torch alone takes seconds to start."""
+    if path.suffix.lower() == ".onnx":
+        from lqdm_core.perception.onnx_backend import load_looks
+
+        return load_looks(path, device, precision, threads)
+    with open_model(path) as (spec, _):
+        looks = range(len(spec.looks))
+    return [load_look(path, look, device, precision, threads, spare_cores) for look in looks]
+
+
 def load_look(
     path: Path, look: int, device: str, precision: str, threads: int, spare_cores: bool = False
 ) -> Backend:
-    """Each runtime is imported only if it is needed, since torch alone takes seconds to start."""
-    if path.suffix.lower() == ".onnx":
-        from lqdm_core.perception.onnx_backend import OnnxBackend
-
-        return OnnxBackend(path, device, precision, threads, look)
+    """Returns a back end for one look of a safetensors file."""
     device = pick_device(device)
     with open_model(path) as (_, file):
         ranges = names_of_look(file.keys(), look).get("ranges")  # only a trio model has them
@@ -95,6 +105,6 @@ def load_look(
         return OpenvinoBackend(path, precision, threads, look)
     if precision == "int8":
         raise LqdmError("precision 'int8' needs a trained trio model, on the CPU")
-    from lqdm_core.perception.torch_backend import load_backend
+    from lqdm_core.perception.torch_loader import load_backend
 
     return load_backend(path, device, precision, threads, look)

@@ -6,6 +6,7 @@ import os
 import signal
 from collections.abc import Iterator
 from contextlib import nullcontext, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -54,10 +55,8 @@ class TrainingRun:
     def __init__(self, recipe: Recipe, resume: Path | None) -> None:
         """Whatever is wrong with the recipe or its data is found before a folder is made."""
         self.recipe, settings = recipe, recipe.trainer
-        device = pick_device(settings.accelerator)
-        self.fabric = fabric = Fabric(
-            accelerator=device, devices=settings.devices, num_nodes=settings.nodes
-        )
+        self.fabric = fabric = _make_fabric(settings)
+        device = fabric.device.type
         self.is_first = fabric.is_global_zero
         torch.manual_seed(settings.seed)
         start = checkpoints.resumed_model(resume / CHECKPOINT, recipe) if resume else None
@@ -132,7 +131,7 @@ class TrainingRun:
             self.objective.anneal(1.0)
         if finished or loop.step % (settings.checkpoint_every * settings.validate_every) == 0:
             with self.objective.autocast():
-                self.scores |= outcome.validate(
+                self.scores = outcome.validate(
                     self.model, self.val_sets, self.fabric, board, loop.step
                 )
         if self.is_first:
@@ -145,6 +144,18 @@ class TrainingRun:
                 f"the loss became NaN at step {self.loop.step - 1}, so the run stopped. The last "
                 "good checkpoint is kept. Try a lower optimiser.lr, or trainer.precision=32-true"
             )
+
+
+def _make_fabric(settings: Trainer) -> Fabric:
+    """Returns a Fabric whose device works. No other GPU is touched, which would cost it memory."""
+    make = partial(Fabric, devices=settings.devices, num_nodes=settings.nodes)
+    may_use_cuda = settings.accelerator != "cpu" and torch.cuda.is_available()
+    own_gpu = make(accelerator="cuda").device.index if may_use_cuda else 0
+    # Only the first process may fall back on the CPU, since it starts the others.
+    if pick_device(f"cuda:{own_gpu}" if own_gpu else settings.accelerator) == "cpu":
+        return make(accelerator="cpu")
+    torch.cuda.set_device(own_gpu)  # Fabric does so only at its launch
+    return make(accelerator="cuda")
 
 
 def _new_folder(recipe: Recipe, first: bool) -> Path:

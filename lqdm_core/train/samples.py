@@ -45,7 +45,7 @@ class Samples(torch.utils.data.Dataset):
         self.recipe, self.model, self.sets, spec = recipe, model, sets, model.spec
         self.thickness = {m: make_loss(recipe.loss, spec, m).thickness for m in spec.masks}
         self.masks = {mask for found in sets for mask in found.by_mask}
-        height, width = spec.preprocessing.size
+        self._size = height, width = spec.preprocessing.size
         self.augmenter = Augmenter(recipe.data.augment, (height, width))
         self._tile_augmenter = Augmenter(recipe.data.augment, (-(-height // 2), -(-width // 2)))
         sources = recipe.data.train
@@ -54,6 +54,10 @@ class Samples(torch.utils.data.Dataset):
         if recipe.data.cache:
             self.order[:, 2] %= np.array([source.views for source in sources])[self.order[:, 0]]
         self._cached: dict[Key, Path] = {}
+
+    def __getstate__(self) -> dict[str, object]:
+        """Returns what a loader's worker needs, which from Python 3.14 on reaches it by pickle."""
+        return {name: value for name, value in vars(self).items() if name != "model"}
 
     def __getitem__(self, index: int) -> tuple[Tensor, dict[str, Target]]:
         if self._cached:
@@ -87,7 +91,7 @@ class Samples(torch.utils.data.Dataset):
     def _mosaic(self, indices: list[int]) -> tuple[Tensor, dict[str, Tensor]]:
         """It teaches the masks that its first photo does."""
         images, labels = zip(*(self._view(i, self._tile_augmenter) for i in indices), strict=True)
-        height, width = self.model.spec.preprocessing.size
+        height, width = self._size
         unlabelled = torch.full(images[0].shape[1:], UNLABELLED, dtype=torch.uint8)
 
         def tiled(tiles: Sequence[Tensor]) -> Tensor:

@@ -1,19 +1,22 @@
-"""The GPU's whole-frame function is tested on the CPU too. Its graph needs a GPU."""
+"""With no GPU, the graph's plumbing is mocked, and what it captures is run on fake tensors."""
 
-import cv2
+from contextlib import nullcontext
+from unittest import mock
+
 import numpy as np
 import pytest
 import torch
-from PIL import Image
 from test_segmenter import iou
 from tiny import LQDM, LQDM_HEADS, TRANSLAB, save_two_looks, square, tiny_network, tiny_spec
 from torch._subclasses import FakeTensorMode
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
 from lqdm_core import LqdmError, Segmenter
 from lqdm_core.models.model_file import load_model
 from lqdm_core.models.spec import Marking
-from lqdm_core.perception import cuda_backend, marking
-from lqdm_core.perception.cuda_backend import CudaBackend
+from lqdm_core.perception.backend import Second
+from lqdm_core.perception.cuda_backend import CudaBackend, Graph
 from lqdm_core.perception.torch_backend import TorchBackend, simplify
 from lqdm_core.sim.drive import Drive
 
@@ -23,6 +26,19 @@ KINDS = {
     "masked windows": (LQDM, "abcde", "windows"),
     "translab": (TRANSLAB, "abc", "squeeze"),
 }
+NARROWED = torch.nn.Linear | torch.nn.Conv2d | torch.nn.ConvTranspose2d
+
+
+@pytest.fixture
+def mock_cuda(monkeypatch):
+    """Returns streams and graphs that do nothing, with which a Graph runs on the CPU."""
+    cuda = mock.Mock()
+    cuda.device = cuda.stream = cuda.graph = lambda *_, **__: nullcontext()
+    unpinned = mock.Mock(wraps=torch, cuda=cuda, uint8=torch.uint8)
+    unpinned.zeros = lambda shape, dtype, pin_memory: torch.zeros(shape, dtype=dtype)
+    unpinned.empty_like = lambda other, device, pin_memory: torch.empty_like(other)
+    monkeypatch.setattr("lqdm_core.perception.cuda_backend.torch", unpinned)
+    return cuda
 
 
 def backends(kind):
@@ -34,80 +50,114 @@ def backends(kind):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_the_whole_frame_function_gives_what_the_cpus_stages_give(kind):
+def test_the_gpus_back_end_gives_exactly_what_the_cpus_gives(kind, mock_cuda):
     photo = square(size=(60, 150))[0][..., ::-1]
     expected, got = (backend(photo, boundary=True) for backend in backends(kind))
     assert got.heads.keys() == expected.heads.keys()
-    assert np.abs(got.boundary.astype(int) - expected.boundary).mean() < 3
+    assert np.array_equal(got.boundary, expected.boundary)
     for layer in ("liquid", *got.heads):
-        assert (got.of(layer).labels == expected.of(layer).labels).mean() > 0.98
-        assert (
-            np.abs(got.of(layer).confidence.astype(int) - expected.of(layer).confidence).mean() < 2
-        )
+        assert np.array_equal(got.of(layer).labels, expected.of(layer).labels)
+        assert np.array_equal(got.of(layer).confidence, expected.of(layer).confidence)
 
 
-@pytest.mark.parametrize("kind", KINDS)
-def test_it_never_reads_a_value_which_a_cuda_graph_forbids(kind):
-    with_values = backends(kind)[1]
-    with_values.whole_frame(torch.zeros(60, 150, 3, dtype=torch.uint8), True)
-    with FakeTensorMode(
-        allow_non_fake_inputs=True
-    ):  # these have shapes, and raise if they are read
-        result = with_values.whole_frame(torch.zeros(60, 150, 3, dtype=torch.uint8), True)
-    assert len(result) == (2 * len(with_values.spec.masks) + 1) * 60 * 150 + 1
+class ForbiddenInCapture(TorchDispatchMode):
+    """Lists the operators that copy between host and GPU, or make the host wait for a value."""
+
+    def __init__(self):
+        super().__init__()
+        self.found = []
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        result = function(*args, **(kwargs or {}))
+        tensors = filter(torch.is_tensor, tree_leaves((args, kwargs, result)))
+        is_copy = len({tensor.device.type for tensor in tensors}) > 1
+        words = ("local_scalar", "nonzero", "lift_fresh", "masked_select")
+        if is_copy or any(word in str(function) for word in words):
+            self.found.append(str(function))
+        return result
 
 
-def test_two_looks_give_what_they_give_on_the_cpu(tmp_path):
+def move_to_a_fake_gpu(net):
+    for module in net.modules():
+        for tensors in (module._parameters, module._buffers):
+            for name, value in tensors.items():
+                if value is not None:
+                    dtype = torch.half if isinstance(module, NARROWED) else value.dtype
+                    tensors[name] = torch.empty(value.shape, dtype=dtype, device="cuda:0")
+
+
+@pytest.mark.parametrize(
+    ("kind", "outputs"),
+    [*((kind, "scores_and_boundary") for kind in KINDS), ("trio", "head_inputs")],
+)
+def test_in_float16_it_does_nothing_that_a_cuda_graph_forbids(kind, outputs, monkeypatch):
+    backend = backends(kind)[1]
+    backend.device = torch.device("cuda:0")
+    backend.dtype = torch.half
+    with FakeTensorMode(allow_non_fake_inputs=True):
+        monkeypatch.setattr(torch.cuda, "is_available", lambda: True)  # or autocast is off
+        move_to_a_fake_gpu(backend.net)
+        windows = torch.zeros(1, 64, 64, 3, dtype=torch.uint8, device="cuda:0")
+        backend.forward(windows, outputs)  # a Graph's first calls are not captured either
+        with ForbiddenInCapture() as forbidden:
+            results = backend.forward(windows, outputs)
+        assert not forbidden.found
+        assert all(result.is_cuda and result.dtype == torch.float32 for result in results)
+        with ForbiddenInCapture() as forbidden:
+            results[0].cpu()
+        assert forbidden.found
+
+
+def test_a_graph_is_captured_once_and_replayed_on_each_new_frame(mock_cuda):
+    captured = []
+
+    def work(pixels):
+        captured[:] = pixels, pixels + 1
+        return captured[1:]
+
+    mock_cuda.CUDAGraph().replay.side_effect = lambda: captured[1].copy_(captured[0] + 1)
+    graph = Graph(work, torch.device("cpu"))
+    results = [graph(np.full((2, 2, 3), level, np.uint8)) for level in range(4)]
+    assert [result.max() for (result,) in results] == [1, 2, 3, 4]
+    assert mock_cuda.CUDAGraph().replay.call_count == 3
+
+
+@pytest.mark.parametrize("failing_call", [2, 4], ids=["warming up", "capturing"])
+def test_after_a_failed_capture_every_frame_runs_uncaptured(failing_call, mock_cuda, capsys):
+    calls = []
+
+    def work(pixels):
+        calls.append(pixels)
+        if len(calls) == failing_call:
+            raise torch.cuda.OutOfMemoryError("CUDA out of memory")
+        return [pixels + 1]
+
+    graph = Graph(work, torch.device("cpu"))
+    assert [graph(np.full((2, 2, 3), n, np.uint8))[0].max() for n in range(4)] == [1, 2, 3, 4]
+    assert capsys.readouterr().err.count("could be captured (CUDA out of memory)") == 1
+
+
+def test_two_looks_give_what_they_give_on_the_cpu(tmp_path, mock_cuda):
     path = save_two_looks(tmp_path)[0]
     backend, second = (CudaBackend(*load_model(path, look), "float32") for look in (0, 1))
-    backend.second = second
+    backend.second = Second(second, backend.spec.second_look)
     expected = Segmenter.load(path, "cpu", "float32")(square()[0])
     assert np.abs(backend(square()[0]).confidence.astype(int) - expected.confidence).max() <= 1
 
 
-def test_nan_is_an_error_there_too():
+def test_nan_is_an_error_there_too(mock_cuda):
     backend = backends("trio")[1]
     backend.net.network.heads["floor"].class_head.bias[0] = torch.nan
     with pytest.raises(LqdmError, match="NaN"):
         backend(square()[0])
 
 
-def winding_shapes():
-    snake, spiral = np.zeros((2, 64, 84), np.uint8)
-    snake[::2], snake[1::4, 0], snake[3::4, -1] = 1, 1, 1
-    turns = np.linspace(0, 20 * np.pi, 2000)
-    points = np.column_stack((42 + turns * np.cos(turns) / 2, 32 + turns * np.sin(turns) / 2))
-    cv2.polylines(spiral, [points.astype(np.int32)], False, 1)
-    noise = (np.random.default_rng(seed).random((64, 84)) < 0.42 for seed in range(30))
-    return [snake, snake.T, snake[::-1, ::-1].T, spiral, *noise]
-
-
-def test_its_regions_are_opencvs_however_they_wind():
-    rule = Marking(threshold=0.3, core=0.8)
-    for shape in winding_shapes():
-        marked = np.ascontiguousarray(shape, np.uint8)
-        count, expected = cv2.connectedComponents(marked)
-        got = cuda_backend.regions(torch.from_numpy(marked > 0)).numpy()[marked > 0]
-        assert len(set(got)) == len(set(zip(got, expected[marked > 0], strict=True))) == count - 1
-        faint = np.float32(0.4) * marked
-        faint[30:34, 30:50] *= 2.2
-        scores = np.stack((1 - faint, faint))
-        got = cuda_backend.weigh(torch.from_numpy(scores), rule)
-        np.testing.assert_allclose(got, marking.weigh(scores, rule), atol=1e-6)
-
-
-def test_the_resize_for_gpus_is_within_one_level_of_pillows(spill_photo):
-    expected = np.asarray(
-        Image.fromarray(spill_photo).resize((336, 252), Image.Resampling.BILINEAR)
-    )
-    got = cuda_backend.resize(torch.from_numpy(spill_photo), (252, 336)).permute(1, 2, 0).numpy()
-    assert np.abs(got - expected).max() <= 1
-
-
 @needs_gpu
 @pytest.mark.parametrize("precision", ["auto", "float32"])
 @pytest.mark.parametrize("model", ["starter", "starter_large"])
-def test_cuda_agrees_with_float32_on_the_cpu_before_and_after_graph_capture(model, precision):
+def test_cuda_agrees_with_float32_on_the_cpu_before_and_after_graph_capture(
+    model, precision, capsys
+):
     cpu, gpu = (
         Segmenter.load(model, "cpu", "float32"),
         Segmenter.load(model, "cuda", precision),
@@ -115,10 +165,8 @@ def test_cuda_agrees_with_float32_on_the_cpu_before_and_after_graph_capture(mode
     for done in (0.2, 0.5, 0.8, 1.0):  # eager, captured, and replayed on new pictures
         photo = Drive().photo(done)
         assert iou(cpu(photo).labels, gpu(photo).labels) > 0.97
-    if gpu.backend.second:
-        assert gpu.backend.second.network_graph_for((1, 224, 294, 3), False).graph
-    else:
-        assert gpu.backend.graph_for(photo.shape, False).graph
+    assert gpu.backend.graph_for(gpu.backend.prepare(photo)[0].shape, "scores").is_captured
+    assert "no CUDA graph" not in capsys.readouterr().err
 
 
 @needs_gpu

@@ -1,10 +1,13 @@
+from unittest import mock
+
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
-from tiny import LQDM, put, save_tiny, square
+from tiny import LQDM, put, save_tiny, save_two_looks, square
 
 from lqdm_core import LqdmError, Segmenter
-from lqdm_core.perception import export
+from lqdm_core.perception import export, onnx_backend
 
 
 def test_the_starter_as_onnx_gives_the_starters_labels(lqdm, tmp_path, spill_photo):
@@ -54,3 +57,30 @@ def test_pictures_with_nothing_in_them_prove_nothing(starter):
 def test_a_damaged_onnx_file_is_named(tmp_path):
     with pytest.raises(LqdmError, match=r"m\.onnx is damaged"):
         Segmenter.load(put(tmp_path / "m.onnx", "not a model"))
+
+
+@pytest.fixture(scope="module")
+def two_looks(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("onnx")
+    export.export_model(save_two_looks(folder)[0], folder / "m.onnx", [square()[0]], device="cpu")
+    return folder / "m.onnx"
+
+
+def test_an_onnx_file_is_read_once_for_both_looks(two_looks):
+    with mock.patch.object(onnx, "load", wraps=onnx.load) as load:
+        assert Segmenter.load(two_looks, "cpu").backend.second
+    assert load.call_count == 1
+
+
+@pytest.mark.parametrize("device", ["cuda", "tensorrt"])
+def test_pips_cuda_libraries_are_loaded_before_a_gpu_session(
+    device, two_looks, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    runtime = mock.MagicMock(spec=onnxruntime)
+    runtime.get_available_providers.return_value = [onnx_backend.TENSORRT, onnx_backend.CUDA]
+    monkeypatch.setattr(onnx_backend, "onnxruntime", runtime)
+    with pytest.raises(LqdmError, match="did not start"):
+        Segmenter.load(two_looks, device)
+    calls = [name for name, _, _ in runtime.mock_calls]
+    assert calls.index("preload_dlls") < calls.index("InferenceSession")

@@ -1,16 +1,18 @@
 import os
 import platform
+import resource
+import shutil
 import subprocess
 import sys
 
 import numpy as np
 import pytest
 import torch
-from tiny import LQDM_HEADS, save_tiny, square, tiny_network, tiny_spec
+from tiny import LQDM_HEADS, ROOT, put, save_tiny, square, tiny_network, tiny_spec
 
 from lqdm_core import LqdmError, Segmenter
 from lqdm_core.models.model_file import load_model, save_model
-from lqdm_core.perception import conversion
+from lqdm_core.perception import conversion, graph_cache, openvino_backend
 from lqdm_core.train.trunk import calibrate
 
 needs_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="int8 is x86's default")
@@ -57,7 +59,7 @@ def test_with_avx2_alone_it_gives_the_same_floor(trio, tmp_path):
 def test_on_arm_it_gives_torchs_scores_at_any_shape_padded_or_not(trio, monkeypatch):
     monkeypatch.setattr(platform, "machine", lambda: "aarch64")
     monkeypatch.setattr(
-        "lqdm_core.perception.openvino_backend.CORE.get_property", lambda *_: ["FP16"]
+        "lqdm_core.perception.openvino_runner.CORE.get_property", lambda *_: ["FP16"]
     )
     compiled, exact = (Segmenter.load(trio, "cpu", name).backend for name in ("auto", "float32"))
     assert compiled.runs_on == "cpu, float32" and type(compiled) is not type(exact)
@@ -96,6 +98,51 @@ def test_the_cache_goes_by_content_and_survives_damage(trio, tmp_path, monkeypat
     assert np.array_equal(Segmenter.load(trio, "cpu")(PHOTO).floor, expected.floor)
 
 
+def test_with_a_full_disk_and_no_cached_graph_it_runs_and_says_so(
+    trio, tmp_path, monkeypatch, capsys
+):
+    expected = Segmenter.load(trio, "cpu")(PHOTO)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, limits[1]))
+    try:
+        segmenter = Segmenter.load(trio, "cpu")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert np.array_equal(segmenter(PHOTO).confidence, expected.confidence)
+    assert "so each start compiles" in capsys.readouterr().err
+    assert not list(tmp_path.rglob("*.zip"))
+
+
+@pytest.mark.parametrize("source", ["perception/scoring.py", "models/trio.py"])
+def test_a_change_to_a_graphs_code_changes_its_key(source, trio, tmp_path, monkeypatch):
+    for folder in ("models", "perception"):
+        shutil.copytree(ROOT / "lqdm_core" / folder, tmp_path / folder)
+    monkeypatch.setattr(openvino_backend, "__file__", tmp_path / "perception/openvino_backend.py")
+    before = openvino_backend._graph_digest(trio, 0, True)
+    (tmp_path / source).write_text("upgraded")
+    assert openvino_backend._graph_digest(trio, 0, True) != before
+
+
+def test_a_warm_start_hashes_no_tensors(trio, monkeypatch):
+    Segmenter.load(trio, "cpu")
+    monkeypatch.delattr(openvino_backend, "names_of_look")  # by which they would be found
+    assert Segmenter.load(trio, "cpu")(PHOTO).floor.any()
+
+
+def test_the_cache_keeps_what_was_last_used(trio, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setattr(graph_cache, "MAX_BYTES", 2500)
+    folder = tmp_path / "lqdm_ros/openvino"
+    for age, name in enumerate(["new.zip", "old.zip", "older/engine", "used.zip"]):
+        put(folder / name, "x" * 1000)
+        os.utime(folder / name.split("/")[0], (100 - age, 100 - age))
+    graph_cache.mark_used(folder / "used.zip")
+    Segmenter.load(trio, "cpu")
+    left = {path.name for path in folder.iterdir() if len(path.stem) < 32}
+    assert left == {"new.zip", "used.zip"} and len(list(folder.glob("*.zip"))) == 3
+
+
 WATCHED = """
 import sys
 def refuse(event, arguments):
@@ -111,12 +158,10 @@ print("torch" in sys.modules, openvino_telemetry.Telemetry().consent)
 
 
 def test_a_warm_start_needs_no_torch_and_sends_and_stores_no_telemetry(trio, tmp_path):
-    from lqdm_core.perception.devices import cache_folder
-
     Segmenter.load(trio, "cpu")
     # OpenVINO keeps quiet by itself under CI, which would hide the fault.
     env = {name: os.environ[name] for name in ("PATH", "PYTHONPATH") if name in os.environ}
-    env |= {"HOME": str(tmp_path), "XDG_CACHE_HOME": str(cache_folder().parent)}
+    env |= {"HOME": str(tmp_path), "XDG_CACHE_HOME": str(graph_cache.cache_folder().parent)}
     done = subprocess.run(
         [sys.executable, "-c", WATCHED, trio], env=env, capture_output=True, text=True
     )

@@ -10,8 +10,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from lqdm_core import LqdmError, Segmenter
 from lqdm_core.models.description import STARTERS
 from lqdm_core.perception import devices
+from lqdm_core.perception.backend import Second
 from lqdm_core.perception.marking import decide
-from lqdm_core.perception.torch_backend import load_backend
+from lqdm_core.perception.torch_loader import load_backend
 from lqdm_core.sim.drive import Drive
 
 
@@ -46,7 +47,8 @@ def test_half_precision_agrees_with_float32(precision, spill_photo):
     full = Segmenter.load("starter", "cpu", "float32")(spill_photo).labels
     assert iou(full, Segmenter.load("starter", "cpu", precision)(spill_photo).labels) > 0.97
     in_torch = load_backend(STARTERS["starter"], "cpu", precision, 0)  # as on a GPU
-    in_torch.second = load_backend(STARTERS["starter"], "cpu", precision, 0, look=1)
+    second = load_backend(STARTERS["starter"], "cpu", precision, 0, look=1)
+    in_torch.second = Second(second, in_torch.spec.second_look)
     assert iou(full, in_torch(spill_photo).labels) > 0.97
 
 

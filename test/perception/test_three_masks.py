@@ -78,13 +78,12 @@ def test_an_onnx_file_holds_all_three_and_refuses_a_precision_it_lacks(trio, lqd
         Segmenter.load("m.onnx", "cpu", "float16")
 
 
-def test_tensorrt_engines_are_kept_by_the_models_content(tmp_path, monkeypatch):
+def test_tensorrt_engines_are_kept_by_the_models_content(monkeypatch):
     from lqdm_core.perception import onnx_backend as backend
 
     monkeypatch.setattr(backend.onnxruntime, "get_available_providers", lambda: [backend.TENSORRT])
     folders = [
-        backend.choose_providers("tensorrt", put(tmp_path / "model.onnx", content))[0][1]
-        for content in ("old", "new", "old")
+        backend.choose_providers("tensorrt", content)[0][1] for content in (b"old", b"new", b"old")
     ]
     assert folders[0] == folders[2] != folders[1]
 

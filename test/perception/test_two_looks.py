@@ -29,8 +29,9 @@ def scores_of(probabilities):
 
 def test_the_large_model_looks_only_at_a_suspected_spill(starter, spill_photo, monkeypatch):
     looks = []
-    look = starter.backend.second.run
-    monkeypatch.setattr(starter.backend.second, "run", lambda *a: looks.append(a) or look(*a))
+    second = starter.backend.second.backend
+    look = second.run
+    monkeypatch.setattr(second, "run", lambda *a: looks.append(a) or look(*a))
     drive = Drive()
     drive.scene.spills = []
     dry = drive.photo(0.8)
@@ -81,7 +82,7 @@ def test_settings_that_would_mark_after_one_look_are_refused(tmp_path):
 
 def test_nan_from_the_second_look_is_an_error_and_never_a_clear_mask(files):
     segmenter = Segmenter.load(files[0], "cpu", "float32")
-    segmenter.backend.second.net.network.heads["liquid"].class_head.bias[0] = np.nan
+    segmenter.backend.second.backend.net.network.heads["liquid"].class_head.bias[0] = np.nan
     with pytest.raises(LqdmError, match="NaN"):
         segmenter(PHOTO)
 

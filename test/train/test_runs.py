@@ -1,5 +1,6 @@
 import gc
 import os
+import pickle
 import shutil
 import signal
 import subprocess
@@ -15,9 +16,10 @@ from lqdm_core import LqdmError, Segmenter
 from lqdm_core.data.dataset import Dataset, DatasetSource
 from lqdm_core.evaluation.evaluate import evaluate
 from lqdm_core.models.model_file import load_model
+from lqdm_core.perception import devices
 from lqdm_core.train import losses
-from lqdm_core.train.recipe import load_recipe
-from lqdm_core.train.run import train
+from lqdm_core.train.recipe import Trainer, load_recipe
+from lqdm_core.train.run import TrainingRun, _make_fabric, train
 
 CONFIGS = tiny.ROOT / "training" / "configs"
 TRAIN = [sys.executable, str(tiny.ROOT / "training" / "train.py")]
@@ -300,3 +302,25 @@ def test_two_processes_train_and_score_as_one_does(recipe, tmp_path):
     assert {f"set_val/{name}": value for name, value in alone.items()} == pytest.approx(
         segmenter.spec.scores, abs=1e-3
     )
+
+
+def test_the_samples_reach_a_worker_by_pickle_as_from_python_3_14(recipe):
+    mosaics = ["data.augment.mosaic=1", f"model={tiny.LQDM_HEADS}"]
+    samples = TrainingRun(load_recipe(recipe, [*QUICK, *mosaics]), None).samples
+    copy = pickle.loads(pickle.dumps(samples))
+    assert copy[3][0].equal(samples[3][0])
+
+
+@pytest.mark.parametrize("accelerator", ["auto", "cuda"])
+@pytest.mark.parametrize("rank", [0, 2])
+def test_each_process_touches_only_its_own_gpu(rank, accelerator, monkeypatch):
+    touched = []
+    monkeypatch.setenv("LOCAL_RANK", str(rank))
+    monkeypatch.setattr(torch.backends.cuda, "is_built", lambda: True)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 4)
+    monkeypatch.setattr(torch.cuda, "set_device", touched.append)
+    monkeypatch.setattr(devices, "has_cuda_driver", lambda: True)
+    monkeypatch.setattr(devices, "_run_a_kernel", touched.append)
+    fabric = _make_fabric(Trainer(steps=1, accelerator=accelerator))
+    assert fabric.device == torch.device("cuda", rank) and touched == [rank, rank]
