@@ -66,16 +66,17 @@ class Learner:
         self.network, self._head = network, network.heads[LIQUID]
         self._before = self._after = self._head.state_dict()
 
+    @torch.no_grad()
     def look(self, rgb: Array, labels: Array | None = None) -> tuple[HeadInput, Array]:
         """The view, and the picture's floor as a boolean mask."""
         backend = self._backend
-        windows, plan = backend.prepare(rgb)
-        features, scores = backend.head_inputs(windows)
+        features, scores = backend.features_and_scores(backend.prepare(rgb)[0])
         floor = foreground(scores[0, self.spec.channels["floor"]])
         if labels is not None:
             labels = cv2.resize(labels, floor.shape[::-1], interpolation=cv2.INTER_NEAREST_EXACT)
-        grid = plan.size[0] // backend.stride, plan.size[1] // backend.stride
-        view = HeadInput(torch.from_numpy(features).half(), grid, labels)
+        patches = torch.from_numpy(features).flatten(1, 2).to(self._device)
+        inputs = self.network.necks[LIQUID](patches).half().cpu()
+        view = HeadInput(inputs, (features.shape[1], features.shape[2]), labels)
         return view, marks(cv2.resize(floor, rgb.shape[1::-1]), self.spec.rule("floor"))
 
     @torch.no_grad()
@@ -88,7 +89,7 @@ class Learner:
         features = view.features.to(self._device, torch.float32)
         output = self._head(features, view.grid, lean=True, boundary=False)
         first = output.score_maps().scores[0].cpu().numpy()
-        together = resized(self._backend.confirm(first, rgb), first.shape[1:])
+        together = resized(self._backend.confirm(first, rgb)[0], first.shape[1:])
         return marks(foreground(together), self.spec.rule(LIQUID))
 
     def still_found(self) -> float:

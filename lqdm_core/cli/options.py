@@ -16,7 +16,7 @@ def add_model(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--model",
         default="starter",
-        help="starter (the default), starter_small, starter_large or a file",
+        help="starter (the default), starter_kinds, starter_small, starter_large or a file",
     )
     parser.add_argument("--device", default="auto", help="auto, cpu, cuda[:N]; tensorrt for ONNX")
 

@@ -11,15 +11,18 @@ from safetensors import SafetensorError, safe_open
 
 from lqdm_core.errors import LqdmError
 from lqdm_core.files import plainly_named
-from lqdm_core.models.spec import Marking, ModelSpec
+from lqdm_core.models.spec import Kinds, Marking, ModelSpec
 from lqdm_core.validation import explain
 
 FORMAT = "lqdm_ros.model"
-FORMAT_VERSION = 3  # each only adds to the one before
+FORMAT_VERSION = 4  # each only adds to the one before
 SECOND = "second."  # begins the names of a second look's tensors
+WEIGHTS = Path(__file__).parents[1] / "weights"
 STARTERS = {
-    name: Path(__file__).parents[1] / "weights" / f"{name}.safetensors"
-    for name in ("starter", "starter_small", "starter_large")
+    "starter": WEIGHTS / "starter.safetensors",
+    "starter_kinds": WEIGHTS / "starter_kinds.json",
+    "starter_small": WEIGHTS / "starter_small.safetensors",
+    "starter_large": WEIGHTS / "starter_large.safetensors",
 }
 
 
@@ -34,12 +37,15 @@ def model_path(model: str | Path) -> Path:
 
 
 def describe(spec: ModelSpec) -> dict[str, str]:
-    """The metadata that a safetensors or ONNX file carries."""
+    """Returns a file's metadata, in the oldest format that holds it, for older robots to open."""
     usual_area = Marking().core_area
     fields = spec.model_dump(mode="json")
-    if spec.second_look or any(rule.core_area != usual_area for rule in spec.marking.values()):
+    if spec.second_look and spec.second_look.kinds:
         version = FORMAT_VERSION
-    else:  # it needs nothing that version 3 adds, so robots on 0.3.0 can open it too
+    elif spec.second_look or any(rule.core_area != usual_area for rule in spec.marking.values()):
+        version = 3
+        (fields["second_look"] or {}).pop("kinds", None)
+    else:
         version = 2
         del fields["second_look"]
         for rule in fields["marking"].values():
@@ -69,12 +75,27 @@ def read_description(metadata: Mapping[str, str], path: Path) -> ModelSpec:
 
 @contextmanager
 def open_model(path: Path, framework: str = "numpy") -> Iterator[tuple[ModelSpec, Any]]:
-    """Its description, and the open safetensors file."""
+    """Yields its description, and the open safetensors file.
+
+    A .json file holds only a head for kinds, and stands for the starter with that head.
+    """
+    is_kinds = path.suffix.lower() == ".json"
+    weights = STARTERS["starter"] if is_kinds else path
     try:
-        with plainly_named(path) as plain, safe_open(plain, framework) as file:
-            yield read_description(file.metadata() or {}, path), file
+        with plainly_named(weights) as plain, safe_open(plain, framework) as file:
+            spec = read_description(file.metadata() or {}, weights)
+            if is_kinds and spec.second_look:
+                spec.second_look.kinds = _read_kinds(path)
+            yield spec, file
     except (SafetensorError, OSError, json.JSONDecodeError) as error:
         raise LqdmError(
             f"{path} is damaged or is not a model file ({error}). "
             "An authors' checkpoint goes through `lqdm import` first"
         ) from error
+
+
+def _read_kinds(path: Path) -> Kinds:
+    try:
+        return Kinds.model_validate_json(path.read_bytes())
+    except ValidationError as error:
+        raise LqdmError(f"{path} is damaged or is not a model file: {explain(error)}") from error

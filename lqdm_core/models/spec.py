@@ -14,6 +14,7 @@ IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
 Side = Annotated[int, Field(ge=16, le=4096)]
 LIQUID = "liquid"  # a model's first mask. If it has no other, that may be trained for anything
+COLOUR_FIGURES = 78  # how many perception/kinds.py takes of a spill
 HEADS = ("glass", "floor")
 Layer = Literal["liquid", "glass", "floor"]
 
@@ -135,6 +136,31 @@ class Marking(Strict):
     core_area: float = Field(0.0005, gt=0, lt=1)  # and that covers this share of the picture
 
 
+class Dense(Strict):
+    weight: list[list[float]] = Field(min_length=1)  # outputs x inputs
+    bias: list[float]
+
+
+class Kinds(Strict):
+    """A small head that names each spill. It is too small to need tensors of its own."""
+
+    # For each kind, in the order of the outputs. A less sure spill keeps the model's own class.
+    min_probability: dict[Text, Annotated[float, Field(gt=0, le=1)]]
+    projection: list[list[float]] = Field(min_length=1)  # of the mean of the spill's features
+    layers: list[Dense] = Field(min_length=1)  # from its colours and that projection, with ReLUs
+
+    @model_validator(mode="after")
+    def _layers_fit(self) -> "Kinds":
+        width = COLOUR_FIGURES + len(self.projection)
+        fits = len(set(map(len, self.projection))) == 1
+        for layer in self.layers:
+            fits &= set(map(len, layer.weight)) == {width} and len(layer.weight) == len(layer.bias)
+            width = len(layer.bias)
+        if not (fits and width == len(self.min_probability) < MAX_CLASSES - 1):
+            raise ValueError("its layers do not fit each other, or its kinds")
+        return self
+
+
 class SecondLook(Strict):
     """A larger model, which runs only on frames where the first suspects liquid."""
 
@@ -143,6 +169,7 @@ class SecondLook(Strict):
     min_window: float = Field(ge=0.1, le=1)  # of the frame's side: how far it may zoom in
     weight: float = Field(gt=0, le=1)  # its share in the mean of the two models' logits
     marking: Marking  # of that mean
+    kinds: Kinds | None = None  # names each spill that the two mark
 
     @model_validator(mode="after")
     def _nothing_is_marked_unconfirmed(self) -> "SecondLook":
@@ -150,6 +177,14 @@ class SecondLook(Strict):
             raise ValueError("suspicion is so high that liquid would be marked with one look")
         if self.model.second_look:
             raise ValueError("a second look cannot have one of its own")
+        return self
+
+    @model_validator(mode="after")
+    def _kinds_have_features_to_read(self) -> "SecondLook":
+        model = self.model
+        is_one_trio_pass = model.architecture.name == "trio" and model.preprocessing.is_one_pass
+        if self.kinds and not (is_one_trio_pass and len(model.class_names) == 2):
+            raise ValueError("kinds need a trio model of one pass, with one class of liquid")
         return self
 
 
@@ -205,6 +240,11 @@ class ModelSpec(Strict):
     def heads(self) -> list[str]:
         """The further masks that it gives."""
         return [head for head in self.head_classes if head not in self.untrained]
+
+    def label_names(self, mask: str) -> list[str]:
+        """Returns the names of a mask's class ids: the network's, and then any kinds."""
+        kinds = self.second_look.kinds if self.second_look and mask == LIQUID else None
+        return [*self.masks[mask], *(kinds.min_probability if kinds else ())]
 
     def rule(self, mask: str) -> Marking:
         if mask == LIQUID and self.second_look:

@@ -1,7 +1,6 @@
 """A frame to labels, around a network that some runtime computes."""
 
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -10,9 +9,10 @@ from lqdm_core.arrays import Array
 from lqdm_core.errors import LqdmError
 from lqdm_core.models.spec import LIQUID, ModelSpec, SecondLook
 from lqdm_core.perception import protocols
-from lqdm_core.perception.marking import decide, weigh
+from lqdm_core.perception.kinds import KindsHead
+from lqdm_core.perception.marking import decide, foreground, weigh
 from lqdm_core.perception.protocols import Plan
-from lqdm_core.perception.second_look import confirmed
+from lqdm_core.perception.second_look import CloseUp, Window, confirmed, window_round, within
 
 WINDOWS_AT_ONCE = 4
 NAN = "the model gave NaN: its weights are damaged, or precision is too low"
@@ -42,11 +42,30 @@ class Segmentation:
         return self.heads["floor"].labels if "floor" in self.heads else None
 
 
-class Second(NamedTuple):
+class Second:
     """A model's second look, ready to run."""
 
-    backend: "Backend"
-    settings: SecondLook
+    def __init__(self, backend: "Backend", settings: SecondLook) -> None:
+        self.backend = backend
+        self.settings = settings
+        self.kinds = KindsHead(settings.kinds) if settings.kinds else None
+        self.gives_features = self.kinds is not None
+
+    def look_if_suspected(self, liquid: Array, rgb: Array) -> CloseUp | None:
+        """Returns a close-up of all that the first look's C x h x w scores suspect, if anything."""
+        suspected = foreground(liquid) > self.settings.suspicion
+        if not suspected.any():
+            return None
+        return self.look(rgb, window_round(suspected, self.settings.min_window))
+
+    def look(self, rgb: Array, window: Window = (0, 0, 1)) -> CloseUp:
+        backend = self.backend
+        liquid = backend.spec.channels[LIQUID]
+        windows, plan = backend.prepare(within(window, rgb))
+        if not self.gives_features:
+            return CloseUp(window, windows[0], backend.score(windows, plan)[liquid])
+        features, scores = backend.features_and_scores(windows)
+        return CloseUp(window, windows[0], _finite(scores[0])[liquid], features[0])
 
 
 class Backend:
@@ -62,14 +81,18 @@ class Backend:
         """B x H x W x 3 uint8 to B x C x h x w scores: see ScoreNet."""
         raise NotImplementedError
 
-    def head_inputs(self, windows: Array) -> list[Array]:
-        """Returns what a trio model's liquid head reads, B x patches x width, and the scores."""
+    def features_and_scores(self, windows: Array) -> list[Array]:
+        """Returns what a trio model's heads read, B x rows x columns x channels, and `run`'s."""
         raise NotImplementedError
 
     def __call__(self, rgb: Array, boundary: bool = False) -> Segmentation:
         scores = self.score(*self.prepare(rgb), boundary)
-        liquid = self.confirm(scores[self.spec.channels[LIQUID]], rgb)
-        return self.finish(scores, rgb.shape[:2], boundary, liquid)
+        liquid, close_up = self.confirm(scores[self.spec.channels[LIQUID]], rgb)
+        result = self.finish(scores, rgb.shape[:2], boundary, liquid)
+        name_kinds = self.second.kinds if self.second else None
+        if name_kinds and close_up and result.labels.any():
+            return replace(result, labels=name_kinds(result.labels, close_up))
+        return result
 
     def plan(self, rgb: Array) -> Plan:
         return protocols.make_plan(self.spec.preprocessing, self.stride, *rgb.shape[:2])
@@ -82,20 +105,16 @@ class Backend:
     def score(self, windows: Array, plan: Plan, boundary: bool = False) -> Array:
         batches = np.split(windows, range(WINDOWS_AT_ONCE, len(windows), WINDOWS_AT_ONCE))
         scores = [window for batch in batches for window in self.run(batch, boundary)]
-        stitched = protocols.stitch(scores, plan)
-        if not np.isfinite(stitched.sum()):
-            raise LqdmError(NAN)
-        return stitched
+        return _finite(protocols.stitch(scores, plan))
 
-    def liquid_scores(self, rgb: Array) -> Array:
-        """Returns this look's own C x h x w scores for the liquid mask."""
-        return self.score(*self.prepare(rgb))[self.spec.channels[LIQUID]]
-
-    def confirm(self, liquid: Array, rgb: Array) -> Array:
-        """Returns the liquid scores of both looks together, or these if they raise no suspicion."""
+    def confirm(self, liquid: Array, rgb: Array) -> tuple[Array, CloseUp | None]:
+        """Returns the liquid scores of both looks, and the second's close-up if it took one."""
         if self.second is None:
-            return liquid
-        return confirmed(liquid, rgb, self.second.settings, self.second.backend.liquid_scores)
+            return liquid, None
+        close_up = self.second.look_if_suspected(liquid, rgb)
+        if close_up is None:
+            return liquid, None
+        return confirmed(liquid, close_up, self.second.settings.weight), close_up
 
     def finish(
         self,
@@ -114,3 +133,9 @@ class Backend:
         edges = cv2.resize((255 * scores[-1]).astype(np.uint8), size[::-1]) if boundary else None
         heads = {head: masks[head] for head in self.spec.heads}
         return replace(masks[LIQUID], boundary=edges, heads=heads)
+
+
+def _finite(scores: Array) -> Array:
+    if not np.isfinite(scores.sum()):
+        raise LqdmError(NAN)
+    return scores

@@ -29,7 +29,6 @@ def _convert(network: Trio, int8: bool, heads: bool) -> openvino.Model:
         grid, features = network.grid(images), network.trunk(images, positions)
         found = [network.embed.positions(network.backbone, grid), features]
         if heads:
-            found.append(network.necks[LIQUID](features))
             for boundary in sorted({False, network.has_boundary}):
                 found.append(with_boundary(network.read(features, grid, boundary), boundary))
         return tuple(found)

@@ -19,7 +19,7 @@ from lqdm_core.models.model_file import load_model, save_model, stored_tensors
 from lqdm_core.models.network import Network
 from lqdm_core.models.spec import ModelSpec
 from lqdm_core.perception.protocols import make_plan
-from lqdm_core.perception.scoring import ScoreNet
+from lqdm_core.perception.scoring import FeaturesAndScoreNet, ScoreNet
 from lqdm_core.perception.segmenter import Segmenter
 from lqdm_core.perception.torch_backend import simplify
 
@@ -106,17 +106,19 @@ def _write_onnx(
             look.preprocessing.size = size
     proto = _as_onnx(spec, networks[0])
     if spec.second_look:
-        second = _as_onnx(spec.second_look.model, networks[1])
+        has_kinds = spec.second_look.kinds is not None
+        second = _as_onnx(spec.second_look.model, networks[1], with_features=has_kinds)
         proto = onnx.compose.merge_models(proto, second, io_map=[], prefix2="second_")
     onnx.helper.set_model_props(proto, describe(spec))
     onnx.save(proto, path)
 
 
 @torch.no_grad()
-def _as_onnx(spec: ModelSpec, network: Network) -> Any:
+def _as_onnx(spec: ModelSpec, network: Network, with_features: bool = False) -> Any:
     import onnx
 
-    net = ScoreNet(simplify(network), spec).eval()
+    net = (FeaturesAndScoreNet if with_features else ScoreNet)(simplify(network), spec).eval()
+    outputs = ["features", "scores"] if with_features else ["scores"]
     example = torch.zeros(1, 3, *spec.preprocessing.size)
     net(example)  # the position table is then a constant
     for name in ("torch.onnx", "onnxscript", "onnx_ir"):
@@ -126,7 +128,7 @@ def _as_onnx(spec: ModelSpec, network: Network) -> Any:
         file = str(Path(folder, "look.onnx"))
         # By this torch's own default exporter: the newer one fails on torch 2.4.
         torch.onnx.export(
-            net, (example,), file, input_names=["rgb"], output_names=["scores"], verbose=False
+            net, (example,), file, input_names=["rgb"], output_names=outputs, verbose=False
         )
         proto = onnx.load(file)
     for node in proto.graph.node:  # stack traces, with the exporting machine's paths

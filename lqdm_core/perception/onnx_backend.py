@@ -48,7 +48,7 @@ def choose_providers(device: str, graph: bytes) -> list[tuple[str, dict[str, Any
 
 
 class OnnxBackend(Backend):
-    """Runs one look's graph, whose outputs are any inputs of the liquid head, then the scores."""
+    """Runs one look's graph, whose outputs are any features, and then the scores."""
 
     def __init__(self, spec: ModelSpec, session: onnxruntime.InferenceSession) -> None:
         self.spec = spec
@@ -56,9 +56,9 @@ class OnnxBackend(Backend):
         self.runs_on = session.get_providers()[0]
 
     def run(self, windows: Array, boundary: bool) -> Array:
-        return self.head_inputs(windows)[-1]
+        return self.features_and_scores(windows)[-1]
 
-    def head_inputs(self, windows: Array) -> list[Array]:
+    def features_and_scores(self, windows: Array) -> list[Array]:
         images = windows.transpose(0, 3, 1, 2).astype(np.float32, order="C")
         name = self.session.get_inputs()[0].name
         results = [self.session.run(None, {name: image[None]}) for image in images]

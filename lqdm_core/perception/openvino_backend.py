@@ -35,8 +35,10 @@ class OpenvinoBackend(Backend):
     def run(self, windows: Array, boundary: bool) -> Array:
         return self._outputs(windows, "scores_and_boundary" if boundary else "scores")[0]
 
-    def head_inputs(self, windows: Array) -> list[Array]:
-        return self._outputs(windows, "liquid_features", "scores")
+    def features_and_scores(self, windows: Array) -> list[Array]:
+        features, scores = self._outputs(windows, "features", "scores")
+        grid = [side // self.stride for side in windows.shape[1:3]]
+        return [features.reshape(len(windows), *grid, -1), scores]
 
     def _outputs(self, windows: Array, *names: str) -> list[Array]:
         mean, std = (

@@ -3,6 +3,7 @@
 import os
 import platform
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import openvino
@@ -10,7 +11,7 @@ import openvino
 from lqdm_core.arrays import Array
 from lqdm_core.perception.devices import thread_count
 
-OUTPUTS = ("positions", "features", "liquid_features", "scores", "scores_and_boundary")
+OUTPUTS = ("positions", "features", "scores", "scores_and_boundary")
 TOKEN_STEP = 32
 CORE = openvino.Core()
 
@@ -36,7 +37,7 @@ class Runner:
         if is_limited or needs not in CORE.get_property("CPU", "OPTIMIZATION_CAPABILITIES"):
             precision = "float32"
         self.precision, self._model, self._pixels = precision, model, usual[0] * usual[1]
-        self._settings = {
+        self._settings: dict[str, Any] = {
             "INFERENCE_PRECISION_HINT": precision.replace("float", "f"),
             "INFERENCE_NUM_THREADS": thread_count(threads),
             "ENABLE_CPU_PINNING": False,  # the rest of the robot shares these cores
@@ -52,7 +53,13 @@ class Runner:
             size, positions = (-1, -1), np.pad(positions, ((0, 0), (0, spare), (0, 0)))
         request = self._compiled(names, size, positions.shape[1])
         results = [request.infer([image[None], positions]).values() for image in images]
-        return [np.concatenate(output) for output in zip(*results, strict=True)]
+        return [self._widened(np.concatenate(output)) for output in zip(*results, strict=True)]
+
+    def _widened(self, output: Array) -> Array:
+        """Returns it in float32. NumPy has no bfloat16, so OpenVINO hands that over as float16."""
+        if output.dtype == np.float16 and self.precision == "bfloat16":
+            return np.left_shift(output.view(np.uint16), 16, dtype=np.uint32).view(np.float32)
+        return output.astype(np.float32, copy=False)
 
     def _resize_positions(self, size: tuple[int, int]) -> Array:
         return self._compiled(("positions",), (-1, -1), -1).infer(np.zeros((1, 3, *size), "f"))[0]
@@ -64,6 +71,12 @@ class Runner:
         inputs = self._model.get_parameters()[: 1 if names == ("positions",) else 2]
         part = openvino.Model(results, inputs).clone()
         part.reshape(dict(enumerate([[1, 3, *size], [1, tokens, -1]][: len(inputs)])))
+        if names == ("features", "scores"):
+            # For a float32 output, OpenVINO would widen the steps before it, and so change scores.
+            steps = openvino.preprocess.PrePostProcessor(part)
+            narrow = getattr(openvino.Type, self._settings["INFERENCE_PRECISION_HINT"])
+            steps.output(0).tensor().set_element_type(narrow)
+            part = steps.build()
         # Kernels for every shape that it has met would be kept: 120 MB, which saves no time.
         uncached = {"CPU_RUNTIME_CACHE_CAPACITY": 0} if part.is_dynamic() else {}
         return CORE.compile_model(part, "CPU", self._settings | uncached).create_infer_request()

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from lqdm_core.models.network import Network, ScoreMaps
-from lqdm_core.models.spec import LIQUID, ModelSpec, Preprocessing
+from lqdm_core.models.spec import ModelSpec, Preprocessing
 from lqdm_core.models.trio import Trio
 
 
@@ -41,13 +41,20 @@ class ScoreNet(nn.Module):
         maps = self.network.score(images, boundary, self.full_size)
         return with_boundary(maps, boundary)
 
-    def head_inputs(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        """Returns what a trio model's liquid head reads, B x patches x width, and the scores."""
+    def features_and_scores(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """Returns what a trio model's heads read, B x rows x columns x channels, and the scores."""
         network = self.network
         assert isinstance(network, Trio)
+        grid = network.grid(images)
         features = network.encode((images.float() - self.mean) / self.std)
-        scores = network.read(features, network.grid(images), boundary=False).scores
-        return network.necks[LIQUID](features), scores
+        scores = network.read(features, grid, boundary=False).scores
+        return features.reshape(len(images), *grid, -1), scores
+
+
+class FeaturesAndScoreNet(ScoreNet):
+    """Gives both, for an ONNX graph."""
+
+    forward = ScoreNet.features_and_scores  # type: ignore[assignment]
 
 
 def with_boundary(maps: ScoreMaps, wanted: bool) -> Tensor:

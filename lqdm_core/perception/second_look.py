@@ -1,37 +1,42 @@
 """A second model looks closely at what the first suspects, and the two decide together."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from typing import NamedTuple
 
+import cv2
 import numpy as np
 
 from lqdm_core.arrays import Array
-from lqdm_core.models.spec import SecondLook
-from lqdm_core.perception.marking import foreground, resized
+from lqdm_core.perception.marking import resized
 
 MARGIN = 0.15  # of the frame's side, in all: a spill is known by the floor round it
 Window = tuple[float, float, float]  # top, left and side, as shares of the frame's height and width
 
 
-def confirmed(
-    scores: Array, rgb: Array, settings: SecondLook, look: Callable[[Array], Array]
-) -> Array:
-    """Returns the C x h x w liquid scores of both looks, or `scores` if they raise no suspicion.
+class CloseUp(NamedTuple):
+    """The part of a frame that the second look saw, and what it made of it."""
 
-    `look` gives the second model's scores for a picture. The result is as fine as those.
-    """
-    suspected = foreground(scores) > settings.suspicion
-    if not suspected.any():
-        return scores
-    window = window_round(suspected, settings.min_window)
-    second = look(np.ascontiguousarray(rgb[_slices(window, rgb.shape)]))
-    size = [round(side / window[2]) for side in second.shape[1:]]
+    window: Window
+    rgb: Array  # at the size of the network's input
+    scores: Array  # C x h x w, of the liquid mask
+    features: Array | None = None  # rows x columns of patches x channels, if kinds need them
+
+    def crop(self, ids: Array) -> Array:
+        """Returns the part of a frame's H x W ids that lies over `rgb`, at that size."""
+        part = within(self.window, ids)
+        return cv2.resize(part, self.rgb.shape[1::-1], interpolation=cv2.INTER_NEAREST_EXACT)
+
+
+def confirmed(scores: Array, close_up: CloseUp, weight: float) -> Array:
+    """Returns the C x h x w liquid scores of both looks together, as fine as the second's."""
+    size = [round(side / close_up.window[2]) for side in close_up.scores.shape[1:]]
     together = resized(scores, size)
-    rows, columns = _slices(window, size)
+    rows, columns = _slices(close_up.window, size)
     first = together[:, rows, columns]
-    second = resized(second, first.shape[1:])
+    second = resized(close_up.scores, first.shape[1:])
     # A weighted geometric mean of scores is the weighted mean of their logits.
-    together[:, rows, columns] = first ** (1 - settings.weight) * second**settings.weight
+    together[:, rows, columns] = first ** (1 - weight) * second**weight
     return together
 
 
@@ -43,6 +48,11 @@ def window_round(suspected: Array, min_side: float) -> Window:
     side = float(np.clip((end - start).max() + MARGIN, min_side, 1))
     top, left = np.clip((start + end - side) / 2, 0, 1 - side)
     return top, left, side
+
+
+def within(window: Window, picture: Array) -> Array:
+    """Returns a copy of the window's part of a picture or a mask."""
+    return np.ascontiguousarray(picture[_slices(window, picture.shape)])
 
 
 def _slices(window: Window, size: Sequence[int]) -> tuple[slice, slice]:

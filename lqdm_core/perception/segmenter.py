@@ -11,6 +11,7 @@ from lqdm_core.arrays import Array
 from lqdm_core.errors import LqdmError
 from lqdm_core.limits import check_image_size
 from lqdm_core.models.description import model_path, names_of_look, open_model
+from lqdm_core.models.spec import LIQUID
 from lqdm_core.perception.backend import Backend, Second, Segmentation
 from lqdm_core.perception.devices import (
     Precision,
@@ -50,11 +51,11 @@ class Segmenter:
 
     @property
     def class_names(self) -> list[str]:
-        return list(self.spec.class_names)
+        return self.classes_of(LIQUID)
 
     def classes_of(self, layer: str) -> list[str]:
         """Those of the head named `layer`, or else the model's own."""
-        return list(self.spec.masks[self.spec.mask_for(layer)])
+        return self.spec.label_names(self.spec.mask_for(layer))
 
     def __call__(self, rgb: Array, boundary: bool = False) -> Segmentation:
         """`rgb` is H x W x 3 uint8, of any size. `boundary` adds the model's boundary map."""
@@ -69,7 +70,7 @@ class Segmenter:
         grey = np.full((height, width, 3), 128, np.uint8)
         looks: list[Callable[[Array], Any]] = [self]
         if self.backend.second:
-            looks.append(self.backend.second.backend.liquid_scores)
+            looks.append(self.backend.second.look)
         # On a CPU each look takes one core a second to compile, so they do that side by side.
         with ThreadPoolExecutor(2 if self.runs_on.startswith("cpu") else 1) as pool:
             for _ in range(2):

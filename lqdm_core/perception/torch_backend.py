@@ -12,7 +12,7 @@ from lqdm_core.models.spec import ModelSpec
 from lqdm_core.perception.backend import Backend
 from lqdm_core.perception.scoring import ScoreNet
 
-Outputs = Literal["scores", "scores_and_boundary", "head_inputs"]
+Outputs = Literal["scores", "scores_and_boundary", "features_and_scores"]
 
 
 class TorchBackend(Backend):
@@ -27,8 +27,8 @@ class TorchBackend(Backend):
     def run(self, windows: Array, boundary: bool) -> Array:
         return self.compute(windows, "scores_and_boundary" if boundary else "scores")[0]
 
-    def head_inputs(self, windows: Array) -> list[Array]:
-        return self.compute(windows, "head_inputs")
+    def features_and_scores(self, windows: Array) -> list[Array]:
+        return self.compute(windows, "features_and_scores")
 
     def compute(self, windows: Array, outputs: Outputs) -> list[Array]:
         results = self.forward(torch.from_numpy(windows).to(self.device), outputs)
@@ -39,8 +39,8 @@ class TorchBackend(Backend):
         """Returns float32 results for B x H x W x 3 uint8 windows, all on the network's device."""
         images = windows.permute(0, 3, 1, 2)
         with self._autocast():
-            if outputs == "head_inputs":
-                return [result.float() for result in self.net.head_inputs(images)]
+            if outputs == "features_and_scores":
+                return [result.float() for result in self.net.features_and_scores(images)]
             return [self.net(images, outputs == "scores_and_boundary").float()]
 
     def _autocast(self) -> AbstractContextManager:

@@ -1,6 +1,7 @@
 """Rendered spills on the floor of a real photo, with reflections taken from the photo."""
 
 import math
+from collections.abc import Callable
 from typing import Literal
 
 import cv2
@@ -25,14 +26,19 @@ NO_TEXTURE = Texture(np.zeros((1, 1, 3), np.float32))
 
 
 def pour(
-    rng: Generator, rgb: Array, floor: Array, room: Panorama, kind: Kind = "any"
+    rng: Generator,
+    rgb: Array,
+    floor: Array,
+    room: Panorama,
+    kind: Kind = "any",
+    refill: Callable[[Spill], Spill] = lambda spill: spill,
 ) -> tuple[Array, Array]:
     """The photo with spills on its boolean `floor`, and their mask.
 
     What a spill mirrors from outside the photo comes from `room`. With too little floor to pour
     on, the photo comes back as it was, with an empty mask. "clear" is water that shows by
     little more than the glints along its shore, "oil" is a dark, round pool, and "film" is
-    what a mop or a leak leaves over much of the floor.
+    what a mop or a leak leaves over much of the floor. `refill` may put another in a spill's place.
     """
     clearance = cv2.distanceTransform(np.pad(floor, 1).astype(np.uint8), cv2.DIST_L2, 3)
     inner = clearance[1:-1, 1:-1] > 0.04 * len(floor)
@@ -40,6 +46,7 @@ def pour(
         view = _PhotoView(rng, floor, room)
         for _ in range(rng.choice([1, 1, 1, 2, 3])):
             view.spill_at(rng, int(rng.choice(np.flatnonzero(inner))), kind)
+        view.scene.spills = list(map(refill, view.scene.spills))
         liquid = view.liquid * floor
         # A pool ends at its own shore, not at that of the floor's mask.
         is_cut = kind != "film" and liquid.sum() < 0.93 * view.liquid.sum()

@@ -23,9 +23,11 @@ LIQUIDS = {
 }
 
 
-def random_spill(rng: Generator, centre: Point, size: float, porous: bool = False) -> Spill:
-    """On a `porous` floor, water often soaks in."""
-    name = pick(rng, {name: liquid[0] for name, liquid in LIQUIDS.items()})
+def random_spill(
+    rng: Generator, centre: Point, size: float, porous: bool = False, name: str | None = None
+) -> Spill:
+    """Returns a spill of the named one of LIQUIDS, or of any. Water soaks into a `porous` floor."""
+    name = name or pick(rng, {name: liquid[0] for name, liquid in LIQUIDS.items()})
     _, tint, body = LIQUIDS[name]
     lie = pick(rng, {"pool": 6, "splash": 3, "drops": 0.6})
     if name == "water" and size > 0.3 and rng.random() < (0.65 if porous else 0.3):

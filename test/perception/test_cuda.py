@@ -88,7 +88,7 @@ def move_to_a_fake_gpu(net):
 
 @pytest.mark.parametrize(
     ("kind", "outputs"),
-    [*((kind, "scores_and_boundary") for kind in KINDS), ("trio", "head_inputs")],
+    [*((kind, "scores_and_boundary") for kind in KINDS), ("trio", "features_and_scores")],
 )
 def test_in_float16_it_does_nothing_that_a_cuda_graph_forbids(kind, outputs, monkeypatch):
     backend = backends(kind)[1]
@@ -154,7 +154,7 @@ def test_nan_is_an_error_there_too(mock_cuda):
 
 @needs_gpu
 @pytest.mark.parametrize("precision", ["auto", "float32"])
-@pytest.mark.parametrize("model", ["starter", "starter_large"])
+@pytest.mark.parametrize("model", ["starter", "starter_kinds", "starter_large"])
 def test_cuda_agrees_with_float32_on_the_cpu_before_and_after_graph_capture(
     model, precision, capsys
 ):

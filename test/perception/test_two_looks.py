@@ -12,7 +12,8 @@ from lqdm_core.perception import devices
 from lqdm_core.perception.export import export_model
 from lqdm_core.perception.layers import LayerModels
 from lqdm_core.perception.marking import foreground, marks
-from lqdm_core.perception.second_look import confirmed, window_round
+from lqdm_core.perception.protocols import Plan
+from lqdm_core.perception.second_look import window_round
 from lqdm_core.sim.drive import Drive
 
 PHOTO = square()[0]
@@ -25,6 +26,15 @@ def files(tmp_path_factory):
 
 def scores_of(probabilities):
     return np.float32([1 - probabilities, probabilities])
+
+
+def confirmed_by(file, scores, rgb, look):
+    """Returns the scores of both looks, where `look` gives the second's for its part of `rgb`."""
+    backend = Segmenter.load(file, "cpu", "float32").backend
+    second = backend.second.backend
+    second.prepare = lambda part: (part[None], Plan(part.shape[:2]))
+    second.run = lambda parts, boundary: look(parts[0])[None]
+    return backend.confirm(scores, rgb)[0]
 
 
 def test_the_large_model_looks_only_at_a_suspected_spill(starter, spill_photo, monkeypatch):
@@ -43,15 +53,13 @@ def test_the_large_model_looks_only_at_a_suspected_spill(starter, spill_photo, m
 
 @pytest.mark.parametrize(("first", "second", "both"), [(0.9, 0.01, 0.232), (0.4, 0.99, 0.89)])
 def test_a_sure_second_look_overrules_a_doubtful_first(files, first, second, both):
-    settings = read_tensors(files[0])[0].second_look
     scores = scores_of(np.full((8, 8), first))
-    together = confirmed(scores, PHOTO, settings, lambda _: scores_of(np.full((16, 16), second)))
+    together = confirmed_by(files[0], scores, PHOTO, lambda _: scores_of(np.full((16, 16), second)))
     np.testing.assert_allclose(foreground(together), both, atol=1e-3)
 
 
 @pytest.mark.parametrize("corner", [(2, 3), (40, 60), (20, 30), (3, 58)])
 def test_what_the_second_look_sees_close_up_lands_where_it_lies(files, corner):
-    settings = read_tensors(files[0])[0].second_look
     spill = np.zeros((48, 64), bool)
     spill[corner[0] : corner[0] + 6, corner[1] : corner[1] + 4] = True
     rgb = np.dstack([255 * np.kron(spill, np.ones((10, 10), np.uint8))] * 3)
@@ -61,7 +69,7 @@ def test_what_the_second_look_sees_close_up_lands_where_it_lies(files, corner):
         seen.append(part.shape[1])
         return scores_of(np.where(part[..., 0], 0.99, 0.01))
 
-    together = confirmed(scores_of(np.where(spill, 0.4, 0.1)), rgb, settings, look)
+    together = confirmed_by(files[0], scores_of(np.where(spill, 0.4, 0.1)), rgb, look)
     marked = np.argwhere(foreground(together) > 0.5) / together.shape[1:]
     expected = np.argwhere(rgb[..., 0]) / rgb.shape[:2]
     assert seen[0] == pytest.approx(0.6 * 640, abs=2)
@@ -101,6 +109,7 @@ def test_only_a_file_that_needs_it_has_the_new_format(files):
     for path, version in zip(files, "322", strict=True):
         with safe_open(path, "numpy") as file:
             assert file.metadata()["format_version"] == version
+            assert "kinds" not in file.metadata()["spec"]  # a key that those formats refuse
 
 
 def test_the_starter_is_the_small_one_and_the_large_one():

@@ -143,7 +143,9 @@ def test_torch_gives_the_head_what_the_cpus_runtime_does(starter, spill_photo):
     """That is how adapting reads pictures on a GPU."""
     windows = starter.backend.prepare(spill_photo)[0]
     backends = starter.backend, TorchBackend(*load_model("starter"))
-    for ours, torchs in zip(*(backend.head_inputs(windows) for backend in backends), strict=True):
+    for ours, torchs in zip(
+        *(backend.features_and_scores(windows) for backend in backends), strict=True
+    ):
         assert ours.shape == torchs.shape and np.corrcoef(ours.ravel(), torchs.ravel())[0, 1] > 0.9
 
 
