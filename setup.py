@@ -14,7 +14,7 @@ setup(
     python_requires=">=3.10",
     packages=find_packages(include=["lqdm_core*", "lqdm_ros*"]),
     package_data={
-        "lqdm_core": ["weights/*.safetensors", "nav2/config/nav2*.yaml"],
+        "lqdm_core": ["weights/starter*", "nav2/config/nav2*.yaml"],
         "lqdm_core.reports": ["*.html", "*.css", "*.js"],
     },
     data_files=[
@@ -53,7 +53,7 @@ setup(
     ],
     extras_require={
         "train": ["lightning>=2.5", "pycocotools>=2.0.9", "tensorboard"],
-        "onnx": ["onnx", "onnxruntime", "onnxscript"],
+        "onnx": ["onnx", "onnxruntime>=1.21", "onnxscript"],
         "alerts": ["apprise>=2.5", "paho-mqtt>=2.1"],  # Apprise needs the second for MQTT
     },
     entry_points={

@@ -24,7 +24,7 @@ Change = dict[str, Any]
 RESENT = 100  # changes are saved with the hazards, and sent again at start: a kill loses none
 PROVISIONAL_WAIT = 15 * SECOND  # for so long, reports wait for a doubtful pose to be put right
 ONE_REPORT_WITHIN_M = 0.25  # the drops round a splash
-FADING_AFTER_S = 1.5  # of clean looks and no detection: half of what clears it by default
+FADING_AFTER_S = 1.5  # of clean looks at a cell: half of what clears it by default
 MIN_CLOCK_STEP = 60 * SECOND  # a smaller step changes no figure of a report
 PLACING_ERROR = 0.1  # of the range that a hazard was seen from
 
@@ -133,8 +133,8 @@ class Reports:
         change = self._describe(hazard.id, site, hazard, self.now)
         self._send(change | {"event": "undone", "by_hand": True})
 
-    def update(self, sites: list[Site], wait: int) -> None:
-        """Ends the reports that are due, and opens those that have lasted for `wait`."""
+    def update(self, sites: list[Site], wait: int, min_cells: int) -> None:
+        """Ends the reports that are due, and opens those that have lasted for `wait` as no speck."""
         may_return = {n for site in sites for each in site.erased.values() for n in each.reports}
         held_back = {
             number
@@ -146,7 +146,7 @@ class Reports:
         for number, since in list(self._waiting.items()):
             if abs(self.now - since) >= wait:
                 for site in sites:
-                    if not _is_fading(site, number):
+                    if not _is_fading(site, number, min_cells):
                         self._open(site, number)
         self._send_new_classes(sites, wait)
         self._send_gone()
@@ -249,13 +249,11 @@ class Reports:
         self._unsent.append(change)
 
 
-def _is_fading(site: Site, number: int) -> bool:
-    """Returns whether the report's hazards have since looked mostly clean, as a flicker does."""
+def _is_fading(site: Site, number: int, min_cells: int) -> bool:
+    """Returns whether all but a speck of the report's hazards has since looked clean."""
     holders = (hazard for hazard in site.hazards.values() if number in hazard.reports)
-    return all(
-        min(site.info.clock - hazard.seen, np.median(hazard.cells.clean_for)) >= FADING_AFTER_S
-        for hazard in holders
-    )
+    undoubted = sum(np.count_nonzero(each.cells.clean_for < FADING_AFTER_S) for each in holders)
+    return bool(undoubted < min_cells)
 
 
 def _beside(site: Site, hazard: Hazard) -> list[Hazard]:
