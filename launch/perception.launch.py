@@ -45,7 +45,8 @@ class Nodes:
 
     def __init__(self, context: LaunchContext) -> None:
         given = {name: context.launch_configurations[name] for name in ARGUMENTS}
-        self.given, self.namespace = given, full_namespace(context, given["namespace"])
+        self.given = given
+        self.namespace = full_namespace(context, given["namespace"])
         is_nested = self.namespace.endswith("/lqdm")
         self.robot = self.namespace[: -len("/lqdm")] if is_nested else full_namespace(context, "")
         default = share("lqdm_ros", "config", "perception.yaml")
@@ -120,7 +121,8 @@ class Nodes:
         depths = self.by_camera("depth")
         if (infos.keys() | depths.keys()) - images.keys() or ("" in images and len(images) > 1):
             raise RuntimeError("with several cameras, give each topic as NAME=/topic, as in image")
-        models, topics = self.arguments(*MODELS, "device"), dict[str, str]()
+        models = self.arguments(*MODELS, "device")
+        topics = dict[str, str]()
         for camera, image in images.items():
             info = infos.get(camera, camera_info_topic(image))
             own = {"image": image, "camera_info": info}

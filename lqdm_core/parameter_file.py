@@ -56,7 +56,8 @@ def _take_cameras(values: dict[str, Any]) -> dict[str, CameraSettings]:
         prefix, _, name = key.rpartition(".")
         if name in CameraSettings.model_fields:
             given.setdefault(prefix, {})[name] = values.pop(key)
-    common, given[""] = given.get("", {}), {}
+    common = given.get("", {})
+    given[""] = {}
     return {name: CameraSettings.model_validate(own | common) for name, own in given.items()}
 
 

@@ -18,7 +18,9 @@ CAMERA_INFO = "sensor_msgs/msg/CameraInfo"
 
 class Bag:
     def __init__(self, path: Path, parts: list[Part], losses: list[str]) -> None:
-        self.path, self._parts, self.losses = path, parts, losses
+        self.path = path
+        self._parts = parts
+        self.losses = losses
         self.types = {topic: kind for part in parts for topic, kind in part.types.items()}
 
     def count(self, topic: str) -> int:
@@ -44,7 +46,8 @@ class Bag:
 
     def frames(self, topic: str, failures: list[str]) -> Iterator[CameraFrame]:
         """A camera's frames, each with a stamp. Why one is missing is added to `failures`."""
-        decoder, recorded = CameraDecoder(), 0
+        decoder = CameraDecoder()
+        recorded = 0
         for _, recorded, message in self.messages([topic]):
             try:
                 frames = decoder(message)
@@ -60,7 +63,8 @@ def _latched_before(path: Path, parts: list[Part], stack: ExitStack) -> list[Par
     first = path.with_name(re.sub(r"_\d+(?=(\.[a-z3]+)+$)", "_0", path.name))
     if first == path or not first.is_file():
         return []
-    earlier, own = open_parts(first, stack, []), {topic for part in parts for topic in part.types}
+    earlier = open_parts(first, stack, [])
+    own = {topic for part in parts for topic in part.types}
     for part in earlier:
         part.duration = 0
         part.types = {

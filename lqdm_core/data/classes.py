@@ -64,7 +64,8 @@ def to_model(
     }
     mapping = {index: ids[name.lower()] for index, name in targets.items() if name.lower() in ids}
     for index in set(used) & targets.keys() - mapping.keys():
-        target, own = targets[index], targets[index] == theirs[index]
+        target = targets[index]
+        own = targets[index] == theirs[index]
         other_layer = target.lower() in LAYER_FOLDERS and ours[-1].lower() in LAYER_FOLDERS
         if own and other_layer and any(mapping.values()):
             mapping[index] = 0  # one set may label liquid, glass and floor together

@@ -23,7 +23,8 @@ class CocoWriter:
         self._annotations: list[dict[str, Any]] = []
 
     def add(self, file_name: str, labels: Array) -> None:
-        image_id, (height, width) = len(self._images) + 1, labels.shape
+        image_id = len(self._images) + 1
+        height, width = labels.shape
         self._images.append(
             {"id": image_id, "file_name": file_name, "width": width, "height": height}
         )

@@ -154,7 +154,8 @@ class Dataset:
 
     def _refuse_lost_shapes(self) -> None:
         """An export that dropped its labels would pass for a set of dry photos."""
-        entries, names = self.layout.entries, self.layout.class_names or []
+        entries = self.layout.entries
+        names = self.layout.class_names or []
         if any(entry.shapes is None or entry.fault for entry in entries):
             return
         used = {shape.code for entry in entries for shape in entry.shapes or ()}
@@ -210,7 +211,8 @@ class Dataset:
 
     def _decode_codes(self, used: list[set[int]]) -> tuple[list[str], dict[int, int]]:
         """The class names, and the class id of each code."""
-        layout, names = self.layout, self.layout.class_names
+        layout = self.layout
+        names = self.layout.class_names
         if names and layout.codes:
             return self._with_colours(names, layout.codes)
         if any(entry.shapes is not None for entry in layout.entries):

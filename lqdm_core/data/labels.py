@@ -60,7 +60,8 @@ def count_codes(codes: Array) -> dict[int, int]:
         values, counts = np.unique(codes, return_counts=True)
     else:
         counts = np.bincount(codes.ravel())
-        values, counts = np.flatnonzero(counts), counts[counts > 0]
+        values = np.flatnonzero(counts)
+        counts = counts[counts > 0]
     return dict(zip(values[:300].tolist(), counts[:300].tolist(), strict=True))
 
 

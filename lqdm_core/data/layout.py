@@ -122,7 +122,8 @@ class PhotoFinder:
     """Label files name photos by paths that held on the machine where they were made."""
 
     def __init__(self, photos: list[Name]) -> None:
-        self._by_name, self._by_key = defaultdict(list), defaultdict(list)
+        self._by_name = defaultdict(list)
+        self._by_key = defaultdict(list)
         for photo in photos:
             for tail in {photo.name, "/".join(photo.parts[-2:])}:
                 self._by_name[tail.lower()].append(photo)
@@ -162,7 +163,9 @@ class ShapeLayoutBuilder:
     """Collects the photos and classes of a format whose labels are shapes."""
 
     def __init__(self, format: Format, photos: list[Name]) -> None:
-        self.layout, self.classes, self.finder = Layout(format), ClassList(), PhotoFinder(photos)
+        self.layout = Layout(format)
+        self.classes = ClassList()
+        self.finder = PhotoFinder(photos)
         self._photos = photos
 
     def add(self, found: list[Name], written: str, labels: Name, split: str | None) -> Entry | None:

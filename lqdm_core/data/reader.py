@@ -25,14 +25,16 @@ class BadLabelsError(LqdmError):
 
 class EntryReader:
     def __init__(self, files: DatasetFiles, layout: Layout) -> None:
-        self.files, self.layout = files, layout
+        self.files = files
+        self.layout = layout
         listed = (layout.codes or {}) if layout.format == "voc" else {}
         self._colours = [code for code in listed if code >= masks.COLOUR]
         self.turned_in_doubt: set[Name] = set()  # photos whose labels would fit either way up
 
     def read(self, entry: Entry) -> tuple[Array, Array, Regions | None]:
         """The photo, its codes and, unless they come from a mask, its regions."""
-        data, name = self.files.read(entry.photo), self.files.describe(entry.photo)
+        data = self.files.read(entry.photo)
+        name = self.files.describe(entry.photo)
         stored, orientation = read_stored(io.BytesIO(data), name)
         try:
             mask = self.mask(entry) if entry.shapes is None else None
@@ -96,7 +98,8 @@ class EntryReader:
         return paint(regions, full), regions
 
     def mask(self, entry: Entry) -> Array:
-        data, where = self.files.read(entry.labels or entry.photo), self.where(entry)
+        data = self.files.read(entry.labels or entry.photo)
+        where = self.where(entry)
         if self.layout.format == "lqds":
             return masks.read_first_channel(data, where)
         return masks.read_mask_codes(data, where, self._colours)

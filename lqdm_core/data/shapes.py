@@ -92,7 +92,9 @@ def ellipse(code: int, centre: Any, radii: Any, degrees: float = 0) -> Polygons:
 def _turned(points: Array, degrees: float) -> Array:
     if not degrees:
         return points
-    cos, sin, centre = np.cos(np.radians(degrees)), np.sin(np.radians(degrees)), points.mean(axis=0)
+    cos = np.cos(np.radians(degrees))
+    sin = np.sin(np.radians(degrees))
+    centre = points.mean(axis=0)
     return centre + (points - centre) @ np.array([[cos, sin], [-sin, cos]])
 
 

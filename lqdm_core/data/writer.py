@@ -24,7 +24,8 @@ class DatasetWriter:
     """
 
     def __init__(self, write: Write, class_names: Mapping[str, list[str]]) -> None:
-        self._write, self._class_names = write, class_names
+        self._write = write
+        self._class_names = class_names
         self._coco = {layer: CocoWriter(names) for layer, names in class_names.items()}
         self.count = 0
 

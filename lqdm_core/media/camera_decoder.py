@@ -32,7 +32,8 @@ class CameraDecoder:
     """Give it every message. One message of a video may complete no frame, or several."""
 
     def __init__(self) -> None:
-        self._video, self._bits = VideoStream(), BitDepth()
+        self._video = VideoStream()
+        self._bits = BitDepth()
 
     @property
     def is_video(self) -> bool:

@@ -18,7 +18,8 @@ def _palette() -> Array:
     shades = 255 - np.arange(256) // 2  # and no two classes share a colour
     hsv = np.stack((np.roll(hues, 1), np.full(256, 230), shades), axis=-1).astype(np.uint8)
     palette = cv2.cvtColor(hsv[None], cv2.COLOR_HSV2RGB)[0]
-    palette[0], palette[UNLABELLED] = 0, 224
+    palette[0] = 0
+    palette[UNLABELLED] = 224
     return palette
 
 
@@ -27,7 +28,8 @@ LAYER_TINTS = {"floor": ((60, 220, 90), 0.15), "glass": ((255, 150, 20), 0.35)}
 
 
 def palette_png(labels: Array) -> bytes:
-    image, file = Image.fromarray(labels), io.BytesIO()
+    image = Image.fromarray(labels)
+    file = io.BytesIO()
     image.putpalette(PALETTE.tobytes())
     image.save(file, "PNG", compress_type=zlib.Z_RLE)  # for a mask, faster and smaller
     return file.getvalue()

@@ -47,14 +47,19 @@ def decode_image(message: Any, enough: int, bits: BitDepth) -> Decoded:
     if _is_compressed(message):
         pixels, encoding, size = _decompressed(message, enough)
     elif message.encoding == "nv24":
-        pixels, encoding, size = _nv24(message), "rgb8", None
+        pixels = _nv24(message)
+        encoding = "rgb8"
+        size = None
     else:
         encoding = UNNAMED.get(message.encoding, message.encoding)
-        pixels, size = _pixels(message, encoding), None
+        pixels = _pixels(message, encoding)
+        size = None
     if encoding.startswith(("rgb", "bgr", "mono")):  # these can be reduced first, which is cheaper
-        size, pixels = size or (pixels.shape[1], len(pixels)), _reduced(pixels, enough)
+        size = size or (pixels.shape[1], len(pixels))
+        pixels = _reduced(pixels, enough)
     if pixels.dtype == np.uint16:
-        pixels, encoding = bits.to_8_bits(pixels), encoding.replace("16", "8")
+        pixels = bits.to_8_bits(pixels)
+        encoding = encoding.replace("16", "8")
     try:
         rgb = convert_color(pixels, encoding, "rgb8")
     except (ImageError, cv2.error):
@@ -77,19 +82,24 @@ def _decompressed(message: Any, enough: int) -> tuple[Array, str, tuple[int, int
         raise LqdmError("this is a compressedDepth image, and a colour image is needed")
     data = bytes(message.data)
     with open_image(io.BytesIO(data), "compressed frame", FRAME_FORMATS) as image:
-        size, bayer = image.size, re.match("bayer_[rgb]{4}", message.format)
+        size = image.size
+        bayer = re.match("bayer_[rgb]{4}", message.format)
         if bayer and len(image.getbands()) == 1:  # the sensor's mosaic, compressed as grey
-            pixels, order = np.asarray(image), bayer[0]
+            pixels = np.asarray(image)
+            order = bayer[0]
         elif image.mode.startswith("I"):
-            pixels, order = np.asarray(image), "mono"
+            pixels = np.asarray(image)
+            order = "mono"
         elif data.startswith(PNG) and data[24] == 16:  # Pillow keeps only the top 8 bits of colour
             image.load()
             flags = cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH
-            pixels, order = np.asarray(cv2.imdecode(np.frombuffer(data, np.uint8), flags)), "bgr"
+            pixels = np.asarray(cv2.imdecode(np.frombuffer(data, np.uint8), flags))
+            order = "bgr"
         else:
             step = reduction(size, enough)
             image.draft("RGB", (size[0] // step, size[1] // step))
-            pixels, order = np.array(image if image.mode == "RGB" else image.convert("RGB")), "rgb"
+            pixels = np.array(image if image.mode == "RGB" else image.convert("RGB"))
+            order = "rgb"
         if pixels.dtype == np.uint8:
             return pixels, f"{order}8", size
         return pixels.astype(np.uint16), f"{order}16", size
@@ -125,7 +135,9 @@ def _pixels(message: Any, encoding: str) -> Array:
         _, _, element, channels = to_cvtype(encoding)
     except ImageError:
         raise LqdmError(f"unknown encoding '{message.encoding}'") from None
-    width, rows, step = int(message.width), int(message.height), int(message.step)
+    width = int(message.width)
+    rows = int(message.height)
+    step = int(message.step)
     check_image_size(width, rows)
     data = np.frombuffer(message.data, np.uint8)
     # Chroma rows follow the picture's. Some drivers count them in the height, as OpenCV does.
@@ -144,7 +156,9 @@ def _pixels(message: Any, encoding: str) -> Array:
 
 def _nv24(message: Any) -> Array:
     """A plane of Y, then one of U and V by turns whose rows are twice as long."""
-    width, rows, step = int(message.width), int(message.height), int(message.step)
+    width = int(message.width)
+    rows = int(message.height)
+    step = int(message.step)
     check_image_size(width, rows)
     data = np.frombuffer(message.data, np.uint8)
     if len(data) == rows * step and step >= 3 * width:  # some drivers count both planes in it

@@ -3,7 +3,10 @@
 import re
 
 NAL_UNIT = re.compile(rb"\0\0\x01(?=(.)(.{1,16}))", re.DOTALL)
-SLICE, KEY_SLICE, SEQUENCE_PARAMETERS, FIRST_HIGH_PROFILE = 1, 5, 7, 100
+SLICE = 1
+KEY_SLICE = 5
+SEQUENCE_PARAMETERS = 7
+FIRST_HIGH_PROFILE = 100
 
 
 class H264Loss:
@@ -14,7 +17,9 @@ class H264Loss:
     def precedes(self, packet: bytes) -> bool:
         """Whether a frame that this one needs has not come."""
         for unit in NAL_UNIT.finditer(packet):
-            kind, is_reference, bits = unit[1][0] & 31, unit[1][0] >> 5, _Bits(unit[2])
+            kind = unit[1][0] & 31
+            is_reference = unit[1][0] >> 5
+            bits = _Bits(unit[2])
             if kind == SEQUENCE_PARAMETERS:
                 self._width = _frame_number_width(bits)
             elif kind in (SLICE, KEY_SLICE) and self._width:
@@ -31,7 +36,8 @@ class _Bits:
         self._text = "".join(f"{byte:08b}" for byte in data.replace(b"\0\0\3", b"\0\0"))
 
     def take(self, count: int) -> int:
-        taken, self._text = self._text[:count], self._text[count:]
+        taken = self._text[:count]
+        self._text = self._text[count:]
         return int(taken or "0", 2)
 
     def number(self) -> int:

@@ -34,7 +34,8 @@ class Pictures:
         """Files under the folders in `skip` are not input."""
         if not source.exists():
             raise LqdmError(f"no such photo, folder or video: {source}")
-        self.source, self.files = source, [source]
+        self.source = source
+        self.files = [source]
         self.failures: list[str] = []
         if source.is_dir():
             found = find_files(source, PHOTO_SUFFIXES | VIDEO_SUFFIXES | UNREAD_SUFFIXES)
@@ -50,7 +51,8 @@ class Pictures:
     def __iter__(self) -> Iterator[Picture]:
         root = self.source if self.source.is_dir() else self.source.parent
         stems = [path.relative_to(root).with_suffix("").as_posix() for path in self.files]
-        uses, taken = Counter(stem.lower() for stem in stems), set()
+        uses = Counter(stem.lower() for stem in stems)
+        taken = set()
 
         def unique(name: str) -> str:
             while name.lower() in taken:
@@ -104,7 +106,8 @@ class VideoWriter:
     """An MP4 file, written a frame at a time."""
 
     def __init__(self, path: Path, rate: float) -> None:
-        self.path, self.rate = path, rate
+        self.path = path
+        self.rate = rate
         self._writer: cv2.VideoWriter | None = None
 
     def add(self, rgb: Array) -> None:

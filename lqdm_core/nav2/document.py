@@ -70,7 +70,8 @@ class Document:
 
     def add_block(self, node: str, block: str, values: dict[str, Any], why: str) -> None:
         """`values` are by dotted name, all under `block`. One that the user has set stays."""
-        present, before = self.node(node).values(), self.changes.get((node, why), []).copy()
+        present = self.node(node).values()
+        before = self.changes.get((node, why), []).copy()
         for name, value in values.items():
             if name not in present:
                 self.set(node, name, value, why)

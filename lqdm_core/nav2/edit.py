@@ -17,7 +17,8 @@ from lqdm_core.nav2.robot import (
 )
 from lqdm_core.ros_parameters import load
 
-NAVIGATOR, CONTROLLER = "bt_navigator", "controller_server"
+NAVIGATOR = "bt_navigator"
+CONTROLLER = "controller_server"
 OVERLAYS = {
     "humble": "nav2_humble.yaml",
     "kilted": "nav2_kilted.yaml",
@@ -46,7 +47,8 @@ class Nav2Edit:
     def __init__(self, paths: list[Path], distro: str, namespace: str | None, graded: bool) -> None:
         self.document = Document(paths)
         self.notes: list[str] = []
-        self._distro, self._graded = distro, graded
+        self._distro = distro
+        self._graded = graded
         files = ("nav2.yaml", OVERLAYS.get(distro), GRADED)
         self._shipped_files = [load(CONFIG / name) for name in files if name]
         self._prefix = self._topic_prefix(namespace)
@@ -105,7 +107,8 @@ class Nav2Edit:
 
     def _add_block(self, node: str, block: str, why: str) -> None:
         """The user may tune a block, but its topics and its method follow from the options."""
-        values, present = self._shipped(node, f"{block}."), self.document.node(node).values()
+        values = self._shipped(node, f"{block}.")
+        present = self.document.node(node).values()
         for name, value in values.items():
             if name.endswith((".plugin", ".type", ".observation_sources")):
                 if present.get(name, value) != value:
@@ -151,7 +154,8 @@ class Nav2Edit:
                 self.document.set(node, "plugins", layers, why)
 
     def _edit_monitor(self) -> None:
-        document, monitor = self.document, self.document.node(MONITOR)
+        document = self.document
+        monitor = self.document.node(MONITOR)
         is_humble = self._distro == "humble"
         if is_humble and monitor.section is None:
             self.notes.append(
@@ -169,7 +173,8 @@ class Nav2Edit:
             why = f"so that commands pass the guard, which publishes {topic}"
             document.set(MONITOR, "cmd_vel_out_topic", topic + UNGUARDED, why)
 
-        polygons, sources = monitor.names("polygons"), monitor.names("observation_sources")
+        polygons = monitor.names("polygons")
+        sources = monitor.names("observation_sources")
         theirs = [source for source in sources if source != "lqdm"]
         for polygon in polygons:
             if monitor.get(f"{polygon}.action_type") != "stop":
@@ -222,7 +227,8 @@ class Nav2Edit:
         return None
 
     def _set_trees(self) -> None:
-        document, navigator = self.document, self.document.node(NAVIGATOR)
+        document = self.document
+        navigator = self.document.node(NAVIGATOR)
         if obstacle := self._why_our_trees_cannot_run():
             self.notes.append(f"The behaviour trees stay, since {obstacle}. {OUR_TREES_ADD}")
             return

@@ -20,7 +20,8 @@ DIRECT_PUBLISHERS = {
 }
 DISTROS = tuple(DIRECT_PUBLISHERS)
 UNGUARDED = "_unguarded"  # the guard's input is named as its output, with this ending
-CLOUD, GRADED = "lqdm/hazard_cloud", "nav2_graded.yaml"
+CLOUD = "lqdm/hazard_cloud"
+GRADED = "nav2_graded.yaml"
 NAMESPACE_KEYWORD = "<robot_namespace>"  # Humble's and Jazzy's bringup fill it in
 # What a vendor's own launch file or script fills in: <name>, ${name} or {{name}}.
 PLACEHOLDER = re.compile(r"<[\w.-]+>|\$\{.*\}|\{\{.*\}\}")
@@ -47,7 +48,9 @@ class Nav2Robot:
     def __init__(
         self, content: Any, distro: str, namespace: str = "", substitute: Callable[[str], str] = str
     ) -> None:
-        self._content, self._distro, self._substitute = content, distro, substitute
+        self._content = content
+        self._distro = distro
+        self._substitute = substitute
         self._root = f"/{namespace.strip('/')}".rstrip("/")
 
     def _get(self, node: str, name: str, default: Any = None) -> Any:

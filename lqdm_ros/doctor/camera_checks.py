@@ -31,7 +31,8 @@ class CameraChecks:
     """`picture` is where the metre grid goes."""
 
     def __init__(self, seen: Snapshot, picture: Path) -> None:
-        self.seen, self.picture = seen, picture
+        self.seen = seen
+        self.picture = picture
         self._rgb: Array | None = None
         self._lens: Camera | None = None
 
@@ -51,7 +52,8 @@ class CameraChecks:
         return f"{text}. Launch with image:=TOPIC. Image topics: {others}"
 
     def _images(self) -> Findings:
-        topic, arrivals = self.seen.topics["image"], self.seen.arrivals
+        topic = self.seen.topics["image"]
+        arrivals = self.seen.arrivals
         try:
             self._rgb = self.seen.images[-1].rgb()
         except LqdmError as error:
@@ -68,11 +70,14 @@ class CameraChecks:
             yield NOTE, "the picture shows no detail. Unless it faces a bare wall, clean the lens"
 
     def _calibration(self) -> Findings:
-        seen, info, topic = self.seen, self.seen.camera_info, self.seen.topics["camera_info"]
+        seen = self.seen
+        info = self.seen.camera_info
+        topic = self.seen.topics["camera_info"]
         if info is None:
             yield FAULT, f"no calibration arrives on {topic}. Launch with camera_info:=TOPIC"
             return
-        size, rectified = None, seen.camera.rectified is True
+        size = None
+        rectified = seen.camera.rectified is True
         try:
             if self._rgb is not None:
                 size = self._rgb.shape[1], self._rgb.shape[0]
@@ -84,12 +89,15 @@ class CameraChecks:
         except LqdmError as error:
             yield FAULT, f"no usable calibration on {topic}: {error}"
             return
-        self._lens, model = camera, "rectified" if rectified else camera.model
+        self._lens = camera
+        model = "rectified" if rectified else camera.model
         yield FINE, f"calibration on {topic}: {camera.width} x {camera.height}, {model}"
 
     def _time(self) -> Findings:
-        seen, clock = self.seen, self.seen.clock_at_image
-        stamp, timeout = seen.images[-1].stamp, seen.settings.stale_after
+        seen = self.seen
+        clock = self.seen.clock_at_image
+        stamp = seen.images[-1].stamp
+        timeout = seen.settings.stale_after
         on_wall = abs(seen.arrivals[-1] - stamp) <= timeout * SECOND
         on_clock = clock is not None and abs(stamp - clock) <= timeout * SECOND
         wrong = [name for name, sim in seen.sim_time.items() if not (on_clock if sim else on_wall)]
@@ -99,14 +107,18 @@ class CameraChecks:
         elif not (on_wall or on_clock):
             yield FAULT, clock_mismatch(stamp, seen.arrivals[-1], "wall time")
         elif wrong:
-            nodes, cure = " and ".join(wrong), f"use_sim_time:={'false' if on_wall else 'true'}"
+            nodes = " and ".join(wrong)
+            cure = f"use_sim_time:={'false' if on_wall else 'true'}"
             yield FAULT, f"images are on {theirs} time, and {nodes} on {other}. Launch with {cure}"
         else:
             yield FINE, f"images are on {theirs} time"
 
     def _mounting(self) -> Findings:
-        seen, frames, settings = self.seen, self.seen.frames, self.seen.settings
-        floor, (taken, frame, _) = settings.floor_frame, seen.images[-1]
+        seen = self.seen
+        frames = self.seen.frames
+        settings = self.seen.settings
+        floor = settings.floor_frame
+        taken, frame, _ = seen.images[-1]
         frame = seen.camera.camera_frame or frame
         try:
             ends = [frames.latest(floor, other) for other in (settings.map_frame, frame)]
@@ -134,11 +146,13 @@ class CameraChecks:
 
     def _reach(self, view: FloorView) -> Findings:
         """The blind zone and the top speed. `view` is in the robot's own frame."""
-        guard, values = self.seen.guard or GuardSettings(), self.seen.guard_values
+        guard = self.seen.guard or GuardSettings()
+        values = self.seen.guard_values
         if not (sight := trusted_ahead(view, self.seen.settings)):
             yield NOTE, "this camera sees no floor ahead: unless another does, the guard creeps"
             return
-        (near, far), front = sight, float(values.get("front", 0))
+        near, far = sight
+        front = float(values.get("front", 0))
         where = f"{near:.2f} m ahead of '{self.seen.settings.floor_frame}'"
         where += f", which is {max(near - front, 0):.2f} m from the robot's front" * bool(front)
         yield FINE, f"blind zone: floor shows from {where}"

@@ -2,5 +2,7 @@
 
 from collections.abc import Iterator
 
-FINE, NOTE, FAULT = "ok", "note", "FAULT"
+FINE = "ok"
+NOTE = "note"
+FAULT = "FAULT"
 Findings = Iterator[tuple[str, str]]

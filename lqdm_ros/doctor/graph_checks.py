@@ -32,7 +32,8 @@ def _qos(seen: Snapshot) -> Findings:
         for sender, taker, clash in product(publishers, seen.subscribers[topic], QOS_CLASHES):
             policy, weak, strong = clash
             if [getattr(end.qos_profile, policy) for end in (sender, taker)] == [weak, strong]:
-                name, offer = taker.node_name, weak.name.lower()
+                name = taker.node_name
+                offer = weak.name.lower()
                 is_ours = name in ("segmentation_node", "hazard_node", "guard_node")
                 yield (
                     FAULT if is_ours or topic == seen.topics["cloud"] else NOTE,
@@ -66,7 +67,8 @@ def _nodes(seen: Snapshot) -> Findings:
 
 
 def _cloud(seen: Snapshot) -> Findings:
-    topic, cure = seen.topics["cloud"], "With Nav2, run lqdm nav2 on its parameter file"
+    topic = seen.topics["cloud"]
+    cure = "With Nav2, run lqdm nav2 on its parameter file"
     if planners := _names(seen.subscribers[topic]):
         yield FINE, f"{topic} goes to {planners}"
     elif seen.subscribers[topic]:
@@ -94,7 +96,8 @@ def _guard(seen: Snapshot) -> Findings:
 
 
 def _commands(seen: Snapshot, source: str, sink: str) -> Findings:
-    senders, bases = seen.publishers[source], seen.subscribers[sink]
+    senders = seen.publishers[source]
+    bases = seen.subscribers[sink]
     faults = []
     if not senders:
         faults.append(f"nothing publishes {source}. Send the robot's commands there")

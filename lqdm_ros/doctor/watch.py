@@ -35,7 +35,8 @@ from lqdm_ros.support.subscriptions import MatchedSubscription, image_choices, t
 from lqdm_ros.support.transport import receive_large_frames
 
 # Topics show at once. A node's name may wait for a DDS heartbeat, which is 3 s apart.
-TOPICS_S, NODES_S = 1.5, 6.5
+TOPICS_S = 1.5
+NODES_S = 6.5
 Settings = TypeVar("Settings", bound=BaseModel)
 
 
@@ -87,7 +88,8 @@ def watch(arguments: Namespace) -> Snapshot:
 
 class _Watcher:
     def __init__(self, context: Context, arguments: Namespace) -> None:
-        self.arguments, self.seen = arguments, Snapshot()
+        self.arguments = arguments
+        self.seen = Snapshot()
         self.node = rclpy.create_node("lqdm_doctor", context=context)
         self.executor = SingleThreadedExecutor(context=context)
         self.executor.add_node(self.node)
@@ -96,11 +98,13 @@ class _Watcher:
         self._clock: int | None = None
         self._root = "/".join(["", *filter(None, arguments.namespace.split("/"))])
         self._camera_root = f"{self._root}/{arguments.camera}".rstrip("/")
-        self._hazard, self._guard = f"{self._root}/hazard_node", f"{self._root}/guard_node"
+        self._hazard = f"{self._root}/hazard_node"
+        self._guard = f"{self._root}/guard_node"
         self._segmentation = f"{self._camera_root}/segmentation_node"
 
     def find_nodes(self) -> None:
-        seen, arguments = self.seen, self.arguments
+        seen = self.seen
+        arguments = self.arguments
         self._spin(TOPICS_S)
         self._spin(NODES_S, lambda: all(self._running().values()))
         seen.nodes = self._running()
@@ -118,7 +122,9 @@ class _Watcher:
                 seen.sim_time[name] = answer[0]
 
     def follow_topics(self) -> None:
-        node, seen, arguments = self.node, self.seen, self.arguments
+        node = self.node
+        seen = self.seen
+        arguments = self.arguments
         seen.image_topics = [
             topic
             for topic, kinds in node.get_topic_names_and_types()
@@ -128,7 +134,8 @@ class _Watcher:
         own = f"{self._camera_root}/image"
         guesses = [] if arguments.camera else colour_topics(seen.image_topics)  # any camera's
         image = arguments.image or [*used, *guesses, own][0]
-        sibling, used = camera_info_topic(image), self._inputs(self._hazard, type_name(CameraInfo))
+        sibling = camera_info_topic(image)
+        used = self._inputs(self._hazard, type_name(CameraInfo))
         info = arguments.camera_info or (used[0] if used and sibling not in used else sibling)
         info_choices = [(node.resolve_topic_name(info), CameraInfo)]
         images = ImageSubscription(node, image_choices(node, image), self._on_image, self._on_fault)
@@ -156,7 +163,8 @@ class _Watcher:
 
     def _follow_tf(self, name: str) -> MatchedSubscription:
         """The one that the hazard node uses, if that has a publisher, or else the nearest."""
-        static, used = name == "tf_static", self._inputs(self._hazard, type_name(TFMessage))
+        static = name == "tf_static"
+        used = self._inputs(self._hazard, type_name(TFMessage))
         topics = [topic for topic in used if topic.endswith("_static") == static]
         choices = [(topic, TFMessage) for topic in (*topics, *robot_topics(self._root, name))]
         add = partial(self.seen.frames.add_message, static=static)
@@ -200,7 +208,8 @@ class _Watcher:
         return []
 
     def _on_image(self, frame: CameraFrame) -> None:
-        self.seen.images, self.seen.clock_at_image = [*self.seen.images[-2:], frame], self._clock
+        self.seen.images = [*self.seen.images[-2:], frame]
+        self.seen.clock_at_image = self._clock
         self.seen.arrivals.append(time.time_ns())
 
     def _on_fault(self, error: LqdmError) -> None:

@@ -31,7 +31,8 @@ from lqdm_ros.support.parameters import Parameters
 from lqdm_ros.support.subscriptions import LATCHED, image_choices
 from lqdm_ros.support.transport import receive_large_frames
 
-SILENCE_S, STUCK_S = 3.0, 10.0
+SILENCE_S = 3.0
+STUCK_S = 10.0
 # At 1 m/s that is a frame every 10 cm, and the map confirms a hazard from two.
 CPU_RATE_HZ = 10.0
 MODEL = "'starter', 'starter_small', 'starter_large', a model file, or '' for none"
@@ -64,7 +65,8 @@ class SegmentationNode(ManagedNode):
         self._arrivals: deque[float] = deque(maxlen=60)
         self._segmented = self._dropped = 0
         self._busy_since: float | None = None
-        self._problem, self._problem_at = "", float("-inf")
+        self._problem = ""
+        self._problem_at = float("-inf")
         self._blindness = ""
         self._hazard_nodes: dict[str, int] = {}  # how many subscribe to each mask
 
@@ -179,7 +181,8 @@ class SegmentationNode(ManagedNode):
         return inference
 
     def health(self) -> Health:
-        now, busy_since = time.monotonic(), self._busy_since
+        now = time.monotonic()
+        busy_since = self._busy_since
         with self._lock:
             ends, inference, other = zip(*self._timings or [(float("-inf"), 0, 0)], strict=True)
         values = {

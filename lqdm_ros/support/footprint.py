@@ -18,6 +18,7 @@ def read_footprint(message: PolygonStamped, frames: Any, floor_frame: str) -> Fo
     `frames` is anything with FrameTree's `lookup`.
     """
     corners = np.array([(point.x, point.y) for point in message.polygon.points]).reshape(-1, 2)
-    frame, stamp = message.header.frame_id, nanoseconds(message.header.stamp)
+    frame = message.header.frame_id
+    stamp = nanoseconds(message.header.stamp)
     pose = flattened(frames.lookup(floor_frame, frame, stamp or None))
     return Footprint.of_polygon(move_xy(pose, corners))

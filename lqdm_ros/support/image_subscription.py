@@ -34,10 +34,15 @@ class ImageSubscription(MatchedSubscription):
         on_fault: Callable[[LqdmError], None],
     ) -> None:
         self.camera_info: CameraInfo | None = None
-        self.received, self.has_stamps, self.loss = 0, True, ""
-        self._on_frame, self._on_fault, self._decoder = on_frame, on_fault, CameraDecoder()
+        self.received = 0
+        self.has_stamps = True
+        self.loss = ""
+        self._on_frame = on_frame
+        self._on_fault = on_fault
+        self._decoder = CameraDecoder()
         self._image_queue = 1
-        self._infos, self._window = 0, (time.monotonic(), 0, 0)
+        self._infos = 0
+        self._window = (time.monotonic(), 0, 0)
         info = node.resolve_topic_name("camera_info")
         if info == node.resolve_topic_name("camera_info", only_expand=True):
             info = camera_info_topic(choices[0][0])
@@ -98,7 +103,8 @@ class ImageSubscription(MatchedSubscription):
         return bool(self.loss) or not frames
 
     def _on_info(self, message: CameraInfo) -> None:
-        self.camera_info, self._infos = message, self._infos + 1
+        self.camera_info = message
+        self._infos = self._infos + 1
 
     def _on_message(self, message: Any) -> None:
         self.received += 1

@@ -22,7 +22,9 @@ from lqdm_core.exit_status import guarded
 from lqdm_ros.support import messages
 from lqdm_ros.support.subscriptions import Choice, MatchedSubscription
 
-OK, WARN, ERROR = DiagnosticStatus.OK, DiagnosticStatus.WARN, DiagnosticStatus.ERROR
+OK = DiagnosticStatus.OK
+WARN = DiagnosticStatus.WARN
+ERROR = DiagnosticStatus.ERROR
 
 
 class Health(NamedTuple):
@@ -45,7 +47,8 @@ class ManagedNode(LifecycleNode):
         self.autostart = self.declare_parameter("autostart", True, descriptor).value
         self.is_configured = self.is_active = False
         self.failure: str | None = None
-        self.on_cleanup_do, self.on_deactivate_do = contextlib.ExitStack(), contextlib.ExitStack()
+        self.on_cleanup_do = contextlib.ExitStack()
+        self.on_deactivate_do = contextlib.ExitStack()
         self._matched: list[MatchedSubscription] = []
         self._level = OK
         self._diagnostics = self.create_publisher(DiagnosticArray, "/diagnostics", 10)
@@ -184,7 +187,8 @@ def run_node(make: Callable[[], ManagedNode]) -> int:
             ):
                 if trigger() != TransitionCallbackReturn.SUCCESS:
                     raise LqdmError(node.failure)
-            executor, signals = SingleThreadedExecutor(), []
+            executor = SingleThreadedExecutor()
+            signals = []
             executor.add_node(node)
             for number in (signal.SIGINT, signal.SIGTERM):
                 signal.signal(number, lambda received, _: signals.append(received))

@@ -29,7 +29,9 @@ class Parameters(Generic[Settings]):
         is_configured: Callable[[], bool],
         prefix: str = "",
     ) -> None:
-        self._kind, self._fixed, self._is_configured = kind, fixed, is_configured
+        self._kind = kind
+        self._fixed = fixed
+        self._is_configured = is_configured
         self._names = {prefix + name: name for name in kind.model_fields}
         given = {}
         for full_name, name in self._names.items():

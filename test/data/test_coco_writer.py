@@ -21,7 +21,8 @@ def written(folder, masks):
 
 
 def read_back(path):
-    coco, labels = COCO(path), np.zeros(PHOTO.shape[:2], np.uint8)
+    coco = COCO(path)
+    labels = np.zeros(PHOTO.shape[:2], np.uint8)
     for annotation in coco.anns.values():
         labels[coco.annToMask(annotation) > 0] = annotation["category_id"]
     return labels
@@ -29,8 +30,12 @@ def read_back(path):
 
 def test_each_layer_gets_exact_masks_and_model_labelled_polygons_that_keep_holes(tmp_path):
     liquid, floor = np.zeros((2, 120, 160), np.uint8)
-    liquid[20:50, :40], liquid[70:, 100:] = 1, 2
-    floor[10:], floor[30:70, 30:70], floor[40:60, 40:60], floor[80:100, 90:130] = 1, 0, 1, 0
+    liquid[20:50, :40] = 1
+    liquid[70:, 100:] = 2
+    floor[10:] = 1
+    floor[30:70, 30:70] = 0
+    floor[40:60, 40:60] = 1
+    floor[80:100, 90:130] = 0
     written(tmp_path, {"liquid": liquid, "floor": floor})
     assert np.array_equal(Image.open(tmp_path / "floor_masks/lap/a.png"), floor)
     assert np.array_equal(read_back(tmp_path / "annotations/instances_liquid.json"), liquid)
@@ -45,7 +50,8 @@ def test_each_layer_gets_exact_masks_and_model_labelled_polygons_that_keep_holes
 @given(st.integers(0, 1000))
 def test_polygons_stay_within_two_pixels_of_any_mask(tmp_path_factory, seed):
     field = cv2.resize(np.random.default_rng(seed).random((6, 8)), (160, 120), interpolation=2)
-    mask, folder = (field > 0.5).astype(np.uint8), tmp_path_factory.mktemp("set")
+    mask = (field > 0.5).astype(np.uint8)
+    folder = tmp_path_factory.mktemp("set")
     written(folder, {"floor": mask})
     wrong = read_back(folder / "annotations/instances_floor.json") != mask
     near_an_edge = cv2.morphologyEx(mask, cv2.MORPH_GRADIENT, np.ones((5, 5), np.uint8)) > 0

@@ -16,7 +16,9 @@ MASK = np.minimum(mask_of("a"), 1)
 CORNERS = np.array([[16, 12], [48, 12], [48, 36], [16, 36]])
 CORNER_SPILL = np.array([[0, 0], [20, 0], [20, 10], [0, 10]])  # with no symmetry
 CORNER_MASK = np.pad(np.ones((10, 20), np.uint8), ((0, 38), (0, 44)))
-RED, GREEN, WHITE = (255, 0, 0), (0, 255, 0), (255, 255, 255)
+RED = (255, 0, 0)
+GREEN = (0, 255, 0)
+WHITE = (255, 255, 255)
 
 
 def load(path, **options):

@@ -239,7 +239,8 @@ def test_our_own_dataset_reads_as_its_masks_until_its_coco_is_corrected(tmp_path
 
 
 def test_file_names_that_are_not_utf8_are_evaluated(lqdm, tmp_path, tiny_model):
-    root, name = tmp_path / os.fsdecode(b"entrep\xf4t"), os.fsdecode(b"caf\xe9")
+    root = tmp_path / os.fsdecode(b"entrep\xf4t")
+    name = os.fsdecode(b"caf\xe9")
     put(root / f"images/{name}.jpg", PHOTO)
     put(root / f"masks/{name}.png", MASK)
     put(root / f"masks/{name}\x1b[2J.png", MASK)

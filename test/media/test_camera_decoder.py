@@ -36,7 +36,9 @@ def error(rgb, expected):
 
 def play(packets, label="h264"):
     """The stamps of the frames, each of which must be the picture of its stamp, and the faults."""
-    decoder, frames, faults = CameraDecoder(), [], set()
+    decoder = CameraDecoder()
+    frames = []
+    faults = set()
     for index, data in packets:
         try:
             frames += decoder(message(index, format=label, data=data))
@@ -130,7 +132,8 @@ def test_another_codec_is_refused_by_name():
 
 @pytest.mark.parametrize("bits", [10, 12, 14, 16])
 def test_any_bit_depth_in_sixteen_is_bright_and_later_darkness_stays_dark(bits):
-    deep, decoder = (RGB / 255 * (2**bits - 1)).astype(np.uint16), CameraDecoder()
+    deep = (RGB / 255 * (2**bits - 1)).astype(np.uint16)
+    decoder = CameraDecoder()
     png = cv2.imencode(".png", deep[..., ::-1])[1].tobytes()
     for sent in (raw(deep, "rgb16"), message(format="rgb16; png compressed bgr16", data=png)):
         assert error(decoder(sent)[0].rgb(), RGB) < 1
@@ -139,7 +142,8 @@ def test_any_bit_depth_in_sixteen_is_bright_and_later_darkness_stays_dark(bits):
 
 def test_a_compressed_bayer_mosaic_gets_its_colours():
     mosaic = RGB[..., 1].copy()
-    mosaic[::2, ::2], mosaic[1::2, 1::2] = RGB[::2, ::2, 0], RGB[1::2, 1::2, 2]
+    mosaic[::2, ::2] = RGB[::2, ::2, 0]
+    mosaic[1::2, 1::2] = RGB[1::2, 1::2, 2]
     png = cv2.imencode(".png", mosaic)[1].tobytes()
     (frame,) = CameraDecoder()(message(format="bayer_rggb8; png compressed ", data=png))
     assert error(frame.rgb(), RGB) < 1

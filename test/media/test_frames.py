@@ -84,7 +84,8 @@ def test_every_encoding_gives_the_rgb8_picture(encoding, padding, big_endian):
 )
 def test_other_encodings_give_the_mask_of_rgb8(encoding, starter, spill_photo):
     frame = raw(encode(spill_photo, encoding), encoding, height=len(spill_photo))
-    expected, got = starter(spill_photo).labels, starter(decode_colour(frame)).labels
+    expected = starter(spill_photo).labels
+    got = starter(decode_colour(frame)).labels
     assert (expected & got).sum() / (expected | got).sum() > 0.9
 
 
@@ -98,7 +99,8 @@ def test_grey_frames_and_nv12_that_counts_its_chroma_rows():
 @pytest.mark.parametrize(("padding", "planes_in_step"), [(0, 1), (5, 1), (0, 3)])
 def test_nv24_gives_the_rgb8_picture(padding, planes_in_step):
     packed = encode(RGB.repeat(2, axis=1), "yuyv")  # doubled, so that each pixel has its U and V
-    luma, chroma = packed[:, ::2, 0], packed[..., 1]
+    luma = packed[:, ::2, 0]
+    chroma = packed[..., 1]
     frame = raw(luma, "nv24", padding)
     frame.data = bytes(frame.data) + bytes(raw(chroma, "nv24", 2 * padding).data)
     frame.step *= planes_in_step

@@ -26,7 +26,9 @@ def stock(distro="jazzy", *replacements):
 
 class Result:
     def __init__(self, text, printed):
-        self.text, self.printed, self.content = text, printed, yaml.safe_load(text)
+        self.text = text
+        self.printed = printed
+        self.content = yaml.safe_load(text)
 
     def get(self, node, name):
         return NodeParameters(self.content, node).get(name)
@@ -151,7 +153,8 @@ def test_the_robot_is_read_from_the_file(edit):
 
 def test_the_robot_may_be_given_by_substitutions(edit):
     text = stock("jazzy", "radius: 0.30", "radius: $(var r)", "[-1.5, 0.0, -3.0]", "$(var brakes)")
-    result, values = edit(text), {"$(var r)": "0.4", "$(var brakes)": "[-0.8, 0.0, -1.0]"}
+    result = edit(text)
+    values = {"$(var r)": "0.4", "$(var brakes)": "[-0.8, 0.0, -1.0]"}
     robot = Nav2Robot(result.content, "jazzy", substitute=lambda text: values.get(text, text))
     assert robot.parameters("guard_node") == {"robot_radius": 0.4, "deceleration": 0.8}
     assert "to brake as max_decel says: $(var brakes)" in result.printed

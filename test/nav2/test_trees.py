@@ -32,7 +32,8 @@ def test_kilteds_tree_differs_from_jazzys_only_by_its_error_messages():
 
 
 def test_humbles_tree_backs_as_far_and_uses_nothing_newer_than_humble():
-    ours, humble = dict(nodes("")), nodes("_humble")
+    ours = dict(nodes(""))
+    humble = nodes("_humble")
     for tag, ports in humble:
         assert not tag.endswith(("Script", "Selector", "Present"))
         assert not any(port.startswith(("_", "error_code")) for port in ports)

@@ -67,7 +67,9 @@ def parse_annotation(annotation: Document, code: int) -> Shape:
 
 
 def _add_file(builder: ShapeLayoutBuilder, name: Name, document: Document) -> None:
-    layout, classes, finder = builder.layout, builder.classes, builder.finder
+    layout = builder.layout
+    classes = builder.classes
+    finder = builder.finder
     words = re.findall("[a-z]+", name.stem.lower())
     split = next(filter(None, map(split_named, words)), None) or split_of(name)
     annotations = defaultdict(list)

@@ -23,7 +23,8 @@ def find(files: DatasetFiles, photos: list[Name]) -> Layout | None:
             if label.findtext("type") != "tag":
                 builder.classes.id_of(label.findtext("name"))
         for image in root.iterfind("image"):
-            subset, written = image.get("subset", ""), image.get("name", "")
+            subset = image.get("subset", "")
+            written = image.get("name", "")
             split = split_named(subset) or split_named(name.stem) or split_of(name)
             found = builder.finder.named(f"{subset}/{written}" if subset else written, name, split)
             if entry := builder.add(found, written, name, split):

@@ -37,7 +37,8 @@ def find(files: DatasetFiles, photos: list[Name]) -> Layout | None:
 
 
 def _shape(shape: dict[str, Any], code: int) -> Shape:
-    kind, points = shape.get("shape_type") or "polygon", np.array(shape["points"], float)
+    kind = shape.get("shape_type") or "polygon"
+    points = np.array(shape["points"], float)
     if kind in ("polygon", "oriented_rectangle") or len(points) == 1:
         return polygon(code, points)
     if kind == "rectangle":

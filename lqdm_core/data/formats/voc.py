@@ -20,7 +20,8 @@ from lqdm_core.data.shapes import Shape, box, polygon
 from lqdm_core.errors import LqdmError
 from lqdm_core.limits import UNLABELLED
 
-PHOTOS, MASKS = "jpegimages", "segmentationclass"
+PHOTOS = "jpegimages"
+MASKS = "segmentationclass"
 LABELMAP_LINE = re.compile(r"(.*?): *(\d+, *\d+, *\d+)? *(?::[^:]*:[^:]*)?")
 VOID_COLOUR = colour_code(224, 224, 192)
 
@@ -57,7 +58,8 @@ def _from_masks(files: DatasetFiles, photos: list[Name], masks: list[Name]) -> L
 
 def _read_labelmap(files: DatasetFiles, name: Name, layout: Layout) -> None:
     """Its lines are name:red,green,blue:parts:actions."""
-    classes, ids = ClassList(), []
+    classes = ClassList()
+    ids = []
     colours: dict[int, int] = {}
     for line in (line for line in files.lines(name) if not line.startswith("#")):
         try:
@@ -90,7 +92,8 @@ def _usual_colour(index: int) -> int:
 
 def _from_xml(files: DatasetFiles, photos: list[Name]) -> Layout | None:
     builder = ShapeLayoutBuilder("voc", photos)
-    finder, texts = builder.finder, files.with_suffix(".xml")
+    finder = builder.finder
+    texts = files.with_suffix(".xml")
     for name, root in builder.parse_each(texts, lambda name: files.xml(name, "annotation")):
         if root is None or not len(root):
             continue
@@ -112,7 +115,8 @@ def _from_xml(files: DatasetFiles, photos: list[Name]) -> Layout | None:
 
 
 def _shape(element: Element, code: int) -> Shape:
-    outline, bounds = element.find("polygon"), element.find("bndbox")
+    outline = element.find("polygon")
+    bounds = element.find("bndbox")
     if outline is not None:  # Roboflow's x1, y1, x2; or LabelMe's pt, each with x and y
         return polygon(code, [part.text for part in outline.iter() if part.tag[0] in "xy"])
     if bounds is None:

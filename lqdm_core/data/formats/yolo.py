@@ -51,10 +51,12 @@ def parse_line(line: str) -> Polygons:
 
 
 def _read_shapes(files: DatasetFiles, layout: Layout, names: list[str] | None) -> None:
-    classes, used = ClassList(), set()
+    classes = ClassList()
+    used = set()
     codes = [classes.id_of(name) for name in names] if names else range(1, MAX_CLASSES)
     for entry in layout.entries:
-        entry.shapes, lines = [], []
+        entry.shapes = []
+        lines = []
         with entry.parsing("its text"):
             lines = files.text(entry.labels or Name()).splitlines()
         for number, line in enumerate(lines, 1):
