@@ -3,6 +3,7 @@
 It also takes every argument of nav2_bringup's bringup_launch.py and of perception.launch.py.
 """
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -30,7 +31,7 @@ ARGUMENTS = {
 
 
 def include(file: Path, arguments: dict[str, str], *before: Any) -> GroupAction:
-    """In a scope of its own, since the two files give the same arguments other meanings."""
+    """Returns it in a scope of its own, since the two files use the same arguments' names."""
     source = PythonLaunchDescriptionSource(str(file))
     included = IncludeLaunchDescription(source, launch_arguments=arguments.items())
     return GroupAction([*before, included])
@@ -39,9 +40,7 @@ def include(file: Path, arguments: dict[str, str], *before: Any) -> GroupAction:
 def start(context: LaunchContext) -> list[GroupAction]:
     given = context.launch_configurations
     namespace = full_namespace(context, given["namespace"])
-    paths = {
-        name: given[name] and str(Path(given[name]).expanduser()) for name in ("params_file", "map")
-    }
+    paths = {name: os.path.expanduser(given[name]) for name in ("params_file", "map")}
     robot = read_nav2_robot(context, paths["params_file"], namespace)
     # Nav2's bringup evaluates its switches as Python, where 'true' is an error.
     switches = {name: text.title() for name, text in given.items() if text in ("true", "false")}

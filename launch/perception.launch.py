@@ -13,13 +13,13 @@ from launch_ros.actions import Node
 from launch_ros.parameter_descriptions import ParameterValue
 
 from lqdm_core.camera_topics import camera_info_topic
-from lqdm_core.nav2.robot import PLACEHOLDER, unfilled
+from lqdm_core.nav2.robot import PLACEHOLDER, placeholder_advice
 from lqdm_core.ros_parameters import load, sections
 from lqdm_ros.support.launching import full_namespace, read_nav2_robot, share
 
 MODELS = ("liquid_model", "glass_model", "floor_model")
-SIZE = {"footprint", "robot_radius"}
-SWITCH = {"true": True, "1": True, "false": False, "0": False}
+SIZE_PARAMETERS = {"footprint", "robot_radius"}
+BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
 ARGUMENTS = {
     "image": ("", "The camera's colour topic. For several: front=/topic,rear=/topic"),
     "camera_info": ("", "Its calibration; by default, camera_info beside the image"),
@@ -41,26 +41,29 @@ ARGUMENTS = {
 
 
 class Nodes:
-    """A parameter comes from a launch argument, or else params_file, or else Nav2's file."""
+    """The nodes to start. A launch argument overrides params_file, and that Nav2's file."""
 
     def __init__(self, context: LaunchContext) -> None:
         given = {name: context.launch_configurations[name] for name in ARGUMENTS}
         self.given = given
         self.namespace = full_namespace(context, given["namespace"])
-        is_nested = self.namespace.endswith("/lqdm")
-        self.robot = self.namespace[: -len("/lqdm")] if is_nested else full_namespace(context, "")
+        if self.namespace.endswith("/lqdm"):
+            self.robot_namespace = self.namespace.removesuffix("/lqdm")
+        else:
+            self.robot_namespace = full_namespace(context, "")
         default = share("lqdm_ros", "config", "perception.yaml")
         self.params_file = Path(given["params_file"] or default).expanduser()
         if not self.params_file.is_file():
             raise RuntimeError(f"no params_file at {self.params_file}")
         self.clock = {"use_sim_time": self.is_on("use_sim_time")} if given["use_sim_time"] else {}
         path = given["nav2_params_file"]
-        self.nav2 = read_nav2_robot(context, path, self.robot) if path else None
+        self.nav2 = read_nav2_robot(context, path, self.robot_namespace) if path else None
 
     def is_on(self, name: str) -> bool:
-        if (text := self.given[name].lower()) not in SWITCH:
+        text = self.given[name].lower()
+        if text not in BOOLEANS:
             raise RuntimeError(f"{name} is '{self.given[name]}', and must be true or false")
-        return SWITCH[text]
+        return BOOLEANS[text]
 
     def arguments(self, *names: str) -> dict[str, Any]:
         """Returns those that were given, as text that launch does not read as YAML."""
@@ -68,8 +71,8 @@ class Nodes:
         return {name: ParameterValue(self.given[name], value_type=str) for name in given}
 
     def topic(self, name: str) -> str:
-        """A relative name is the robot's own, as it is to Nav2, the drivers and the base."""
-        return posixpath.join(f"{self.robot}/", name)
+        """Returns the full name. A relative one is the robot's own, as it is to Nav2."""
+        return posixpath.join(f"{self.robot_namespace}/", name)
 
     def by_camera(self, argument: str) -> dict[str, str]:
         """Returns the topics of 'front=/a,rear=/b' by name. A lone topic is the camera named ''."""
@@ -89,15 +92,15 @@ class Nodes:
         for node, section in sections(load(self.params_file)):
             if node.endswith((name, "*")):
                 overridden.update(section)
-        if overridden & SIZE:
-            overridden |= SIZE
+        if overridden & SIZE_PARAMETERS:  # either replaces both
+            overridden |= SIZE_PARAMETERS
         for key, text in self.nav2.placeholders(name).items():
             if key not in overridden:
-                get_logger(name).warning(unfilled(key, text))
+                get_logger(name).warning(placeholder_advice(key, text))
         values = self.nav2.parameters(name)
         return {key: value for key, value in values.items() if key not in overridden}
 
-    def ours(
+    def our_node(
         self, name: str, values: dict[str, Any], remappings: Iterable[Any] = (), camera: str = ""
     ) -> Node:
         values = self.from_nav2(name, values) | values | self.clock
@@ -106,7 +109,7 @@ class Nodes:
             executable=name,
             name=name,
             namespace=f"{self.namespace}/{camera}".rstrip("/") or "/",
-            parameters=[str(self.params_file), *[values] * bool(values)],
+            parameters=[str(self.params_file), values] if values else [str(self.params_file)],
             remappings=list(remappings),
             # Or several cameras would starve the hazard node, and their masks would queue.
             prefix="nice -n 5" if camera else None,
@@ -119,22 +122,26 @@ class Nodes:
         images = self.by_camera("image") or {"": f"{self.namespace}/image"}
         infos = self.by_camera("camera_info")
         depths = self.by_camera("depth")
-        if (infos.keys() | depths.keys()) - images.keys() or ("" in images and len(images) > 1):
+        has_unknown_camera = any(camera not in images for camera in [*infos, *depths])
+        has_unnamed_camera = "" in images and len(images) > 1
+        if has_unknown_camera or has_unnamed_camera:
             raise RuntimeError("with several cameras, give each topic as NAME=/topic, as in image")
         models = self.arguments(*MODELS, "device")
-        topics = dict[str, str]()
+        topics: dict[str, str] = {}
         for camera, image in images.items():
             info = infos.get(camera, camera_info_topic(image))
             own = {"image": image, "camera_info": info}
-            yield self.ours("segmentation_node", models, own.items(), camera)
+            yield self.our_node("segmentation_node", models, own.items(), camera)
             prefix = f"{camera}/" if camera else ""
             topics |= {prefix + name: topic for name, topic in own.items()}
             if camera in depths:
                 topics[f"{prefix}depth"] = depths[camera]
         cameras = {} if "" in images else {"cameras": list(images)}
         guarded = {"guarded": True} if self.guard_topics() else {}
-        yield self.ours("hazard_node", cameras | guarded, topics.items())
-        yield self.ours("report_node", cameras | self.arguments("robot", "notify"), topics.items())
+        yield self.our_node("hazard_node", cameras | guarded, topics.items())
+        yield self.our_node(
+            "report_node", cameras | self.arguments("robot", "notify"), topics.items()
+        )
 
     def guard_topics(self) -> dict[str, str]:
         topics = dict(self.nav2.guard_topics) if self.nav2 else {}
@@ -142,18 +149,19 @@ class Nodes:
             topics[name] = self.topic(self.given[name])
         for name, topic in topics.items():
             if PLACEHOLDER.search(topic):
-                raise RuntimeError(unfilled(name, topic))
+                raise RuntimeError(placeholder_advice(name, topic))
         if len(topics) == 1:
             raise RuntimeError("the guard needs both cmd_vel_in and cmd_vel_out")
         return topics
 
     def guard(self) -> Iterator[Node]:
         if topics := self.guard_topics():
-            yield self.ours("guard_node", self.size(), topics.items())
+            yield self.our_node("guard_node", self.size(), topics.items())
 
     def size(self) -> dict[str, Any]:
-        """Returns the guard's size from the arguments. It would prefer a file's footprint."""
-        if not (radius := self.given["robot_radius"]):
+        """Returns the guard's size from the arguments. A radius blanks the file's footprint."""
+        radius = self.given["robot_radius"]
+        if not radius:
             return self.arguments("footprint")
         try:
             return {"footprint": "[]", "robot_radius": float(radius)} | self.arguments("footprint")
@@ -161,7 +169,7 @@ class Nodes:
             raise RuntimeError(f"robot_radius is '{radius}', and must be metres, as 0.3") from None
 
     def graded_cost(self) -> Iterator[Node]:
-        """The KeepoutFilters learn the mask's topic from this server."""
+        """Yields the server that tells the KeepoutFilters the mask's topic, and its manager."""
         if not (self.nav2 and self.nav2.is_graded):
             return
         server = "lqdm_filter_info_server"
@@ -185,7 +193,9 @@ class Nodes:
                 executable="rviz2",
                 namespace=self.namespace,
                 arguments=["-d", str(share("lqdm_ros", "config", "perception.rviz"))],
-                remappings=[(f"/{name}", f"{self.robot}/{name}") for name in ("tf", "tf_static")],
+                remappings=[
+                    (f"/{name}", f"{self.robot_namespace}/{name}") for name in ("tf", "tf_static")
+                ],
                 parameters=[self.clock] if self.clock else None,
             )
 

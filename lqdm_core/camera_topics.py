@@ -11,18 +11,18 @@ TRANSPORTS = ("compressed", "ffmpeg", "foxglove", "h264")  # best first
 
 
 def base_topic(image: str) -> str:
-    """Without its transport."""
+    """Returns the topic without its transport's suffix."""
     return re.sub(f"/({'|'.join(TRANSPORTS)}|compressedDepth)$", "", image)
 
 
 def camera_info_topic(image: str) -> str:
-    """Beside the image, as image_transport has it. Any other belongs to another sensor."""
+    """Returns the camera_info beside the image, as image_transport names it."""
     folder, slash, _ = base_topic(image).rpartition("/")
     return f"{folder}{slash}camera_info"
 
 
 def is_rectified(image: str) -> bool:
-    """As in image_rect, image_rect_color and rgb/rect/image, but not in rect_robot/image_raw."""
+    """Returns whether the name says so, as image_rect and rect/image do, and rect_robot not."""
     folder, _, name = f"/{base_topic(image)}".rpartition("/")
     return bool(re.search(r"(^|_)rect(ified)?($|_)", name) or re.search(r"/rect(ified)?$", folder))
 
@@ -32,16 +32,16 @@ def is_ours(image: str) -> bool:
 
 
 def colour_topics(images: Iterable[str]) -> list[str]:
-    """Of image topics, those that may be a colour camera's, each in its best transport."""
-    found = [t for t in images if "depth" not in t.lower() and not is_ours(t)]
+    """Returns the image topics that may be a colour camera's, each in its best transport."""
+    found = [topic for topic in images if "depth" not in topic.lower() and not is_ours(topic)]
     best: dict[str, str] = {}
-    for topic in sorted(found, key=lambda t: (t != base_topic(t), t)):
+    for topic in sorted(found, key=lambda topic: (topic != base_topic(topic), topic)):  # raw first
         best.setdefault(base_topic(topic), topic)
     return list(best.values())
 
 
 def robot_topics(namespace: str, name: str) -> list[str]:
-    """Where a robot's tf, tf_static or map may be, nearest first.
+    """Returns where a robot's tf, tf_static or map may be, nearest first.
 
     By Nav2's convention a robot in /NAME has its own /NAME/tf.
     """

@@ -21,7 +21,7 @@ def load(path: Path) -> Any:
         with path.open("rb") as file:
             root, _ = join(yaml.compose_all(file, yaml.SafeLoader))
         content = root and yaml.SafeLoader("").construct_document(root)
-        list(sections(content))
+        list(sections(content))  # which refuses any other layout
     except (yaml.YAMLError, LqdmError) as error:
         raise LqdmError(f"cannot read {path}: {error}") from error
     return content
@@ -37,10 +37,13 @@ def join(documents: Iterable[Any]) -> tuple[Any, list[str]]:
     for document in documents:
         if document.value:
             root = _overlaid(root, document)
-    return root, list(dict.fromkeys(_join_repeats(root, ""))) if root else []
+    if root is None:
+        return None, []
+    return root, list(dict.fromkeys(_join_repeats(root, "")))
 
 
 def _overlaid(earlier: Any, later: Any) -> Any:
+    """Returns a node with the entries of both mappings, or else the later value."""
     if not (earlier and earlier.id == later.id == "mapping"):
         return later
     both = copy(earlier)  # an alias may share the original
@@ -49,6 +52,7 @@ def _overlaid(earlier: Any, later: Any) -> Any:
 
 
 def _join_repeats(node: Any, path: str) -> Iterator[str]:
+    """Joins the values of repeated keys, in place, and yields each such key's path."""
     if node.id != "mapping":
         return
     kept: dict[str, tuple[Any, Any]] = {}

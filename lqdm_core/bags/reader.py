@@ -31,7 +31,7 @@ class Bag:
         return sum(part.duration for part in self._parts)
 
     def messages(self, topics: list[str]) -> Iterator[tuple[str, int, Any]]:
-        """Topic, time of recording, and message."""
+        """Yields each message's topic, its time of recording in nanoseconds, and the message."""
         for part in self._parts:
             try:
                 for topic, time, data in part.raw(part.types.keys() & topics):
@@ -45,7 +45,7 @@ class Bag:
                 self.losses.append(f"{self.path} is damaged partway ({error}): the rest is lost")
 
     def frames(self, topic: str, failures: list[str]) -> Iterator[CameraFrame]:
-        """A camera's frames, each with a stamp. Why one is missing is added to `failures`."""
+        """Yields a camera's frames, each with a stamp. Why one is missing goes to `failures`."""
         decoder = CameraDecoder()
         recorded = 0
         for _, recorded, message in self.messages([topic]):
@@ -59,7 +59,7 @@ class Bag:
 
 
 def _latched_before(path: Path, parts: list[Part], stack: ExitStack) -> list[Part]:
-    """What is published only once lies in a split bag's first file. This holds no more of it."""
+    """Returns a split bag's first file, cut down to what is published only once."""
     first = path.with_name(re.sub(r"_\d+(?=(\.[a-z3]+)+$)", "_0", path.name))
     if first == path or not first.is_file():
         return []
@@ -76,7 +76,7 @@ def _latched_before(path: Path, parts: list[Part], stack: ExitStack) -> list[Par
 
 
 def _in_ros2_terms(kind: str, message: Any) -> Any:
-    """ROS 1 spells a calibration's matrices in capitals, and bags converted from it still may."""
+    """Returns the message, with a calibration's matrices in small letters, unlike ROS 1's."""
     if kind == CAMERA_INFO and hasattr(message, "K"):
         return SimpleNamespace(
             **{f.name.lower(): getattr(message, f.name) for f in fields(message)}
@@ -86,7 +86,7 @@ def _in_ros2_terms(kind: str, message: Any) -> Any:
 
 @contextmanager
 def open_bag(path: Path) -> Iterator[Bag]:
-    """A ROS 2 bag's folder, one of its files, or a ROS 1 bag. At the end it says what was lost."""
+    """Opens a ROS 2 bag's folder, one of its files, or a ROS 1 bag. It ends by naming losses."""
     if not path.exists():
         raise LqdmError(f"no bag at {path}")
     losses: list[str] = []

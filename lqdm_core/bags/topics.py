@@ -19,17 +19,18 @@ class Topics(NamedTuple):
 
 
 def find_topics(bag: Bag, image: str | None, camera_info: str | None, depth: str | None) -> Topics:
-    """Those that are not given are found, where there is no doubt. Depth is never guessed."""
+    """Returns the given topics, and the others where there is no doubt. Depth is never guessed."""
     images = [topic for topic, kind in bag.types.items() if kind in IMAGE_TYPES]
-    image = _one(bag, "--image", image, images, camera_topics.colour_topics(images))
-    beside = [
-        topic for topic in calibrations(bag) if topic == camera_topics.camera_info_topic(image)
-    ]
+    image = _choose(bag, "--image", image, images, camera_topics.colour_topics(images))
+    infos = calibrations(bag)
+    beside = [topic for topic in infos if topic == camera_topics.camera_info_topic(image)]
     if camera_info or beside:
-        camera_info = _one(bag, "--camera-info", camera_info, calibrations(bag), beside)
-    depth = depth and _one(bag, "--depth", depth, images, [])
+        camera_info = _choose(bag, "--camera-info", camera_info, infos, beside)
+    if depth:
+        depth = _choose(bag, "--depth", depth, images, [])
     maps = [topic for topic, kind in bag.types.items() if kind == "nav_msgs/msg/OccupancyGrid"]
-    tf, tf_static = (_robots_own(bag.types, image, name) for name in ("tf", "tf_static"))
+    tf = _robots_own(bag.types, image, "tf")
+    tf_static = _robots_own(bag.types, image, "tf_static")
     return Topics(image, camera_info, depth, tf, tf_static, _robots_own(maps, image, "map"))
 
 
@@ -38,13 +39,16 @@ def calibrations(bag: Bag) -> list[str]:
 
 
 def _robots_own(topics: Iterable[str], image: str, name: str) -> str | None:
-    """That of the camera's own robot, or else the only one."""
+    """Returns the topic of that name that the camera's own robot has, or else the only one."""
     found = [topic for topic in topics if topic.endswith(f"/{name}")]
-    nearest = [topic for topic in camera_topics.robot_topics(image, name) if topic in found]
-    return next(iter(nearest), found[0] if len(found) == 1 else None)
+    for topic in camera_topics.robot_topics(image, name):
+        if topic in found:
+            return topic
+    return found[0] if len(found) == 1 else None
 
 
-def _one(bag: Bag, option: str, given: str | None, allowed: list[str], likely: list[str]) -> str:
+def _choose(bag: Bag, option: str, given: str | None, allowed: list[str], likely: list[str]) -> str:
+    """Returns the `given` topic if it is allowed or, with none given, the only likely one."""
     choices = [topic for topic in allowed if topic == "/" + given.lstrip("/")] if given else likely
     if len(choices) != 1:
         problem = f"has no such topic as {given}" if given else "has no single obvious topic"

@@ -7,6 +7,8 @@ from pathlib import Path
 
 from lqdm_core.errors import LqdmError, printable
 
+NAMESPACE = re.compile(r"(/?[A-Za-z_]\w*)?(/[A-Za-z_]\w*)*/?", re.ASCII)
+
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
@@ -25,9 +27,10 @@ def run(arguments: Namespace) -> None:
     from lqdm_core.nav2.edit import Nav2Edit
     from lqdm_core.nav2.robot import known_distro
 
-    if not (distro := arguments.distro or os.environ.get("ROS_DISTRO")):
+    distro = arguments.distro or os.environ.get("ROS_DISTRO")
+    if not distro:
         raise LqdmError("ROS_DISTRO is not set: source ROS's setup.bash, or give --distro")
-    if not re.fullmatch(r"(/?[A-Za-z_]\w*)?(/[A-Za-z_]\w*)*/?", arguments.namespace or "", re.A):
+    if not NAMESPACE.fullmatch(arguments.namespace or ""):
         raise LqdmError(f"'{arguments.namespace}' is no ROS namespace, as robot1 is")
     refuse_overwrite(arguments.out, arguments.params)
     distro = known_distro(distro.lower())
@@ -37,6 +40,10 @@ def run(arguments: Namespace) -> None:
         scratch.write_text(edit.document.text(), "utf-8")
     lines = []
     for (node, why), changes in edit.document.changes.items():
-        lines += [f"{node.partition('/')[0]}, {why}:", *(f"  {change}" for change in changes)]
-    lines = [*(lines or ["nothing needed changing"]), *(f"note: {note}" for note in edit.notes)]
-    print(printable("\n".join([*lines, f"wrote {arguments.out}, for {distro.capitalize()}"])))
+        lines.append(f"{node.partition('/')[0]}, {why}:")
+        lines += [f"  {change}" for change in changes]
+    if not lines:
+        lines.append("nothing needed changing")
+    lines += [f"note: {note}" for note in edit.notes]
+    lines.append(f"wrote {arguments.out}, for {distro.capitalize()}")
+    print(printable("\n".join(lines)))

@@ -55,18 +55,18 @@ class Augmenter:
             for name in ("brightness", "contrast", "saturation", "hue")
         ]
         # Padding must stay black, so colour comes first where there is any. Last is cheaper.
-        padded = settings.geometry == "scale_jitter"
-        self._transform = v2.Compose(jitters + steps if padded else steps + jitters)
-        self._geometry = None if padded else v2.Compose(steps)
+        is_padded = settings.geometry == "scale_jitter"
+        self._transform = v2.Compose(jitters + steps if is_padded else steps + jitters)
+        self._geometry = None if is_padded else v2.Compose(steps)
 
     def __call__(self, sample: Sample, seed: int) -> tuple[Tensor, Tensor]:
-        """A 3 x H x W uint8 image, and its labels. The same seed gives the same view."""
+        """Returns a 3 x H x W uint8 image, and its labels. One seed always gives one view."""
         image = tv_tensors.Image(torch.from_numpy(sample.rgb).permute(2, 0, 1))
         image, labels = _seeded(self._transform, seed, image, tv_tensors.Mask(sample.labels))
         return image.as_subclass(Tensor).contiguous(), labels.as_subclass(Tensor).contiguous()
 
     def labels(self, sample: Sample, seed: int) -> Tensor:
-        """The labels of the same view, for less work."""
+        """Returns the labels of the same view, for less work."""
         if self._geometry is None:
             return self(sample, seed)[1]
         labels = _seeded(self._geometry, seed, tv_tensors.Mask(sample.labels))
@@ -74,7 +74,7 @@ class Augmenter:
 
 
 def degrade(rng: Generator, rgb: Array, chance: float) -> Array:
-    """As a cheap camera on a moving robot gives it."""
+    """Returns the photo as a cheap camera on a moving robot might give it."""
     is_blurred, is_dim, is_noisy, is_compressed = rng.random(4) < chance
     image: Array = rgb.astype(np.float32)
     if is_blurred:

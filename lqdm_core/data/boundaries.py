@@ -8,7 +8,7 @@ from lqdm_core.limits import UNLABELLED
 
 
 def segment_boundary(labels: Array, class_id: int, thickness: float) -> Array:
-    """A band `thickness` pixels wide, centred on where the class meets another.
+    """Returns H x W bool: a band `thickness` pixels wide, along where the class meets another.
 
     The image's frame and unlabelled areas make no boundary: the segment may go on past them.
     """
@@ -16,5 +16,6 @@ def segment_boundary(labels: Array, class_id: int, thickness: float) -> Array:
     disc = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (side, side))
     inside = labels == class_id
     outside = ~inside & (labels != UNLABELLED)
-    near_inside, near_outside = (cv2.dilate(a.view(np.uint8), disc) for a in (inside, outside))
+    near_inside = cv2.dilate(inside.view(np.uint8), disc)
+    near_outside = cv2.dilate(outside.view(np.uint8), disc)
     return np.logical_and(near_inside, near_outside)

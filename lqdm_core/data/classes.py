@@ -11,7 +11,7 @@ JOINERS = dict.fromkeys((0x200C, 0x200D))  # unprintable, but part of Persian wo
 
 
 def clean_class_name(name: object) -> str:
-    """On one line, and fit for a terminal."""
+    """Returns it on one line, and fit for a terminal."""
     title = "" if name is None else " ".join(str(name).split())
     if not title or not title.translate(JOINERS).isprintable():
         raise LqdmError(f"the class name {title!r} is empty or holds a control character")
@@ -43,18 +43,20 @@ class ClassList:
 
 
 def common_names(lists: Mapping[str, list[str]]) -> list[str] | None:
-    """The class names that these files all give."""
-    first = next(iter(lists), None)
-    for where, names in lists.items():
-        if first and names != lists[first]:
-            raise LqdmError(f"{first} and {where} list different classes: mend or remove one")
-    return lists[first] if first else None
+    """Returns the class names that these files all give, or None if there are no files."""
+    if not lists:
+        return None
+    first, *others = lists
+    for other in others:
+        if lists[other] != lists[first]:
+            raise LqdmError(f"{first} and {other} list different classes: mend or remove one")
+    return lists[first]
 
 
 def to_model(
     theirs: list[str], ours: list[str], rename: Mapping[str, str], used: Iterable[int], named: bool
 ) -> dict[int, int]:
-    """Each of a dataset's class ids as one of a model's. `used` are those that label anything."""
+    """Returns a model's class id for each of a dataset's. `used` are those that label anything."""
     if unknown := rename.keys() - {"*", *theirs}:
         raise LqdmError(f"rename: it has no class {sorted(unknown)}")
     ids = {name.lower(): index for index, name in enumerate(ours)}
@@ -63,15 +65,16 @@ def to_model(
         for index, name in list(enumerate(theirs))[1:]
     }
     mapping = {index: ids[name.lower()] for index, name in targets.items() if name.lower() in ids}
-    for index in set(used) & targets.keys() - mapping.keys():
+    unmatched = targets.keys() - mapping.keys()
+    for index in set(used) & unmatched:
         target = targets[index]
-        own = targets[index] == theirs[index]
-        other_layer = target.lower() in LAYER_FOLDERS and ours[-1].lower() in LAYER_FOLDERS
-        if own and other_layer and any(mapping.values()):
+        keeps_name = target == theirs[index]
+        is_other_layer = target.lower() in LAYER_FOLDERS and ours[-1].lower() in LAYER_FOLDERS
+        if keeps_name and is_other_layer and any(mapping.values()):
             mapping[index] = 0  # one set may label liquid, glass and floor together
-        elif own and not other_layer and len(theirs) == len(ours) == 2:
+        elif keeps_name and not is_other_layer and len(theirs) == len(ours) == 2:
             mapping[index] = 1  # with one class on each side, nothing else can be meant
-        elif own and not named and index < len(ours):
+        elif keeps_name and not named and index < len(ours):
             mapping[index] = index
         else:
             raise LqdmError(

@@ -10,8 +10,8 @@ import numpy as np
 
 from lqdm_core.arrays import Array
 
-SMALLEST_AREA = 4  # pixels; a speck or pinhole under this cannot be picked up in an editor
-TOLERANCE = 0.75  # pixels; it takes the steps out of an outline, and leaves few points to drag
+MIN_AREA_PIXELS = 4  # a speck or pinhole under this cannot be picked up in an editor
+TOLERANCE_PIXELS = 0.75  # takes the steps out of an outline, and leaves few points to drag
 
 
 class CocoWriter:
@@ -58,7 +58,7 @@ class CocoWriter:
 
 
 def is_uncorrected(document: dict[str, Any]) -> bool:
-    """Whether it is ours and untouched, and so says no more than the masks beside it."""
+    """Returns whether it is ours and untouched, and so says no more than the masks beside it."""
     return "lqdm_checksum" in document and document["lqdm_checksum"] == _checksum(document)
 
 
@@ -68,7 +68,7 @@ def _checksum(document: dict[str, Any]) -> int:
 
 
 def outlines(mask: Array) -> Iterator[Array]:
-    """N x 2 points round each region, along the pixels' edges."""
+    """Yields N x 2 points round each region, along the pixels' edges."""
     # A pixel's corner belongs to the region if any of the four pixels round it does.
     padded = np.pad(mask, 1)
     corners = padded[1:, 1:] | padded[1:, :-1] | padded[:-1, 1:] | padded[:-1, :-1]
@@ -76,10 +76,10 @@ def outlines(mask: Array) -> Iterator[Array]:
         corners.astype(np.uint8), cv2.RETR_CCOMP, cv2.CHAIN_APPROX_SIMPLE
     )
     regions: dict[int, list[Array]] = {}
-    for index in sorted(range(len(contours)), key=lambda index: tree[0, index, 3]):
+    for index in sorted(range(len(contours)), key=lambda index: tree[0, index, 3]):  # holes last
         parent = int(tree[0, index, 3])
-        points = cv2.approxPolyDP(contours[index], TOLERANCE, closed=True)[:, 0]
-        if cv2.contourArea(points) < SMALLEST_AREA:
+        points = cv2.approxPolyDP(contours[index], TOLERANCE_PIXELS, closed=True)[:, 0]
+        if cv2.contourArea(points) < MIN_AREA_PIXELS:
             continue
         if parent < 0:
             regions[index] = [points]
@@ -92,6 +92,6 @@ def outlines(mask: Array) -> Iterator[Array]:
 
 
 def _cut_to(outline: Array, hole: Array) -> Array:
-    """A COCO polygon has no holes, so the outline goes in along a slit of no width and back."""
+    """Returns the outline joined to the hole by a slit of no width: COCO polygons have no holes."""
     at = int(np.linalg.norm(outline - hole[0], axis=1).argmin())
     return np.vstack((outline[: at + 1], hole, hole[:1], outline[at:]))

@@ -12,7 +12,7 @@ from lqdm_core.arrays import Array
 from lqdm_core.data import classes
 from lqdm_core.data import labels as masks
 from lqdm_core.data.files import DatasetFiles, clean_name
-from lqdm_core.data.formats.masks import COLOUR_NAME, decode, named_colours
+from lqdm_core.data.formats.masks import COLOUR_NAME, decode, foreground_codes, named_colours
 from lqdm_core.data.layout import SPLITS, Entry, Format
 from lqdm_core.data.reader import BadLabelsError, EntryReader, paint
 from lqdm_core.data.recognise import find_layout
@@ -53,48 +53,34 @@ class Dataset:
     def __init__(self, source: DatasetSource, default_split: str) -> None:
         self.source = source
         self.files = DatasetFiles(source.path.expanduser())
-        self.layout = layout = find_layout(self.files, source.format, source.mask_folder)
+        layout = find_layout(self.files, source.format, source.mask_folder)
+        self.layout = layout
         self.split = self._choose_split(source.split, default_split)
         self.left_out = [why for split, why in layout.left_out if self._concerns(split)]
         if self.split != "all":
             strays = (entry.photo for entry in layout.entries if entry.split is None)
             self.left_out += [f"{photo}: is in no split" for photo in strays]
-        self._merged = False
+        self._has_merged_classes = False
         self._unused_classes: list[str] = []
         self._hard = _read_names(source.hard_list) if source.hard_list else None
         self._reader = EntryReader(self.files, layout)
         for entry in layout.entries:
-            entry.shapes = entry.shapes and without_outlined_boxes(entry.shapes)
+            if entry.shapes:
+                entry.shapes = without_outlined_boxes(entry.shapes)
 
         faults = [why for split, why in layout.faults if self._concerns(split)]
         found = self._scan([e for e in layout.entries if self.split in ("all", e.split)], faults)
         self.class_names, self._table = self._decode_codes([set(counts) for _, counts in found])
         self.entries: list[Entry] = []
-        self._pixels: Counter[int] = Counter()
-        remedy = ""
-        for entry, counts in found:
-            if unknown := sorted(counts.keys() - self._table.keys()):
-                listed = ", ".join(map(masks.describe_code, unknown[:4]))
-                faults.append(f"{self._reader.where(entry)}: unknown {listed}")
-                remedy = _colour_remedy(unknown[0]) if entry.shapes is None else ""
-            else:
-                self.entries.append(entry)
-                self._pixels.update(counts)
-        if faults and not source.skip_bad_labels:
-            raise LqdmError(
-                f"{len(faults)} photos have bad labels. Mend them, or leave them out with "
-                f"skip_bad_labels:{_bullets(faults)}{remedy}"
-            )
-        self.left_out += faults
-        if not self.entries:
-            raise LqdmError(f"no usable photos in {source.path}{_bullets(self.left_out)}")
+        self._pixels: Counter[int] = Counter()  # by code
+        self._keep_usable(found, faults)
         if not (layout.faults or layout.is_model_labelled):
             self._refuse_lost_shapes()
-        self.boxed = [e.photo for e in self.entries if any(s.is_box for s in e.shapes or ())]
+        self._boxed = [e.photo for e in self.entries if any(s.is_box for s in e.shapes or ())]
 
     @property
     def has_boxes(self) -> bool:
-        return bool(self.boxed)
+        return bool(self._boxed)
 
     def __len__(self) -> int:
         return len(self.entries)
@@ -112,15 +98,15 @@ class Dataset:
         return Sample(str(entry.photo), rgb, labels, kept, self._group(entry))
 
     def use_classes(self, names: list[str]) -> None:
-        """From now on, give labels as ids into a model's `names`."""
+        """Makes it give its labels as ids into a model's `names`."""
         rename = {k: v for k, v in self.source.rename.items() if not re.fullmatch(COLOUR_NAME, k)}
-        named = self.layout.class_names is not None
-        if not named and self.layout.format == "yolo" and len(names) == 2:
+        has_names = self.layout.class_names is not None
+        if not has_names and self.layout.format == "yolo" and len(names) == 2:
             # Unnamed kinds of the one thing that the model finds.
-            self._merged = len(self.class_names) > 2 and "*" not in rename
+            self._has_merged_classes = len(self.class_names) > 2 and "*" not in rename
             rename = {"*": names[1], **rename}
         used = {self._table[code] for code in self._pixels}
-        named = named and self.layout.format != "ade20k"
+        named = has_names and self.layout.format != "ade20k"
         try:
             mapping = classes.to_model(self.class_names, names, rename, used, named)
         except LqdmError as error:
@@ -137,23 +123,43 @@ class Dataset:
             f"{names[i]} {n / shares.total():.1%}" for i, n in sorted(shares.items())
         )
         text = f"{self.source.path} [{self.split}]: {len(self)} photos, {self.layout.format} layout"
-        if bare := sum(entry.labels is None for entry in self.entries):
-            text += f", {bare} with no labels (all background)"
+        if bare := [entry for entry in self.entries if entry.labels is None]:
+            text += f", {len(bare)} with no labels (all background)"
         text += f"\n  pixels: {listed}"
-        if self.boxed:
-            text += f"\n  {len(self.boxed)} photos have boxes, such as {self.boxed[0]}"
+        if self._boxed:
+            text += f"\n  {len(self._boxed)} photos have boxes, such as {self._boxed[0]}"
         if unused := self._unused_classes:
             text += f"\n  warning: no shape is of the class {', '.join(unused)}. {LOST_BRUSHES}"
         if turned := sorted(map(str, self._reader.turned_in_doubt)):
             text += f"\n  warning: {TURNED_IN_DOUBT}{_bullets(turned)}"
-        if self._merged:
+        if self._has_merged_classes:
             text += f"\n  its classes have no names, so all count as {self.class_names[1]}"
-        return printable(
-            text + (f"\n  left out:{_bullets(self.left_out)}" if self.left_out else "")
-        )
+        if self.left_out:
+            text += f"\n  left out:{_bullets(self.left_out)}"
+        return printable(text)
+
+    def _keep_usable(self, found: list[tuple[Entry, dict[int, int]]], faults: list[str]) -> None:
+        """Keeps the entries whose codes are all known. Any fault stops it, unless it may skip."""
+        remedy = ""
+        for entry, counts in found:
+            if unknown := sorted(counts.keys() - self._table.keys()):
+                listed = ", ".join(map(masks.describe_code, unknown[:4]))
+                faults.append(f"{self._reader.where(entry)}: unknown {listed}")
+                remedy = _colour_remedy(unknown[0]) if entry.shapes is None else ""
+            else:
+                self.entries.append(entry)
+                self._pixels.update(counts)
+        if faults and not self.source.skip_bad_labels:
+            raise LqdmError(
+                f"{len(faults)} photos have bad labels. Mend them, or leave them out with "
+                f"skip_bad_labels:{_bullets(faults)}{remedy}"
+            )
+        self.left_out += faults
+        if not self.entries:
+            raise LqdmError(f"no usable photos in {self.source.path}{_bullets(self.left_out)}")
 
     def _refuse_lost_shapes(self) -> None:
-        """An export that dropped its labels would pass for a set of dry photos."""
+        """Refuses an export that dropped its labels, which would pass for a set of dry photos."""
         entries = self.layout.entries
         names = self.layout.class_names or []
         if any(entry.shapes is None or entry.fault for entry in entries):
@@ -176,7 +182,8 @@ class Dataset:
 
     def _choose_split(self, asked: str | None, default: str) -> str:
         present = {entry.split for entry in self.layout.entries}
-        if asked == "all" or not present or (asked is None and present == {None}):
+        needs_no_choice = asked is None and present == {None}
+        if asked == "all" or needs_no_choice or not present:
             return "all"
         split = SPLITS.get(asked or default, asked or default)
         if split not in present:
@@ -191,7 +198,7 @@ class Dataset:
         return split
 
     def _scan(self, entries: list[Entry], faults: list[str]) -> list[tuple[Entry, dict[int, int]]]:
-        """Each readable entry's pixels per code. Those with bad labels go to `faults`."""
+        """Returns each readable entry's pixels per code. Those with bad labels go to `faults`."""
         found = []
         title = printable(f"checking {self.source.path.name}")
         for entry in tqdm(entries, title, leave=False, disable=None):
@@ -204,27 +211,33 @@ class Dataset:
             else:
                 hidden = {code: 0 for code, _ in regions or ()}
                 found.append((entry, hidden | masks.count_codes(codes)))
-                if empty := sum(not mask.any() for _, mask in regions or ()):
+                if empty := len([mask for _, mask in regions or () if not mask.any()]):
                     self.left_out.append(f"{entry.photo}: {empty} of its shapes cover no pixel")
                 self.left_out += self._stray_clicks(entry)
         return found
 
     def _decode_codes(self, used: list[set[int]]) -> tuple[list[str], dict[int, int]]:
-        """The class names, and the class id of each code."""
+        """Returns the class names and each code's class id, given the codes of each photo."""
         layout = self.layout
-        names = self.layout.class_names
+        names = layout.class_names
         if names and layout.codes:
             return self._with_colours(names, layout.codes)
         if any(entry.shapes is not None for entry in layout.entries):
             codes = [shape.code for entry in layout.entries for shape in entry.shapes or ()]
             names = names or numbered_classes(max([1, *codes]) + 1)
             return names, {code: code for code in (*range(len(names)), UNLABELLED)}
+        return self._decode_mask_codes(used)
+
+    def _decode_mask_codes(self, used: list[set[int]]) -> tuple[list[str], dict[int, int]]:
+        """Returns the same, for masks whose format does not fix their codes."""
+        layout = self.layout
+        names = layout.class_names
         if names and not classes.is_background(self.source.rename.get(names[0], names[0])):
             raise LqdmError(
                 f"{self.source.path}: its first class is '{names[0]}', and id 0 is background. "
                 "Put background first in its list or, if that is what it is, rename it so"
             )
-        if set().union(*used) - {0, masks.VOID} == {255}:
+        if foreground_codes(used) == {255}:
             # That is white on black, unless another split shows that it means unlabelled.
             for entry in layout.entries:
                 if self.split not in ("all", entry.split):
@@ -232,8 +245,9 @@ class Dataset:
                         used.append(set(masks.count_codes(self._reader.mask(entry))) & {1, 255})
         colours = named_colours(self.source.rename).keys()
         used = [codes - colours for codes in used]
-        if colours and not (names or set().union(*used) - {0, masks.VOID}):
-            layout.class_names = names = ["background"]  # the colours name all the rest
+        if colours and not names and not foreground_codes(used):
+            names = ["background"]  # the colours name all the rest
+            layout.class_names = names
         try:
             return self._with_colours(*decode(names, used))
         except LqdmError as error:
@@ -242,7 +256,7 @@ class Dataset:
     def _with_colours(
         self, names: list[str], table: dict[int, int]
     ) -> tuple[list[str], dict[int, int]]:
-        """With the classes that `rename` gives to colours."""
+        """Returns the names and the table, with the classes that `rename` gives to colours."""
         found = classes.ClassList(names)
         colours = named_colours(self.source.rename)
         return found.names, table | {code: found.id_of(name) for code, name in colours.items()}
@@ -254,9 +268,12 @@ class Dataset:
 
 
 def _colour_remedy(code: int) -> str:
-    if 255 < code < masks.COLOUR:
+    if code >= masks.COLOUR:
+        colour = f"#{code - masks.COLOUR:06x}"
+    elif code <= 255:
+        colour = f"#{code:02x}{code:02x}{code:02x}"  # a grey level
+    else:
         return ""
-    colour = f"#{code - masks.COLOUR if code >= masks.COLOUR else code * 0x010101:06x}"
     return f"\nIf a colour is a class, name it with rename, as in --rename '{colour}=liquid'"
 
 
@@ -267,6 +284,6 @@ def _read_names(path: Path) -> set[str]:
         raise LqdmError(f"cannot read {path}: {error}") from error
 
 
-def _bullets(lines: list[str], most: int = 30) -> str:
-    more = [f"and {len(lines) - most} more"] if len(lines) > most else []
-    return "".join(f"\n    {line}" for line in lines[:most] + more)
+def _bullets(lines: list[str], limit: int = 30) -> str:
+    more = [f"and {len(lines) - limit} more"] if len(lines) > limit else []
+    return "".join(f"\n    {line}" for line in lines[:limit] + more)

@@ -17,6 +17,7 @@ from lqdm_core.errors import LqdmError
 from lqdm_core.limits import MAX_ARCHIVE_EXPANSION, MAX_ARCHIVE_MEMBER_BYTES
 from lqdm_core.media.photos import is_hidden
 
+SMALL_ARCHIVE_BYTES = 100 << 20  # up to this size unpacked, any rate of expansion is harmless
 Name = PurePosixPath
 
 
@@ -43,14 +44,14 @@ class DatasetFiles:
         return name in self._places
 
     def describe(self, name: Name) -> str:
-        """How messages refer to the file."""
+        """Returns how messages refer to the file."""
         return str(self.root / name)
 
     def with_suffix(self, *suffixes: str) -> list[Name]:
         return [name for name in self.names if name.suffix.lower() in suffixes]
 
     def embed(self, name: Name, key: str) -> Name:
-        """A name to read by, for what this JSON file holds as base64 under `key`."""
+        """Returns a name to read by, for what this JSON file holds as base64 under `key`."""
         self._embedded[name.with_suffix(f".{key}")] = (name, key)
         return name.with_suffix(f".{key}")
 
@@ -74,11 +75,11 @@ class DatasetFiles:
             raise LqdmError(f"{self.describe(name)}: not UTF-8 text; save it as UTF-8") from error
 
     def lines(self, name: Name) -> list[str]:
-        """Those that are not blank."""
+        """Returns those that are not blank, stripped."""
         return [line.strip() for line in self.text(name).splitlines() if line.strip()]
 
     def json(self, name: Name, *keys: str) -> Any:
-        """None unless it has all these keys."""
+        """Returns its content, or None unless it has all these keys."""
         data = self.read(name)
         if not all(re.search(rf'"{key}"\s*:'.encode(), data) for key in keys):
             return None
@@ -88,7 +89,7 @@ class DatasetFiles:
             raise LqdmError(f"{self.describe(name)}: not valid JSON ({error})") from error
 
     def xml(self, name: Name, tag: str) -> ElementTree.Element | None:
-        """None unless its root has this tag."""
+        """Returns its root, or None unless that has this tag."""
         data = self.read(name)
         if not re.search(rf"<{tag}[\s>]".encode(), data):
             return None
@@ -112,14 +113,14 @@ class DatasetFiles:
         sizes = [info.file_size for info in members]
         if max(sizes, default=0) > MAX_ARCHIVE_MEMBER_BYTES:
             raise LqdmError(f"{archive} holds a file over {MAX_ARCHIVE_MEMBER_BYTES >> 30} GiB")
-        if sum(sizes) > max(MAX_ARCHIVE_EXPANSION * archive.stat().st_size, 100 << 20):
+        if sum(sizes) > max(MAX_ARCHIVE_EXPANSION * archive.stat().st_size, SMALL_ARCHIVE_BYTES):
             raise LqdmError(f"{archive} expands over {MAX_ARCHIVE_EXPANSION} times: refused")
         for info in members:
             self._add(f"{folder}/{info.filename}".lstrip("/"), archive, info.filename)
 
 
 def clean_name(name: str) -> Name:
-    """The same name whether Windows, macOS or Linux wrote it. Bytes that are not UTF-8 escape."""
+    """Returns one name whether Windows, macOS or Linux wrote it. Bytes not in UTF-8 are escaped."""
     text = name.replace("\\", "/").encode(errors="backslashreplace").decode()
     return Name(unicodedata.normalize("NFC", text))
 

@@ -41,7 +41,7 @@ class Entry:
 
     @contextmanager
     def parsing(self, part: str) -> Iterator[None]:
-        """What is wrong with this part of its labels becomes its fault."""
+        """Turns what is wrong with this part of its labels into the entry's fault."""
         try:
             yield
         except StrayClickError:
@@ -50,7 +50,7 @@ class Entry:
             self.fault = self.fault or f"{part}: {cause_of(error)}"
 
     def add(self, shape: Shape) -> None:
-        """Call it while `parsing`."""
+        """Adds a shape, unless it is a stray click. Call it while `parsing`."""
         if is_stray_click(shape):
             raise StrayClickError
         self.shapes = [*(self.shapes or ()), shape]
@@ -90,12 +90,14 @@ def key(name: Name) -> str:
 
 
 def sibling(photo: Name, folder: str, instead_of: str = "images") -> str | None:
-    """The key of the photo's twin: the last `images` in its path becomes `folder`."""
-    parts = key(photo).split("/")
-    if instead_of not in parts[:-1]:
-        return None
-    parts[len(parts) - 2 - parts[-2::-1].index(instead_of)] = folder.lower()
-    return "/".join(parts)
+    """Returns the key of the photo's twin: the last `images` in its path becomes `folder`."""
+    before, found, after = f"/{key(photo)}".rpartition(f"/{instead_of}/")
+    return f"{before}/{folder.lower()}/{after}".removeprefix("/") if found else None
+
+
+def lies_under(name: Name, folder: str) -> bool:
+    """Returns whether a folder on its path has that name, in any letter case."""
+    return f"/{folder.lower().strip('/')}/" in f"/{key(name)}"
 
 
 def pair(layout: Layout, photos: list[Name], labels: list[Name], twins: Twins) -> list[Name]:
@@ -106,7 +108,8 @@ def pair(layout: Layout, photos: list[Name], labels: list[Name], twins: Twins) -
     by_key = {key(name): name for name in labels}
     claims: dict[Name | None, list[Name]] = defaultdict(list)
     for photo in photos:
-        claims[next((by_key[twin] for twin in twins(photo) if twin in by_key), None)].append(photo)
+        best = next((by_key[twin] for twin in twins(photo) if twin in by_key), None)
+        claims[best].append(photo)
     for label in labels:
         owners = claims[label]
         if len(owners) == 1:
@@ -130,21 +133,16 @@ class PhotoFinder:
             self._by_key[key(photo)].append(photo)
 
     def twins(self, labels: Name) -> list[Name]:
-        """Those that differ from it in suffix alone."""
+        """Returns the photos whose names differ from this one in suffix alone."""
         return self._by_key.get(key(labels), [])
 
     def named(self, written: str, labels: Name, split: str | None) -> list[Name]:
-        """Those that fit best. Only a single one is an answer."""
-        # Label Studio gives an address, or puts a hash before the name.
-        address = unquote(written.rpartition("?d=")[2])
-        for wanted in (clean_name(written), clean_name(address)):
-            unhashed = re.sub(r"^[0-9a-f]{8}(-|__)", "", wanted.name)
-            tails = ("/".join(wanted.parts[-2:]), wanted.name, unhashed)
-            found: list[Name] = next(
-                filter(None, (self._by_name.get(t.lower()) for t in tails)), []
-            )
-            if found:
-                break
+        """Returns the photos that best fit a path written in `labels`. Only one is an answer."""
+        wanted = clean_name(written)
+        found = self._ending_as(wanted)
+        if not found:  # Label Studio may give an address
+            wanted = clean_name(unquote(written.rpartition("?d=")[2]))
+            found = self._ending_as(wanted)
         fits = {
             photo: (
                 _shared(photo.parts[::-1], wanted.parts[::-1]),
@@ -158,6 +156,14 @@ class PhotoFinder:
         best = max(fits.values(), default=None)
         return [photo for photo, fit in fits.items() if fit == best]
 
+    def _ending_as(self, wanted: Name) -> list[Name]:
+        """Returns the photos with its folder and name, or else with its name."""
+        unhashed = re.sub(r"^[0-9a-f]{8}(-|__)", "", wanted.name)  # Label Studio adds a hash
+        for tail in ("/".join(wanted.parts[-2:]), wanted.name, unhashed):
+            if found := self._by_name.get(tail.lower()):
+                return found
+        return []
+
 
 class ShapeLayoutBuilder:
     """Collects the photos and classes of a format whose labels are shapes."""
@@ -169,7 +175,7 @@ class ShapeLayoutBuilder:
         self._photos = photos
 
     def add(self, found: list[Name], written: str, labels: Name, split: str | None) -> Entry | None:
-        """A new entry with no shapes yet, if just one photo was `found` for these labels."""
+        """Returns a new entry with no shapes yet, if just one photo was `found` for the labels."""
         if len(found) != 1:
             count = "several photos fit" if found else "no photo goes with"
             self.layout.leave_out(labels, f"{count} its labels of {written}", split)
@@ -178,7 +184,7 @@ class ShapeLayoutBuilder:
         return self.layout.entries[-1]
 
     def parse_each(self, names: list[Name], parse: Callable[[Name], T]) -> Iterator[tuple[Name, T]]:
-        """For a file per photo, where one that cannot be parsed is only that photo's fault."""
+        """Yields each photo's own label file, parsed. One that fails is only that photo's fault."""
         for name in names:
             try:
                 yield name, parse(name)
@@ -198,6 +204,6 @@ class ShapeLayoutBuilder:
 
 
 def _shared(one: tuple[str, ...], other: tuple[str, ...]) -> int:
-    """How many parts they begin with in common."""
+    """Returns how many parts they begin with in common."""
     same = [a == b for a, b in zip(one, other, strict=False)]
     return [*same, False].index(False)

@@ -14,8 +14,8 @@ from lqdm_core.errors import LqdmError
 from lqdm_core.limits import check_image_size
 from lqdm_core.media.photos import ORIENTATIONS, read_stored, upright
 
-PAPERS = ("lqds", "ade20k", "trans10k")
-SHOW_UPRIGHT = ("labelme", "cvat")  # the formats of tools that obey the EXIF orientation
+PAPER_FORMATS = ("lqds", "ade20k", "trans10k")
+UPRIGHT_FORMATS = ("labelme", "cvat")  # the formats of tools that obey the EXIF orientation
 Regions = list[tuple[int, Array]]  # each shape's code and boolean mask, from the bottom up
 
 
@@ -32,7 +32,7 @@ class EntryReader:
         self.turned_in_doubt: set[Name] = set()  # photos whose labels would fit either way up
 
     def read(self, entry: Entry) -> tuple[Array, Array, Regions | None]:
-        """The photo, its codes and, unless they come from a mask, its regions."""
+        """Returns the photo, its H x W codes and, unless they come from a mask, its regions."""
         data = self.files.read(entry.photo)
         name = self.files.describe(entry.photo)
         stored, orientation = read_stored(io.BytesIO(data), name)
@@ -47,25 +47,27 @@ class EntryReader:
         if not self._lies_on_stored_pixels(entry, size, stored, orientation):
             return rgb, *self._labels(entry, mask, rgb.shape[:2])
         codes, regions = self._labels(entry, mask, stored.shape[:2])
-        if self.layout.format in PAPERS:  # their loaders ignore the orientation
+        if self.layout.format in PAPER_FORMATS:  # their loaders ignore the orientation
             return stored, codes, regions
-        regions = regions and [(code, upright(region, orientation)) for code, region in regions]
+        if regions:
+            regions = [(code, upright(region, orientation)) for code, region in regions]
         return rgb, upright(codes, orientation), regions
 
     def _lies_on_stored_pixels(
         self, entry: Entry, size: tuple[int, ...] | None, stored: Array, orientation: int
     ) -> bool:
-        """The labels' size tells, where the turn changes it. If not, the tool's habit does."""
+        """Returns whether the labels ignore the EXIF turn, by their size or their tool's habit."""
         if orientation not in ORIENTATIONS or entry.is_from_label_studio:
             return False
         if size:
             fits_stored = masks.same_shape(size, stored.shape[:2])
+            fits_sideways = masks.same_shape(size, stored.shape[1::-1])
             quarter_turns, _ = ORIENTATIONS[orientation]
-            if quarter_turns % 2 and fits_stored != masks.same_shape(size, stored.shape[1::-1]):
+            if quarter_turns % 2 and fits_stored != fits_sideways:
                 return fits_stored
-        if entry.is_from_coco_annotator or self.layout.format in PAPERS:
+        if entry.is_from_coco_annotator or self.layout.format in PAPER_FORMATS:
             return True
-        if entry.labels and self.layout.format not in SHOW_UPRIGHT:
+        if entry.labels and self.layout.format not in UPRIGHT_FORMATS:
             self.turned_in_doubt.add(entry.photo)
         return False
 
@@ -73,7 +75,7 @@ class EntryReader:
         self, entry: Entry, mask: Array | None, full: tuple[int, ...]
     ) -> tuple[Array, Regions | None]:
         """Returns its codes and regions, at the height and width `full`."""
-        size = entry.size or full if mask is None else mask.shape
+        size = (entry.size or full) if mask is None else mask.shape
         shapes = entry.shapes or []
         if entry.is_from_label_studio and _is_sideways(size, full):
             shapes = [_relative(shape, size) for shape in shapes]
@@ -119,6 +121,7 @@ def _relative(shape: Shape, size: tuple[int, ...]) -> Shape:
 
 
 def paint(regions: Regions, size: tuple[int, ...]) -> Array:
+    """Returns H x W codes, with later regions on top."""
     codes = np.zeros(size, np.uint8)
     for code, mask in regions:
         codes[mask] = code

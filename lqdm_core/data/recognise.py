@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import pairwise
 
 import numpy as np
 
@@ -20,7 +21,7 @@ DATA_SUFFIXES |= {".npy", ".npz", ".mat", ".h5", ".pkl", ".parquet", ".xcf", ".p
 LABEL_WORDS = re.compile(
     r"(?<![a-z])(masks?|labels?|labelmap|classes|ann|annot[a-z]*|gt|ground.?truth)(?![a-z])"
 )
-MASK_COLOURS = 32  # no photo has so few
+MAX_MASK_COLOURS = 32  # no photo has so few
 
 
 def find_layout(files: DatasetFiles, format: Format, mask_folder: str | None) -> Layout:
@@ -40,7 +41,8 @@ def find_layout(files: DatasetFiles, format: Format, mask_folder: str | None) ->
         raise LqdmError(f"{files.root} is not laid out as '{format}': no labels were found")
     if format == "auto" and mask_folder:
         raise LqdmError(f"{files.root} has no PNG masks in {mask_folder}/ that fit its images/")
-    if format == "auto" and (sign := next(_signs_of_labels(files, photos), None)):
+    sign = next(_signs_of_labels(files, photos), None) if format == "auto" else None
+    if sign:
         raise LqdmError(
             f"{files.root} seems to hold labels, such as {sign}, but not in a known layout: see "
             "docs/datasets.md. Name another folder of masks with mask_folder. If all its pictures "
@@ -53,11 +55,14 @@ def find_layout(files: DatasetFiles, format: Format, mask_folder: str | None) ->
 def _readings(
     files: DatasetFiles, photos: list[Name], format: Format, mask_folder: str | None
 ) -> list[Layout]:
+    """Returns a layout for each format that the files can be read as."""
     if format in FINDERS:
-        return list(filter(None, [FINDERS[format].find(files, photos)]))
+        layout = FINDERS[format].find(files, photos)
+        return [layout] if layout else []
     painted = masks.find(files, photos, format, mask_folder)
     # A layer's folder may be asked of any dataset. Any other name must be there.
-    if format != "auto" or (mask_folder and (painted or mask_folder not in LAYER_FOLDERS.values())):
+    must_be_masks = mask_folder and (painted or mask_folder not in LAYER_FOLDERS.values())
+    if format != "auto" or must_be_masks:
         return [painted] if painted else []
     drawn = [finder.find(files, photos) for finder in FINDERS.values() if finder is not coco]
     drawn.append(coco.find(files, photos, corrected_only=bool(painted)))
@@ -67,7 +72,7 @@ def _readings(
 def _account_for_the_rest(files: DatasetFiles, layout: Layout) -> None:
     """Names the label files that were not read, and what two sets of labels both claim."""
     layout.entries.sort(key=lambda entry: entry.photo)
-    for one, other in zip(layout.entries, layout.entries[1:], strict=False):
+    for one, other in pairwise(layout.entries):
         if one.photo == other.photo:
             raise LqdmError(
                 f"{files.describe(one.photo)} is labelled twice, "
@@ -96,23 +101,25 @@ def _account_for_the_rest(files: DatasetFiles, layout: Layout) -> None:
 
 
 def _stems(name: Name) -> list[str]:
-    """The stems of the photos that this file could be named after: a.jpg.txt, a_mask.png."""
+    """Returns the stems of the photos that it could be named after, as a.jpg.txt or a_mask.png."""
     whole = name.name.lower()
     return [whole[: match.start()] for match in re.finditer(r"[._ -](?=[a-z])", whole)]
 
 
 def _signs_of_labels(files: DatasetFiles, photos: list[Name]) -> Iterator[Name]:
+    """Yields the files that suggest that the photos are labelled, in a way that is not read."""
     stems = {photo.stem.lower() for photo in photos}
     pictures = set(photos)
     for name in files.names:
-        if name.suffix.lower() in DATA_SUFFIXES or LABEL_WORDS.search(str(name.parent).lower()):
+        suffix = name.suffix.lower()
+        is_named_after_photo = not stems.isdisjoint(_stems(name))
+        if suffix in DATA_SUFFIXES or LABEL_WORDS.search(str(name.parent).lower()):
             yield name
         elif name in pictures:
-            if LABEL_WORDS.search(name.stem.lower()) and stems.intersection(_stems(name)):
+            if is_named_after_photo and LABEL_WORDS.search(name.stem.lower()):
                 yield name
         elif LABEL_WORDS.search(name.name.lower()) or (
-            name.suffix.lower() == ".txt"
-            and (stems.intersection(_stems(name)) or _lists_photos(files.read(name)))
+            suffix == ".txt" and (is_named_after_photo or _lists_photos(files.read(name)))
         ):
             yield name
     flat = [name for name in photos if is_lossless(name) and _is_flat(files, name)]
@@ -121,13 +128,14 @@ def _signs_of_labels(files: DatasetFiles, photos: list[Name]) -> Iterator[Name]:
 
 
 def _lists_photos(text: bytes) -> bool:
-    """Whether a line gives a photo's name and then numbers."""
+    """Returns whether a line gives a photo's name and then numbers."""
     return bool(re.search(rb"(?i)\.(jpe?g|png)\W+\d", text))
 
 
 def _is_flat(files: DatasetFiles, name: Name) -> bool:
+    """Returns whether it has only a few colours, as a mask has."""
     try:
         codes = read_mask_codes(files.read(name), str(name))
     except LqdmError:
         return False  # the check of every photo names it
-    return 1 < len(np.unique(codes[::2, ::2])) <= MASK_COLOURS
+    return 1 < len(np.unique(codes[::2, ::2])) <= MAX_MASK_COLOURS

@@ -9,6 +9,7 @@ from lqdm_core.arrays import Array
 
 # What labels of the wrong form raise while they are parsed.
 MALFORMED = (LookupError, TypeError, ValueError, AttributeError, OverflowError)
+MAX_RELATIVE = 1.1  # coordinates that run from 0 to 1 may overshoot the photo a little
 
 
 def cause_of(error: Exception) -> str:
@@ -76,7 +77,7 @@ def is_stray_click(shape: Shape) -> bool:
 
 
 def box(code: int, one: Any, other: Any, degrees: float = 0) -> Polygons:
-    """Between two opposite corners, then turned clockwise about its centre."""
+    """Returns the box between two opposite corners, turned clockwise about its centre."""
     (left, top), (right, bottom) = np.array([one, other], float)
     corners = np.array([[left, top], [right, top], [right, bottom], [left, bottom]])
     return Polygons(code, [_turned(corners, degrees)], is_box=True)
@@ -92,14 +93,13 @@ def ellipse(code: int, centre: Any, radii: Any, degrees: float = 0) -> Polygons:
 def _turned(points: Array, degrees: float) -> Array:
     if not degrees:
         return points
-    cos = np.cos(np.radians(degrees))
-    sin = np.sin(np.radians(degrees))
+    cos, sin = np.cos(np.radians(degrees)), np.sin(np.radians(degrees))
     centre = points.mean(axis=0)
     return centre + (points - centre) @ np.array([[cos, sin], [-sin, cos]])
 
 
 def without_outlined_boxes(shapes: list[Shape]) -> list[Shape]:
-    """Importers add its box to each polygon, and exports hand both back. Such a box is no label."""
+    """Returns the shapes without the boxes that importers draw round polygons, and export."""
     polygons = [s for s in shapes if isinstance(s, Polygons) and not s.is_box]
 
     def outlined(shape: Shape) -> bool:
@@ -112,10 +112,12 @@ def without_outlined_boxes(shapes: list[Shape]) -> list[Shape]:
     return [shape for shape in shapes if not outlined(shape)]
 
 
-def _overlap(*pair: Polygons) -> float:
-    """The IoU of their bounding boxes."""
-    points = [np.vstack(shape.parts) for shape in pair]
-    low, high = np.array([p.min(axis=0) for p in points]), np.array([p.max(axis=0) for p in points])
+def _overlap(one: Polygons, other: Polygons) -> float:
+    """Returns the IoU of their bounding boxes."""
+    points = [np.vstack(one.parts), np.vstack(other.parts)]
+    lows = np.array([corners.min(axis=0) for corners in points])
+    highs = np.array([corners.max(axis=0) for corners in points])
     with np.errstate(all="ignore"):
-        shared = (high.min(axis=0) - low.max(axis=0)).clip(0).prod()
-        return float(shared / ((high - low).prod(axis=1).sum() - shared))
+        intersection = (highs.min(axis=0) - lows.max(axis=0)).clip(0).prod()
+        union = (highs - lows).prod(axis=1).sum() - intersection
+        return float(intersection / union)

@@ -28,7 +28,8 @@ def refuse_known_export(files: DatasetFiles) -> None:
             keys = (key for key in EXPORTS if f'"{key}"'.encode() in text)
             found = EXPORTS.get(next(keys, ""))
         if found:
+            tool, export = found
             raise LqdmError(
-                f"{files.describe(name)} is in a format of {found[0]} that is not read: "
-                f"export it as {found[1]}"
+                f"{files.describe(name)} is in a format of {tool} that is not read: "
+                f"export it as {export}"
             )

@@ -30,7 +30,7 @@ class DatasetWriter:
         self.count = 0
 
     def add(self, name: str, rgb: Array, masks: Mapping[str, Array]) -> None:
-        """`name` has no suffix, and may hold folders. `masks` is by layer."""
+        """Writes a photo and its masks, by layer. `name` has no suffix, and may hold folders."""
         if not self.count:
             self._write(NOTE_FILE, NOTE.encode())
             for layer, names in self._class_names.items():
@@ -42,11 +42,13 @@ class DatasetWriter:
         self.count += 1
 
     def close(self) -> None:
-        for layer, coco in self._coco.items() if self.count else ():
+        if not self.count:
+            return
+        for layer, coco in self._coco.items():
             self._write(f"annotations/instances_{layer}.json", coco.text().encode())
 
 
 def write_masks(write: Write, name: str, masks: Mapping[str, Array]) -> None:
-    """Each as a palette PNG of class ids, in its layer's folder."""
+    """Writes each as a palette PNG of class ids, in its layer's folder."""
     for layer, labels in masks.items():
         write(f"{LAYER_FOLDERS[layer]}/{name}.png", palette_png(labels))

@@ -18,18 +18,18 @@ UNREAD_CODECS = ("av1", "vp8", "vp9", "theora")
 
 
 class CameraFrame(NamedTuple):
-    """Its pixels are made only on demand, so a frame that is skipped costs little."""
+    """A frame whose pixels are made only on demand, so that one that is skipped costs little."""
 
     stamp: int
     frame_id: str
-    decode: Callable[[int], Decoded]  # takes the shortest side that is enough, or 0 for all
+    decode: Callable[[int], Decoded]  # takes the shortest side that will do, or 0 for full size
 
     def rgb(self) -> Array:
         return self.decode(0).rgb
 
 
 class CameraDecoder:
-    """Give it every message. One message of a video may complete no frame, or several."""
+    """A decoder that needs every message. One of a video may complete no frame, or several."""
 
     def __init__(self) -> None:
         self._video = VideoStream()
@@ -50,12 +50,13 @@ class CameraDecoder:
         if bytes(message.data[:4]).startswith(START_CODES):
             return _frames(self._video.decode(bytes(message.data), header))
         name = message.format if hasattr(message, "format") else message.encoding
-        if is_image or hasattr(message, "pts") or name.lower() in UNREAD_CODECS:
+        is_ffmpeg_packet = hasattr(message, "pts")
+        if is_image or is_ffmpeg_packet or name.lower() in UNREAD_CODECS:
             raise LqdmError(f"this '{name}' video is not read: encode H.264 or H.265, as Annex B")
         return [CameraFrame(*header, partial(decode_image, message, bits=self._bits))]
 
     def flush(self) -> list[CameraFrame]:
-        """The frames that a video still holds back at its end."""
+        """Returns the frames that a video still holds back at its end."""
         return _frames(self._video.flush())
 
 
@@ -66,10 +67,10 @@ def _frames(pictures: list[tuple[Any, Any]]) -> list[CameraFrame]:
     ]
 
 
-def _converted(picture: Any, enough: int) -> Decoded:
+def _converted(picture: Any, min_side: int) -> Decoded:
     size = picture.width, picture.height
     check_image_size(*size)
-    width, height = (side // reduction(size, enough) for side in size)
+    width, height = (side // reduction(size, min_side) for side in size)
     # Picking pixels is fastest, and the resizing for the model smooths them.
     rgb = picture.to_ndarray(width=width, height=height, format="rgb24", interpolation="POINT")
     return Decoded(rgb, size)

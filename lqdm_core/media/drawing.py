@@ -24,7 +24,7 @@ def _palette() -> Array:
 
 
 PALETTE = _palette()
-LAYER_TINTS = {"floor": ((60, 220, 90), 0.15), "glass": ((255, 150, 20), 0.35)}
+LAYER_TINTS = {"floor": ((60, 220, 90), 0.15), "glass": ((255, 150, 20), 0.35)}  # RGB, strength
 
 
 def palette_png(labels: Array) -> bytes:
@@ -40,38 +40,40 @@ def save_mask(path: Path, labels: Array) -> None:
 
 
 def overlay_layers(rgb: Array, labels: Mapping[str, Array]) -> Array:
-    """Floor in faint green, glass in orange, and over them any other layer as `overlay` has it."""
+    """Returns the photo with floor in faint green, glass in orange, and other layers on top."""
     for layer, (colour, strength) in LAYER_TINTS.items():
         if layer in labels:
-            rgb = overlay(
-                rgb, labels[layer], np.tile(np.array(colour, np.uint8), (256, 1)), strength
-            )
+            one_colour = np.full((256, 3), colour, np.uint8)
+            rgb = overlay(rgb, labels[layer], one_colour, strength)
     for layer, ids in labels.items():
-        rgb = rgb if layer in LAYER_TINTS else overlay(rgb, ids)
+        if layer not in LAYER_TINTS:
+            rgb = overlay(rgb, ids)
     return rgb
 
 
 def overlay(rgb: Array, labels: Array, palette: Array = PALETTE, strength: float = 0.4) -> Array:
-    """The photo with each class tinted and outlined."""
+    """Returns the photo with each class tinted and outlined."""
     colours = cv2.LUT(cv2.merge([labels] * 3), palette[None])
     picture = rgb.copy()
     cv2.copyTo(cv2.addWeighted(rgb, 1 - strength, colours, strength, 0), labels, picture)
-    kernel = np.ones((2 * max(min(labels.shape) // 300, 1) + 1,) * 2, np.uint8)
+    thickness = max(min(labels.shape) // 300, 1)
+    kernel = np.ones((2 * thickness + 1, 2 * thickness + 1), np.uint8)
     cv2.copyTo(colours, labels - cv2.erode(labels, kernel), picture)
     return picture
 
 
 def caption(picture: Array, text: str, line: int = 0) -> Array:
     """Writes on the picture's top left, in place."""
-    (width, _), _ = cv2.getTextSize(text, cv2.FONT_HERSHEY_SIMPLEX, 0.45, 1)
+    font = cv2.FONT_HERSHEY_SIMPLEX
+    (width, _), _ = cv2.getTextSize(text, font, 0.45, 1)
     top = 20 * line
     picture[top : top + 20, : width + 10] //= 4
-    cv2.putText(picture, text, (5, top + 14), cv2.FONT_HERSHEY_SIMPLEX, 0.45, (255,) * 3, 1, 16)
+    cv2.putText(picture, text, (5, top + 14), font, 0.45, (255, 255, 255), 1, cv2.LINE_AA)
     return picture
 
 
 def fit(picture: Array, width: int, height: int) -> Array:
-    """Scaled to fit, and centred on grey."""
+    """Returns it scaled to fit that size, and centred on grey."""
     scale = min(width / picture.shape[1], height / picture.shape[0])
     w, h = max(round(picture.shape[1] * scale), 1), max(round(picture.shape[0] * scale), 1)
     canvas = np.full((height, width, 3), 40, np.uint8)
@@ -81,6 +83,6 @@ def fit(picture: Array, width: int, height: int) -> Array:
 
 
 def tiled(tiles: list[Array], columns: int) -> Array:
-    """Pictures of one size in rows, with black after the last."""
+    """Returns tiles of one size laid out in rows, with black after the last."""
     tiles = tiles + [np.zeros_like(tiles[0])] * (-len(tiles) % columns)
     return np.vstack([np.hstack(tiles[n : n + columns]) for n in range(0, len(tiles), columns)])

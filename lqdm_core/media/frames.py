@@ -25,12 +25,13 @@ VIDEO_TYPES = {
 IMAGE_TYPES = ("sensor_msgs/msg/Image", "sensor_msgs/msg/CompressedImage", *VIDEO_TYPES)
 OUTPUT_IMAGES = ("mask", "confidence", "overlay", "boundary")  # ours, per layer
 # These name no colour order. Drivers that use them fill them from OpenCV, whose order is BGR.
-UNNAMED = {"8UC1": "mono8", "8UC3": "bgr8", "8UC4": "bgra8", "16UC1": "mono16"}
+OPENCV_ENCODINGS = {"8UC1": "mono8", "8UC3": "bgr8", "8UC4": "bgra8", "16UC1": "mono16"}
 DEPTH_UNITS_M = {"16UC1": 0.001, "mono16": 0.001, "32FC1": 1.0}
 DEPTH_HEADER_BYTES = 12
 # YUV to RGB at video levels, as OpenCV has it for the other YUV encodings.
 BT601 = np.array([[1.164, 0, 1.596], [1.164, -0.391, -0.813], [1.164, 2.018, 0]])
 PNG = b"\x89PNG"
+PNG_BIT_DEPTH_BYTE = 24
 
 
 class Decoded(NamedTuple):
@@ -38,25 +39,25 @@ class Decoded(NamedTuple):
     size: tuple[int, int]  # the width and height that the camera sent
 
 
-def reduction(size: tuple[int, ...], enough: int) -> int:
-    """The largest whole divisor that leaves the shorter side `enough` long. 0 asks for all."""
-    return max(min(size) // enough, 1) if enough else 1
+def reduction(size: tuple[int, ...], min_side: int) -> int:
+    """Returns the largest whole divisor that leaves `min_side` pixels, or 1 if that is 0."""
+    return max(min(size) // min_side, 1) if min_side else 1
 
 
-def decode_image(message: Any, enough: int, bits: BitDepth) -> Decoded:
+def decode_image(message: Any, min_side: int, bits: BitDepth) -> Decoded:
+    """Returns a raw or compressed image as RGB, reduced as far as `min_side` allows."""
+    size = None
     if _is_compressed(message):
-        pixels, encoding, size = _decompressed(message, enough)
+        pixels, encoding, size = _decompressed(message, min_side)
     elif message.encoding == "nv24":
         pixels = _nv24(message)
         encoding = "rgb8"
-        size = None
     else:
-        encoding = UNNAMED.get(message.encoding, message.encoding)
+        encoding = OPENCV_ENCODINGS.get(message.encoding, message.encoding)
         pixels = _pixels(message, encoding)
-        size = None
     if encoding.startswith(("rgb", "bgr", "mono")):  # these can be reduced first, which is cheaper
         size = size or (pixels.shape[1], len(pixels))
-        pixels = _reduced(pixels, enough)
+        pixels = _reduced(pixels, min_side)
     if pixels.dtype == np.uint16:
         pixels = bits.to_8_bits(pixels)
         encoding = encoding.replace("16", "8")
@@ -64,20 +65,21 @@ def decode_image(message: Any, enough: int, bits: BitDepth) -> Decoded:
         rgb = convert_color(pixels, encoding, "rgb8")
     except (ImageError, cv2.error):
         rgb = None
-    if rgb is None or encoding[0].isdigit() or rgb.shape[2:] != (3,):
+    names_no_colours = encoding[0].isdigit()  # as 32FC3
+    if rgb is None or names_no_colours or rgb.shape[2:] != (3,):
         shape = f"{pixels.shape[1]} x {len(pixels)}"
         raise LqdmError(f"cannot get colour from the encoding '{encoding}' at {shape}")
-    return Decoded(_reduced(rgb, enough), size or (rgb.shape[1], len(rgb)))
+    return Decoded(_reduced(rgb, min_side), size or (rgb.shape[1], len(rgb)))
 
 
-def _reduced(pixels: Array, enough: int) -> Array:
-    step = reduction(pixels.shape[:2], enough)
+def _reduced(pixels: Array, min_side: int) -> Array:
+    step = reduction(pixels.shape[:2], min_side)
     size = pixels.shape[1] // step, len(pixels) // step
     return cv2.resize(pixels, size) if step > 1 else pixels
 
 
-def _decompressed(message: Any, enough: int) -> tuple[Array, str, tuple[int, int]]:
-    """Its pixels, their encoding and its size. The payload decides: `format` is often wrong."""
+def _decompressed(message: Any, min_side: int) -> tuple[Array, str, tuple[int, int]]:
+    """Returns its pixels, their encoding and its size, by the payload: `format` is often wrong."""
     if "compressedDepth" in message.format:
         raise LqdmError("this is a compressedDepth image, and a colour image is needed")
     data = bytes(message.data)
@@ -90,13 +92,13 @@ def _decompressed(message: Any, enough: int) -> tuple[Array, str, tuple[int, int
         elif image.mode.startswith("I"):
             pixels = np.asarray(image)
             order = "mono"
-        elif data.startswith(PNG) and data[24] == 16:  # Pillow keeps only the top 8 bits of colour
-            image.load()
+        elif data.startswith(PNG) and data[PNG_BIT_DEPTH_BYTE] == 16:
+            image.load()  # only as a check, since Pillow keeps just the top 8 bits of colour
             flags = cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH
             pixels = np.asarray(cv2.imdecode(np.frombuffer(data, np.uint8), flags))
             order = "bgr"
         else:
-            step = reduction(size, enough)
+            step = reduction(size, min_side)
             image.draft("RGB", (size[0] // step, size[1] // step))
             pixels = np.array(image if image.mode == "RGB" else image.convert("RGB"))
             order = "rgb"
@@ -106,23 +108,22 @@ def _decompressed(message: Any, enough: int) -> tuple[Array, str, tuple[int, int
 
 
 def decode_mask(message: Any) -> Array:
-    """H x W uint8."""
+    """Returns H x W uint8."""
     if message.encoding not in ("mono8", "8UC1"):
         raise LqdmError(f"a mask must be mono8, not '{message.encoding}'")
     return _pixels(message, "mono8")
 
 
 def decode_depth(message: Any) -> Array:
-    """H x W float32 metres, with NaN for no reading."""
+    """Returns H x W float32 metres, with NaN for no reading."""
     if _is_compressed(message):
         metres = _compressed_depth(message)
     elif message.encoding in DEPTH_UNITS_M:
         metres = _pixels(message, message.encoding) * np.float32(DEPTH_UNITS_M[message.encoding])
     else:
         raise LqdmError(f"depth must be 16UC1 or 32FC1, not '{message.encoding}'")
-    return np.where(np.isfinite(metres) & (metres > 0), metres, np.nan).astype(
-        np.float32, copy=False
-    )
+    has_reading = np.isfinite(metres) & (metres > 0)
+    return np.where(has_reading, metres, np.nan).astype(np.float32, copy=False)
 
 
 def _is_compressed(message: Any) -> bool:
@@ -130,7 +131,7 @@ def _is_compressed(message: Any) -> bool:
 
 
 def _pixels(message: Any, encoding: str) -> Array:
-    """Without row padding, and in this machine's byte order."""
+    """Returns H x W, or H x W x channels, without row padding and in native byte order."""
     try:
         _, _, element, channels = to_cvtype(encoding)
     except ImageError:
@@ -141,7 +142,8 @@ def _pixels(message: Any, encoding: str) -> Array:
     check_image_size(width, rows)
     data = np.frombuffer(message.data, np.uint8)
     # Chroma rows follow the picture's. Some drivers count them in the height, as OpenCV does.
-    if encoding in ("nv12", "nv21") and not (len(data) == rows * step and rows % 3 == 0):
+    height_counts_chroma = len(data) == rows * step and rows % 3 == 0
+    if encoding in ("nv12", "nv21") and not height_counts_chroma:
         rows += rows // 2
     dtype = np.dtype(element).newbyteorder(">" if message.is_bigendian else "<")
     row_bytes = width * channels * dtype.itemsize
@@ -155,7 +157,7 @@ def _pixels(message: Any, encoding: str) -> Array:
 
 
 def _nv24(message: Any) -> Array:
-    """A plane of Y, then one of U and V by turns whose rows are twice as long."""
+    """Returns H x W x 3 RGB, from a plane of Y and one of U and V by turns."""
     width = int(message.width)
     rows = int(message.height)
     step = int(message.step)
@@ -171,6 +173,7 @@ def _nv24(message: Any) -> Array:
 
 
 def _compressed_depth(message: Any) -> Array:
+    """Returns H x W metres."""
     data = bytes(message.data)
     header = b"" if data.startswith(PNG) else data[:DEPTH_HEADER_BYTES]
     if not data.startswith(PNG, len(header)):

@@ -7,6 +7,7 @@ SLICE = 1
 KEY_SLICE = 5
 SEQUENCE_PARAMETERS = 7
 FIRST_HIGH_PROFILE = 100
+CHROMA_444 = 3
 
 
 class H264Loss:
@@ -15,10 +16,9 @@ class H264Loss:
         self._last = 0  # the number of the last frame that others refer to
 
     def precedes(self, packet: bytes) -> bool:
-        """Whether a frame that this one needs has not come."""
+        """Returns whether a frame that this packet needs has not come."""
         for unit in NAL_UNIT.finditer(packet):
-            kind = unit[1][0] & 31
-            is_reference = unit[1][0] >> 5
+            is_reference, kind = divmod(unit[1][0], 32)  # the header's top 3 bits, and its low 5
             bits = _Bits(unit[2])
             if kind == SEQUENCE_PARAMETERS:
                 self._width = _frame_number_width(bits)
@@ -26,7 +26,8 @@ class H264Loss:
                 bits.skip_numbers(3)  # the first macroblock, the type and the picture's parameters
                 number = bits.take(self._width)
                 step = (number - self._last) % 2**self._width
-                self._last = number if is_reference else self._last
+                if is_reference:
+                    self._last = number
                 return kind == SLICE and step > 1
         return False
 
@@ -41,7 +42,7 @@ class _Bits:
         return int(taken or "0", 2)
 
     def number(self) -> int:
-        """Exponential Golomb."""
+        """Returns the next number in exponential Golomb code."""
         return self.take(2 * self._text.find("1") + 1) - 1
 
     def skip_numbers(self, count: int) -> None:
@@ -50,13 +51,16 @@ class _Bits:
 
 
 def _frame_number_width(bits: _Bits) -> int:
-    """From a sequence parameter set. 0 for 4:4:4 or own scaling lists, which cameras don't use."""
-    profile = bits.take(24) >> 16
-    bits.skip_numbers(1)
+    """Returns it from a sequence parameter set, or 0 for the kinds that cameras do not use."""
+    profile = bits.take(8)
+    bits.take(16)  # the constraints and the level
+    bits.skip_numbers(1)  # the set's id
     if profile >= FIRST_HIGH_PROFILE:
         chroma = bits.number()
         bits.skip_numbers(2)  # bit depths
-        if chroma == 3 or bits.take(2) & 1:
+        bits.take(1)  # whether it is lossless
+        has_scaling_lists = bits.take(1)
+        if chroma == CHROMA_444 or has_scaling_lists:
             return 0
     width = bits.number() + 4
     return width if width <= 16 else 0

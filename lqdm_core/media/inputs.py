@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
@@ -31,7 +31,7 @@ class Pictures:
     """Reads one frame at a time. In a folder, bad files go to `failures` and the rest go on."""
 
     def __init__(self, source: Path, skip: tuple[Path, ...] = ()) -> None:
-        """Files under the folders in `skip` are not input."""
+        """Lists the files, but for those under the folders in `skip`."""
         if not source.exists():
             raise LqdmError(f"no such photo, folder or video: {source}")
         self.source = source
@@ -61,8 +61,8 @@ class Pictures:
             return name
 
         names = [
-            unique(s if uses[s.lower()] == 1 else s + p.suffix)
-            for p, s in zip(self.files, stems, strict=True)
+            unique(stem if uses[stem.lower()] == 1 else stem + path.suffix)
+            for path, stem in zip(self.files, stems, strict=True)
         ]
         for path, name in zip(self.files, names, strict=True):
             try:
@@ -79,18 +79,15 @@ class Pictures:
 
 
 def read_video(path: Path) -> Iterator[Array]:
-    """Upright. OpenCV's releases disagree on whether and which way to turn a phone's video."""
+    """Yields upright H x W x 3 frames. OpenCV's releases disagree on how to turn a phone's."""
     import av
 
-    promised = count = 0
+    promised = 0
+    count = 0
     with suppress(av.FFmpegError, OSError), path.open("rb") as file, av.open(file, "r") as video:
         for stream in video.streams.video[:1]:
             stream.thread_type = "AUTO"
-            # A trimmed clip keeps frames that it does not show, so its duration counts.
-            seconds = (stream.duration or 0) * (stream.time_base or 0) or (
-                video.duration or 0
-            ) / 1e6
-            promised = min(round(seconds * (stream.average_rate or 0)), stream.frames or 2**31)
+            promised = _promised_frames(video, stream)
             for frame in video.decode(stream):
                 check_image_size(frame.width, frame.height)
                 count += 1
@@ -100,6 +97,17 @@ def read_video(path: Path) -> Iterator[Array]:
         raise LqdmError(f"{path}: not a readable video")
     if count < 0.9 * promised - 2:  # containers only estimate their length
         raise LqdmError(f"{path}: the video is cut short, at frame {count} of {promised}")
+
+
+def _promised_frames(video: Any, stream: Any) -> int:
+    """Returns how many the container says that it shows, or 0 if it does not say."""
+    if stream.duration and stream.time_base:
+        seconds = stream.duration * stream.time_base
+    else:
+        seconds = (video.duration or 0) / 1e6
+    shown = round(seconds * (stream.average_rate or 0))
+    # A trimmed clip keeps frames that it does not show.
+    return int(min(shown, stream.frames or shown))
 
 
 class VideoWriter:

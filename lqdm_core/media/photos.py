@@ -37,12 +37,13 @@ class BitDepth:
 
     def to_8_bits(self, pixels: Array) -> Array:
         self._brightest = max(self._brightest, int(pixels.max()))
-        bits = min(self._brightest.bit_length() + 1 & ~1, 16)
+        bits = self._brightest.bit_length()
+        bits = min(bits + bits % 2, 16)  # sensors have an even number
         return cv2.convertScaleAbs(pixels, alpha=255 / (2**bits - 1))
 
 
 def is_hidden(relative: PurePath) -> bool:
-    """Hidden files, and what macOS adds to folders and archives."""
+    """Returns whether it is a hidden file, or one that macOS adds to folders and archives."""
     return any(part.startswith(".") or part == "__MACOSX" for part in relative.parts)
 
 
@@ -60,7 +61,7 @@ def find_files(folder: Path, suffixes: Collection[str]) -> list[Path]:
 def open_image(
     source: Source, name: str | None = None, formats: tuple[str, ...] = FORMATS
 ) -> Iterator[Image.Image]:
-    """Its size is checked before anything is decoded. Errors in the block name the file."""
+    """Opens it, and checks its size before decoding. Errors in the block name the file."""
     name = name or str(source)
     if "HEIF" in formats and "HEIF" not in Image.OPEN:
         from pillow_heif import register_heif_opener
@@ -107,7 +108,7 @@ def read_stored(source: Source, name: str | None = None) -> tuple[Array, int]:
 
 
 def jpeg(rgb: Array, quality: int = 75) -> bytes:
-    """For the caller to write: Pillow's own writing of a JPEG misses a disk that fills up."""
+    """Returns the file's bytes. Pillow's own writing of a JPEG misses a disk that fills up."""
     file = io.BytesIO()
     Image.fromarray(rgb).save(file, "JPEG", quality=quality)
     return file.getvalue()

@@ -16,11 +16,11 @@ NO_KEY_FRAME = (
     "the video is waiting for a key frame: if none comes, have the encoder send one every "
     "second, with its headers, and each frame in one message"
 )
-MAX_DELAYED = 32  # packets: twice the 16 pictures that either standard lets a decoder hold
+MAX_DELAYED_PACKETS = 32  # twice the 16 pictures that either standard lets a decoder hold
 
 
 class VideoStream:
-    """It needs every packet, in order, and gives no picture between a fault and a key frame.
+    """A decoder of every packet, in order. It gives nothing between a fault and a key frame.
 
     FFmpeg sees to that: once flushed, it keeps the parameter sets and gives only whole pictures.
     """
@@ -30,7 +30,7 @@ class VideoStream:
         self._headers: dict[int, Any] = {}  # of the messages whose pictures are still in the codec
         self._count = 0
         self._loss = H264Loss()
-        self._preamble: deque[bytes] = deque(maxlen=MAX_DELAYED)
+        self._preamble: deque[bytes] = deque(maxlen=MAX_DELAYED_PACKETS)
         self._is_waiting = False  # for a key frame of H.264, which FFmpeg does in silence
 
     @property
@@ -65,7 +65,8 @@ class VideoStream:
             self._codec.thread_count = 1  # with more, it does not notice a missing slice
 
     def _decode_h264(self, data: bytes, header: Any) -> list[tuple[Any, Any]]:
-        if not (first_slice := H264_SLICE.search(data)):
+        first_slice = H264_SLICE.search(data)
+        if not first_slice:
             self._preamble.append(data)  # FFmpeg takes a packet with no picture for damaged
             return []
         data = b"".join([*self._preamble, data])
@@ -84,7 +85,7 @@ class VideoStream:
 
         self._count += 1
         self._headers[self._count] = header
-        self._headers.pop(self._count - MAX_DELAYED, None)
+        self._headers.pop(self._count - MAX_DELAYED_PACKETS, None)
         packet = av.Packet(data)
         packet.pts = self._count
         try:

@@ -15,18 +15,19 @@ from lqdm_core.errors import LqdmError
 from lqdm_core.nav2.parameters import NodeParameters
 from lqdm_core.ros_parameters import join, leaves, load
 
+BOOLEAN = "tag:yaml.org,2002:bool"
 FLUSH_LIST = re.compile(rb"^( +)\w+:\s*\n\1- ", re.M)  # whose dashes stand under their key
 
 
 class Document:
-    """The files, joined. `changes` lists what was changed, by node and reason."""
+    """Several files, joined into one. `changes` lists what was changed, by node and reason."""
 
     def __init__(self, paths: list[Path]) -> None:
         self._yaml = YAML()
         self._yaml.Constructor = _Constructor
         self._yaml.Representer = _Representer
         self._yaml.preserve_quotes = True
-        self._yaml.width = 4096
+        self._yaml.width = 4096  # so that no line is folded
         if not FLUSH_LIST.search(paths[0].read_bytes()):
             self._yaml.indent(mapping=2, sequence=4, offset=2)
         root, self.repeated_keys = join(node for path in paths for node in self._compose(path))
@@ -52,14 +53,10 @@ class Document:
         return NodeParameters(self.content, name)
 
     def set(self, node: str, name: str, value: Any, why: str) -> None:
-        if (old := self.node(node).get(name)) == value:
+        old = self.node(node).get(name)
+        if old == value:
             return
-        if isinstance(value, list):
-            added = ", ".join(item for item in value if item not in (old or ()))
-            change = f"{name} gains {added}" if old and added else f"{name}: [{', '.join(value)}]"
-        else:
-            change = f"{name}: {value}" + f", was {old}" * (old is not None)
-        self.changes.setdefault((node, why), []).append(change)
+        self.changes.setdefault((node, why), []).append(_describe_change(name, old, value))
         holder, key = self._place(node, name)
         if isinstance(value, list) and isinstance(holder.get(key), CommentedSeq):
             _update_list(holder[key], value)
@@ -69,7 +66,7 @@ class Document:
             _insert(holder, key, _flow_list(value) if isinstance(value, list) else value)
 
     def add_block(self, node: str, block: str, values: dict[str, Any], why: str) -> None:
-        """`values` are by dotted name, all under `block`. One that the user has set stays."""
+        """Sets those of `values`, by dotted name under `block`, that the user has not set."""
         present = self.node(node).values()
         before = self.changes.get((node, why), []).copy()
         for name, value in values.items():
@@ -79,11 +76,12 @@ class Document:
             self.changes[node, why] = [*before, f"{block} is new"]
 
     def _place(self, node: str, name: str) -> tuple[Any, str]:
-        """The mapping that holds a parameter, or is to hold it, and its key there."""
-        if not isinstance(holder := self.node(node).section, CommentedMap):
+        """Returns the mapping that holds a parameter, or is to hold it, and its key there."""
+        holder = self.node(node).section
+        if not isinstance(holder, CommentedMap):
             holder = CommentedMap()
             self.content[node] = CommentedMap(ros__parameters=holder)
-        for found, owner, key in reversed(list(leaves(holder))):
+        for found, owner, key in reversed(list(leaves(holder))):  # of two spellings, the last wins
             if found == name:
                 return owner, key
         *groups, key = name.split(".")
@@ -94,8 +92,15 @@ class Document:
         return holder, key
 
 
+def _describe_change(name: str, old: Any, new: Any) -> str:
+    if isinstance(new, list):
+        added = ", ".join(item for item in new if item not in (old or ()))
+        return f"{name} gains {added}" if old and added else f"{name}: [{', '.join(new)}]"
+    return f"{name}: {new}" if old is None else f"{name}: {new}, was {old}"
+
+
 def _give_heading_to_first_key(root: Any) -> None:
-    """A joined document has only the first one's root, and would lose the others' comments."""
+    """Moves a file's opening comment off its root, since joining keeps only the first root."""
     if root.id == "mapping" and root.value and root.comment:
         first_key, _ = root.value[0]
         first_key.comment = first_key.comment or root.comment[:2]
@@ -103,7 +108,7 @@ def _give_heading_to_first_key(root: Any) -> None:
 
 
 def _insert(mapping: Any, key: str, value: Any) -> None:
-    """After the last plain line. A comment belongs to the line above it, and must stay there."""
+    """Inserts after the last entry with no comment, so that each comment keeps its place."""
     places = [
         index + 1
         for index, (name, old) in enumerate(mapping.items())
@@ -120,7 +125,7 @@ def _is_commented(value: Any) -> bool:
 
 
 def _update_list(old: CommentedSeq, new: list[str]) -> None:
-    """Names keep their quotes and comments. New ones are quoted as the first one is."""
+    """Refills the list. Names keep their quotes and comments; new ones are quoted as the first."""
     quoted = type(old[0]) if old else str
     spelt = {name: name for name in old}
     comments = {old[index]: comment for index, comment in old.ca.items.items()}
@@ -154,6 +159,5 @@ class _Representer(RoundTripRepresenter):
         return self.represent_scalar(BOOLEAN, value.spelling, anchor=value.yaml_anchor())
 
 
-BOOLEAN = "tag:yaml.org,2002:bool"
 _Constructor.add_constructor(BOOLEAN, _Constructor.boolean)
 _Representer.add_representer(_SpeltBoolean, _Representer.boolean)

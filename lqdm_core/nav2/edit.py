@@ -7,13 +7,14 @@ from lqdm_core.errors import LqdmError
 from lqdm_core.nav2.document import Document
 from lqdm_core.nav2.parameters import CONFIG, COSTMAPS, GLOBAL, LOCAL, MONITOR, NodeParameters
 from lqdm_core.nav2.robot import (
+    BEFORE_KILTED,
     CLOUD,
     GRADED,
     NAMESPACE_KEYWORD,
     PLACEHOLDER,
     UNGUARDED,
     Nav2Robot,
-    unfilled,
+    placeholder_advice,
 )
 from lqdm_core.ros_parameters import load
 
@@ -76,7 +77,7 @@ class Nav2Edit:
         for name, topic in robot.guard_topics.items():
             if PLACEHOLDER.search(topic):
                 placeholders[name] = topic
-        self.notes += [unfilled(name, text) for name, text in placeholders.items()]
+        self.notes += [placeholder_advice(name, text) for name, text in placeholders.items()]
         braking = self.document.node("velocity_smoother").get("max_decel")
         if braking and "deceleration" not in placeholders:
             self.notes.append(
@@ -90,23 +91,23 @@ class Nav2Edit:
             )
 
     def _shipped(self, node: str, prefix: str) -> dict[str, Any]:
+        """Returns the node's values under `prefix` in our own config files, by dotted name."""
         found = (NodeParameters(file, node).values(prefix) for file in self._shipped_files)
         return {name: value for values in found for name, value in values.items()}
 
     def _topic_prefix(self, namespace: str | None) -> str:
-        """What goes before lqdm/ in a costmap's topics."""
+        """Returns what goes before lqdm/ in a costmap's topics."""
         if namespace is not None:
             return f"/{namespace.strip('/')}".rstrip("/") + "/"
-        if self._distro not in ("humble", "jazzy"):
-            default = ""  # resolves in whichever namespace the robot is launched
-        else:
-            uses_keyword = NAMESPACE_KEYWORD in str(self.document.content)
-            default = f"{NAMESPACE_KEYWORD}/" if uses_keyword else "/"
         present = str(self.document.node(LOCAL).get("hazard_layer.lqdm.topic"))
-        return present.removesuffix(CLOUD) if present.endswith(f"/{CLOUD}") else default
+        if present.endswith(f"/{CLOUD}"):
+            return present.removesuffix(CLOUD)
+        if self._distro not in BEFORE_KILTED:
+            return ""  # resolves in whichever namespace the robot is launched
+        return f"{NAMESPACE_KEYWORD}/" if NAMESPACE_KEYWORD in str(self.document.content) else "/"
 
     def _add_block(self, node: str, block: str, why: str) -> None:
-        """The user may tune a block, but its topics and its method follow from the options."""
+        """Adds a shipped block. The user's tuning stays, but for its topics and its method."""
         values = self._shipped(node, f"{block}.")
         present = self.document.node(node).values()
         for name, value in values.items():
@@ -139,10 +140,11 @@ class Nav2Edit:
         self._order_layers(node, layer)
 
     def _order_layers(self, node: str, ours: str) -> None:
-        """Ours goes before inflation, and after any layer that overwrites the costs before it."""
+        """Puts ours before inflation, and after any layer that overwrites the costs before it."""
         costmap = self.document.node(node)
         layers = costmap.names("plugins")
-        if (place := _before_inflation(costmap, layers)) < layers.index(ours):
+        place = _before_inflation(costmap, layers)
+        if place < layers.index(ours):
             layers.remove(ours)
             layers.insert(place, ours)
             self.document.set(node, "plugins", layers, f"so that {ours} is inflated")
@@ -154,47 +156,52 @@ class Nav2Edit:
                 self.document.set(node, "plugins", layers, why)
 
     def _edit_monitor(self) -> None:
-        document = self.document
         monitor = self.document.node(MONITOR)
-        is_humble = self._distro == "humble"
-        if is_humble and monitor.section is None:
-            self.notes.append(
-                "Humble's bringup has no collision monitor, so navigation.launch.py sends Nav2's "
-                "commands straight to the guard"
-            )
-            return
         if monitor.section is None:
-            frames = Nav2Robot(document.content, self._distro).frames
-            for name, frame in (("base_frame_id", "floor_frame"), ("odom_frame_id", "map_frame")):
-                document.set(MONITOR, name, frames[frame], "since Nav2's bringup starts one")
-        topic = str(document.node(MONITOR).get("cmd_vel_out_topic", "cmd_vel"))
-        # On Humble the guard publishes cmd_vel, and a monitor with another output comes after it.
-        if not topic.endswith(UNGUARDED) and (topic.strip("/") == "cmd_vel" or not is_humble):
-            why = f"so that commands pass the guard, which publishes {topic}"
-            document.set(MONITOR, "cmd_vel_out_topic", topic + UNGUARDED, why)
+            if self._distro == "humble":
+                self.notes.append(
+                    "Humble's bringup has no collision monitor, so navigation.launch.py sends "
+                    "Nav2's commands straight to the guard"
+                )
+                return
+            frames = Nav2Robot(self.document.content, self._distro).frames
+            why = "since Nav2's bringup starts one"
+            self.document.set(MONITOR, "base_frame_id", frames["floor_frame"], why)
+            self.document.set(MONITOR, "odom_frame_id", frames["map_frame"], why)
+        self._send_monitor_to_guard()
+        self._give_monitor_hazards(monitor)
 
+    def _send_monitor_to_guard(self) -> None:
+        topic = str(self.document.node(MONITOR).get("cmd_vel_out_topic", "cmd_vel"))
+        # On Humble the guard publishes cmd_vel, and a monitor with another output comes after it.
+        comes_after_guard = self._distro == "humble" and topic.strip("/") != "cmd_vel"
+        if not (comes_after_guard or topic.endswith(UNGUARDED)):
+            why = f"so that commands pass the guard, which publishes {topic}"
+            self.document.set(MONITOR, "cmd_vel_out_topic", topic + UNGUARDED, why)
+
+    def _give_monitor_hazards(self, monitor: NodeParameters) -> None:
+        """Adds our source and polygon, if the hazards can be kept out of every stop polygon."""
         polygons = monitor.names("polygons")
         sources = monitor.names("observation_sources")
-        theirs = [source for source in sources if source != "lqdm"]
+        their_sources = [source for source in sources if source != "lqdm"]
+        can_leave_out_hazards = self._distro != "humble" and bool(their_sources)
         for polygon in polygons:
             if monitor.get(f"{polygon}.action_type") != "stop":
                 continue
             why = f"since hazards in {polygon} would forbid backing away too"
-            if is_humble or not theirs:
+            if not can_leave_out_hazards:
                 self.notes.append(f"{MONITOR} does not get the hazards, {why}. The guard has them")
                 return
             if monitor.get(f"{polygon}.sources_names") is None:
-                document.set(MONITOR, f"{polygon}.sources_names", theirs, why)
+                self.document.set(MONITOR, f"{polygon}.sources_names", their_sources, why)
         why = "so that it slows before a hazard"
-        for key, names, ours in (
-            ("observation_sources", sources, "lqdm"),
-            ("polygons", polygons, "HazardApproach"),
-        ):
-            self._add_block(MONITOR, ours, why)
-            document.set(MONITOR, key, list(dict.fromkeys([*names, ours])), why)
+        self._add_block(MONITOR, "lqdm", why)
+        self.document.set(MONITOR, "observation_sources", _joined(sources, ["lqdm"]), why)
+        self._add_block(MONITOR, "HazardApproach", why)
+        self.document.set(MONITOR, "polygons", _joined(polygons, ["HazardApproach"]), why)
 
     def _forbid_blind_reversing(self) -> None:
-        """For MPPI, alone or inside a rotation shim, unless the robot's paths lead backwards."""
+        """Stops MPPI from reversing, alone or in a rotation shim, unless paths lead backwards."""
         server = self.document.node(CONTROLLER)
         (slowest,) = self._shipped(CONTROLLER, "FollowPath.vx_min").values()
         for name, plugin in server.values().items():
@@ -222,12 +229,12 @@ class Nav2Edit:
             search = server.get(f"{planner}.motion_model_for_search")
             hybrid_reverses = plugin.endswith("Hybrid") and search == "REEDS_SHEPP"
             expands_backwards = server.get(f"{planner}.allow_reverse_expansion")
-            if hybrid_reverses or (plugin.endswith("Lattice") and expands_backwards):
+            lattice_reverses = plugin.endswith("Lattice") and expands_backwards
+            if hybrid_reverses or lattice_reverses:
                 return f"the planner {planner} plans stretches in reverse"
         return None
 
     def _set_trees(self) -> None:
-        document = self.document
         navigator = self.document.node(NAVIGATOR)
         if obstacle := self._why_our_trees_cannot_run():
             self.notes.append(f"The behaviour trees stay, since {obstacle}. {OUR_TREES_ADD}")
@@ -238,14 +245,16 @@ class Nav2Edit:
             is_stock = "nav2_bt_navigator" in present and present.endswith(
                 ("pose_w_replanning_and_recovery.xml", "poses_w_replanning_and_recovery.xml")
             )
-            if not present or is_stock or present.startswith(tree.rpartition("/")[0]):
-                document.set(NAVIGATOR, name, tree, why)
+            is_ours = present.startswith(tree.rpartition("/")[0])
+            if not present or is_stock or is_ours:
+                self.document.set(NAVIGATOR, name, tree, why)
             else:
                 self.notes.append(f"Your own {name} stays. {OUR_TREES_ADD}")
         # On Humble this list replaces the built-in one, and older files lack some of its nodes.
-        if self._distro == "humble" and (listed := navigator.names("plugin_lib_names")):
+        listed = navigator.names("plugin_lib_names") if self._distro == "humble" else []
+        if listed:
             needed = self._shipped(NAVIGATOR, "plugin_lib_names")["plugin_lib_names"]
-            document.set(NAVIGATOR, "plugin_lib_names", list(dict.fromkeys(listed + needed)), why)
+            self.document.set(NAVIGATOR, "plugin_lib_names", _joined(listed, needed), why)
 
     def _why_our_trees_cannot_run(self) -> str | None:
         for (node, key), needed in TREE_NEEDS.items():
@@ -258,8 +267,13 @@ class Nav2Edit:
         return None
 
 
+def _joined(names: list[str], more: list[str]) -> list[str]:
+    """Returns both lists in order, with no name twice."""
+    return list(dict.fromkeys(names + more))
+
+
 def _before_inflation(costmap: NodeParameters, layers: list[str]) -> int:
-    """The last inflation layer's place in the list. It is known by its type, not by its name."""
+    """Returns the last inflation layer's place in the list. Its type tells, and not its name."""
     types = [str(costmap.get(f"{layer}.plugin")).lower() for layer in layers]
     if places := [index for index, plugin in enumerate(types) if "inflation" in plugin]:
         return places[-1]
@@ -272,6 +286,7 @@ def _before_inflation(costmap: NodeParameters, layers: list[str]) -> int:
 
 
 def _overwrites(costmap: NodeParameters, layer: str) -> bool:
+    """Returns whether the layer replaces the costs of those before it."""
     if str(costmap.get(f"{layer}.plugin")).endswith("StaticLayer"):
         return not costmap.get("use_maximum")  # Nav2 ignores one inside the layer's own block
     return bool(costmap.get(f"{layer}.combination_method") == 0)

@@ -7,7 +7,9 @@ from lqdm_core.errors import LqdmError
 from lqdm_core.ros_parameters import flat, sections
 
 CONFIG = Path(__file__).with_name("config")
-COSTMAPS = LOCAL, GLOBAL = "local_costmap/local_costmap", "global_costmap/global_costmap"
+LOCAL = "local_costmap/local_costmap"
+GLOBAL = "global_costmap/global_costmap"
+COSTMAPS = (LOCAL, GLOBAL)
 MONITOR = "collision_monitor"
 
 
@@ -17,13 +19,14 @@ class NodeParameters:
     def __init__(self, content: Any, node: str) -> None:
         self.node = node
         found = list(sections(content))
-        own = [(name, section) for name, section in found if name.endswith(f"/{node}")]
-        if len(names := dict(own)) > 1:
-            places = " and ".join(names)
-            raise LqdmError(f"{node} is set in several places ({places}): keep one to a file")
-        self.section = own[-1][1] if own else None
-        common = [(name, section) for name, section in found if name.endswith("*")]
-        self._sections = [section for _, section in common + own]
+        places = dict.fromkeys(name for name, _ in found if name.endswith(f"/{node}"))
+        if len(places) > 1:
+            listed = " and ".join(places)
+            raise LqdmError(f"{node} is set in several places ({listed}): keep one to a file")
+        own = [section for name, section in found if name in places]
+        common = [section for name, section in found if name.endswith("*")]
+        self.section = own[-1] if own else None
+        self._sections = common + own
 
     def values(self, prefix: str = "") -> dict[str, Any]:
         """Returns the values by dotted name. With a prefix, only the names under it."""
@@ -34,7 +37,7 @@ class NodeParameters:
         return self.values(name).get(name, default)
 
     def names(self, name: str, default: tuple[str, ...] = ()) -> list[str]:
-        """A parameter that lists plugins, polygons or sources."""
+        """Returns a parameter that lists plugins, polygons or sources."""
         value = self.get(name, list(default))
         if not (isinstance(value, list) and all(isinstance(item, str) for item in value)):
             raise LqdmError(f"{self.node}: {name} is {value!r}, and must be a list of names")

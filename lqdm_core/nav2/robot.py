@@ -19,6 +19,8 @@ DIRECT_PUBLISHERS = {
     "lyrical": ("docking_server:cmd_vel", "following_server:cmd_vel"),
 }
 DISTROS = tuple(DIRECT_PUBLISHERS)
+# Before Kilted, a layer's relative topic resolves under the costmap's own namespace.
+BEFORE_KILTED = ("humble", "jazzy")
 UNGUARDED = "_unguarded"  # the guard's input is named as its output, with this ending
 CLOUD = "lqdm/hazard_cloud"
 GRADED = "nav2_graded.yaml"
@@ -28,7 +30,7 @@ PLACEHOLDER = re.compile(r"<[\w.-]+>|\$\{.*\}|\{\{.*\}\}")
 
 
 def known_distro(name: str | None) -> str:
-    """Rolling is taken for the newest release."""
+    """Returns the name, if it is a supported one. Rolling is taken for the newest release."""
     if name == "rolling":
         return DISTROS[-1]
     if name not in DISTROS:
@@ -36,7 +38,7 @@ def known_distro(name: str | None) -> str:
     return name
 
 
-def unfilled(name: str, text: str) -> str:
+def placeholder_advice(name: str, text: str) -> str:
     """Returns what to tell the user about one of `Nav2Robot.placeholders`."""
     where = "as a launch argument" if name.startswith("cmd_vel") else "in our nodes' params_file"
     return f"Our nodes cannot fill in the placeholder in '{text}': set {name} {where}"
@@ -64,25 +66,26 @@ class Nav2Robot:
     def check(self) -> None:
         """Refuses a file under which Nav2 would drive on without the hazards or the guard."""
         cure = f"run lqdm nav2 on the Nav2 parameter file, with --distro {self._distro}"
-        cure += f" --namespace {self._root}" * bool(self._root)
+        if self._root:
+            cure += f" --namespace {self._root}"
         for costmap in COSTMAPS:
             if "hazard_layer" not in self._get(costmap, "plugins", []):
                 raise LqdmError(f"{costmap} has no hazard_layer: {cure}")
-            # Before Kilted, a layer's relative topic resolves under the costmap's own namespace.
-            below = costmap.partition("/")[0] if self._distro in ("humble", "jazzy") else ""
+            below = costmap.partition("/")[0] if self._distro in BEFORE_KILTED else ""
             topic = self._get(costmap, "hazard_layer.lqdm.topic", "")
             topic = posixpath.join(f"{self._root}/", below, topic)
             if topic != f"{self._root}/{CLOUD}":
                 raise LqdmError(f"{costmap} reads {topic}, not {self._root}/{CLOUD}: {cure}")
             method = self._get(costmap, "hazard_layer.combination_method", 1)
-            if self._distro == "humble" and method != 1:
+            is_layer_disabled = self._distro == "humble" and method != 1
+            if is_layer_disabled:
                 raise LqdmError(f"{costmap}'s combination_method disables hazard_layer: {cure}")
         if not self.guard_topics["cmd_vel_in"].endswith(UNGUARDED):
             raise LqdmError(f"{MONITOR} publishes past the guard: {cure}")
 
     @property
     def guard_topics(self) -> dict[str, str]:
-        """Humble's bringup starts no monitor, so there the guard takes Nav2's own output."""
+        """The guard's input and output. Humble has no monitor, so there it takes Nav2's output."""
         topic = self._get(MONITOR, "cmd_vel_out_topic", "cmd_vel")
         if self._distro == "humble":
             topic = f"cmd_vel{UNGUARDED}"
@@ -91,7 +94,8 @@ class Nav2Robot:
 
     @property
     def remappings(self) -> list[tuple[str, str]]:
-        """Each names its node: a bare rule would cut the controller off from the smoother."""
+        """The rules that put all commands behind the guard."""
+        # Each names its node: a bare rule would cut the controller off from the smoother.
         topic = self.guard_topics["cmd_vel_in"]
         return [(publisher, topic) for publisher in DIRECT_PUBLISHERS[self._distro]]
 
@@ -104,7 +108,7 @@ class Nav2Robot:
         for name, value in self._stated(node).items():
             if name not in self.placeholders(node):
                 is_number = name in ("robot_radius", "deceleration")
-                found[name] = abs(float(value)) if is_number else value
+                found[name] = _magnitude(name, value) if is_number else value
         return found
 
     def placeholders(self, node: str) -> dict[str, str]:
@@ -113,7 +117,7 @@ class Nav2Robot:
         return {name: text for name, text in stated.items() if PLACEHOLDER.search(text)}
 
     def _stated(self, node: str) -> dict[str, Any]:
-        return {"hazard_node": self.frames, "guard_node": self._guard}.get(node, {})
+        return {"hazard_node": self.frames, "guard_node": self._size_and_braking}.get(node, {})
 
     @property
     def is_graded(self) -> bool:
@@ -121,25 +125,39 @@ class Nav2Robot:
 
     @property
     def frames(self) -> dict[str, str]:
-        """The hazard node's. base_footprint is on the floor, and base_link may not be."""
+        """The hazard node's frames."""
         bases = [self._get(node, "base_frame_id") for node in (MONITOR, "amcl")]
-        bases = [*filter(None, bases), self._get(LOCAL, "robot_base_frame", "base_link")]
+        costmap_base = self._get(LOCAL, "robot_base_frame", "base_link")
+        # base_footprint is on the floor, and base_link may not be.
+        on_floor = [frame for frame in bases if frame and "footprint" in frame]
         odometry = self._get(MONITOR, "odom_frame_id") or self._get("amcl", "odom_frame_id")
         return {
             "map_frame": odometry or self._get(LOCAL, "global_frame", "odom"),
-            "floor_frame": next((frame for frame in bases if "footprint" in frame), bases[-1]),
+            "floor_frame": on_floor[0] if on_floor else costmap_base,
             "global_frame": self._get(GLOBAL, "global_frame", "map"),
         }
 
     @property
-    def _guard(self) -> dict[str, Any]:
-        """Only what the file states: Nav2's own defaults describe no real robot."""
+    def _size_and_braking(self) -> dict[str, Any]:
+        """The guard's parameters that the file states. Nav2's defaults describe no real robot."""
         found: dict[str, Any] = {}
-        if (footprint := str(self._get(LOCAL, "footprint", ""))).strip("[] "):
+        footprint = str(self._get(LOCAL, "footprint", ""))
+        if footprint.strip("[] "):
             found["footprint"] = footprint
         elif radius := self._get(LOCAL, "robot_radius"):
             found["robot_radius"] = radius
-        limits = self._get("velocity_smoother", "max_decel")
-        if braking := limits[0] if limits and isinstance(limits, list) else limits:
+        braking = self._get("velocity_smoother", "max_decel")
+        if braking and isinstance(braking, list):
+            braking = braking[0]  # of x, y and yaw
+        if braking:
             found["deceleration"] = braking
         return found
+
+
+def _magnitude(name: str, value: Any) -> float:
+    try:
+        return abs(float(value))
+    except (TypeError, ValueError):
+        raise LqdmError(
+            f"Nav2's parameters give {name} as {value!r}, and it must be a number, such as 0.3"
+        ) from None

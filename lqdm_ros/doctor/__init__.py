@@ -37,10 +37,11 @@ def run(arguments: Namespace) -> int:
             findings += _examine(Namespace(**vars(arguments) | own), f"{name}: ")
     for level, text in dict.fromkeys(findings):
         print(f"{level:<5}  {text}")
-    return int(any(level == FAULT for level, _ in findings))
+    return 1 if any(level == FAULT for level, _ in findings) else 0
 
 
 def _examine(arguments: Namespace, prefix: str = "") -> list[tuple[str, str]]:
+    """Returns each finding's level and text. Those about the camera start with `prefix`."""
     from lqdm_ros.doctor import graph_checks
     from lqdm_ros.doctor.camera_checks import CameraChecks
     from lqdm_ros.doctor.watch import watch

@@ -24,15 +24,13 @@ from lqdm_core.sensors.rectification import RectificationCheck
 from lqdm_ros.doctor.findings import FAULT, FINE, NOTE, Findings
 from lqdm_ros.doctor.watch import Snapshot
 
-ASSUMED_LATENCY_S = 0.5
+ASSUMED_LATENCY_S = 0.5  # where no guard has measured it
 
 
 class CameraChecks:
-    """`picture` is where the metre grid goes."""
-
-    def __init__(self, seen: Snapshot, picture: Path) -> None:
+    def __init__(self, seen: Snapshot, grid_path: Path) -> None:
         self.seen = seen
-        self.picture = picture
+        self.grid_path = grid_path
         self._rgb: Array | None = None
         self._lens: Camera | None = None
 
@@ -64,15 +62,16 @@ class CameraChecks:
         yield FINE, f"images on {topic}: {width} x {height} at {rate:.1f} Hz"
         if self.seen.image_problem:
             yield NOTE, f"{topic}: {self.seen.image_problem}"
-        if (quality := PictureCheck()(self._rgb).quality) in BLIND:
+        quality = PictureCheck()(self._rgb).quality
+        if quality in BLIND:
             yield FAULT, f"the camera is blind: {BLIND[quality]}"
         elif quality == FEATURELESS:
             yield NOTE, "the picture shows no detail. Unless it faces a bare wall, clean the lens"
 
     def _calibration(self) -> Findings:
         seen = self.seen
-        info = self.seen.camera_info
-        topic = self.seen.topics["camera_info"]
+        info = seen.camera_info
+        topic = seen.topics["camera_info"]
         if info is None:
             yield FAULT, f"no calibration arrives on {topic}. Launch with camera_info:=TOPIC"
             return
@@ -95,13 +94,14 @@ class CameraChecks:
 
     def _time(self) -> Findings:
         seen = self.seen
-        clock = self.seen.clock_at_image
+        clock = seen.clock_at_image
         stamp = seen.images[-1].stamp
         timeout = seen.settings.stale_after
         on_wall = abs(seen.arrivals[-1] - stamp) <= timeout * SECOND
         on_clock = clock is not None and abs(stamp - clock) <= timeout * SECOND
         wrong = [name for name, sim in seen.sim_time.items() if not (on_clock if sim else on_wall)]
-        theirs, other = ("wall", "simulated") if on_wall else ("simulated", "wall")
+        theirs = "wall" if on_wall else "simulated"
+        other = "simulated" if on_wall else "wall"
         if not seen.has_stamps:
             yield NOTE, "images have no stamps, so their time of arrival is used. Mend the driver"
         elif not (on_wall or on_clock):
@@ -115,16 +115,17 @@ class CameraChecks:
 
     def _mounting(self) -> Findings:
         seen = self.seen
-        frames = self.seen.frames
-        settings = self.seen.settings
+        frames = seen.frames
+        settings = seen.settings
         floor = settings.floor_frame
-        taken, frame, _ = seen.images[-1]
-        frame = seen.camera.camera_frame or frame
+        taken = seen.images[-1].stamp
+        frame = seen.camera.camera_frame or seen.images[-1].frame_id
         try:
             ends = [frames.latest(floor, other) for other in (settings.map_frame, frame)]
             stamp = min([taken, *(end for end in ends if end is not None)])
             odom_from_floor = frames.lookup(settings.map_frame, floor, stamp)
-            if (lag := (taken - stamp) / SECOND) > settings.pose_wait and seen.has_stamps:
+            lag = (taken - stamp) / SECOND
+            if seen.has_stamps and lag > settings.pose_wait:
                 yield FAULT, f"TF is {lag:.1f} s behind the images. Check odometry's clock"
             if not self._lens:
                 return
@@ -145,16 +146,18 @@ class CameraChecks:
             yield FAULT, str(error)
 
     def _reach(self, view: FloorView) -> Findings:
-        """The blind zone and the top speed. `view` is in the robot's own frame."""
+        """Yields the blind zone and the top speed. `view` is in the robot's own frame."""
         guard = self.seen.guard or GuardSettings()
         values = self.seen.guard_values
-        if not (sight := trusted_ahead(view, self.seen.settings)):
+        sight = trusted_ahead(view, self.seen.settings)
+        if not sight:
             yield NOTE, "this camera sees no floor ahead: unless another does, the guard creeps"
             return
         near, far = sight
         front = float(values.get("front", 0))
         where = f"{near:.2f} m ahead of '{self.seen.settings.floor_frame}'"
-        where += f", which is {max(near - front, 0):.2f} m from the robot's front" * bool(front)
+        if front:
+            where += f", which is {max(near - front, 0):.2f} m from the robot's front"
         yield FINE, f"blind zone: floor shows from {where}"
         latency = float(values.get("latency_s", ASSUMED_LATENCY_S))
         braking = float(values.get("deceleration", guard.deceleration))
@@ -166,10 +169,10 @@ class CameraChecks:
     def _metre_grid(self, rgb: Array, view: FloorView, odom_from_floor: Array) -> Findings:
         reach = int(np.ceil(self.seen.settings.max_range))
         grid = draw_floor_grid(rgb, view, odom_from_floor, reach)
-        with atomic_path(self.picture) as scratch:
-            if self.picture.suffix.lower() in (".jpg", ".jpeg"):
+        with atomic_path(self.grid_path) as scratch:
+            if self.grid_path.suffix.lower() in (".jpg", ".jpeg"):
                 scratch.write_bytes(jpeg(grid))
             else:
                 Image.fromarray(grid).save(scratch, "PNG")
         advice = "If its lines do not lie on the floor, a metre apart, run lqdm calibrate"
-        yield FINE, f"wrote {self.picture}. {advice}"
+        yield FINE, f"wrote {self.grid_path}. {advice}"

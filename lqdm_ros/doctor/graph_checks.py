@@ -23,42 +23,51 @@ COMMAND_TYPES = {"geometry_msgs/msg/Twist", "geometry_msgs/msg/TwistStamped"}
 
 
 def findings(seen: Snapshot) -> Findings:
-    for check in (_qos, _nodes, _cloud, _guard):
+    for check in (_qos, _cuda, _nodes, _masks, _cloud, _guard):
         yield from check(seen)
 
 
 def _qos(seen: Snapshot) -> Findings:
     for topic, publishers in seen.publishers.items():
-        for sender, taker, clash in product(publishers, seen.subscribers[topic], QOS_CLASHES):
-            policy, weak, strong = clash
-            if [getattr(end.qos_profile, policy) for end in (sender, taker)] == [weak, strong]:
-                name = taker.node_name
-                offer = weak.name.lower()
-                is_ours = name in ("segmentation_node", "hazard_node", "guard_node")
-                yield (
-                    FAULT if is_ours or topic == seen.topics["cloud"] else NOTE,
-                    f"mismatched QoS on {topic}: it is published {offer}, so {name}, which asks "
-                    f"for {strong.name.lower()}, gets nothing. "
-                    f"Set its qos_overrides.{topic}.subscription.{policy} to {offer}",
-                )
+        for publisher, subscriber in product(publishers, seen.subscribers[topic]):
+            name = subscriber.node_name
+            is_ours = name in ("segmentation_node", "hazard_node", "guard_node")
+            for policy, weak, strong in QOS_CLASHES:
+                offered = getattr(publisher.qos_profile, policy)
+                requested = getattr(subscriber.qos_profile, policy)
+                if offered == weak and requested == strong:
+                    offer = weak.name.lower()
+                    yield (
+                        FAULT if is_ours or topic == seen.topics["cloud"] else NOTE,
+                        f"mismatched QoS on {topic}: it is published {offer}, so {name}, which "
+                        f"asks for {strong.name.lower()}, gets nothing. "
+                        f"Set its qos_overrides.{topic}.subscription.{policy} to {offer}",
+                    )
 
 
-def _nodes(seen: Snapshot) -> Findings:
+def _cuda(seen: Snapshot) -> Findings:
     from lqdm_core.perception.devices import cuda_problem
 
     why = cuda_problem()
     yield (NOTE, f"no CUDA on this machine: {why}") if why else (FINE, "CUDA is available")
+
+
+def _nodes(seen: Snapshot) -> Findings:
     cure = "Start navigation.launch.py or perception.launch.py"
     for name in sorted(seen.statuses.keys() - seen.nodes.keys()):
         if name.endswith("/hazard_node"):
             cure += f", or give --namespace {name.rpartition('/')[0] or '/'}"
     for name, running in seen.nodes.items():
+        status = seen.statuses.get(name)
         if not running:
             yield FAULT, f"{name} is not running. {cure}"
-        elif (status := seen.statuses.get(name)) is None:
+        elif status is None:
             yield FAULT, f"{name} sends no diagnostics: it is still loading, or has hung"
         else:
             yield {OK: FINE, ERROR: FAULT}.get(status.level, NOTE), f"{name}: {status.message}"
+
+
+def _masks(seen: Snapshot) -> Findings:
     if seen.layers:
         yield FINE, f"masks of {', '.join(seen.layers)}"
         for layer, effect in WITHOUT_LAYER.items():
@@ -86,7 +95,8 @@ def _guard(seen: Snapshot) -> Findings:
         )
     elif "cmd_vel_in" in seen.topics:  # if not, its diagnostics say why, or their absence does
         yield from _commands(seen, seen.topics["cmd_vel_in"], seen.topics["cmd_vel_out"])
-    if (source := seen.guard_values.get("footprint")) == "unknown":
+    source = seen.guard_values.get("footprint")
+    if source == "unknown":
         yield (
             FAULT,
             "the guard only creeps, since it has no footprint. Set footprint or robot_radius",
@@ -118,4 +128,5 @@ def _commands(seen: Snapshot, source: str, sink: str) -> Findings:
 
 
 def _names(ends: list[Any]) -> str:
+    """Returns the names of the nodes at these ends of a topic, but for the guard's."""
     return ", ".join(sorted({end.node_name for end in ends} - {"guard_node"}))

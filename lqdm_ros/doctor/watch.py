@@ -28,15 +28,15 @@ from lqdm_core.geometry.frame_tree import FrameTree, nanoseconds
 from lqdm_core.guard.settings import GuardSettings
 from lqdm_core.media.camera_decoder import CameraFrame
 from lqdm_core.media.frames import IMAGE_TYPES
-from lqdm_core.parameter_file import plain
+from lqdm_core.parameter_file import without_blanks
 from lqdm_core.settings import LAYERS, CameraSettings, MapSettings
 from lqdm_ros.support.image_subscription import ImageSubscription
 from lqdm_ros.support.subscriptions import MatchedSubscription, image_choices, type_name
 from lqdm_ros.support.transport import receive_large_frames
 
 # Topics show at once. A node's name may wait for a DDS heartbeat, which is 3 s apart.
-TOPICS_S = 1.5
-NODES_S = 6.5
+TOPIC_DISCOVERY_S = 1.5
+NODE_DISCOVERY_S = 6.5
 Settings = TypeVar("Settings", bound=BaseModel)
 
 
@@ -105,8 +105,8 @@ class _Watcher:
     def find_nodes(self) -> None:
         seen = self.seen
         arguments = self.arguments
-        self._spin(TOPICS_S)
-        self._spin(NODES_S, lambda: all(self._running().values()))
+        self._spin(TOPIC_DISCOVERY_S)
+        self._spin(NODE_DISCOVERY_S, lambda: all(self._running().values()))
         seen.nodes = self._running()
         frames = {name: getattr(arguments, name) for name in ("map_frame", "floor_frame")}
         settings = self._settings(MapSettings, self._hazard)
@@ -124,25 +124,19 @@ class _Watcher:
     def follow_topics(self) -> None:
         node = self.node
         seen = self.seen
-        arguments = self.arguments
         seen.image_topics = [
             topic
             for topic, kinds in node.get_topic_names_and_types()
             if set(kinds) & set(IMAGE_TYPES) and node.count_publishers(topic) and not is_ours(topic)
         ]
-        used = self._inputs(self._segmentation, *IMAGE_TYPES)
-        own = f"{self._camera_root}/image"
-        guesses = [] if arguments.camera else colour_topics(seen.image_topics)  # any camera's
-        image = arguments.image or [*used, *guesses, own][0]
-        sibling = camera_info_topic(image)
-        used = self._inputs(self._hazard, type_name(CameraInfo))
-        info = arguments.camera_info or (used[0] if used and sibling not in used else sibling)
+        image = self.arguments.image or self._likeliest_image()
+        info = self.arguments.camera_info or self._likeliest_camera_info(image)
         info_choices = [(node.resolve_topic_name(info), CameraInfo)]
         images = ImageSubscription(node, image_choices(node, image), self._on_image, self._on_fault)
         infos = MatchedSubscription(node, info_choices, partial(setattr, seen, "camera_info"), 1)
         followed = [images, infos, self._follow_tf("tf"), self._follow_tf("tf_static")]
         for _ in range(4):
-            self._spin(arguments.seconds / 4)
+            self._spin(self.arguments.seconds / 4)
             for subscription in followed:
                 subscription.refresh()
 
@@ -150,11 +144,28 @@ class _Watcher:
         seen.image_problem = seen.image_problem or images.loss
         if not (seen.images or seen.image_problem):
             seen.image_problem = images.why_silent()
+        self._note_wiring(images.topic, infos.topic)
+
+    def _likeliest_image(self) -> str:
+        """Returns the segmentation node's topic, or else any colour camera's."""
+        used = self._inputs(self._segmentation, *IMAGE_TYPES)
+        guesses = [] if self.arguments.camera else colour_topics(self.seen.image_topics)
+        return [*used, *guesses, f"{self._camera_root}/image"][0]
+
+    def _likeliest_camera_info(self, image: str) -> str:
+        """Returns the one beside the image, unless the hazard node uses only others."""
+        beside = camera_info_topic(image)
+        used = self._inputs(self._hazard, type_name(CameraInfo))
+        return used[0] if used and beside not in used else beside
+
+    def _note_wiring(self, image: str, camera_info: str) -> None:
+        node = self.node
+        seen = self.seen
         seen.layers = [n for n in LAYERS if node.count_publishers(f"{self._camera_root}/{n}/mask")]
         if status := seen.statuses.get(self._guard):
             seen.guard_values = {item.key: item.value for item in status.values}
         seen.topics = {k: v for k, v in seen.guard_values.items() if k.startswith("cmd_vel")}
-        seen.topics |= {"image": images.topic, "camera_info": infos.topic}
+        seen.topics |= {"image": image, "camera_info": camera_info}
         seen.topics["cloud"] = f"{self._root}/hazard_cloud"
         for topic in seen.topics.values():
             seen.publishers[topic] = node.get_publishers_info_by_topic(topic)
@@ -162,7 +173,7 @@ class _Watcher:
             seen.subscribers[topic] = [end for end in everyone if end.node_name != node.get_name()]
 
     def _follow_tf(self, name: str) -> MatchedSubscription:
-        """The one that the hazard node uses, if that has a publisher, or else the nearest."""
+        """Subscribes to the one that the hazard node uses, if it is published, or the nearest."""
         static = name == "tf_static"
         used = self._inputs(self._hazard, type_name(TFMessage))
         topics = [topic for topic in used if topic.endswith("_static") == static]
@@ -171,6 +182,7 @@ class _Watcher:
         return MatchedSubscription(self.node, choices, add, 100, static)
 
     def _running(self) -> dict[str, bool]:
+        """Returns whether each of our nodes is running, by its full name."""
         nodes = self.node.get_node_names_and_namespaces()
         names = {f"{space.rstrip('/')}/{name}" for name, space in nodes}
         # A robot need not have a guard. One that it has shows in /diagnostics before its name does.
@@ -183,7 +195,7 @@ class _Watcher:
             self.executor.spin_once(timeout_sec=min(left, 0.1))
 
     def _inputs(self, node_name: str, *kinds: str) -> list[str]:
-        """The topics of these types that the node subscribes to."""
+        """Returns the topics of these types that the node subscribes to."""
         if not self.seen.nodes[node_name]:
             return []
         space, _, name = node_name.rpartition("/")
@@ -191,11 +203,12 @@ class _Watcher:
         return [topic for topic, types in inputs if set(types) & set(kinds)]
 
     def _settings(self, kind: type[Settings], node_name: str, prefix: str = "") -> Settings:
-        """The defaults, if the node does not answer."""
+        """Returns the node's settings, or the defaults if it does not answer."""
         values = self._ask(node_name, [prefix + name for name in kind.model_fields])
-        return kind(**dict(zip(kind.model_fields, map(plain, values), strict=False)))
+        return kind(**dict(zip(kind.model_fields, map(without_blanks, values), strict=False)))
 
     def _ask(self, node_name: str, names: list[str]) -> list[Any]:
+        """Returns the values of the node's parameters, or none if it does not answer."""
         if not self.seen.nodes[node_name]:
             return []
         client = self.node.create_client(GetParameters, f"{node_name}/get_parameters")

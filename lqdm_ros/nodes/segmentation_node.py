@@ -6,7 +6,7 @@ import threading
 import time
 from collections import deque
 from statistics import median
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from diagnostic_msgs.msg import DiagnosticArray
 from pydantic import Field
@@ -31,17 +31,18 @@ from lqdm_ros.support.parameters import Parameters
 from lqdm_ros.support.subscriptions import LATCHED, image_choices
 from lqdm_ros.support.transport import receive_large_frames
 
-SILENCE_S = 3.0
-STUCK_S = 10.0
+MAX_SILENCE_S = 3.0  # without an image, before the diagnostics say so
+MAX_INFERENCE_S = 10.0  # a frame that takes longer has hung
+RATE_WINDOW_S = 5.0
 # At 1 m/s that is a frame every 10 cm, and the map confirms a hazard from two.
 CPU_RATE_HZ = 10.0
-MODEL = "'starter', 'starter_small', 'starter_large', a model file, or '' for none"
+MODEL_DESCRIPTION = "'starter', 'starter_small', 'starter_large', a model file, or '' for none"
 
 
 class SegmentationSettings(Strict):
-    liquid_model: str = Field("starter", description=MODEL)
-    glass_model: str = Field("starter", description=MODEL)
-    floor_model: str = Field("starter", description=MODEL)
+    liquid_model: str = Field("starter", description=MODEL_DESCRIPTION)
+    glass_model: str = Field("starter", description=MODEL_DESCRIPTION)
+    floor_model: str = Field("starter", description=MODEL_DESCRIPTION)
     device: str = Field("auto", description="auto, cpu, cuda[:N], or tensorrt[:N] for ONNX")
     precision: Precision = Field("auto", description="auto, float32, float16, bfloat16 or int8")
     threads: int = Field(0, ge=0, le=256, description="CPU threads for inference; 0 is automatic")
@@ -53,6 +54,12 @@ class SegmentationSettings(Strict):
     )
 
 
+class _Timing(NamedTuple):
+    ended_at: float
+    inference_s: float
+    other_work_s: float
+
+
 class SegmentationNode(ManagedNode):
     def __init__(self) -> None:
         super().__init__("segmentation_node")
@@ -61,12 +68,13 @@ class SegmentationNode(ManagedNode):
         self._models: LayerModels
         self._outputs: dict[str, Any] = {}
         self._lock = threading.Lock()  # guards the timings, which the worker writes
-        self._timings: deque[tuple[float, float, float]] = deque(maxlen=30)
+        self._timings: deque[_Timing] = deque(maxlen=30)
         self._arrivals: deque[float] = deque(maxlen=60)
-        self._segmented = self._dropped = 0
+        self._segmented = 0
+        self._dropped = 0
         self._busy_since: float | None = None
         self._problem = ""
-        self._problem_at = float("-inf")
+        self._problem_at = -math.inf
         self._blindness = ""
         self._hazard_nodes: dict[str, int] = {}  # how many subscribe to each mask
 
@@ -102,8 +110,9 @@ class SegmentationNode(ManagedNode):
             self._outputs[f"{layer}/label_info"].publish(info)
         self._worker = NewestWorker(self._process, self._max_rate())
         self.on_deactivate_do.callback(self._worker.stop)
-        wanted = {"auto": slice(None), "raw": slice(1), "compressed": slice(1, None)}
-        choices = image_choices(self, "image")[wanted[self._settings.value.image_transport]]
+        raw, *compressed = image_choices(self, "image")
+        by_transport = {"auto": [raw, *compressed], "raw": [raw], "compressed": compressed}
+        choices = by_transport[self._settings.value.image_transport]
         self._images = ImageSubscription(self, choices, self._on_frame, self._on_fault)
         self.on_deactivate_do.callback(self._images.close)
         self.every(0.5, self._follow_graph)
@@ -120,8 +129,8 @@ class SegmentationNode(ManagedNode):
     def _follow_graph(self) -> None:
         self._images.refresh()
         for topic in (f"{layer}/mask" for layer in self._models.segmenters):
-            takers = self.get_subscriptions_info_by_topic(self._outputs[topic].topic_name)
-            self._hazard_nodes[topic] = sum(info.node_name == "hazard_node" for info in takers)
+            subscribers = self.get_subscriptions_info_by_topic(self._outputs[topic].topic_name)
+            self._hazard_nodes[topic] = [end.node_name for end in subscribers].count("hazard_node")
 
     def _on_turns(self, message: UInt8) -> None:
         self._segmenter.quarter_turns = message.data
@@ -136,7 +145,8 @@ class SegmentationNode(ManagedNode):
         self._problem_at = time.monotonic()
 
     def _process(self, frame: CameraFrame) -> None:
-        self._busy_since = start = time.monotonic()
+        start = time.monotonic()
+        self._busy_since = start
         try:
             inference = self._segment(frame)
         except Exception as error:  # whatever a frame does, the next one gets its chance
@@ -145,11 +155,11 @@ class SegmentationNode(ManagedNode):
             self._segmented += 1
             end = time.monotonic()
             with self._lock:
-                self._timings.append((end, inference, end - start - inference))
+                self._timings.append(_Timing(end, inference, end - start - inference))
         self._busy_since = None
 
     def _segment(self, frame: CameraFrame) -> float:
-        """Returns the seconds that the models took."""
+        """Publishes the frame's masks, and returns the seconds that the models took."""
         # The hazard node takes masks of any size. For anyone else they have the camera's.
         watched = {
             topic
@@ -182,14 +192,13 @@ class SegmentationNode(ManagedNode):
 
     def health(self) -> Health:
         now = time.monotonic()
-        busy_since = self._busy_since
         with self._lock:
-            ends, inference, other = zip(*self._timings or [(float("-inf"), 0, 0)], strict=True)
+            timings = list(self._timings) or [_Timing(-math.inf, 0, 0)]
         values = {
             "input_rate_hz": _rate(list(self._arrivals), now),
-            "output_rate_hz": _rate(list(ends), now),
-            "inference_ms": round(1000 * median(inference), 1),
-            "other_work_ms": round(1000 * median(other), 1),
+            "output_rate_hz": _rate([timing.ended_at for timing in timings], now),
+            "inference_ms": round(1000 * median(timing.inference_s for timing in timings), 1),
+            "other_work_ms": round(1000 * median(timing.other_work_s for timing in timings), 1),
             "received": self._images.received,
             "segmented": self._segmented,
             "dropped": self._dropped,
@@ -198,26 +207,32 @@ class SegmentationNode(ManagedNode):
             "quarter_turns": self._segmenter.quarter_turns,
             **{f"{layer}_runs_on": where for layer, where in self._runs_on().items()},
         }
-        if busy_since and now - busy_since > STUCK_S:
-            return Health(ERROR, f"inference has hung for {now - busy_since:.0f} s", values)
-        if now - max([self._problem_at, *self._arrivals]) > SILENCE_S:
-            why = self._images.why_silent()
-            return Health(ERROR, f"no images on {self._images.topic}: {why}", values)
-        if self._problem_at > ends[-1]:
-            return Health(ERROR, f"frames are dropped: {self._problem}", values)
+        level, message = self._status(now, timings[-1].ended_at)
+        return Health(level, message, values)
+
+    def _status(self, now: float, last_segmented_at: float) -> tuple[bytes, str]:
+        """Returns the level and the message of the worst that is wrong."""
+        busy_since = self._busy_since  # read once, since the worker clears it
+        if busy_since and now - busy_since > MAX_INFERENCE_S:
+            return ERROR, f"inference has hung for {now - busy_since:.0f} s"
+        last_heard_at = max([self._problem_at, *self._arrivals])
+        if now - last_heard_at > MAX_SILENCE_S:
+            return ERROR, f"no images on {self._images.topic}: {self._images.why_silent()}"
+        if self._problem_at > last_segmented_at:
+            return ERROR, f"frames are dropped: {self._problem}"
         if self._blindness:
-            return Health(ERROR, f"the camera is blind: {self._blindness}", values)
-        if now - self._problem_at < SILENCE_S:
-            return Health(WARN, f"some frames are dropped: {self._problem}", values)
+            return ERROR, f"the camera is blind: {self._blindness}"
+        if now - self._problem_at < MAX_SILENCE_S:
+            return WARN, f"some frames are dropped: {self._problem}"
         if self._images.loss:
-            return Health(WARN, self._images.loss, values)
+            return WARN, self._images.loss
         if not self._images.has_stamps:
-            return Health(WARN, "the images have no stamps, so their arrival stands in", values)
-        return Health(OK, "segmenting", values)
+            return WARN, "the images have no stamps, so their arrival stands in"
+        return OK, "segmenting"
 
 
 def _rate(times: list[float], now: float) -> float:
-    recent = [moment for moment in times if now - moment < 5]
+    recent = [moment for moment in times if now - moment < RATE_WINDOW_S]
     return round((len(recent) - 1) / (now - recent[0]), 1) if len(recent) > 1 else 0.0
 
 

@@ -42,10 +42,12 @@ class ImageSubscription(MatchedSubscription):
         self._decoder = CameraDecoder()
         self._image_queue = 1
         self._infos = 0
-        self._window = (time.monotonic(), 0, 0)
+        self._window = (time.monotonic(), 0, 0)  # its start, and the frames and infos until then
         info = node.resolve_topic_name("camera_info")
-        if info == node.resolve_topic_name("camera_info", only_expand=True):
-            info = camera_info_topic(choices[0][0])
+        is_remapped = info != node.resolve_topic_name("camera_info", only_expand=True)
+        if not is_remapped:
+            image_topic, _ = choices[0]
+            info = camera_info_topic(image_topic)
         self._info = MatchedSubscription(node, [(info, CameraInfo)], self._on_info, 1)
         super().__init__(node, choices, self._on_message, VIDEO_QUEUE)
 
@@ -54,13 +56,15 @@ class ImageSubscription(MatchedSubscription):
         start, frames, infos = self._window
         is_due = time.monotonic() - start >= WINDOW_S
         if is_due and self._is_losing(self.received - frames, self._infos - infos):
-            self._choices = sorted(self._choices, key=(self.topic, self.kind).__eq__)
+            losing = (self.topic, self.kind)
+            self._choices = sorted(self._choices, key=lambda choice: choice == losing)  # goes last
         if self.kind is Image and self._decoder.is_video and self._image_queue == 1:
             self._image_queue = VIDEO_QUEUE  # some drivers send video as an Image
             self.destroy()
         before = self._current, self.publishers
         super().refresh()
-        if has_changed := before != (self._current, self.publishers):
+        has_changed = before != (self._current, self.publishers)
+        if has_changed:
             self.loss = ""
         if is_due or has_changed:
             self._window = time.monotonic(), self.received, self._infos
@@ -94,17 +98,19 @@ class ImageSubscription(MatchedSubscription):
         )
 
     def _is_losing(self, frames: int, infos: int) -> bool:
+        """Returns whether a window with these counts lost too many frames, and sets `loss`."""
         self.loss = ""
-        if not self.publishers or (self._infos > 1 and not infos):  # the camera has stopped
+        has_camera_stopped = self._infos > 1 and not infos
+        if has_camera_stopped or not self.publishers:
             return False
-        reliability = self._subscription.qos_profile.reliability
-        if self.kind is Image and reliability != ReliabilityPolicy.RELIABLE and frames < infos / 2:
+        is_reliable = self._subscription.qos_profile.reliability == ReliabilityPolicy.RELIABLE
+        if self.kind is Image and not is_reliable and frames < infos / 2:
             self.loss = f"only {frames} of {infos} frames arrive: {lost_frames_remedy()}"
         return bool(self.loss) or not frames
 
     def _on_info(self, message: CameraInfo) -> None:
         self.camera_info = message
-        self._infos = self._infos + 1
+        self._infos += 1
 
     def _on_message(self, message: Any) -> None:
         self.received += 1

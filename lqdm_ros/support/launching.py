@@ -18,16 +18,16 @@ def share(package: str, *names: str) -> Path:
 
 
 def full_namespace(context: LaunchContext, namespace: str) -> str:
-    """Inside any that an outer launch file has pushed. The root is ''."""
+    """Returns it inside any that an outer launch file has pushed. The root is ''."""
     outer = context.launch_configurations.get("ros_namespace", "")
     return posixpath.join("/", outer, namespace).rstrip("/")
 
 
 def read_nav2_robot(context: LaunchContext, path: str, namespace: str) -> Nav2Robot:
     def substitute(text: str) -> str:
-        return (
-            str(perform_substitutions(context, parse_substitution(text))) if "$(" in text else text
-        )
+        if "$(" not in text:
+            return text
+        return str(perform_substitutions(context, parse_substitution(text)))
 
     distro = known_distro(os.environ.get("ROS_DISTRO"))
     robot = Nav2Robot(load(Path(path).expanduser()), distro, namespace, substitute)

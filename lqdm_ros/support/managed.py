@@ -45,7 +45,8 @@ class ManagedNode(LifecycleNode):
             description="Configure and activate at start", read_only=True
         )
         self.autostart = self.declare_parameter("autostart", True, descriptor).value
-        self.is_configured = self.is_active = False
+        self.is_configured = False
+        self.is_active = False
         self.failure: str | None = None
         self.on_cleanup_do = contextlib.ExitStack()
         self.on_deactivate_do = contextlib.ExitStack()
@@ -72,7 +73,7 @@ class ManagedNode(LifecycleNode):
         return self.get_clock().now().nanoseconds
 
     def advertise(self, kind: type, topic: str, qos: Any) -> Any:
-        """Until cleanup."""
+        """Returns a publisher that lasts until cleanup."""
         publisher = self.create_publisher(kind, topic, qos)
         self.on_cleanup_do.callback(self.destroy_publisher, publisher)
         return publisher
@@ -87,14 +88,14 @@ class ManagedNode(LifecycleNode):
         depth: int,
         latched: bool = False,
     ) -> MatchedSubscription:
-        """Until deactivation."""
+        """Returns a subscription that lasts until deactivation."""
         subscription = MatchedSubscription(self, choices, callback, depth, latched)
         self._matched.append(subscription)
         self.on_deactivate_do.callback(subscription.destroy)
         return subscription
 
     def every(self, seconds: float, callback: Callable[[], None]) -> None:
-        """Until deactivation."""
+        """Calls back at this period of steady time, until deactivation."""
         timer = self.create_timer(seconds, callback, clock=self._steady)
         self.on_deactivate_do.callback(self.destroy_timer, timer)
 
@@ -123,6 +124,7 @@ class ManagedNode(LifecycleNode):
         return self.on_cleanup(state)
 
     def _attempt(self, transition: Callable[[], None], undo: contextlib.ExitStack) -> bool:
+        """Returns whether the transition worked. If not, it is undone and `failure` says why."""
         self.failure = None
         try:
             transition()
@@ -138,9 +140,11 @@ class ManagedNode(LifecycleNode):
         for subscription in self._matched:
             subscription.refresh()
 
+    def _idle_health(self) -> Health:
+        return Health(ERROR, self.failure, {}) if self.failure else Health(WARN, "not active", {})
+
     def _report(self) -> None:
-        idle = Health(ERROR, self.failure, {}) if self.failure else Health(WARN, "not active", {})
-        level, message, values = self.health() if self.is_active else idle
+        level, message, values = self.health() if self.is_active else self._idle_health()
         if level != self._level and level == OK:
             self.get_logger().info(message)
         elif level != self._level:
@@ -161,7 +165,7 @@ class ManagedNode(LifecycleNode):
 
 
 def _change_state(change: Callable[..., Any], request: Any, response: Any) -> Any:
-    """rclpy raises on a transition that the state does not allow, which would end the node."""
+    """Refuses a transition that the state does not allow. rclpy would raise, and end the node."""
     with contextlib.suppress(RuntimeError):
         return change(request, response)
     return ChangeState.Response(success=False)
@@ -171,8 +175,24 @@ def _outcome(success: bool) -> TransitionCallbackReturn:
     return TransitionCallbackReturn.SUCCESS if success else TransitionCallbackReturn.FAILURE
 
 
+def _start(node: ManagedNode) -> None:
+    for trigger in (node.trigger_configure, node.trigger_activate):
+        if trigger() != TransitionCallbackReturn.SUCCESS:
+            raise LqdmError(node.failure)
+
+
+def _spin_until_signal(node: ManagedNode) -> None:
+    executor = SingleThreadedExecutor()
+    executor.add_node(node)
+    signals = []
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda received, _: signals.append(received))
+    while not signals:
+        executor.spin_once(timeout_sec=0.1)
+
+
 def run_node(make: Callable[[], ManagedNode]) -> int:
-    """Returns the exit status."""
+    """Runs the node until it is told to stop, and returns the exit status."""
 
     def spin() -> None:
         # rclpy's own handlers shut the context down, and then a node could send no last message.
@@ -182,18 +202,9 @@ def run_node(make: Callable[[], ManagedNode]) -> int:
         except ParameterException as error:
             raise LqdmError(f"bad parameter: {error}") from error
         try:
-            for trigger in (
-                (node.trigger_configure, node.trigger_activate) if node.autostart else ()
-            ):
-                if trigger() != TransitionCallbackReturn.SUCCESS:
-                    raise LqdmError(node.failure)
-            executor = SingleThreadedExecutor()
-            signals = []
-            executor.add_node(node)
-            for number in (signal.SIGINT, signal.SIGTERM):
-                signal.signal(number, lambda received, _: signals.append(received))
-            while not signals:
-                executor.spin_once(timeout_sec=0.1)
+            if node.autostart:
+                _start(node)
+            _spin_until_signal(node)
         finally:
             node.on_deactivate_do.close()
             node.on_cleanup_do.close()

@@ -4,12 +4,13 @@ from collections.abc import Callable, Collection
 from typing import Generic, TypeVar
 
 from pydantic import BaseModel, ValidationError
+from pydantic.fields import FieldInfo
 from rcl_interfaces.msg import ParameterDescriptor, SetParametersResult
 from rclpy.node import Node
 from rclpy.parameter import Parameter
 
 from lqdm_core.errors import LqdmError
-from lqdm_core.parameter_file import plain
+from lqdm_core.parameter_file import without_blanks
 from lqdm_core.validation import explain
 
 Settings = TypeVar("Settings", bound=BaseModel)
@@ -36,20 +37,9 @@ class Parameters(Generic[Settings]):
         given = {}
         for full_name, name in self._names.items():
             field = kind.model_fields[name]
-            limits = [
-                f"{sign} {getattr(rule, key)}"
-                for rule in field.metadata
-                for key, sign in (("ge", ">="), ("le", "<="))
-                if hasattr(rule, key)
-            ]
-            # Dynamic typing lets 4 stand for 4.0. ROS has no empty list, so [""] stands for it.
-            descriptor = ParameterDescriptor(
-                description=field.description or "",
-                additional_constraints=", ".join(limits),
-                dynamic_typing=True,
-            )
-            default = [""] if field.default == [] else field.default
-            given[name] = plain(node.declare_parameter(full_name, default, descriptor).value)
+            default = [""] if field.default == [] else field.default  # ROS has no empty list
+            parameter = node.declare_parameter(full_name, default, _descriptor(field))
+            given[name] = without_blanks(parameter.value)
         try:
             self.value: Settings = kind.model_validate(given)
         except ValidationError as error:
@@ -57,8 +47,13 @@ class Parameters(Generic[Settings]):
         node.add_on_set_parameters_callback(self._on_set)
 
     def _on_set(self, parameters: list[Parameter]) -> SetParametersResult:
-        changes = {self._names[p.name]: plain(p.value) for p in parameters if p.name in self._names}
-        if self._is_configured() and (fixed := [name for name in changes if name in self._fixed]):
+        changes = {
+            self._names[p.name]: without_blanks(p.value)
+            for p in parameters
+            if p.name in self._names
+        }
+        fixed = [name for name in changes if name in self._fixed]
+        if fixed and self._is_configured():
             reason = f"{fixed[0]} can change only while the node is unconfigured"
             return SetParametersResult(successful=False, reason=reason)
         try:
@@ -66,3 +61,17 @@ class Parameters(Generic[Settings]):
         except ValidationError as error:
             return SetParametersResult(successful=False, reason=explain(error))
         return SetParametersResult(successful=True)
+
+
+def _descriptor(field: FieldInfo) -> ParameterDescriptor:
+    limits = [
+        f"{sign} {getattr(rule, key)}"
+        for rule in field.metadata
+        for key, sign in (("ge", ">="), ("le", "<="))
+        if hasattr(rule, key)
+    ]
+    return ParameterDescriptor(
+        description=field.description or "",
+        additional_constraints=", ".join(limits),
+        dynamic_typing=True,  # so that 4 may stand for 4.0
+    )

@@ -12,7 +12,7 @@ from tempfile import mkstemp
 
 from rclpy.utilities import get_rmw_implementation_identifier
 
-WANTED_BUFFER = 64 << 20  # two raw 4K frames
+WANTED_BUFFER_BYTES = 64 << 20  # two raw 4K frames
 USERS_SETTINGS = (
     "FASTRTPS_DEFAULT_PROFILES_FILE",
     "FASTDDS_DEFAULT_PROFILES_FILE",
@@ -35,22 +35,25 @@ OWN_TRANSPORT = "<userTransports><transport_id>udp</transport_id></userTransport
 
 
 def receive_large_frames() -> None:
-    """Call it before `rclpy.init`. Whoever has set up DDS themselves keeps their settings."""
+    """Sets Fast DDS up, unless the user has. Call it before `rclpy.init`."""
     if any(map(os.environ.get, USERS_SETTINGS)) or any(Path().glob("DEFAULT_FAST*_PROFILES.xml")):
         return
     if os.environ.get("ROS_LOCALHOST_ONLY") == "1":  # its transport cannot be given a buffer
         return
     is_local = os.environ.get("ROS_AUTOMATIC_DISCOVERY_RANGE") == "LOCALHOST"
+    transports = OWN_TRANSPORT if is_local else ""
     handle, name = mkstemp(".xml", PREFIX)
     atexit.register(Path(name).unlink, missing_ok=True)
     with open(handle, "w") as file:
-        file.write(PROFILE.format(buffer=_buffer_limit(), transports=OWN_TRANSPORT * is_local))
+        file.write(PROFILE.format(buffer=_buffer_limit(), transports=transports))
     os.environ[_profile_variable()] = name
 
 
 def lost_frames_remedy() -> str:
-    if _buffer_limit() < WANTED_BUFFER and PREFIX in os.environ.get(_profile_variable(), ""):
-        return f"run 'sudo sysctl -w net.core.rmem_max={WANTED_BUFFER}', and restart this node"
+    uses_our_profile = PREFIX in os.environ.get(_profile_variable(), "")
+    if uses_our_profile and _buffer_limit() < WANTED_BUFFER_BYTES:
+        command = f"sudo sysctl -w net.core.rmem_max={WANTED_BUFFER_BYTES}"
+        return f"run '{command}', and restart this node"
     if "fastrtps" in get_rmw_implementation_identifier():
         return (
             f"start the driver and this node after 'export {_profile_variable()}="
@@ -67,4 +70,6 @@ def _profile_variable() -> str:
 
 def _buffer_limit() -> int:
     limit = Path("/proc/sys/net/core/rmem_max")  # some containers hide it
-    return min(int(limit.read_text()), WANTED_BUFFER) if limit.exists() else WANTED_BUFFER
+    if not limit.exists():
+        return WANTED_BUFFER_BYTES
+    return min(int(limit.read_text()), WANTED_BUFFER_BYTES)

@@ -40,7 +40,7 @@ def coco(size, outlines, tool="Label Studio", classes=("liquid",)):
 
 
 def save_turned(root, orientation):
-    """So that it shows as PHOTO. Returns its stored size."""
+    """Saves a file that shows as PHOTO, and returns its stored size."""
     stored = Image.fromarray(np.rot90(PHOTO, {6: 1, 3: 2, 8: 3}[orientation]))
     exif = Image.Exif()
     exif[0x0112] = orientation
@@ -60,7 +60,7 @@ def test_label_studios_points_lie_on_the_upright_photo(tmp_path, orientation, ha
 
 
 def save_stored(root, orientation):
-    """PHOTO is the stored pixels. Returns CORNER_MASK and it as a viewer would show them."""
+    """Saves PHOTO as the stored pixels. Returns CORNER_MASK and it as a viewer shows them."""
     exif = Image.Exif()
     exif[0x0112] = orientation
     shown = []

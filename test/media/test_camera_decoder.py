@@ -35,7 +35,7 @@ def error(rgb, expected):
 
 
 def play(packets, label="h264"):
-    """The stamps of the frames, each of which must be the picture of its stamp, and the faults."""
+    """Returns the frames' stamps and the faults. Each frame must be the one of its stamp."""
     decoder = CameraDecoder()
     frames = []
     faults = set()
@@ -66,7 +66,7 @@ def test_no_smeared_picture_follows_a_lost_packet(codec):
 
 
 def units(packets):
-    """Each NAL unit on its own, with its picture's index."""
+    """Gives each NAL unit on its own, with its picture's index."""
     return [(n, b"\0\0\1" + unit) for n, data in packets for unit in data.split(b"\0\0\1")[1:]]
 
 

@@ -40,7 +40,7 @@ def compressed(pixels, kind, label, header=b""):
 
 
 def encode(rgb, encoding):
-    """Written from the encodings' definitions, so that it shares no mistake with the decoder."""
+    """Encodes by the encodings' definitions, so that it shares no mistake with the decoder."""
     red, green, blue = rgb.transpose(2, 0, 1).astype(float)
     y = 16 + (65.481 * red + 128.553 * green + 24.966 * blue) / 255
     u = 128 + (-37.797 * red - 74.203 * green + 112 * blue) / 255

@@ -80,7 +80,8 @@ def test_both_costmaps_get_the_shipped_layer_and_the_rest_of_the_file_stays(edit
 @EACH_DISTRO
 @pytest.mark.parametrize("namespace", ["", "/fleet/r1"])
 def test_every_publisher_goes_through_the_guard_in_any_namespace(edit, distro, namespace):
-    result = edit(stock(distro), distro, "--graded", *["--namespace", namespace] * bool(namespace))
+    options = ["--namespace", namespace] if namespace else []
+    result = edit(stock(distro), distro, "--graded", *options)
     robot = Nav2Robot(result.content, distro, namespace)
     robot.check()
     source = f"{namespace}/cmd_vel_unguarded"
@@ -90,7 +91,8 @@ def test_every_publisher_goes_through_the_guard_in_any_namespace(edit, distro, n
         assert publishers == {"velocity_smoother", "behavior_server"}
         assert MONITOR not in result.content
     else:
-        assert publishers == {"docking_server", *["following_server"] * (distro == "lyrical")}
+        following = {"following_server"} if distro == "lyrical" else set()
+        assert publishers == {"docking_server", *following}
         assert result.get(MONITOR, "cmd_vel_out_topic") == "cmd_vel_unguarded"
         assert result.get(MONITOR, "FootprintApproach.min_points") == 6
         assert result.get(MONITOR, "observation_sources") == ["scan", "lqdm"]
@@ -149,6 +151,12 @@ def test_the_robot_is_read_from_the_file(edit):
     assert robot.parameters("guard_node")["footprint"] == outline
     assert robot.guard_topics["cmd_vel_out"] == "/base/twist"
     assert "chassis is taken to be at floor level" in result.printed
+
+
+def test_a_radius_with_a_decimal_comma_is_named():
+    robot = Nav2Robot(yaml.safe_load(stock("jazzy", "radius: 0.30", "radius: 0,30")), "jazzy")
+    with pytest.raises(LqdmError, match="robot_radius as '0,30', and it must be a number"):
+        robot.parameters("guard_node")
 
 
 def test_the_robot_may_be_given_by_substitutions(edit):

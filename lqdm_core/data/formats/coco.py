@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -9,39 +10,44 @@ import numpy as np
 from lqdm_core.data.coco_writer import is_uncorrected
 from lqdm_core.data.files import DatasetFiles, Name
 from lqdm_core.data.layout import Entry, Layout, ShapeLayoutBuilder, split_named, split_of
-from lqdm_core.data.shapes import MALFORMED, Polygons, Runs, Shape, box, cause_of
+from lqdm_core.data.shapes import MALFORMED, MAX_RELATIVE, Polygons, Runs, Shape, box, cause_of
 from lqdm_core.errors import LqdmError
 
 Document = dict[str, Any]
 
 
 def find(files: DatasetFiles, photos: list[Name], corrected_only: bool = False) -> Layout | None:
-    """`corrected_only` passes over our own files until someone changes them."""
-    documents = {
-        name: document
-        for name in files.with_suffix(".json")
-        if "keypoints" not in name.stem
-        and isinstance(document := files.json(name, "categories", "annotations"), dict)
-        and "items" not in document  # Datumaro's own format
-    }
+    """Returns the layout, if any. `corrected_only` passes over our own untouched files."""
+    documents = dict(_documents(files))
     builder = ShapeLayoutBuilder("coco", photos)
     builder.layout.sources = set(documents)
-    titles: dict[Name, set[str]] = {}
+    class_names: dict[Name, set[str]] = {}  # of each file that is read
     for name, document in sorted(documents.items(), key=lambda pair: is_uncorrected(pair[1])):
         try:
             own = {str(category["name"]).lower() for category in document["categories"]}
-            if is_uncorrected(document) and (corrected_only or _corrects(titles, documents, own)):
+            if is_uncorrected(document) and (
+                corrected_only or _corrects(class_names, documents, own)
+            ):
                 continue
-            titles[name] = own
+            class_names[name] = own
             _add_file(builder, name, document)
         except (LqdmError, *MALFORMED) as error:
             cause = cause_of(error)
             raise LqdmError(f"{files.describe(name)}: not valid COCO JSON ({cause})") from error
-    layout = builder.finish() if titles else None
+    layout = builder.finish() if class_names else None
     if layout:
-        _join_layers(layout, titles)
-        layout.is_model_labelled = all(is_uncorrected(documents[name]) for name in titles)
+        _join_layers(layout, class_names)
+        layout.is_model_labelled = all(is_uncorrected(documents[name]) for name in class_names)
     return layout
+
+
+def _documents(files: DatasetFiles) -> Iterator[tuple[Name, Document]]:
+    for name in files.with_suffix(".json"):
+        if "keypoints" in name.stem:
+            continue
+        document = files.json(name, "categories", "annotations")
+        if isinstance(document, dict) and "items" not in document:  # Datumaro's own has items
+            yield name, document
 
 
 def parse_annotation(annotation: Document, code: int) -> Shape:
@@ -62,7 +68,7 @@ def parse_annotation(annotation: Document, code: int) -> Shape:
         parts = [segmentation] if lone else segmentation
         parts = [np.array(part, float).reshape(-1, 2) for part in parts]
         shape = Polygons(code, [part for part in parts if len(part) >= 3])
-    relative = all(part.max() <= 1.1 for part in shape.parts)
+    relative = all(part.max() <= MAX_RELATIVE for part in shape.parts)
     return Polygons(code, shape.parts, relative, shape.is_box)
 
 
@@ -109,18 +115,21 @@ def _read_image(
             entry.add(parse_annotation(annotation, codes[category]))
 
 
-def _corrects(titles: dict[Name, set[str]], documents: dict[Name, Any], classes: set[str]) -> bool:
-    """Whether a corrected file has these classes."""
-    return any(classes & own and not is_uncorrected(documents[n]) for n, own in titles.items())
+def _corrects(
+    class_names: dict[Name, set[str]], documents: dict[Name, Any], classes: set[str]
+) -> bool:
+    """Returns whether a corrected file has any of these classes."""
+    return any(classes & own and not is_uncorrected(documents[n]) for n, own in class_names.items())
 
 
-def _join_layers(layout: Layout, titles: dict[Name, set[str]]) -> None:
-    """Files with no class in common may label the same photos, if each labels them all."""
+def _join_layers(layout: Layout, class_names: dict[Name, set[str]]) -> None:
+    """Joins the entries of files with no class in common. Each must label all the photos."""
     by_photo = defaultdict(list)
     for entry in layout.entries:
         by_photo[entry.photo].append(entry)
-    joint = {entry.labels for entries in by_photo.values() if entries[1:] for entry in entries}
-    classes = [title for name in titles if name in joint for title in titles[name]]
+    labelled_twice = [entries for entries in by_photo.values() if len(entries) > 1]
+    joint = {entry.labels for entries in labelled_twice for entry in entries}
+    classes = [title for name in class_names if name in joint for title in class_names[name]]
     if len(set(classes)) < len(classes) or len(joint) < 2:
         return
     layout.entries = []
@@ -132,17 +141,18 @@ def _join_layers(layout: Layout, titles: dict[Name, set[str]]) -> None:
         for other in others:
             first.shapes = [*(first.shapes or ()), *(other.shapes or ())]
             first.strays += [f"{stray} of {other.labels}" for stray in other.strays]
-            first.fault = first.fault or (other.fault and f"with {other.labels}, {other.fault}")
+            if other.fault and not first.fault:
+                first.fault = f"with {other.labels}, {other.fault}"
         layout.entries.append(first)
 
 
 def _id(value: object) -> str:
-    """The same for 1, 1.0 and "1"."""
+    """Returns the same text for 1, 1.0 and "1"."""
     return str(value).strip().removesuffix(".0")
 
 
 def _unpack_runs(text: str) -> list[int]:
-    """pycocotools' own decoder fills what a cut RLE leaves with whatever lay in memory.
+    """Returns a compressed RLE's run lengths. pycocotools fills a cut one with stray memory.
 
     A character holds five bits, lowest first, and a sixth that says more follow. Numbers are
     signed, and from the fourth on each is the difference from the last but one.
@@ -152,7 +162,8 @@ def _unpack_runs(text: str) -> list[int]:
     runs: list[int] = []
     for word in re.findall("[P-o]*[0-O]", text):
         groups = [(ord(letter) - ord("0")) % 32 for letter in word]
-        groups[-1] -= 32 * (groups[-1] >= 16)
+        if groups[-1] >= 16:  # the sign bit
+            groups[-1] -= 32
         number = sum(group * 32**place for place, group in enumerate(groups))
         runs.append(number + (runs[-2] if len(runs) > 2 else 0))
     return runs

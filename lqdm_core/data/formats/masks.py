@@ -8,7 +8,7 @@ from collections.abc import Callable
 from lqdm_core.data.classes import clean_class_name, common_names, is_background
 from lqdm_core.data.files import DatasetFiles, Name
 from lqdm_core.data.labels import VOID, colour_code, is_lossless
-from lqdm_core.data.layout import Entry, Format, Layout, Twins, key, pair, sibling
+from lqdm_core.data.layout import Entry, Format, Layout, Twins, key, lies_under, pair, sibling
 from lqdm_core.errors import LqdmError
 from lqdm_core.limits import MAX_CLASSES, UNLABELLED
 from lqdm_core.media.drawing import PALETTE
@@ -18,38 +18,15 @@ MASK_FOLDERS = ("masks", "annotations", "labels")
 COLOUR_NAME = "#[0-9a-fA-F]{6}"
 LISTINGS = ("classes.txt", "_classes.csv")
 KIND_WORDS = {"image", "img", "rgb", "jpg", "jpeg", "png", "mask", "label", "gt", "seg"}
-ID_GAP = 16  # with no list to check against, an id this far past the others is a stray value
+MAX_ID_GAP = 16  # with no list to check against, an id further past the others is a stray
 
 
 def find(
     files: DatasetFiles, photos: list[Name], format: Format, mask_folder: str | None
 ) -> Layout | None:
-    folders = (mask_folder,) if mask_folder else MASK_FOLDERS
-
-    def in_folder(name: Name) -> bool:
-        return any(f"/{folder.lower().strip('/')}/" in f"/{key(name)}" for folder in folders)
-
-    def twins(photo: Name) -> list[str]:
-        stems = filter(None, (sibling(photo, folder.strip("/")) for folder in folders))
-        return [stem + end for stem in stems for end in ("", "_mask")] + [f"{key(photo)}_mask"]
-
-    # A folder on the way to images/ may have a mask folder's name too.
-    inputs = {photo for photo in photos if sibling(photo, "images")}
-    outside = [name for name in photos if name not in inputs and in_folder(name)]
-    among = [] if mask_folder else [name for name in photos if key(name).endswith("_mask")]
-    masks = sorted(filter(is_lossless, {*outside, *among}))
-    homes = {mask.parent for mask in among if not in_folder(mask)}
-    inputs = (inputs | {photo for photo in photos if photo.parent in homes}) - set(masks)
-    for naming in (str, _without_kind, _numbers):  # each only if none pair by the one before
-        layout = Layout("masks")
-        named = _renamed_twins(masks, twins, naming) if naming is not str else twins
-        for photo in pair(layout, sorted(inputs), masks, named):
-            layout.leave_out(photo, "has no PNG mask")
-        if layout.entries:
-            break
-    else:
+    layout = _pair_masks(photos, mask_folder)
+    if layout is None:
         return None
-
     listings = {_listing(files, entry.labels or Name()) for entry in layout.entries} - {None}
     if format == "auto":
         format = "masks" if listings else _published_set(files, layout.entries)
@@ -70,8 +47,37 @@ def find(
     return layout
 
 
+def _pair_masks(photos: list[Name], mask_folder: str | None) -> Layout | None:
+    """Returns the photos with their masks, or None if no photo has one."""
+    folders = (mask_folder,) if mask_folder else MASK_FOLDERS
+
+    def in_mask_folder(name: Name) -> bool:
+        return any(lies_under(name, folder) for folder in folders)
+
+    def twins(photo: Name) -> list[str]:
+        stems = filter(None, (sibling(photo, folder.strip("/")) for folder in folders))
+        return [stem + end for stem in stems for end in ("", "_mask")] + [f"{key(photo)}_mask"]
+
+    # A folder on the way to images/ may have a mask folder's name too.
+    inputs = {photo for photo in photos if lies_under(photo, "images")}
+    by_folder = [name for name in photos if name not in inputs and in_mask_folder(name)]
+    by_ending = [] if mask_folder else [name for name in photos if key(name).endswith("_mask")]
+    masks = sorted(filter(is_lossless, {*by_folder, *by_ending}))
+    mixed_folders = {mask.parent for mask in by_ending if not in_mask_folder(mask)}
+    inputs |= {photo for photo in photos if photo.parent in mixed_folders}
+    inputs -= set(masks)
+    for naming in (None, _without_kind, _numbers):  # each only if none pair by the one before
+        layout = Layout("masks")
+        named = _renamed_twins(masks, twins, naming) if naming else twins
+        for photo in pair(layout, sorted(inputs), masks, named):
+            layout.leave_out(photo, "has no PNG mask")
+        if layout.entries:
+            return layout
+    return None
+
+
 def named_colours(rename: dict[str, str]) -> dict[int, str]:
-    """The class of each code that `rename` gives as a colour, #rrggbb. A grey is its level too."""
+    """Returns the class of each code that `rename` gives as #rrggbb. A grey is its level too."""
     named = {}
     for colour, name in rename.items():
         if re.fullmatch(COLOUR_NAME, colour):
@@ -82,12 +88,17 @@ def named_colours(rename: dict[str, str]) -> dict[int, str]:
     return named
 
 
+def foreground_codes(masks: list[set[int]]) -> set[int]:
+    """Returns the codes in any of the masks, but for background and unlabelled."""
+    return set().union(*masks) - {0, VOID}
+
+
 def decode(names: list[str] | None, masks: list[set[int]]) -> tuple[list[str], dict[int, int]]:
-    """The class names and each code's class id, given the codes that each mask holds."""
-    used = set().union(*masks)
-    marks = used - {0, VOID}
-    if len(marks) == 1 and max(marks) >= 128 and (names is None or len(names) == 2):
-        table = {0: 0, max(marks): 1, VOID: UNLABELLED}  # white or a colour on black
+    """Returns the class names and each code's class id, given the codes that each mask holds."""
+    marks = foreground_codes(masks)
+    is_bright_on_black = len(marks) == 1 and max(marks) >= 128
+    if is_bright_on_black and (names is None or len(names) == 2):
+        table = {0: 0, max(marks): 1, VOID: UNLABELLED}
         return names or known.numbered_classes(2), table
     if marks == {1, 255} and names is None and not any(marks <= codes for codes in masks):
         raise LqdmError(
@@ -95,17 +106,23 @@ def decode(names: list[str] | None, masks: list[set[int]]) -> tuple[list[str], d
             "unlabelled, add a classes.txt"
         )
     colours = {colour_code(*rgb): index for index, rgb in enumerate(PALETTE[:-1].tolist())}
-    count = len(names) if names else 2
-    for class_id in sorted(colours.get(code, code) for code in used) if names is None else ():
-        if count <= class_id <= min(count + ID_GAP, MAX_CLASSES - 1):
-            count = class_id + 1
+    count = len(names) if names else _count_classes({colours.get(code, code) for code in marks})
     table = {index: index for index in range(count)} | dict.fromkeys((255, VOID), UNLABELLED)
     table |= {code: index for code, index in colours.items() if index < count}
     return names or known.numbered_classes(count), table
 
 
+def _count_classes(class_ids: set[int]) -> int:
+    """Returns how many classes the ids suggest, with background. Stray values do not count."""
+    count = 2
+    for class_id in sorted(class_ids):
+        if count <= class_id <= min(count + MAX_ID_GAP, MAX_CLASSES - 1):
+            count = class_id + 1
+    return count
+
+
 def read_listing(files: DatasetFiles, name: Name) -> list[str]:
-    """Class names by pixel value."""
+    """Returns the class names, in the order of their pixel values."""
     lines = files.lines(name)
     try:
         if name.suffix == ".csv":  # Roboflow's: a header, then "value, name"
@@ -136,7 +153,7 @@ def _renamed_twins(masks: list[Name], twins: Twins, naming: Callable[[str], obje
 
 
 def _without_kind(stem: str) -> tuple[str, ...]:
-    """The same for wet1, wet1_gt, mask_wet1 and wet1.jpg."""
+    """Returns the same words for wet1, wet1_gt, mask_wet1 and wet1.jpg."""
     return tuple(word for word in re.findall(r"[^\W\d_]+|\d+", stem) if word not in KIND_WORDS)
 
 

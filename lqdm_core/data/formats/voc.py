@@ -11,6 +11,7 @@ from lqdm_core.data.layout import (
     Layout,
     ShapeLayoutBuilder,
     key,
+    lies_under,
     pair,
     sibling,
     split_named,
@@ -27,7 +28,7 @@ VOID_COLOUR = colour_code(224, 224, 192)
 
 
 def find(files: DatasetFiles, photos: list[Name]) -> Layout | None:
-    masks = [name for name in photos if sibling(name, MASKS, MASKS) and is_lossless(name)]
+    masks = [name for name in photos if lies_under(name, MASKS) and is_lossless(name)]
     layout = _from_masks(files, photos, masks) if masks else _from_xml(files, photos)
     if layout:
         _split_by_lists(files, layout, "segmentation" if masks else "main")
@@ -35,7 +36,7 @@ def find(files: DatasetFiles, photos: list[Name]) -> Layout | None:
 
 
 def _from_masks(files: DatasetFiles, photos: list[Name], masks: list[Name]) -> Layout:
-    inputs = [photo for photo in photos if sibling(photo, PHOTOS, PHOTOS)]
+    inputs = [photo for photo in photos if lies_under(photo, PHOTOS)]
     if not inputs:
         raise LqdmError(
             f"{files.root} has masks in SegmentationClass/ and no photos in JPEGImages/: "
@@ -48,7 +49,7 @@ def _from_masks(files: DatasetFiles, photos: list[Name], masks: list[Name]) -> L
     lists = [name for name in files.names if name.name in names]
     if len({files.read(name) for name in lists if name.name == lists[0].name}) > 1:
         raise LqdmError(f"{files.root} holds exports whose classes differ: give each on its own")
-    labelmap = next((name for name in lists if name.name == names[0]), None)
+    labelmap = next((name for name in lists if name.name == "labelmap.txt"), None)
     if labelmap:
         _read_labelmap(files, labelmap, layout)
     elif lists:
@@ -57,13 +58,14 @@ def _from_masks(files: DatasetFiles, photos: list[Name], masks: list[Name]) -> L
 
 
 def _read_labelmap(files: DatasetFiles, name: Name, layout: Layout) -> None:
-    """Its lines are name:red,green,blue:parts:actions."""
+    """Sets the layout's classes and codes from lines of name:red,green,blue:parts:actions."""
     classes = ClassList()
     ids = []
     colours: dict[int, int] = {}
     for line in (line for line in files.lines(name) if not line.startswith("#")):
         try:
-            if not (match := LABELMAP_LINE.fullmatch(line)):
+            match = LABELMAP_LINE.fullmatch(line)
+            if not match:
                 raise ValueError("expected name:red,green,blue::")
             title, colour = match.groups()
             ids.append(classes.id_of(title))
@@ -82,12 +84,13 @@ def _read_labelmap(files: DatasetFiles, name: Name, layout: Layout) -> None:
 
 
 def _usual_colour(index: int) -> int:
-    """VOC deals an index's bits out to red, green and blue, from their highest bits down."""
-    red, green, blue = (
-        sum((index >> 3 * turn + channel & 1) << 7 - turn for turn in range(3))
-        for channel in range(3)
-    )
-    return colour_code(red, green, blue)
+    """Returns VOC's colour: the index's bits, dealt to red, green and blue from their top down."""
+    rgb = [0, 0, 0]
+    for bit in range(9):
+        turn, channel = divmod(bit, 3)
+        if index & (1 << bit):
+            rgb[channel] += 128 >> turn
+    return colour_code(*rgb)
 
 
 def _from_xml(files: DatasetFiles, photos: list[Name]) -> Layout | None:
@@ -126,12 +129,12 @@ def _shape(element: Element, code: int) -> Shape:
 
 
 def _split_by_lists(files: DatasetFiles, layout: Layout, task: str) -> None:
-    """ImageSets/TASK/SPLIT.txt lists the photos of each split."""
-    splits = {
-        f"{name.parents[2] / PHOTOS / clean_name(line)}".lower(): split
-        for name in files.with_suffix(".txt")
-        if (split := split_named(name.stem)) and f"/{key(name)}".count(f"/imagesets/{task}/")
-        for line in files.lines(name)
-    }
+    """Gives each entry the split whose ImageSets/TASK/SPLIT.txt lists it."""
+    splits = {}
+    for name in files.with_suffix(".txt"):
+        split = split_named(name.stem)
+        if split and lies_under(name, f"imagesets/{task}"):
+            for line in files.lines(name):
+                splits[str(name.parents[2] / PHOTOS / clean_name(line)).lower()] = split
     for entry in layout.entries:
         entry.split = splits.get(key(entry.photo), entry.split)

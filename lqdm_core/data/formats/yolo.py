@@ -7,8 +7,8 @@ import yaml
 
 from lqdm_core.data.classes import ClassList, common_names, is_background
 from lqdm_core.data.files import DatasetFiles, Name
-from lqdm_core.data.layout import Entry, Layout, key, pair, sibling, split_of
-from lqdm_core.data.shapes import Polygons
+from lqdm_core.data.layout import Entry, Layout, key, lies_under, pair, sibling, split_of
+from lqdm_core.data.shapes import MAX_RELATIVE, Polygons
 from lqdm_core.errors import LqdmError
 from lqdm_core.limits import MAX_CLASSES
 
@@ -20,8 +20,8 @@ def find(files: DatasetFiles, photos: list[Name]) -> Layout | None:
     texts = [n for n in files.with_suffix(".txt") if n.name.lower() not in LISTINGS]
     keys = {key(photo) for photo in photos}
     homes = {name.parent for name in texts if key(name) in keys}  # Darknet keeps the two together
-    texts = [name for name in texts if name.parent in homes or sibling(name, "labels", "labels")]
-    inputs = [photo for photo in photos if photo.parent in homes or sibling(photo, "images")]
+    texts = [name for name in texts if name.parent in homes or lies_under(name, "labels")]
+    inputs = [photo for photo in photos if photo.parent in homes or lies_under(photo, "images")]
     layout = Layout("yolo")
     bare = pair(layout, inputs, texts, lambda photo: [sibling(photo, "labels") or "", key(photo)])
     if not layout.entries:
@@ -33,7 +33,7 @@ def find(files: DatasetFiles, photos: list[Name]) -> Layout | None:
 
 
 def parse_line(line: str) -> Polygons:
-    """Its code is YOLO's class id."""
+    """Returns the line's box or polygon, whose code is YOLO's class id."""
     try:
         class_id, *rest = (float(word) for word in line.split())
     except ValueError as error:
@@ -43,11 +43,13 @@ def parse_line(line: str) -> Polygons:
     if len(rest) < 4 or len(rest) % 2:
         raise LqdmError("expected a box (4 numbers) or a polygon (3 or more x y pairs)")
     points = np.reshape(rest, (-1, 2))
-    if not ((points >= -0.1) & (points <= 1.1)).all():
+    if not ((points >= -0.1) & (points <= MAX_RELATIVE)).all():
         raise LqdmError("coordinates must run from 0 to 1, not in pixels")
-    if len(rest) == 4:
-        points = points[0] + points[1] * UNIT_BOX
-    return Polygons(int(class_id), [points], relative=True, is_box=len(rest) == 4)
+    is_box = len(rest) == 4
+    if is_box:
+        centre, size = points
+        points = centre + size * UNIT_BOX
+    return Polygons(int(class_id), [points], relative=True, is_box=is_box)
 
 
 def _read_shapes(files: DatasetFiles, layout: Layout, names: list[str] | None) -> None:
@@ -67,7 +69,7 @@ def _read_shapes(files: DatasetFiles, layout: Layout, names: list[str] | None) -
                         raise LqdmError(f"unknown class id {shape.code}")
                     used.add(shape.code)
                     entry.add(replace(shape, code=codes[shape.code]))
-    if names and is_background(names[0]) and 0 in used and max(used) < max(len(names) - 1, 1):
+    if names and _is_off_by_one(names, used):
         raise LqdmError(
             f"{files.root}: its labels use class 0, which its list of classes calls "
             f"'{names[0]}'. YOLO has no background class: take that name off the list or, if "
@@ -76,7 +78,14 @@ def _read_shapes(files: DatasetFiles, layout: Layout, names: list[str] | None) -
     layout.class_names = classes.names if names else None
 
 
+def _is_off_by_one(names: list[str], used: set[int]) -> bool:
+    """Returns whether the list starts with a background that the labels' ids do not count."""
+    last_id = max(len(names) - 1, 1)
+    return is_background(names[0]) and 0 in used and max(used) < last_id
+
+
 def _names(files: DatasetFiles, above_labels: set[Name]) -> list[str] | None:
+    """Returns the class names from the lists above the labels, or else from any list."""
     lists = {name: files.lines(name) for name in files.names if name.name.lower() in LISTINGS}
     for name in files.with_suffix(".yaml", ".yml"):
         try:
