@@ -22,6 +22,7 @@ SAMPLES_PER_TILE = 4  # each way, at which hazards are looked for
 # small weights matter only where there is none, as inside a large hazard.
 NEAR_TILES = 1.6  # a Gaussian's sigma
 FAR_TILES = 5.0
+SIDEWAYS = 1.5  # it is so much wider, and as much less high: detail changes with range
 NOT_FLOOR_WEIGHT = 0.02
 FAR_WEIGHT = 0.01
 PANE_WEIGHT = 1e-4
@@ -74,8 +75,10 @@ class FloorDetail:
         if frame.layer == "glass":  # a pane may fill the picture, and the room shows through it
             weights += PANE_WEIGHT
         weighted = np.dstack((frame.tiles[..., [DETAIL, NOISE]] * weights[..., None], weights))
-        near = cv2.GaussianBlur(weighted, (0, 0), NEAR_TILES)
-        far = cv2.GaussianBlur(weighted, (0, 0), FAR_TILES)
+        near, far = (
+            cv2.GaussianBlur(weighted, (0, 0), sigmaX=sigma * SIDEWAYS, sigmaY=sigma / SIDEWAYS)
+            for sigma in (NEAR_TILES, FAR_TILES)
+        )
         total = near + FAR_WEIGHT * far
         with np.errstate(invalid="ignore"):
             return np.asarray(total[..., :2] / total[..., 2:])
