@@ -12,11 +12,11 @@ from lqdm_core.limits import check_image_size
 Number = TypeVar("Number", int, float)
 
 
-def add_model(parser: argparse.ArgumentParser) -> None:
+def add_model(parser: argparse.ArgumentParser, default: str = "starter") -> None:
     parser.add_argument(
         "--model",
-        default="starter",
-        help="starter (the default), starter_kinds, starter_small, starter_large or a file",
+        default=default,
+        help="a file, or starter, starter_kinds, starter_small or starter_large (%(default)s)",
     )
     parser.add_argument("--device", default="auto", help="auto, cpu, cuda[:N]; tensorrt for ONNX")
 

@@ -18,6 +18,7 @@ from lqdm_core.loop.perception import Segmented
 from lqdm_core.loop.planner import Planner
 from lqdm_core.loop.scenarios import Outcome
 from lqdm_core.loop.simulation import Links, Simulation, optical_frame
+from lqdm_core.mapping.reports import Change
 from lqdm_core.pipeline import HazardPipeline
 from lqdm_core.sensors.topic import Stamped
 from lqdm_core.settings import HAZARD_LAYERS, MapSettings
@@ -61,6 +62,7 @@ class Run:
         if self.guard:
             self.guard.published_footprint = simulation.scenario.robot.footprint
         self.pipeline: HazardPipeline | None = None
+        self.changes: list[Change] = []  # all that was sent for the reports
         self._home = TemporaryDirectory() if simulation.scenario.hazard_node_dead else None
 
     def finish(self) -> Outcome:
@@ -90,6 +92,7 @@ class Run:
         for frame in frames:
             add_picture(pipeline, frame.camera, simulation.segment(frame), frame.stamp, now)
         outputs = pipeline.step(now)
+        self.changes += outputs.changes
         if outputs.grids:
             simulation.marks = np.concatenate([pipeline.marks(layer)[0] for layer in HAZARD_LAYERS])
         if cloud := outputs.cloud:

@@ -134,7 +134,7 @@ class Reports:
         self._send(change | {"event": "undone", "by_hand": True})
 
     def update(self, sites: list[Site], wait: int, min_cells: int) -> None:
-        """Ends the reports that are due, and opens those that have lasted for `wait` as no speck."""
+        """Ends the reports that are due, and opens those that have lasted for `wait`."""
         may_return = {n for site in sites for each in site.erased.values() for n in each.reports}
         held_back = {
             number

@@ -172,7 +172,7 @@ def main() -> None:
         "--frames", type=options.ranged(int, 3, 300), default=32, help="of the drive's animation"
     )
     parser.add_argument("--out", type=Path, default=Path("out/demo"), help="a folder")
-    options.add_model(parser)
+    options.add_model(parser, default="starter_kinds")
     arguments = parser.parse_args()
     animation = arguments.out / "demo.gif"
     still = arguments.out / "demo.png"

@@ -38,6 +38,7 @@ def test_the_demo_steers_round_its_spill_and_its_glass_on_the_starters_masks(tmp
     assert int(ghost) <= 40
     assert int(gap) <= 75  # the wall's far end leaves the picture as it comes into range
     assert float(re.search(r"arrived .* nearer than ([\d.]+) m .*no Nav2", done.stdout)[1]) > 0.1
+    assert re.search(r"kind of spill \d+: (coloured|dark)\n", done.stdout)  # it is tea
     assert "frame rate" in done.stdout and Image.open(tmp_path / "demo.gif").n_frames == 8
     assert done.stdout.endswith(f"{tmp_path}/report.html\n")
     assert 'outlined">' in (tmp_path / "report.html").read_text()
