@@ -12,8 +12,8 @@ import numpy as np
 from lqdm_core.arrays import Array
 from lqdm_core.bags.topics import Topics
 from lqdm_core.calibration.report import Joint
-from lqdm_core.calibration.survey import ADVICE, Drive, Picture
-from lqdm_core.calibration.tracker import SHORTEST, texture
+from lqdm_core.calibration.survey import ADVICE, RecordedDrive, RecordedFrame
+from lqdm_core.calibration.tracker import MIN_INTERVAL, texture
 from lqdm_core.errors import LqdmError
 from lqdm_core.geometry.camera import Camera
 from lqdm_core.geometry.frame_tree import HISTORY, FrameTree
@@ -38,7 +38,7 @@ class Recorder:
         self._given = given
         self._tf = FrameTree()
         self._locator = Locator(self._tf, settings)
-        self._drive = Drive()
+        self._drive = RecordedDrive()
         self._camera_frame = ""
         self._size = (0, 0)
         self._last_picture_pose: Sequence[float] = (math.inf, 0.0, 0.0)
@@ -46,7 +46,7 @@ class Recorder:
         self._looks_rectified = False
         self._problems: Counter[str] = Counter()
 
-    def record(self, source: Any, topics: Topics) -> tuple[Drive, Camera]:
+    def record(self, source: Any, topics: Topics) -> tuple[RecordedDrive, Camera]:
         """Returns the drive and the lens. `source` is a bag, or has its `messages`."""
         info = self._read(source, topics)
         self._add_pose()
@@ -112,7 +112,7 @@ class Recorder:
 
     def _add_picture(self, frame: CameraFrame, info: Any, topic: str) -> None:
         pictures = self._drive.pictures
-        is_too_soon = pictures and frame.stamp < pictures[-1].stamp + SHORTEST
+        is_too_soon = pictures and frame.stamp < pictures[-1].stamp + MIN_INTERVAL
         if is_too_soon or not self._drive.path:
             return
         pose_stamp, *pose = self._drive.path[-1]
@@ -127,4 +127,4 @@ class Recorder:
         self._looks_rectified = self._rectification(rgb, info, topic)
         self._camera_frame = self._camera.camera_frame or frame.frame_id
         self._last_picture_pose = pose
-        pictures.append(Picture(frame.stamp, texture(rgb), mounting))
+        pictures.append(RecordedFrame(frame.stamp, texture(rgb), mounting))

@@ -214,7 +214,9 @@ class HazardPipeline:
         """Returns the turns that make this camera's pictures upright, once TF says."""
         own = self._cameras[camera]
         with suppress(LqdmError):
-            return quarter_turns(self._locator.mounting(own.camera, frame_id or own.frame_id, None))
+            return quarter_turns(
+                self._locator.mounting(own.camera_settings, frame_id or own.frame_id, None)
+            )
         return None
 
     @property
@@ -388,13 +390,13 @@ class HazardPipeline:
         views = self._cameras.fresh_views(now)
         if not views or self._errors(now):
             return None
-        needed = [stamp for camera, stamp in views.items() if not camera.camera.optional]
+        needed = [stamp for camera, stamp in views.items() if not camera.is_optional]
         stamp = min(needed, default=max(views.values()))
         if not self._has_changed("clean_floor", stamp):
             return None
         grid = self._costmaps.clean_floor(stamp)
         for camera in self._cameras.values():
-            if camera not in views and not camera.camera.optional:
+            if camera not in views and not camera.is_optional:
                 view = camera.coverage(self._locator)
                 mark_blind(grid, odom_from_floor, view, self.settings.max_range)
         return self._in_map_frame(stamp, grid)

@@ -27,15 +27,15 @@ GRID = (32, 24)  # of places in the picture, from which the floor's motion is pr
 MIN_SHARED_PLACES = 16
 
 
-class Picture(NamedTuple):
+class RecordedFrame(NamedTuple):
     stamp: int
     texture: Array
     mounting: Array  # by TF
 
 
 @dataclass
-class Drive:
-    pictures: list[Picture] = field(default_factory=list)
+class RecordedDrive:
+    pictures: list[RecordedFrame] = field(default_factory=list)
     path: list[tuple[int, float, float, float]] = field(default_factory=list)  # stamp, x, y, yaw
 
     def odometry(self) -> Odometry:
@@ -53,7 +53,7 @@ class Drive:
         return at
 
 
-def survey(drive: Drive, camera: Camera) -> Estimate:
+def survey(drive: RecordedDrive, camera: Camera) -> Estimate:
     """Returns the mounting's error. Raises, with advice, if unsure of height, tilt or roll."""
     places = np.array([(x, y) for _, x, y, _ in drive.path])
     extent = math.hypot(*np.ptp(places, axis=0))
@@ -80,7 +80,7 @@ def survey(drive: Drive, camera: Camera) -> Estimate:
 
 
 def _pass(
-    drive: Drive, camera: Camera, odometry: Odometry, error: Array, is_guided: bool
+    drive: RecordedDrive, camera: Camera, odometry: Odometry, error: Array, is_guided: bool
 ) -> Estimate:
     """Returns the error that is left once `error` is corrected."""
     tracker = FloorTracker(AMPLE_FLOW_PX)

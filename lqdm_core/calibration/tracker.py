@@ -19,7 +19,7 @@ CORNERS = 48
 GUIDED_CORNERS = 160  # when the motion is known, which is offline
 MIN_TRACKS = 12
 # Between the two pictures of a track.
-SHORTEST = SECOND // 11
+MIN_INTERVAL = SECOND // 11
 MAX_WAIT = SECOND  # for ample flow
 MAX_INTERVAL = 2 * MAX_WAIT
 PAUSE = SECOND * 2 // 3  # after a failure, since the next try would most likely fail too
@@ -51,7 +51,7 @@ class FloorTracker:
         self, grey: Array, stamp: int, floor: Array | None, expected: Expected | None = None
     ) -> Array:
         """Returns the tracks of a `texture`. `expected` helps on small tiles, and at speed."""
-        self._next_try = stamp + SHORTEST
+        self._next_try = stamp + MIN_INTERVAL
         earlier_stamp, earlier = self._earlier or (stamp, grey)
         self._earlier = (stamp, grey)
         interval = stamp - earlier_stamp
@@ -80,7 +80,7 @@ class FloorTracker:
         flow = np.sort(np.hypot(*(now - before).T))[-len(now) // 4]  # the upper quartile
         if flow < self._ample_flow_px and interval < MAX_WAIT:
             self._earlier = (earlier_stamp, earlier)  # wait for a longer baseline
-            self._next_try = stamp + 2 * SHORTEST
+            self._next_try = stamp + 2 * MIN_INTERVAL
             return NO_TRACKS
         if flow < MIN_FLOW_PX:
             return NO_TRACKS

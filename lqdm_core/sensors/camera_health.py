@@ -15,7 +15,14 @@ from lqdm_core.geometry.floor_view import polar
 from lqdm_core.geometry.frame_tree import SECOND
 from lqdm_core.geometry.poses import motion_between, separation
 from lqdm_core.sensors.frame import STILL, SyncedFrame
-from lqdm_core.sensors.picture_check import BLIND, BRIGHTNESS, CLEAR, DETAIL, PictureInfo, mottle
+from lqdm_core.sensors.picture_check import (
+    BLIND_REASONS,
+    BRIGHTNESS,
+    CLEAR,
+    DETAIL,
+    PictureInfo,
+    mottle,
+)
 
 # Motion is metres plus radians.
 FROZEN_AFTER = 0.1  # with the same pixels
@@ -44,7 +51,7 @@ class Health(NamedTuple):
     reason: str = ""
 
 
-FOGGED = Health(State.BLIND, f"the camera is blind: {BLIND['fogged']}")
+FOGGED = Health(State.BLIND, f"the camera is blind: {BLIND_REASONS['fogged']}")
 FROZEN = Health(
     State.BLIND, "the camera is frozen: its picture stays the same while the robot moves"
 )
@@ -92,8 +99,10 @@ class CameraHealth:
         is_bare = not (is_clear or is_blocked or frame.shows_floor)
         is_black_or_white_wall = is_blocked and picture.quality in ("black", "white")
         self.is_repeat = is_own and self._is_repeat(picture, frame.stamp, pose)
-        if picture.quality in BLIND and not is_black_or_white_wall:
-            self.health = Health(State.BLIND, f"the camera is blind: {BLIND[picture.quality]}")
+        if picture.quality in BLIND_REASONS and not is_black_or_white_wall:
+            self.health = Health(
+                State.BLIND, f"the camera is blind: {BLIND_REASONS[picture.quality]}"
+            )
         elif self.is_repeat and self._is_frozen:
             self.health = FROZEN
         elif self._is_bare_past_any_wall(is_bare, pose):

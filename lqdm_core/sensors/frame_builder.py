@@ -18,7 +18,7 @@ from lqdm_core.sensors.classes import hazard_classes, roles_of
 from lqdm_core.sensors.frame import FloorMask, SyncedFrame
 from lqdm_core.sensors.locator import Locator
 from lqdm_core.sensors.motion_check import CameraPose, MotionCheck
-from lqdm_core.sensors.picture_check import BLIND, CLEAR, PictureInfo
+from lqdm_core.sensors.picture_check import BLIND_REASONS, CLEAR, PictureInfo
 from lqdm_core.sensors.topic import Stamped
 from lqdm_core.settings import CameraSettings, MapSettings
 
@@ -150,7 +150,9 @@ class FrameBuilder:
         health = self.camera_health.judge(frame, info, is_own, pose)
         if health.state is State.BLIND:
             raise LqdmError(health.reason)
-        is_plain_floor = frame.tiles is not None and frame.shows_floor and info.quality not in BLIND
+        is_plain_floor = (
+            frame.tiles is not None and frame.shows_floor and info.quality not in BLIND_REASONS
+        )
         is_readable = info.quality == CLEAR or is_plain_floor
         if health.state is not State.OK or not is_readable:
             frame.can_clear = False

@@ -11,7 +11,7 @@ from lqdm_core.calibration.tracker import TRACK_COLUMNS
 
 CLEAR = "clear"
 FEATURELESS = "featureless"
-BLIND = {
+BLIND_REASONS = {
     "black": "the picture is black: see the lens, the lights and the exposure",
     "white": "the picture is white: see the exposure, and any light that shines into the lens",
     "noisy": "the picture is noise: see the cable, the gain and the lights",
@@ -37,7 +37,7 @@ NOISE_IN_BAND = 0.15  # of white noise: its power between the two blurs, over th
 class PictureInfo(NamedTuple):
     """What the hazard map needs to know of a picture that it never sees."""
 
-    quality: str  # CLEAR, FEATURELESS, or a key of BLIND
+    quality: str  # CLEAR, FEATURELESS, or a key of BLIND_REASONS
     checksum: int
     rectified: bool
     size: tuple[int, int] | None = None  # width and height, as the camera sent it

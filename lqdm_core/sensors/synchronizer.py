@@ -34,7 +34,7 @@ class CameraSynchronizer:
     def __init__(
         self, camera: CameraSettings, settings: MapSettings, saved_mounting: dict[str, Any] | None
     ) -> None:
-        self.camera = camera
+        self.camera_settings = camera
         self.settings = settings
         self.frame_id = ""  # of the last picture, or else of the calibration
         # By layer, "depth" or "picture". Once one is announced or heard, its silence is a loss.
@@ -55,7 +55,7 @@ class CameraSynchronizer:
 
     @property
     def is_optional(self) -> bool:
-        return self.camera.optional
+        return self.camera_settings.optional
 
     @property
     def is_healthy(self) -> bool:
@@ -95,7 +95,7 @@ class CameraSynchronizer:
             picture = picture._replace(content=info._replace(tiles=None, tracks=None))
         topic.add(picture)
         self.frame_id = picture.frame_id
-        rectified = info.rectified if self.camera.rectified == "auto" else self._rectified
+        rectified = info.rectified if self.camera_settings.rectified == "auto" else self._rectified
         if rectified != self._rectified or info.size != self._size:
             self._rectified = rectified
             self._size = info.size
@@ -177,7 +177,7 @@ class CameraSynchronizer:
         if self._lens is None:
             return None
         try:
-            mounting = locator.mounting(self.camera, self.frame_id, None)
+            mounting = locator.mounting(self.camera_settings, self.frame_id, None)
             return locator.floor_view(self._lens, np.eye(4), mounting)
         except LqdmError:
             return None
@@ -189,7 +189,7 @@ class CameraSynchronizer:
     def _read_camera_info(self) -> None:
         lens = self._camera_info
         if lens is not None and not isinstance(lens, Camera):
-            is_trusted = self.camera.trust_calibration
+            is_trusted = self.camera_settings.trust_calibration
             try:
                 lens = checked_camera(self._camera_info, self._size, self._rectified, is_trusted)
             except LqdmError as error:
@@ -222,7 +222,7 @@ class CameraSynchronizer:
         if self._calibration_fault(now):
             return True
         pose_stamp = mask.stamp + max(self._builder.estimator.time_offset, 0)
-        return not locator.covers(self.camera.camera_frame or mask.frame_id, pose_stamp)
+        return not locator.covers(self.camera_settings.camera_frame or mask.frame_id, pose_stamp)
 
     def _frame(
         self, layer: str, mask: Stamped, now: int, locator: Locator, anchor_from_odom: Array

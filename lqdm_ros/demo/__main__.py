@@ -30,7 +30,7 @@ from lqdm_core.geometry.grid import Grid
 from lqdm_core.geometry.poses import camera_mount
 from lqdm_core.media.frames import decode_mask
 from lqdm_core.media.inputs import Pictures
-from lqdm_core.sensors.picture_check import BLIND
+from lqdm_core.sensors.picture_check import BLIND_REASONS
 from lqdm_core.settings import LAYERS
 from lqdm_ros.demo.processes import isolate
 from lqdm_ros.demo.robot import Robot
@@ -81,7 +81,7 @@ class Demo:
         def answer() -> Result | None:
             if not sent & self._stamps["picture_info"]:
                 return None
-            blindness = BLIND.get(robot.last["picture_info"].status[0].message)
+            blindness = BLIND_REASONS.get(robot.last["picture_info"].status[0].message)
             layers = {"liquid", *(layer for layer in LAYERS if robot.counts[f"{layer}/label_info"])}
             masks = {layer: f"{layer}/mask" for layer in layers}
             grids = {} if blindness else {k: v for k, v in GRID_TOPICS.items() if k in layers}

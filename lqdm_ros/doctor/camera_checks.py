@@ -19,7 +19,7 @@ from lqdm_core.mapping.clean_floor import trusted_ahead
 from lqdm_core.media.photos import jpeg
 from lqdm_core.sensors.camera_check import checked_camera, clock_mismatch
 from lqdm_core.sensors.locator import Locator
-from lqdm_core.sensors.picture_check import BLIND, FEATURELESS, PictureCheck
+from lqdm_core.sensors.picture_check import BLIND_REASONS, FEATURELESS, PictureCheck
 from lqdm_core.sensors.rectification import RectificationCheck
 from lqdm_ros.doctor.findings import FAULT, FINE, NOTE, Findings
 from lqdm_ros.doctor.watch import Snapshot
@@ -63,8 +63,8 @@ class CameraChecks:
         if self.seen.image_problem:
             yield NOTE, f"{topic}: {self.seen.image_problem}"
         quality = PictureCheck()(self._rgb).quality
-        if quality in BLIND:
-            yield FAULT, f"the camera is blind: {BLIND[quality]}"
+        if quality in BLIND_REASONS:
+            yield FAULT, f"the camera is blind: {BLIND_REASONS[quality]}"
         elif quality == FEATURELESS:
             yield NOTE, "the picture shows no detail. Unless it faces a bare wall, clean the lens"
 

@@ -21,7 +21,7 @@ from lqdm_core.media.drawing import overlay
 from lqdm_core.media.frames import OUTPUT_IMAGES
 from lqdm_core.perception.devices import Precision
 from lqdm_core.perception.layers import LayerModels
-from lqdm_core.sensors.picture_check import BLIND
+from lqdm_core.sensors.picture_check import BLIND_REASONS
 from lqdm_core.validation import Strict
 from lqdm_ros.support import messages
 from lqdm_ros.support.image_subscription import ImageSubscription
@@ -172,7 +172,7 @@ class SegmentationNode(ManagedNode):
         rgb, picture, results, inference = self._segmenter(
             frame, self._images.topic, bool(watched), boundaries
         )
-        self._blindness = BLIND.get(picture.quality, "")
+        self._blindness = BLIND_REASONS.get(picture.quality, "")
         header = messages.header(frame.stamp, frame.frame_id)
         self._picture_info.publish(messages.picture_info(picture, header))
         for layer, result in results.items():

@@ -22,7 +22,7 @@ from lqdm_core.geometry.footprint import Velocity
 from lqdm_core.geometry.frame_tree import SECOND
 from lqdm_core.geometry.grid import Grid
 from lqdm_core.geometry.poses import translation_and_quaternion
-from lqdm_core.sensors.picture_check import BLIND, PictureInfo
+from lqdm_core.sensors.picture_check import BLIND_REASONS, PictureInfo
 
 GRID_TOPICS = {"liquid": "spill_costmap", "glass": "obstacle_costmap"}
 LATCHED_LOG = QoSProfile(depth=100, durability=DurabilityPolicy.TRANSIENT_LOCAL)
@@ -65,7 +65,7 @@ def picture_info(picture: PictureInfo, head: Header) -> DiagnosticArray:
             np.save(file, content)
             values[name] = base64.b64encode(file.getvalue()).decode()
     status = DiagnosticStatus(
-        level=DiagnosticStatus.ERROR if picture.quality in BLIND else DiagnosticStatus.OK,
+        level=DiagnosticStatus.ERROR if picture.quality in BLIND_REASONS else DiagnosticStatus.OK,
         name="picture",
         message=picture.quality,
         values=[KeyValue(key=key, value=value) for key, value in values.items()],

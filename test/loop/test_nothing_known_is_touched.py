@@ -161,7 +161,7 @@ def test_the_guard_allows_no_more_than_the_top_speed_that_the_doctor_gives():
 def test_with_its_only_camera_optional_and_dead_it_creeps_on_up_to_what_it_knows():
     world = World(ROOM, spills=[pool((1.6, 0), 0.3, 0.5)])
     drive = Drive(world, cue_x=-1, dead_cameras={"": (1, np.inf)})
-    drive.pipeline._cameras[""].camera = CameraSettings(optional=True)
+    drive.pipeline._cameras[""].camera_settings = CameraSettings(optional=True)
     drive.go(5)
     drive.go(3, x=0.5)
     assert drive.simulation.base.velocity.x == pytest.approx(0.1, abs=0.005)
