@@ -17,6 +17,7 @@ from lqdm_core.sensors.picture_check import DETAIL, NOISE, TILES
 
 DETAIL_KEPT = 0.52  # another viewpoint may leave only 0.55 of it, and a blur of 3 px under 0.5
 MAX_NOISE = 0.008  # as a share of the brightness: more would hide a faint spill's edge
+MIN_DETAIL_TO_NOISE = 0.9  # less cannot be measured. The plainest of 28 real floors has 0.92
 SAMPLES_PER_TILE = 4  # each way, at which hazards are looked for
 # A cell takes a weighted mean of the tiles round it. The nearest floor counts most, and the
 # small weights matter only where there is none, as inside a large hazard.
@@ -49,7 +50,7 @@ class FloorDetail:
         is_swamped_by_noise = noise > max(MAX_NOISE, detail, noise_then / DETAIL_KEPT)
         if is_swamped_by_noise:
             return False
-        had_no_detail_to_lose = detail_then < DETAIL_KEPT * noise_then
+        had_no_detail_to_lose = detail_then < MIN_DETAIL_TO_NOISE * noise_then
         if had_no_detail_to_lose:
             return True
         hidden_by_new_noise = max(noise - noise_then, 0)
