@@ -160,15 +160,15 @@ class View:
             cover = np.clip(surface[:, 0] / edge + 0.5, 0, 1)
             at, surface, cover = level[on[cover > 0]], surface[cover > 0], cover[cover > 0, None]
             xy, inside, meniscus = self._hits.points[at, :2], surface[:, 0], surface[:, 1:]
-            uneven = shading.uneven(xy, 0.9)
-            depth = (1 - 0.6 * np.exp(-np.maximum(inside, 0) / 0.02)) * (1 + 0.12 * uneven[:, 2])
+            unevenness = shading.uneven(xy, 0.9)
+            depth = (1 - 0.6 * np.exp(-np.maximum(inside, 0) / 0.02)) * (1 + 0.12 * unevenness[:, 2])
             under = colour[at] * np.asarray(spill.tint, np.float32) ** depth[:, None]
             under += (spill.body - under) * np.minimum(spill.opacity * depth, 1)[:, None]
             # The meniscus bends light away, which draws a dark line round a clear liquid.
             bent = spill.caustic * (meniscus @ sun) - np.minimum(np.hypot(*meniscus.T), 0.4)
             under *= np.maximum(1 + bent, 0.2)[:, None]
             colour[at] += (under - colour[at]) * cover
-            ripples = spill.ripple * uneven[:, :2]
+            ripples = spill.ripple * unevenness[:, :2]
             if spill.grain:
                 ripples += spill.grain * shading.uneven(xy, 0.17)[:, :2]
             slope[at] += (meniscus + ripples - slope[at]) * cover
