@@ -18,67 +18,93 @@ BRIGHTNESS_AND_HUES = np.array([[1 / 3, 1 / 3, 1 / 3], [1, -1, 0], [0.5, 0.5, -1
 QUANTILES = np.array([0.05, 0.25, 0.5, 0.75, 0.95])
 SHORE, SURROUND = 2, 12  # pixels of the close-up: the mask's own error, and the floor compared
 MAX_SAMPLES = 1500  # pixels, of a spill or of its surround
+MIN_SAMPLES = 10  # with fewer inside its shore, a spill is sampled whole
+# A pool within a clear spill is this much darker than the rest, in LOG_LEVELS, and this many pixels
+# large. Of rendered spills that are all water, 3% hold a reflection that the head is this sure of.
+MIN_POOL_DARKNESS, MIN_POOL_AREA, MIN_POOL_PROBABILITY = 0.35, 80, 0.9
+MAX_POOLS = 3  # the largest are judged
 
 
 class SpillLook(NamedTuple):
     """What the head reads of one spill."""
 
-    region: int
     colours: Array
     features: Array
 
 
+class SpillReader:
+    """Takes the looks of spills from a close-up. Masks are boolean, and of its size."""
+
+    def __init__(self, close_up: CloseUp) -> None:
+        assert close_up.features is not None
+        self._features = close_up.features
+        self._pixels = _colours_and_texture(close_up.rgb)
+
+    def look(self, spill: Array, all_spills: Array) -> SpillLook:
+        middle = ~_grown(~spill, SHORE)
+        inside = _sample(self._pixels, middle if middle.sum() >= MIN_SAMPLES else spill)
+        surround = _grown(spill, SURROUND) & ~_grown(all_spills, SHORE)
+        around = _sample(self._pixels, surround) if surround.any() else inside
+        colours = np.append(_compare(inside, around), np.log(spill.mean()) / 4).astype(np.float32)
+        grid = self._features.shape[1::-1]
+        cover = cv2.resize(spill.astype(np.float32), grid, interpolation=cv2.INTER_AREA)
+        weights = cover**2  # a patch that is half floor says little
+        return SpillLook(colours, np.tensordot(weights / weights.sum(), self._features, 2))
+
+    def darker_pools(self, spill: Array) -> Iterator[SpillLook]:
+        """Yields the looks of the largest parts of a spill that are much darker than the rest."""
+        usual = np.median(_sample(self._pixels, spill)[:, 0])
+        darker = spill & (self._pixels[..., 0] < usual - MIN_POOL_DARKNESS)
+        darker = _grown(~_grown(~darker, SHORE), SHORE)  # without joints and thin shadows
+        _, pools, stats, _ = cv2.connectedComponentsWithStats(darker.view(np.uint8))
+        areas = stats[1:, cv2.CC_STAT_AREA]
+        for index in np.argsort(-areas)[:MAX_POOLS]:
+            if areas[index] >= MIN_POOL_AREA:
+                yield self.look(pools == index + 1, darker)
+
+
 class KindsHead:
     def __init__(self, kinds: Kinds) -> None:
-        self._min_probabilities = np.array(list(kinds.min_probability.values()))
-        self._is_clear = np.array([name == "clear" for name in kinds.min_probability])
+        self._min_probability = kinds.min_probability
         self._projection = np.array(kinds.projection, np.float32)
         self._layers = [(np.array(layer.weight), np.array(layer.bias)) for layer in kinds.layers]
 
     def __call__(self, labels: Array, close_up: CloseUp) -> Array:
         """Returns the H x W liquid mask with each region's kind, or UNSURE, as its class id."""
-        count, regions = cv2.connectedComponents(labels)
-        class_ids = np.full(count, UNSURE, np.uint8)
+        regions: Array = cv2.connectedComponents(labels)[1]
+        class_ids = np.full(regions.max() + 1, UNSURE, np.uint8)
         class_ids[0] = 0
-        # Without colour, yellow oil looks just like water.
-        is_monochrome = bool((close_up.rgb[..., :2] == close_up.rgb[..., 1:]).all())
-        for look in spill_looks(regions, close_up):
-            probabilities = self.probabilities(look)
-            best = probabilities.argmax()
-            is_sure = probabilities[best] >= self._min_probabilities[best]
-            if is_sure and not (is_monochrome and self._is_clear[best]):
-                class_ids[look.region] = UNSURE + 1 + best
-        return class_ids.take(np.asarray(regions, np.int32))
+        reader = SpillReader(close_up)
+        seen = close_up.crop(regions)
+        for region in np.flatnonzero(np.bincount(seen.ravel())[1:]) + 1:
+            spill = seen == region
+            kind, probability = self.likeliest(reader.look(spill, seen > 0))
+            is_sure = probability >= self._min_probability[kind]
+            if is_sure and kind == "clear":  # which a robot may drive through
+                is_sure = _has_colour(close_up.rgb) and not self._holds_a_dark_pool(reader, spill)
+            if is_sure:
+                class_ids[region] = UNSURE + 1 + list(self._min_probability).index(kind)
+        return class_ids.take(regions)
 
-    def probabilities(self, look: SpillLook) -> Array:
-        """Returns the probability of each kind."""
+    def _holds_a_dark_pool(self, reader: SpillReader, spill: Array) -> bool:
+        calls = map(self.likeliest, reader.darker_pools(spill))
+        return any(kind == "dark" and sure >= MIN_POOL_PROBABILITY for kind, sure in calls)
+
+    def likeliest(self, look: SpillLook) -> tuple[str, float]:
+        """Returns a kind, and its probability."""
         values = np.concatenate((look.colours, self._projection @ look.features))
         for weight, bias in self._layers[:-1]:
             values = np.maximum(weight @ values + bias, 0)
         weight, bias = self._layers[-1]
         logits = weight @ values + bias
-        odds = np.exp(logits - logits.max())
-        return odds / odds.sum()
+        probability = 1 / np.exp(logits - logits.max()).sum()
+        return list(self._min_probability)[logits.argmax()], probability
 
 
-def spill_looks(regions: Array, close_up: CloseUp) -> Iterator[SpillLook]:
-    """Yields a look for each of a frame's H x W numbered regions that shows in the close-up."""
-    assert close_up.features is not None
-    regions = close_up.crop(regions)
-    pixels = _colours_and_texture(close_up.rgb)
-    is_dry = ~_grown(regions > 0, SHORE)
-    features = close_up.features
-    grid = features.shape[1::-1]
-    for region in np.flatnonzero(np.bincount(regions.ravel())[1:]) + 1:
-        spill = regions == region
-        middle = ~_grown(~spill, SHORE)
-        inside = _sample(pixels, middle if middle.sum() >= 10 else spill)
-        surround = _grown(spill, SURROUND) & is_dry
-        around = _sample(pixels, surround) if surround.any() else inside
-        colours = np.append(_compare(inside, around), np.log(spill.mean()) / 4).astype(np.float32)
-        cover = cv2.resize(spill.astype(np.float32), grid, interpolation=cv2.INTER_AREA)
-        weights = cover[cover > 0] ** 2  # a patch that is half floor says little
-        yield SpillLook(int(region), colours, weights @ features[cover > 0] / weights.sum())
+def _has_colour(rgb: Array) -> bool:
+    """Tells a colour camera from a monochrome one, to which yellow oil looks just like water."""
+    red, green, blue = cv2.split(rgb)
+    return bool((red != green).any() or (green != blue).any())
 
 
 def _colours_and_texture(rgb: Array) -> Array:
