@@ -74,23 +74,25 @@ def load_looks(path: Path, device: str, precision: str, threads: int) -> list[Ba
         )
     onnxruntime.disable_telemetry_events()
     with _blaming(path):
-        model = onnx.load(path, load_external_data=False)
-    spec = read_description({entry.key: entry.value for entry in model.metadata_props}, path)
-    with _blaming(path):
-        graphs = _graphs_of_looks(model, len(spec.looks))
-    del model
-    return [OnnxBackend(look, _start(graphs.pop(0), path, device, threads)) for look in spec.looks]
+        graphs, metadata = _read_looks(path)
+    sessions = [_start(graph, path, device, threads) for graph in graphs]
+    looks = read_description(metadata, path).looks
+    if len(looks) != len(sessions):
+        raise LqdmError(f"{path} is damaged: its graph does not hold the looks that it describes")
+    return list(map(OnnxBackend, looks, sessions))
 
 
-def _graphs_of_looks(model: onnx.ModelProto, count: int) -> list[bytes]:
-    """Returns each look's own graph. A session of the whole would run both on each frame."""
-    if count == 1:
-        return [model.SerializeToString()]
+def _read_looks(path: Path) -> tuple[list[bytes], dict[str, str]]:
+    """Returns each look's graph and the file's metadata. One session would run both each frame."""
+    model = onnx.load(path, load_external_data=False)
+    metadata = {entry.key: entry.value for entry in model.metadata_props}
+    if len(model.graph.output) == 1:
+        return [model.SerializeToString()], metadata
     inputs = [value.name for value in model.graph.input]
     outputs = [value.name for value in model.graph.output]
     extractor = onnx.utils.Extractor(model)
     ends = (inputs[:1], outputs[:1]), (inputs[1:], outputs[1:])
-    return [extractor.extract_model(*names).SerializeToString() for names in ends]
+    return [extractor.extract_model(*names).SerializeToString() for names in ends], metadata
 
 
 def _start(graph: bytes, path: Path, device: str, threads: int) -> onnxruntime.InferenceSession:
