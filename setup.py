@@ -14,8 +14,8 @@ setup(
     python_requires=">=3.10",
     packages=find_packages(include=["lqdm_core*", "lqdm_ros*"]),
     package_data={
-        "lqdm_core": ["weights/starter*", "nav2/config/nav2*.yaml"],
-        "lqdm_core.reports": ["*.html", "*.css", "*.js"],
+        "lqdm_core": ["weights/starter*", "tools/nav2/config/nav2*.yaml"],
+        "lqdm_core.tools.report_page": ["*.html", "*.css", "*.js"],
     },
     data_files=[
         ("share/ament_index/resource_index/packages", [f"resource/{NAME}"]),

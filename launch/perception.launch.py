@@ -12,9 +12,9 @@ from launch.logging import get_logger
 from launch_ros.actions import Node
 from launch_ros.parameter_descriptions import ParameterValue
 
-from lqdm_core.camera_topics import camera_info_topic
-from lqdm_core.nav2.robot import PLACEHOLDER, placeholder_advice
-from lqdm_core.ros_parameters import load, sections
+from lqdm_core.common.camera_topics import camera_info_topic
+from lqdm_core.common.ros_parameters import load, sections
+from lqdm_core.tools.nav2.robot import PLACEHOLDER, placeholder_advice
 from lqdm_ros.support.launching import full_namespace, read_nav2_robot, share
 
 MODELS = ("liquid_model", "glass_model", "floor_model")

@@ -3,10 +3,10 @@
 import os
 from typing import TYPE_CHECKING, Any
 
-from lqdm_core.errors import LqdmError
+from lqdm_core.common.errors import LqdmError
 
 if TYPE_CHECKING:
-    from lqdm_core.perception.segmenter import Segmentation, Segmenter
+    from lqdm_core.segmentation.segmenter import Segmentation, Segmenter
 
 __version__ = "0.3.0"
 __all__ = ["LqdmError", "Segmentation", "Segmenter"]
@@ -19,7 +19,7 @@ os.environ.setdefault("OPENVINO_TELEMETRY_OPTOUT", "1")  # or importing it is re
 def __getattr__(name: str) -> Any:
     # On first use only, so that the hazard node never pays for importing them.
     if name in ("Segmentation", "Segmenter"):
-        from lqdm_core.perception import segmenter
+        from lqdm_core.segmentation import segmenter
 
         return getattr(segmenter, name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

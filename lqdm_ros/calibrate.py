@@ -13,9 +13,9 @@ from rclpy.context import Context
 from rclpy.executors import SingleThreadedExecutor
 from rclpy.signals import SignalHandlerOptions
 
-from lqdm_core.calibration.survey import ADVICE
+from lqdm_core.tools.calibrate import ADVICE
+from lqdm_ros.support.image_subscription import receive_large_frames
 from lqdm_ros.support.subscriptions import MatchedSubscription, message_type
-from lqdm_ros.support.transport import receive_large_frames
 
 DISCOVERY_S = 3.0  # for DDS to find the robot's publishers
 QUEUE_DEPTH = 30
@@ -43,9 +43,9 @@ class LiveTopics:
             arrived.append((topic, time.time_ns(), message))
 
         for topic in topics:
-            choices = [(topic, message_type(self.types[topic]))]
+            candidates = [(topic, message_type(self.types[topic]))]
             latched = "_static" in topic
-            MatchedSubscription(self._node, choices, partial(keep, topic), QUEUE_DEPTH, latched)
+            MatchedSubscription(self._node, candidates, partial(keep, topic), QUEUE_DEPTH, latched)
         print(f"Recording for {self._seconds:g} s: {ADVICE}", file=sys.stderr, flush=True)
         end = time.monotonic() + self._seconds
         while time.monotonic() < end:

@@ -5,8 +5,8 @@ from functools import partial
 from importlib.util import find_spec
 from typing import Any
 
-from lqdm_core.cli import benchmark, calibrate
-from lqdm_core.cli import main as core
+from lqdm_core.tools.cli import benchmark, calibrate
+from lqdm_core.tools.cli import main as core
 from lqdm_ros import doctor
 
 

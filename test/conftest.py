@@ -1,7 +1,7 @@
 import pytest
 from hypothesis import HealthCheck, settings
 
-from lqdm_core.sites import sites
+from lqdm_core.mapping.sites import sites
 from lqdm_ros.demo.processes import isolate
 
 isolate()

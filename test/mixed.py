@@ -16,20 +16,19 @@ import numpy as np
 from scipy.spatial import KDTree
 from storeys import occupancy_grid, walls
 
+from lqdm_core.common.stamps import SECOND
 from lqdm_core.geometry.camera import Camera
 from lqdm_core.geometry.footprint import Velocity
-from lqdm_core.geometry.frame_tree import SECOND
 from lqdm_core.geometry.poses import camera_mount, invert, move_xy, planar_pose, xy_yaw
 from lqdm_core.guard.guard import Guard
 from lqdm_core.guard.settings import GuardSettings
-from lqdm_core.loop.base import STEP, Base
-from lqdm_core.loop.perception import exact_masks, spoilt_masks
-from lqdm_core.loop.robots import Flaws, round_robot, scrubber
-from lqdm_core.loop.run import add_picture, start_pipeline
-from lqdm_core.loop.simulation import FLOOR_FRAME, optical_frame
-from lqdm_core.loop.world import pool
-from lqdm_core.sensors.picture_check import PictureCheck
-from lqdm_core.settings import MapSettings
+from lqdm_core.mapping.settings import MapSettings
+from lqdm_core.segmentation.image_check import PictureCheck
+from lqdm_core.sim.closed_loop.perception import exact_masks, spoilt_masks
+from lqdm_core.sim.closed_loop.robots import STEP, Base, Flaws, round_robot, scrubber
+from lqdm_core.sim.closed_loop.run import add_picture, start_pipeline
+from lqdm_core.sim.closed_loop.simulation import FLOOR_FRAME, optical_frame
+from lqdm_core.sim.closed_loop.world import pool
 from lqdm_core.sim.drive import aisle
 from lqdm_core.sim.render import CLASSES, View
 from lqdm_core.sim.scene import Pane, Scene, Solid
@@ -216,7 +215,7 @@ class Mixed:
             for thing in self.here(hazard.layer):
                 is_near = KDTree(outline).query(thing.points)[0].min() < 0.6
                 thing.is_dismissed |= is_near or len(self.errors) > 1  # or it may be its copy
-            self.pipeline.by_hand.dismiss(hazard.id)
+            self.pipeline.operator.dismiss(hazard.id)
             self.drive(0.5)
 
     # How it is driven: with no heed of the map, so that only the guard keeps it off
@@ -283,7 +282,7 @@ class Mixed:
             is_due = spill.is_confirmed.any() and spill.until > self.now and not spill.is_dismissed
             # A mark of the drop on the lens may have run into it, and then they share a report.
             assert own or not is_due or any(map(self.is_dirt, appeared)), "a spill has no report"
-        self.pipeline.by_hand.clear_spills()
+        self.pipeline.operator.clear_spills()
         self.take(self.pipeline.finish())
         liquid = [event for event in self.events.values() if event["layer"] == "liquid"]
         ends = Counter(event["id"] for event in liquid if event["event"] in ENDS)

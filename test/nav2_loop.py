@@ -18,14 +18,14 @@ from nav2_servers import add_lqdm, start_servers, users_file
 from rclpy.action import ActionClient
 from tiny import ROOT
 
+from lqdm_core.common.stamps import SECOND, nanoseconds
 from lqdm_core.geometry.footprint import Velocity
-from lqdm_core.geometry.frame_tree import SECOND, nanoseconds
-from lqdm_core.loop.base import STEP
-from lqdm_core.loop.scenarios import GOAL_M, Outcome
-from lqdm_core.loop.simulation import Simulation
+from lqdm_core.sim.closed_loop.robots import STEP
+from lqdm_core.sim.closed_loop.scenarios import GOAL_M, Outcome
+from lqdm_core.sim.closed_loop.simulation import Simulation
 from lqdm_ros.demo.closed_loop import COMMAND_TIMEOUT, ClosedLoop
 from lqdm_ros.support import messages
-from lqdm_ros.support.footprint import FOOTPRINT_TOPIC
+from lqdm_ros.support.messages import FOOTPRINT_TOPIC
 
 SERVERS = (
     "controller_server",
@@ -37,7 +37,7 @@ SERVERS = (
 )
 COMMAND_LAG, COSTMAP_LAG = 3 * STEP, 7 * STEP  # beyond which the clock waits
 LOCALISER_M = 0.15  # its error, and a planner's cell
-LONGEST_WAIT_S = 1.0  # a node may itself be waiting for the clock
+MAX_WAIT_S = 1.0  # a node may itself be waiting for the clock
 # From each of bringup's two managers. Graded cost has a third.
 BRINGUP_IS_ACTIVE = re.compile(r"manager_(?:localization|navigation)\].*Managed nodes are active")
 
@@ -115,7 +115,7 @@ class Nav2Run(ClosedLoop):
         while not is_done():
             assert self.now() < end, {name: status.message for name, status in self.status.items()}
             self.spin(max(self._stepped + period - time.monotonic(), 0.002))
-            latest = time.monotonic() + LONGEST_WAIT_S
+            latest = time.monotonic() + MAX_WAIT_S
             self.until(lambda: self._has_caught_up() or time.monotonic() > latest)  # noqa: B023
             self._stepped = max(self._stepped + period, time.monotonic() - period)
             self.tick()

@@ -12,8 +12,8 @@ from lifecycle_msgs.msg import State, Transition
 from lifecycle_msgs.srv import ChangeState, GetState
 from tiny import ROOT
 
-from lqdm_core.errors import LqdmError
-from lqdm_core.nav2.edit import Nav2Edit
+from lqdm_core.common.errors import LqdmError
+from lqdm_core.tools.nav2.edit import Nav2Edit
 from lqdm_ros.demo.processes import Process
 from lqdm_ros.demo.robot import Robot
 

@@ -7,8 +7,8 @@ import av
 from rosbags.rosbag2 import Reader, Writer
 from rosbags.typesys import get_types_from_msg
 
-from lqdm_core.media.frames import VIDEO_TYPES
-from lqdm_core.sim import bag as writer
+from lqdm_core.common.media.frames import VIDEO_TYPES
+from lqdm_core.sim import drive as writer
 
 for name, definition in VIDEO_TYPES.items():
     writer.STORE.register(get_types_from_msg(definition, name))

@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 from tiny import ROOT
 
-from lqdm_core.reports.folder import plan_name
+from lqdm_core.mapping.reports.folder import plan_name
 
 RELEASED = ROOT / "test/released/reports_v1"
 PHOTO = RELEASED / "photos/b45ad7c3-1.jpg"

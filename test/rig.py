@@ -3,11 +3,11 @@
 import numpy as np
 import world
 
-from lqdm_core.geometry.frame_tree import SECOND
+from lqdm_core.common.stamps import SECOND
 from lqdm_core.geometry.poses import invert, move_xy
-from lqdm_core.pipeline import HazardPipeline
-from lqdm_core.sensors.topic import Stamped
-from lqdm_core.settings import MapSettings
+from lqdm_core.mapping.camera.topic import Stamped
+from lqdm_core.mapping.pipeline import HazardPipeline
+from lqdm_core.mapping.settings import MapSettings
 from lqdm_core.sim.render import CLASSES, View
 
 ALL = tuple(CLASSES)

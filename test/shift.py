@@ -17,15 +17,15 @@ import numpy as np
 import world
 from storeys import SavingRig, storey_map
 
-from lqdm_core.benchmark.measure import memory_mb
+from lqdm_core.common.media.camera_decoder import CameraFrame
+from lqdm_core.common.media.frames import Decoded
+from lqdm_core.common.stamps import SECOND
 from lqdm_core.geometry.camera import Camera
-from lqdm_core.geometry.frame_tree import SECOND
 from lqdm_core.geometry.poses import invert, move_xy, planar_pose
-from lqdm_core.media.camera_decoder import CameraFrame
-from lqdm_core.media.frames import Decoded
-from lqdm_core.reports.reporter import Reporter
+from lqdm_core.mapping.reports.reporter import Reporter
+from lqdm_core.mapping.sites import sites
 from lqdm_core.sim.render import View
-from lqdm_core.sites import sites
+from lqdm_core.tools.benchmark.timings import memory_mb
 
 PERIOD_S, LOOKS, STOPS, STOREYS = 6, 5, 4, 3
 ROUND = LOOKS * STOPS * STOREYS  # pictures

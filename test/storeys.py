@@ -7,10 +7,10 @@ import numpy as np
 import world
 from rig import Rig
 
-from lqdm_core.geometry.frame_tree import SECOND
+from lqdm_core.common.stamps import SECOND
 from lqdm_core.geometry.poses import invert, planar_pose
-from lqdm_core.reports.reporter import Reporter
-from lqdm_core.sites import sites
+from lqdm_core.mapping.reports.reporter import Reporter
+from lqdm_core.mapping.sites import sites
 
 UNSEEN = np.pad(np.full((239, 320), 255, np.uint8), ((0, 1), (0, 0)))
 MAP_FROM_WORLD = planar_pose(-20, 7, 1.1)

@@ -19,7 +19,7 @@ def test_the_wheel_holds_the_starter_and_leaves_a_robots_own_torch_alone(tmp_pat
         (metadata,) = (archive.read(name) for name in sizes if name.endswith("METADATA"))
     for name in ("starter", "starter_small", "starter_large"):
         assert 1e6 < sizes[f"lqdm_core/weights/{name}.safetensors"] <= 25e6
-    assert sizes["lqdm_core/nav2/config/nav2.yaml"] > 1000  # the file, and not a link to it
+    assert sizes["lqdm_core/tools/nav2/config/nav2.yaml"] > 1000  # the file, and not a link to it
     assert any(name.endswith("launch/perception.launch.py") for name in sizes)
     assert b"Requires-Dist: torch>2.3.1" in metadata.splitlines()  # with no upper bound
     # What colcon needs in the robot's venv, with no extra.

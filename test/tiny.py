@@ -21,7 +21,7 @@ TRANSLAB = {"name": "translab", "backbone": "test_resnet", "width": 16}
 
 
 def tiny_spec(architecture=LQDM, names=("background", "liquid"), protocol="frame"):
-    from lqdm_core.models.spec import ModelSpec
+    from lqdm_core.segmentation.models.spec import ModelSpec
 
     preprocessing = {"protocol": protocol, "size": (64, 64)}
     return ModelSpec(
@@ -33,8 +33,8 @@ def tiny_network(spec):
     """Random, with weights large enough that every part shows in the output."""
     import torch
 
-    from lqdm_core.models.model_file import build_network
-    from lqdm_core.train.trunk import calibrate
+    from lqdm_core.learning.train.transfer import calibrate
+    from lqdm_core.segmentation.models.model_file import build_network
 
     torch.manual_seed(3)
     network = build_network(spec)
@@ -64,7 +64,7 @@ def tiny_network(spec):
 
 
 def save_tiny(path, *arguments):
-    from lqdm_core.models.model_file import save_model
+    from lqdm_core.segmentation.models.model_file import save_model
 
     spec = tiny_spec(*arguments)
     save_model(path, spec, tiny_network(spec))
@@ -73,7 +73,7 @@ def save_tiny(path, *arguments):
 
 def save_two_looks(folder, **settings):
     """Returns the files of both looks together, of the first and of the second."""
-    from lqdm_core.train.pairing import add_second_look
+    from lqdm_core.learning.train.transfer import add_second_look
 
     first = save_tiny(folder / "first.safetensors", LQDM_HEADS)
     second = save_tiny(folder / "second.safetensors", LQDM_HEADS | {"taps": [2]})
@@ -95,7 +95,7 @@ def put(path, content, **options):
 
 
 def decode_colour(message):
-    from lqdm_core.media.frames import BitDepth, decode_image
+    from lqdm_core.common.media.frames import BitDepth, decode_image
 
     return decode_image(message, 0, BitDepth()).rgb
 

@@ -7,12 +7,12 @@ import numpy as np
 from scipy.ndimage import gaussian_filter1d
 from scipy.spatial.transform import Rotation
 
-from lqdm_core.errors import LqdmError
+from lqdm_core.common.errors import LqdmError
+from lqdm_core.common.stamps import SECOND
 from lqdm_core.geometry.camera import Camera
-from lqdm_core.geometry.frame_tree import SECOND
 from lqdm_core.geometry.poses import camera_mount, invert, planar_pose, rigid
-from lqdm_core.loop.world import World, pool
 from lqdm_core.sim import materials
+from lqdm_core.sim.closed_loop.world import World, pool
 from lqdm_core.sim.drive import aisle
 from lqdm_core.sim.render import View
 from lqdm_core.sim.scene import Lamp

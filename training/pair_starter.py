@@ -5,9 +5,9 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from lqdm_core.exit_status import guarded
-from lqdm_core.models.spec import Marking
-from lqdm_core.train.pairing import add_second_look
+from lqdm_core.common.errors import guarded
+from lqdm_core.learning.train.transfer import add_second_look
+from lqdm_core.segmentation.models.spec import Marking
 
 FIRST_SIZE = 154, 210  # a patch more each way than it has alone, to suspect more far spills
 # Chosen on the check sets of docs/models.md, for the most hits at 1% false alarms on dry drives.

@@ -12,24 +12,22 @@ from starter_data.liquids import KINDS, deepened, refilled
 from starter_data.pictures import SIZE
 from tqdm import tqdm
 
-from lqdm_core.arrays import Array
-from lqdm_core.exit_status import guarded
-from lqdm_core.files import atomic_path
+from lqdm_core.common.arrays import Array
+from lqdm_core.common.errors import guarded
+from lqdm_core.common.files import atomic_path
+from lqdm_core.common.media.drawing import save_mask
+from lqdm_core.common.media.photos import jpeg
 from lqdm_core.geometry.camera import Camera
 from lqdm_core.geometry.poses import camera_mount
-from lqdm_core.media.drawing import save_mask
-from lqdm_core.media.photos import jpeg
-from lqdm_core.sim.assets import Assets
 from lqdm_core.sim.drive import random_floor, random_mounting
 from lqdm_core.sim.film import Film, worn
-from lqdm_core.sim.interiors import interior_shot
-from lqdm_core.sim.materials import pick
+from lqdm_core.sim.materials import Assets, pick
 from lqdm_core.sim.pouring import Kind, pour
-from lqdm_core.sim.random_scenes import random_shot
 from lqdm_core.sim.render import View
 from lqdm_core.sim.scene import Spill
-from lqdm_core.sim.shot import Shot
-from lqdm_core.sim.spills import random_spill
+from lqdm_core.sim.scenery.interiors import interior_shot
+from lqdm_core.sim.scenery.random_scenes import Shot, random_shot
+from lqdm_core.sim.scenery.spills import random_spill
 from lqdm_core.sim.synth import joined
 
 SEED = 20  # none of the starter's own sets has it

@@ -15,20 +15,20 @@ from starter_data.polishing import polish_floor
 from tqdm import tqdm
 
 from lqdm_core import Segmenter
-from lqdm_core.arrays import Array
-from lqdm_core.data.augment import degrade
-from lqdm_core.data.dataset import Dataset, DatasetSource
-from lqdm_core.exit_status import guarded
-from lqdm_core.files import new_folder
-from lqdm_core.limits import FALSE_ALARM_SHARE, UNLABELLED
-from lqdm_core.media.drawing import save_mask
-from lqdm_core.sim.assets import Assets
+from lqdm_core.common.arrays import Array
+from lqdm_core.common.errors import guarded
+from lqdm_core.common.files import new_folder
+from lqdm_core.common.limits import FALSE_ALARM_SHARE, UNLABELLED
+from lqdm_core.common.media.drawing import save_mask
+from lqdm_core.learning.data.augment import degrade
+from lqdm_core.learning.data.dataset import Dataset, DatasetSource
 from lqdm_core.sim.film import Film, worn
-from lqdm_core.sim.interiors import interior_shot
+from lqdm_core.sim.materials import Assets
 from lqdm_core.sim.pouring import Kind, pour
-from lqdm_core.sim.random_scenes import near_pane_shot, wall_foot_shot
 from lqdm_core.sim.render import STUFF, View
-from lqdm_core.sim.synth import LEAST_SHARE, joined, training_masks
+from lqdm_core.sim.scenery.interiors import interior_shot
+from lqdm_core.sim.scenery.random_scenes import near_pane_shot, wall_foot_shot
+from lqdm_core.sim.synth import MIN_SHARE, joined, training_masks
 
 ROOMS = ("unlabelled_photos", "no_glass")
 AISLES = ("dry_warehouses", "dry_halls")
@@ -77,7 +77,8 @@ def floor_crops(
     ]
     for index in range(count):
         rng = np.random.default_rng([seed, index])
-        kind, kinds = TOP if rng.random() < tops else FLOOR, np.zeros(1)
+        kind = TOP if rng.random() < tops else FLOOR
+        kinds = np.zeros(1)
         while (kinds == kind).mean() < 0.2:
             picture = found[rng.integers(len(found))]
             if (picture.kinds == kind).any():
@@ -116,7 +117,8 @@ def polished(root: Path, count: int) -> Iterator[Example]:
     """Real floors with a polish. Every third also comes with a spill on it."""
     assets = Assets.read(root / "panoramas")
     for index, (rng, (name, rgb, kinds), floor) in enumerate(floor_crops(root, 8, count, 0)):
-        room, others = assets.panorama(rng), (mask_of(kinds, GLASS), mask_of(kinds, FLOOR))
+        room = assets.panorama(rng)
+        others = (mask_of(kinds, GLASS), mask_of(kinds, FLOOR))
         rgb = polish_floor(rng, rgb, floor, room)
         yield name, rgb, (0 * kinds, *others)
         if index % 3 == 0:
@@ -131,14 +133,15 @@ def interiors(root: Path, seed: int, count: int, kind: str) -> Iterator[Example]
     if kind == "real":
         assets.panoramas = list(pictures.walled_panoramas(root))
     for index in range(count):
-        rng, is_glazed = np.random.default_rng([seed, index]), kind == "glazed"
+        rng = np.random.default_rng([seed, index])
+        is_glazed = kind == "glazed"
         is_wet = not is_glazed and index % 3 > 0
         shot = interior_shot(rng, assets, pictures.SIZE, is_wet, is_glazed)
         view = View(shot.scene, shot.camera, shot.world_from_camera)
         film = Film.random(rng, view.radiance)
         liquid, glass, floor = training_masks(view, film).values()
         others = np.where(glass == STUFF, 1, glass), floor
-        if (liquid == 1).mean() > LEAST_SHARE / 2:
+        if (liquid == 1).mean() > MIN_SHARE / 2:
             wet = worn(rng, film.expose(view.radiance))
             yield f"{index:04d}_wet", wet, (joined(liquid), *others)
         light = view.dry_radiance if is_wet else view.radiance
@@ -211,7 +214,8 @@ def main() -> None:
     parser.add_argument("--student", default="starter", help="its false alarms make a set")
     parser.add_argument("--only", nargs="+", metavar="SET", help="write just these")
     arguments = parser.parse_args()
-    root, tilts = arguments.root, [-5, 0, 0, 5, 5, 10, 10, 15, 15, 15, 20, 25, 30, 40, 50, 65.0]
+    root = arguments.root
+    tilts = [-5, 0, 0, 5, 5, 10, 10, 15, 15, 15, 20, 25, 30, 40, 50, 65.0]
     sets = {
         "rooms": dry(pictures.photos(root, *ROOMS)),
         "glazed_rooms": holding(root, 0.04, GLASS),

@@ -4,7 +4,7 @@ import argparse
 import sys
 from pathlib import Path
 
-from lqdm_core.exit_status import guarded
+from lqdm_core.common.errors import guarded
 
 
 def main() -> None:
@@ -15,11 +15,11 @@ def main() -> None:
     parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="as trainer.steps=500")
     arguments = parser.parse_intermixed_args()
 
-    from lqdm_core.train.recipe import load_recipe
+    from lqdm_core.learning.train.recipe import load_recipe
 
     recipe = load_recipe(arguments.config or arguments.resume / "recipe.yaml", arguments.overrides)
 
-    from lqdm_core.train.run import train
+    from lqdm_core.learning.train.run import train
 
     train(recipe, arguments.resume)
 

@@ -15,21 +15,27 @@ from torch.nn import functional as F
 from tqdm import tqdm
 
 from lqdm_core import Segmenter
-from lqdm_core.arrays import Array
-from lqdm_core.exit_status import guarded
-from lqdm_core.files import atomic_path
-from lqdm_core.media.photos import read_photo
-from lqdm_core.models.spec import COLOUR_FIGURES, LIQUID, Dense, Kinds
-from lqdm_core.perception.backend import Backend
-from lqdm_core.perception.kinds import spill_looks
-from lqdm_core.tables import table
+from lqdm_core.common.arrays import Array
+from lqdm_core.common.errors import guarded
+from lqdm_core.common.files import atomic_path
+from lqdm_core.common.media.photos import read_photo
+from lqdm_core.common.terminal import table
+from lqdm_core.segmentation.models.spec import COLOUR_FIGURES, LIQUID, Dense, Kinds
+from lqdm_core.segmentation.runtimes.backend import Backend
+from lqdm_core.segmentation.runtimes.kinds import spill_looks
 
 MIN_PROBABILITY = {"clear": 0.8, "dark": 0.6, "white": 0.6, "coloured": 0.6}
-MIN_WET_SHARE, MIN_WET_PIXELS = 0.4, 60  # of a marked region, or it is mostly a false alarm
+# of a marked region, or it is mostly a false alarm
+MIN_WET_SHARE = 0.4
+MIN_WET_PIXELS = 60
 MAX_SHARE_IN_CLEAR = 0.05  # with more of another liquid in it, water counts as that liquid
 HELD_BACK = 6  # every sixth picture
-PROJECTED, HIDDEN = 12, 64
-STEPS, BATCH, LEARNING_RATE, WEIGHT_DECAY = 2500, 96, 3e-3, 0.05
+PROJECTED = 12
+HIDDEN = 64
+STEPS = 2500
+BATCH = 96
+LEARNING_RATE = 3e-3
+WEIGHT_DECAY = 0.05
 
 
 class Spills(NamedTuple):

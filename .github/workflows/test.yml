@@ -69,4 +69,4 @@ jobs:
           source /opt/ros/${{ matrix.distro }}/setup.bash
           source /opt/venv/bin/activate
           python -c "import cv_bridge, launch_ros, nav2_msgs, tf2_ros"  # so that no test skips
-          python -m pytest test/ros test/media/test_frames.py test/geometry/test_frame_tree.py
+          python -m pytest test/ros test/common/test_frames.py test/geometry/test_frame_tree.py

@@ -1,1 +1,1 @@
-"""Cameras, rigid transforms and the TF tree."""
+"""Cameras, poses, TF, grids and footprints, as functions of arrays."""

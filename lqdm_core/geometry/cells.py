@@ -5,7 +5,7 @@ import math
 import cv2
 import numpy as np
 
-from lqdm_core.arrays import Array
+from lqdm_core.common.arrays import Array
 from lqdm_core.geometry.poses import invert, move_xy
 
 ROW = 1 << 32  # keys add like vectors: one step in x is ROW, and one in y is 1

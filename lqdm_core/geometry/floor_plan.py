@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import cv2
 import numpy as np
 
-from lqdm_core.arrays import Array
+from lqdm_core.common.arrays import Array
 
 # Shades, as map_server draws them.
 WALL = 0

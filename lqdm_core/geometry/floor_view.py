@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from lqdm_core.arrays import Array
-from lqdm_core.errors import LqdmError
+from lqdm_core.common.arrays import Array
+from lqdm_core.common.errors import LqdmError
 from lqdm_core.geometry.camera import Camera
 from lqdm_core.geometry.poses import invert, xy_yaw
 

@@ -1,4 +1,4 @@
-"""The robot's outline, and where a command takes it. All is in the robot's frame."""
+"""Outlines on the floor: the robot's own, where a command takes it, and any polygon."""
 
 import math
 from dataclasses import dataclass
@@ -8,8 +8,10 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from lqdm_core.arrays import Array, unit
-from lqdm_core.errors import LqdmError
+from lqdm_core.common.arrays import Array, unit
+from lqdm_core.common.errors import LqdmError
+
+# The robot's outline, and where a command takes it. All is in the robot's frame.
 
 # An outline is round if its sides lie at this share of its radius or more. Nav2 publishes a round
 # robot as 16 corners, whose sides come 2% nearer.
@@ -149,3 +151,26 @@ class Footprint:
             return velocity.speed
         x, y, yaw = velocity
         return max(math.hypot(x - yaw * cy, y + yaw * cx) for cx, cy in self.corners.tolist())
+
+
+# Polygons in the plane.
+
+
+def polygon_distance(corners: Array, points: Array) -> Array:
+    """Returns the distance from the outline to each of ... x 2 points: negative inside."""
+    x, y = points[..., 0], points[..., 1]
+    nearest = np.full(x.shape, np.inf)
+    is_inside = np.zeros(x.shape, bool)
+    for (start_x, start_y), (end_x, end_y) in zip(corners, np.roll(corners, 1, 0), strict=True):
+        side_x = end_x - start_x
+        side_y = end_y - start_y
+        dx = x - start_x
+        dy = y - start_y
+        squared_length = max(side_x * side_x + side_y * side_y, 1e-12)
+        share = np.clip((dx * side_x + dy * side_y) / squared_length, 0, 1)
+        nearest = np.minimum(nearest, np.hypot(dx - share * side_x, dy - share * side_y))
+        # A point is inside if a ray from it along +x crosses an odd number of sides.
+        spans_point = (start_y > y) != (end_y > y)
+        is_ahead = (dx * side_y < dy * side_x) == (side_y > 0)
+        is_inside ^= spans_point & is_ahead
+    return np.where(is_inside, -nearest, nearest)

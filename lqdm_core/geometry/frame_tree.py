@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from lqdm_core.arrays import Array
-from lqdm_core.errors import LqdmError
+from lqdm_core.common.arrays import Array
+from lqdm_core.common.errors import LqdmError
+from lqdm_core.common.stamps import SECOND, nanoseconds
 from lqdm_core.geometry.poses import from_quaternion, interpolated, invert
 
-SECOND = 10**9
 HISTORY = 10 * SECOND  # tf2's default
 MAX_FRAMES = 5000  # bounds memory when a node keeps making up frames
 MAX_NORM_ERROR = 0.05  # of a quaternion
@@ -22,11 +22,6 @@ MAX_FRAMES_LISTED = 12  # in an error
 
 class NoTransformError(LqdmError):
     """TF lacks a transform, which may yet arrive."""
-
-
-def nanoseconds(stamp: Any) -> int:
-    """Returns a `builtin_interfaces/Time` as one number."""
-    return int(stamp.sec) * SECOND + int(stamp.nanosec)
 
 
 @lru_cache(maxsize=64)

@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from lqdm_core.arrays import Array
+from lqdm_core.common.arrays import Array
 
 # Body frames have x forward and z up. Optical frames have z forward and y down.
 BODY_FROM_OPTICAL = np.array([[0, 0, 1, 0], [-1, 0, 0, 0], [0, -1, 0, 0], [0, 0, 0, 1]], float)

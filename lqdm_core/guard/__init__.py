@@ -1,1 +1,1 @@
-"""A velocity filter that keeps the robot off hazards, and on floor that it has seen."""
+"""The velocity filter: all of the guard node but ROS."""

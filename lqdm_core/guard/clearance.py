@@ -10,7 +10,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from lqdm_core.arrays import Array
+from lqdm_core.common.arrays import Array
 from lqdm_core.geometry import cells
 from lqdm_core.geometry.footprint import Footprint, directions
 from lqdm_core.geometry.grid import EXPIRED, LETHAL, Grid

@@ -8,11 +8,11 @@ from collections import deque
 from contextlib import suppress
 from statistics import median
 
-from lqdm_core.arrays import Array
-from lqdm_core.errors import LqdmError
-from lqdm_core.geometry.clock_offset import MAX_POSE_AGE_S, ClockOffset
+from lqdm_core.common.arrays import Array
+from lqdm_core.common.errors import LqdmError
+from lqdm_core.common.stamps import MAX_POSE_AGE_S, SECOND, ClockOffset
 from lqdm_core.geometry.footprint import Footprint, Velocity
-from lqdm_core.geometry.frame_tree import SECOND, FrameTree
+from lqdm_core.geometry.frame_tree import FrameTree
 from lqdm_core.geometry.grid import BLIND, Grid
 from lqdm_core.geometry.poses import flattened, xy_yaw
 from lqdm_core.guard import limits

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lqdm_core.arrays import Array
+from lqdm_core.common.arrays import Array
 from lqdm_core.geometry.footprint import Footprint, Velocity, arc_poses, at_poses
 from lqdm_core.geometry.grid import BLIND, UNKNOWN, Grid
 from lqdm_core.geometry.poses import move_xy, xy_yaw

@@ -5,7 +5,7 @@ from collections import deque
 from statistics import median
 from typing import TypeVar
 
-from lqdm_core.arrays import Array
+from lqdm_core.common.arrays import Array
 from lqdm_core.geometry.footprint import Velocity
 from lqdm_core.geometry.poses import invert, xy_yaw
 from lqdm_core.guard.settings import GuardSettings

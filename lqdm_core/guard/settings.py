@@ -6,9 +6,9 @@ import numpy as np
 import yaml
 from pydantic import Field, field_validator
 
-from lqdm_core.errors import LqdmError
+from lqdm_core.common.errors import LqdmError
+from lqdm_core.common.validation import Strict
 from lqdm_core.geometry.footprint import Footprint
-from lqdm_core.validation import Strict
 
 
 @lru_cache(maxsize=8)

@@ -1,1 +1,1 @@
-"""From masks and poses to a hazard map. Imports neither ROS nor torch."""
+"""From masks to hazards, costmaps and reports: all of the hazard and report nodes but ROS."""

@@ -1,1 +1,1 @@
-"""A ray caster for floors, spills and glass, with exact ground truth."""
+"""The renderer and the closed-loop simulator."""

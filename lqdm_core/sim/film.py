@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
-from lqdm_core.arrays import Array
+from lqdm_core.common.arrays import Array
 from lqdm_core.sim.materials import cloud, log_uniform, pick, shaded
 
 
@@ -77,7 +77,8 @@ def blinded(rng: Generator, picture: Array) -> Array:
 
 
 def _smeared(rng: Generator, image: Array, length: int) -> Array:
-    kernel, slant = np.zeros((length | 1,) * 2, np.float32), int(rng.integers(length | 1))
+    kernel = np.zeros((length | 1,) * 2, np.float32)
+    slant = int(rng.integers(length | 1))
     cv2.line(kernel, (0, slant), (len(kernel) - 1, len(kernel) - 1 - slant), (1,))
     return cv2.filter2D(image, -1, (kernel.T if rng.random() < 0.5 else kernel) / kernel.sum())
 

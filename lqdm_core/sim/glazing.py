@@ -7,12 +7,11 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
-from lqdm_core.arrays import Array
-from lqdm_core.sim.assets import Assets
-from lqdm_core.sim.building import Site, Span, around, joinery, plain, steel
-from lqdm_core.sim.materials import Texture, cloud, log_uniform, pick, random_colour
+from lqdm_core.common.arrays import Array
+from lqdm_core.sim.materials import Assets, Texture, cloud, log_uniform, pick, random_colour
 from lqdm_core.sim.scene import Pane, Point, Scene, Solid
-from lqdm_core.sim.walls import THICKNESS, Decor, add_leaf
+from lqdm_core.sim.scenery.props import Site, Span, around, joinery, plain, steel
+from lqdm_core.sim.scenery.walls import THICKNESS, Decor, add_leaf
 
 WORDS = ["OPEN", "PUSH", "PULL", "SALE", "Office", "Cafe", "24", "Welcome", "9 - 17", "Room 3"]
 
@@ -72,9 +71,12 @@ class Glazing:
         """The glass between two posts, and what is fixed to it."""
         left, right = along
         pane = replace(self.glass, start=site.point(left), end=site.point(right))
-        pane.bottom, pane.height, pane.film = self.sill, self.height, self._film(rng)
+        pane.bottom = self.sill
+        pane.height = self.height
+        pane.film = self._film(rng)
         site.scene.panes.append(pane)
-        whole, thin = (0.0, self.height), around(0, 0.045)
+        whole = (0.0, self.height)
+        thin = around(0, 0.045)
         if self.bar:
             site.box(self.frame, along, (0, self.sill), thin)
             for rail in self.rails:
@@ -94,7 +96,8 @@ class Glazing:
             return
         for up in [] if self.bar else [(0.01, 0.07), (self.height - 0.06, self.height)]:
             site.box(self.fittings, (left, left + 0.17), up, around(0, 0.035))
-        grip, length = right - self.bar / 2 - 0.08, log_uniform(rng, 0.25, 1.3)
+        grip = right - self.bar / 2 - 0.08
+        length = log_uniform(rng, 0.25, 1.3)
         if rng.random() < 0.25:
             site.box(self.fittings, (left + 0.06, grip), around(1.0, 0.04), around(0, 0.14))
         else:
@@ -113,8 +116,10 @@ class Glazing:
             ink = (*(random_colour(rng, 1) * 0.7).tolist(), 1.0)
             kind = pick(rng, {"word": 3, "notice": 3, "disc": 1})
             if kind == "word":
-                word, mask = WORDS[rng.integers(len(WORDS))], np.zeros((256, 128), np.uint8)
-                font, scale = int(rng.integers(5)), rng.uniform(0.35, 0.8)
+                word = WORDS[rng.integers(len(WORDS))]
+                mask = np.zeros((256, 128), np.uint8)
+                font = int(rng.integers(5))
+                scale = rng.uniform(0.35, 0.8)
                 cv2.putText(mask, word, (x // 2, y), font, scale, (255,), 1)
                 film[mask[:, ::-1] > 100] = ink if rng.random() < 0.4 else (0.8, 0.8, 0.8, 1)
             elif kind == "disc":
@@ -128,7 +133,9 @@ class Glazing:
 
 def _band(rng: Generator) -> Array:
     band = np.zeros((256, 128), np.float32)
-    top, height, kind = int(rng.integers(80, 150)), int(rng.integers(8, 80)), rng.integers(3)
+    top = int(rng.integers(80, 150))
+    height = int(rng.integers(8, 80))
+    kind = rng.integers(3)
     if kind == 0:
         for x in range(4, 128, 12):
             band[top : top + 5, x : x + 6] = band[top + 50 : top + 55, x : x + 6] = 1
@@ -158,7 +165,8 @@ def add_opening(site: Site, decor: Decor, along: Span, height: float, wings: flo
 
 def add_door_frame(site: Site, rng: Generator, decor: Decor, along: Span, height: float) -> None:
     """A casing round an opening in an opaque wall, and most often a door that stands open."""
-    width, depth = rng.uniform(0.05, 0.12), (-0.025, THICKNESS + 0.02)
+    width = rng.uniform(0.05, 0.12)
+    depth = (-0.025, THICKNESS + 0.02)
     if rng.random() < 0.85:
         for jamb in ((along[0] - width, along[0] + 0.002), (along[1] - 0.002, along[1] + width)):
             site.box(decor.trim, jamb, (0, height), depth)
@@ -170,7 +178,8 @@ def add_door_frame(site: Site, rng: Generator, decor: Decor, along: Span, height
 
 def swung(site: Site, rng: Generator, along: Span) -> Site:
     """The hinge of a door that stands clear of the opening, on either side and either way."""
-    angle, away = rng.uniform(1.6, 2.3), rng.choice([-1, 1], p=[0.3, 0.7])
+    angle = rng.uniform(1.6, 2.3)
+    away = rng.choice([-1, 1], p=[0.3, 0.7])
     depth = THICKNESS + 0.04 if away > 0 else -0.05
     if rng.random() < 0.5:
         return site.moved(along[0] - 0.02, depth, -away * angle)
@@ -181,8 +190,11 @@ def add_glass_wall(
     scene: Scene, rng: Generator, start: Point, end: Point, wings: float = 0.0
 ) -> list[Pane]:
     """Glazing of a random style from `start` to `end`, with `wings` of opaque wall each side."""
-    site, length, before = Site.between(scene, start, end), math.dist(start, end), len(scene.panes)
-    glazing, count = Glazing.random(rng, Assets()), max(round(length / rng.uniform(0.8, 1.5)), 1)
+    site = Site.between(scene, start, end)
+    length = math.dist(start, end)
+    before = len(scene.panes)
+    glazing = Glazing.random(rng, Assets())
+    count = max(round(length / rng.uniform(0.8, 1.5)), 1)
     add_bays(site, rng, glazing, np.linspace(0, length, count + 1).tolist(), [False] * count)
     if wings:
         add_opening(site, Decor.random(rng, Assets()), (0, length), glazing.height, wings)
@@ -193,7 +205,8 @@ def add_doorway(
     scene: Scene, rng: Generator, start: Point, end: Point, wings: float = 3.0, glazed: bool = False
 ) -> None:
     """A wall that is clear from `start` to `end`. Its `wings` are opaque, or else `glazed`."""
-    site, length = Site.between(scene, start, end), math.dist(start, end)
+    site = Site.between(scene, start, end)
+    length = math.dist(start, end)
     if glazed:
         glazing = Glazing.random(rng, Assets())
         outward = np.linspace(glazing.bar / 2, wings, max(round(wings / 1.1), 1) + 1)

@@ -8,19 +8,19 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
-from lqdm_core.arrays import Array, sample_bilinear, unit
+from lqdm_core.common.arrays import Array, sample_bilinear, unit
 from lqdm_core.geometry.camera import Camera
 from lqdm_core.geometry.poses import camera_mount
-from lqdm_core.sim import shading
+from lqdm_core.sim import render
 from lqdm_core.sim.materials import Panorama, Texture, log_uniform, noise
 from lqdm_core.sim.render import View
 from lqdm_core.sim.scene import Scene, Spill
-from lqdm_core.sim.spills import oil_pool, random_spill, wide_film
+from lqdm_core.sim.scenery.spills import oil_pool, random_spill, wide_film
 from lqdm_core.sim.synth import joined, unless_faint
 
 Kind = Literal["any", "clear", "oil", "film"]
 ATTEMPTS = 8
-LEAST_SHARE = 0.005  # of the photo
+MIN_SHARE = 0.005  # of the photo
 GAMMA = 2.2
 NO_TEXTURE = Texture(np.zeros((1, 1, 3), np.float32))
 
@@ -50,13 +50,13 @@ def pour(
         liquid = view.liquid * floor
         # A pool ends at its own shore, not at that of the floor's mask.
         is_cut = kind != "film" and liquid.sum() < 0.93 * view.liquid.sum()
-        if liquid.mean() < LEAST_SHARE or is_cut:
+        if liquid.mean() < MIN_SHARE or is_cut:
             continue
         wet = view.wet_photo(rng, rgb)
         if kind == "clear":
             return _glinting(rng, wet, liquid), joined(liquid)
         liquid = unless_faint(liquid, wet, rgb)
-        if (liquid == 1).mean() >= LEAST_SHARE:
+        if (liquid == 1).mean() >= MIN_SHARE:
             return wet, joined(liquid)
     return rgb, np.zeros(floor.shape, np.uint8)
 
@@ -95,8 +95,10 @@ class _PhotoView(View):
             spill = oil_pool(rng, (x, y), size / 2)
         if kind == "clear":
             spill = Spill(spill.picture, spill.centre, size, spill.yaw, rim=spill.rim)
-            spill.tint, spill.caustic = np.full(3, rng.uniform(0.85, 1)), rng.uniform(0, 1)
-            spill.bulge, spill.shine = rng.uniform(0.5, 1.3), rng.uniform(0.15, 1)
+            spill.tint = np.full(3, rng.uniform(0.85, 1))
+            spill.caustic = rng.uniform(0, 1)
+            spill.bulge = rng.uniform(0.5, 1.3)
+            spill.shine = rng.uniform(0.15, 1)
         self.scene.spills.append(spill)
 
     def wet_photo(self, rng: Generator, rgb: Array) -> Array:
@@ -111,7 +113,7 @@ class _PhotoView(View):
 
         at = np.flatnonzero(wet > 0)
         normals = unit(np.column_stack((-slope[at], np.ones(len(at), np.float32))))
-        bounce, fresnel = shading.reflect(self._rays[at], normals)
+        bounce, fresnel = render.reflect(self._rays[at], normals)
         bounce[:, 2] = np.abs(bounce[:, 2])
         around = self.scene.panorama.sample(bounce, self.scene.panorama_yaw) * light
         mirrored = self._mirrored(dry, at, bounce, around * log_uniform(rng, 0.7, 3))

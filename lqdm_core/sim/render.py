@@ -6,10 +6,148 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
-from lqdm_core.arrays import Array, sample_bilinear, unit
+from lqdm_core.common.arrays import Array, sample_bilinear, unit
 from lqdm_core.geometry.camera import Camera
-from lqdm_core.sim import shading, tracing
-from lqdm_core.sim.scene import Pane, Scene
+from lqdm_core.sim import scene as tracing
+from lqdm_core.sim.materials import noise
+from lqdm_core.sim.scene import Pane, Scene, Solid, turned
+
+# The colours of dry, opaque surfaces, before anything is mirrored in them.
+
+UNEVENNESS = np.dstack([noise(np.random.default_rng(seed), 128, 12, 3) for seed in range(3)])
+
+
+def reflect(rays: Array, normals: Array) -> tuple[Array, Array]:
+    """The mirrored rays, and Schlick's share of the light that takes them."""
+    facing = np.einsum("ij,ij->i", rays, normals)
+    grazing = 1 - np.abs(facing)
+    return rays - 2 * facing[:, None] * normals, 0.03 + 0.97 * grazing * np.square(grazing**2)
+
+
+def uneven(xy: Array, repeat: float) -> Array:
+    """Three smooth random values at each of N x 2 points."""
+    turns = xy / repeat
+    x, y = (turns - np.floor(turns)).T * len(UNEVENNESS)
+    return sample_bilinear(UNEVENNESS, x, y, cv2.BORDER_WRAP)
+
+
+def look(scene: Scene, origins: Array, rays: Array, spread: Array) -> Array:
+    """What reflected rays see, with no further bounce."""
+    return matte(scene, tracing.trace(scene, origins, rays), rays, spread, 3 * spread)[0]
+
+
+def matte(
+    scene: Scene, hits: tracing.Hits, rays: Array, spread: Array, footprint: Array
+) -> tuple[Array, Array]:
+    """Each hit's colour and gloss. A pixel is `spread` wide, and `footprint` on the floor."""
+    order = np.argsort(hits.what, kind="stable")
+    points = hits.points.take(order, axis=0)
+    rays = rays.take(order, axis=0)
+    colour = np.empty_like(points)
+    gloss = np.zeros(len(points), np.float32)
+    kinds = np.arange(tracing.ROOM, len(scene.solids) + 1)
+    bounds = np.searchsorted(hits.what[order], kinds)
+    for what, first, last in zip(kinds, bounds, bounds[1:], strict=False):
+        at = slice(first, last)
+        if first == last:
+            continue
+        if what == tracing.ROOM:
+            outward = points[at] - tracing.room_centre(scene)
+            colour[at] = scene.panorama.sample(outward, scene.panorama_yaw)
+        elif what == tracing.FLOOR:
+            colour[at], gloss[at] = _floor(scene, points[at], footprint[order[at]])
+        else:
+            solid = scene.solids[what]
+            colour[at], gloss[at] = _solid(scene, solid, points[at], rays[at], spread[order[at]])
+    _light(scene, points, colour)
+    back = np.empty_like(order)
+    back[order] = np.arange(len(order))
+    return colour.take(back, axis=0), gloss[back]
+
+
+def floor_shade(scene: Scene, xy: Array) -> Array:
+    """What is left of the light at N x 2 points of the floor, under and beside the solids."""
+    shade = np.zeros(len(xy), np.float32)
+    for solid in scene.solids:
+        depth, width, height = map(float, solid.size)
+        lift = max(float(solid.centre[2]) - height / 2, 0)
+        if solid.glow or lift > 1:
+            continue
+        x, y = np.abs(turned(xy - np.array(solid.centre[:2], np.float32), solid.yaw)).T
+        gap = np.maximum(x - depth / 2, 0) ** 2 + np.maximum(y - width / 2, 0) ** 2
+        least = min(depth, width, height + 2 * lift)
+        reach = 0.02 + 0.25 * least
+        shade = np.maximum(shade, 0.5 * least / (least + lift) / (1 + gap / reach**2))
+    return 1 - shade
+
+
+def _light(scene: Scene, points: Array, colour: Array) -> None:
+    x, y, z = points.T
+    if scene.dapple:
+        across = np.column_stack((x + 0.7 * z + float(scene.panorama_yaw) * 9, y - 0.4 * z))
+        colour *= np.exp(float(scene.dapple) * uneven(across, 31.0)[:, :1])
+    for lamp in scene.lamps:
+        lx, ly, lz = map(float, lamp.position)
+        nearness = 1 / ((x - lx) ** 2 + (y - ly) ** 2 + (z - lz) ** 2 + 0.3)
+        colour *= (1 + nearness * float(np.mean(lamp.colour)))[:, None]
+    if scene.beyond:
+        past = np.clip(scene.beyond.depth(points) * 2.5, 0, 1)
+        for channel, light in zip(colour.T, scene.beyond.light, strict=True):
+            channel *= 1 + past * (float(light) - 1)
+
+
+def _solid(
+    scene: Scene, solid: Solid, points: Array, rays: Array, spread: Array
+) -> tuple[Array, Array]:
+    normals, uv = tracing.solid_surface(solid, points)
+    albedo = np.asarray(solid.colour, np.float32)
+    if solid.texture:
+        albedo = solid.texture.sample(uv, spread / float(solid.repeat or max(solid.size)))
+    polish = float(solid.polish) * (normals[:, 2] > 0.999)
+    if solid.glow:
+        return albedo * float(solid.glow), polish
+    sun = np.array([0.2 * np.cos(scene.panorama_yaw), 0.2 * np.sin(scene.panorama_yaw), 0.35])
+    light = (0.6 + normals @ sun.astype(np.float32)) * np.minimum(0.75 + points[:, 2], 1)
+    colour = albedo * light[:, None]
+    if solid.gloss:
+        bounce, fresnel = reflect(rays, normals)
+        shine = scene.panorama.sample(bounce, scene.panorama_yaw, soft=True)
+        colour += shine * (float(solid.gloss) * fresnel)[:, None]
+    return colour, polish
+
+
+def _floor(scene: Scene, points: Array, footprint: Array) -> tuple[Array, Array]:
+    xy = np.ascontiguousarray(points[:, :2])
+    repeat = float(scene.floor_repeat)
+    gloss = np.full(len(xy), scene.gloss, np.float32)
+    uv = turned(xy, scene.floor_yaw) / repeat
+    colour = scene.floor.sample(uv, footprint / repeat)
+    colour *= (1 + 0.05 * uneven(xy, 14.0)[:, :1]) * np.asarray(scene.floor_tint, np.float32)
+    if scene.beyond and scene.beyond.floor:
+        past = np.flatnonzero(scene.beyond.depth(points) > 0)
+        colour[past] = scene.beyond.floor.sample(uv[past], footprint[past] / repeat)
+    if scene.scuff:  # joints, pores and dark grain shine less
+        tone = colour[:, 1] / (scene.floor.sample(uv, footprint * 8 / repeat)[:, 1] + 1e-3)
+        tone = np.clip(tone / float(scene.floor_tint[1]), 0.05, 1.3)
+        gloss *= np.exp(float(scene.scuff) * (0.3 * uneven(xy, 0.37)[:, 0] + 3 * np.log(tone)))
+    if scene.wear:
+        gloss *= np.exp(float(scene.wear) * uneven(xy, 7.0)[:, 2])
+    for decal in sorted(scene.decals, key=lambda decal: decal.is_light):
+        on, cover = decal.sample(decal.picture, xy)
+        on = on[cover > 0]
+        cover = cover[cover > 0]
+        paint = np.asarray(decal.colour, np.float32)
+        under = colour.take(on, axis=0)
+        if decal.texture:
+            across = decal.across(xy.take(on, axis=0))
+            paint = decal.texture.sample(across, footprint[on] / float(decal.size))
+        colour[on] = under + ((under * paint if decal.is_light else paint) - under) * cover[:, None]
+        if not decal.is_light:
+            gloss[on] *= 1 - decal.dulls * cover
+    return colour, gloss
+
+
+# A camera's view of a scene: exact masks and depth, and a shaded picture.
 
 CLASSES = {
     "liquid": ["background", "liquid"],
@@ -24,7 +162,8 @@ class View:
     """Each output is H x W and is worked out on first use, so masks cost no shading."""
 
     def __init__(self, scene: Scene, camera: Camera, world_from_camera: Array) -> None:
-        self.scene, self.camera = scene, camera
+        self.scene = scene
+        self.camera = camera
         self._shape = (camera.height, camera.width)
         self._rays = camera.pixel_rays @ world_from_camera[:3, :3].T.astype(np.float32)
         self._eye = np.broadcast_to(world_from_camera[:3, 3].astype(np.float32), self._rays.shape)
@@ -106,23 +245,28 @@ class View:
     @cached_property
     def _surfaces(self) -> tuple[Array, Array]:
         """N x 3 colours of everything but the glass: with the spills, and without."""
-        scene, hits, rays = self.scene, self._hits, self._rays
+        scene = self.scene
+        hits = self._hits
+        rays = self._rays
         spread = hits.distance / float(max(self.camera.fx, self.camera.fy))
         footprint = spread / np.sqrt(np.abs(rays[:, 2]) + 0.02)
-        colour, gloss = shading.matte(scene, hits, rays, spread, footprint)
+        colour, gloss = matte(scene, hits, rays, spread, footprint)
         colour *= np.where(hits.what == tracing.FLOOR, self._floor_shade(), 1)[:, None]
         slope = np.zeros((len(rays), 2), np.float32)
         if scene.waviness:
-            slope += float(scene.waviness) * shading.uneven(hits.points[:, :2], 1.5)[:, :2]
+            slope += float(scene.waviness) * uneven(hits.points[:, :2], 1.5)[:, :2]
         soaked, wet = self._pour(colour, slope, footprint)
 
         shiny = np.flatnonzero((gloss > 0) | (wet > 0))
-        points, tilt = hits.points.take(shiny, axis=0), slope.take(shiny, axis=0)
+        points = hits.points.take(shiny, axis=0)
+        tilt = slope.take(shiny, axis=0)
         normals = unit(np.column_stack((-tilt, np.ones(len(shiny), np.float32))))
-        bounce, fresnel = shading.reflect(rays.take(shiny, axis=0), normals)
+        bounce, fresnel = reflect(rays.take(shiny, axis=0), normals)
         bounce[:, 2] = np.abs(bounce[:, 2])
-        mirrored, share = np.zeros_like(colour), np.zeros_like(wet)
-        mirrored[shiny], share[shiny] = shading.look(scene, points, bounce, spread[shiny]), fresnel
+        mirrored = np.zeros_like(colour)
+        share = np.zeros_like(wet)
+        mirrored[shiny] = look(scene, points, bounce, spread[shiny])
+        share[shiny] = fresnel
         level = np.abs(slope[:, 0]) + np.abs(slope[:, 1]) < 0.06  # a meniscus must not smear
         rough = self._roughen(mirrored, (gloss > 0) & (level | (wet == 0)))
         for lamp in scene.lamps:
@@ -146,22 +290,29 @@ class View:
         rays = cv2.resize(self._rays.reshape(height, width, 3), coarse).reshape(-1, 3)
         eye = self._eye[0]
         xy = eye[:2] + rays[:, :2] * (eye[2] / np.maximum(-rays[:, 2:], 1e-3))
-        shade = shading.floor_shade(self.scene, xy).reshape(coarse[::-1])
+        shade = floor_shade(self.scene, xy).reshape(coarse[::-1])
         return cv2.resize(shade, (width, height)).ravel()
 
     def _pour(self, dry: Array, slope: Array, footprint: Array) -> tuple[Array, Array]:
         """The matte colours under the spills, and how much each pixel mirrors. Bends `slope`."""
-        colour, wet = dry.copy(), np.zeros_like(footprint)
+        colour = dry.copy()
+        wet = np.zeros_like(footprint)
         sun = np.array([np.cos(self.scene.panorama_yaw), np.sin(self.scene.panorama_yaw)], "f")
         for spill in self.scene.spills:
             level = self._level_with(spill.z)
             on, surface = spill.sample(spill.surface, self._hits.points.take(level, axis=0)[:, :2])
             edge = footprint[level[on]] + float(spill.feather)
             cover = np.clip(surface[:, 0] / edge + 0.5, 0, 1)
-            at, surface, cover = level[on[cover > 0]], surface[cover > 0], cover[cover > 0, None]
-            xy, inside, meniscus = self._hits.points[at, :2], surface[:, 0], surface[:, 1:]
-            unevenness = shading.uneven(xy, 0.9)
-            depth = (1 - 0.6 * np.exp(-np.maximum(inside, 0) / 0.02)) * (1 + 0.12 * unevenness[:, 2])
+            at = level[on[cover > 0]]
+            surface = surface[cover > 0]
+            cover = cover[cover > 0, None]
+            xy = self._hits.points[at, :2]
+            inside = surface[:, 0]
+            meniscus = surface[:, 1:]
+            unevenness = uneven(xy, 0.9)
+            depth = (1 - 0.6 * np.exp(-np.maximum(inside, 0) / 0.02)) * (
+                1 + 0.12 * unevenness[:, 2]
+            )
             under = colour[at] * np.asarray(spill.tint, np.float32) ** depth[:, None]
             under += (spill.body - under) * np.minimum(spill.opacity * depth, 1)[:, None]
             # The meniscus bends light away, which draws a dark line round a clear liquid.
@@ -170,7 +321,7 @@ class View:
             colour[at] += (under - colour[at]) * cover
             ripples = spill.ripple * unevenness[:, :2]
             if spill.grain:
-                ripples += spill.grain * shading.uneven(xy, 0.17)[:, :2]
+                ripples += spill.grain * uneven(xy, 0.17)[:, :2]
             slope[at] += (meniscus + ripples - slope[at]) * cover
             wet[at] = np.maximum(wet[at], cover[:, 0] * spill.shine)
         return colour, wet
@@ -193,15 +344,15 @@ class View:
         normals = np.broadcast_to(normal, points.shape)
         if pane.bow:
             place = np.column_stack((along + float(sum(pane.start)) * 7, down))
-            normals = unit(normals + float(pane.bow) * shading.uneven(place, 11.0))
-        bounce, fresnel = shading.reflect(rays, normals)
+            normals = unit(normals + float(pane.bow) * uneven(place, 11.0))
+        bounce, fresnel = reflect(rays, normals)
         spread = reach / float(self.camera.fx)
         if pane.mirrored:
             sideways = (bounce[:, :2] @ span) / float(np.hypot(*span))
             uv = 0.5 - 0.6 * np.column_stack((sideways, bounce[:, 2]))
             mirrored = 2 * pane.mirrored.sample(np.clip(uv, 0.01, 0.99), 0 * spread)
         else:
-            mirrored = shading.look(self.scene, points, bounce, spread)
+            mirrored = look(self.scene, points, bounce, spread)
         through = colour.take(at, axis=0) * np.asarray(pane.tint, np.float32)
         if pane.film is not None:
             rows, columns = pane.film.shape[:2]

@@ -9,25 +9,23 @@ from numpy.random import Generator
 from PIL import Image
 from tqdm import trange
 
-from lqdm_core.arrays import Array
-from lqdm_core.data.writer import LAYER_FOLDERS
-from lqdm_core.files import new_folder, write_json
-from lqdm_core.limits import UNLABELLED
-from lqdm_core.media.drawing import save_mask
-from lqdm_core.media.photos import jpeg
-from lqdm_core.sim.assets import Assets
+from lqdm_core.common.arrays import Array
+from lqdm_core.common.files import new_folder, write_json
+from lqdm_core.common.limits import LAYER_FOLDERS, UNLABELLED
+from lqdm_core.common.media.drawing import save_mask
+from lqdm_core.common.media.photos import jpeg
 from lqdm_core.sim.film import Film, blinded, worn
-from lqdm_core.sim.random_scenes import random_shot
+from lqdm_core.sim.materials import Assets
 from lqdm_core.sim.render import CLASSES, View
-from lqdm_core.sim.shot import Shot
+from lqdm_core.sim.scenery.random_scenes import Shot, random_shot
 
 FOLDERS = {LAYER_FOLDERS[layer]: names for layer, names in CLASSES.items()}
 ATTEMPTS = 5
 GAP = 0.06  # of a picture's width
-LEAST_SHARE = 0.003  # of a picture, for the spills or the glass that were asked for
+MIN_SHARE = 0.003  # of a picture, for the spills or the glass that were asked for
 # A pool shows if it changes a tenth of its pixels by this many of the 255 levels, over and above
 # the dry floor's own pattern.
-LEAST_CONTRAST = 8
+MIN_CONTRAST = 8
 
 
 @dataclass
@@ -72,11 +70,11 @@ def random_example(
         shot = random_shot(rng, assets, size, wet, glass)
         view = View(shot.scene, shot.camera, shot.world_from_camera)
         asked = [mask for mask, want in ((view.liquid, wet), (view.glass, glass)) if want]
-        if attempts_left and any((mask > 0).mean() < LEAST_SHARE for mask in asked):
+        if attempts_left and any((mask > 0).mean() < MIN_SHARE for mask in asked):
             continue
         film = Film.random(rng, view.radiance)
         masks = training_masks(view, film)
-        if not wet or (masks["masks"] == 1).mean() >= LEAST_SHARE:
+        if not wet or (masks["masks"] == 1).mean() >= MIN_SHARE:
             break
     return Example(shot, worn(rng, film.expose(view.radiance)), view.depth, masks)
 
@@ -95,7 +93,7 @@ def unless_faint(liquid: Array, wet: Array, dry: Array) -> Array:
     """The mask, but unlabelled in pools where the wet picture is much like the dry one."""
     change = cv2.blur(cv2.absdiff(wet, dry), (2, 2))
     pattern = cv2.blur(cv2.absdiff(dry, cv2.blur(dry, (15, 15))), (15, 15))
-    shows = cv2.subtract(change, pattern).max(axis=2) >= LEAST_CONTRAST
+    shows = cv2.subtract(change, pattern).max(axis=2) >= MIN_CONTRAST
     pools: Array = cv2.connectedComponents(liquid)[1]
     faint = np.bincount(pools.ravel(), shows.ravel()) < 0.1 * np.bincount(pools.ravel())
     return np.where((liquid > 0) & faint[pools], UNLABELLED, liquid)

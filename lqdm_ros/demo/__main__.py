@@ -18,20 +18,19 @@ from sensor_msgs.msg import Image as ImageMessage
 from std_srvs.srv import Trigger
 from vision_msgs.msg import LabelInfo
 
-from lqdm_core.arrays import Array
-from lqdm_core.cli import options
-from lqdm_core.costmap.drawing import draw_map, triptych
-from lqdm_core.errors import LqdmError
-from lqdm_core.exit_status import guarded
-from lqdm_core.files import atomic_path, refuse_overwrite
+from lqdm_core.common.arrays import Array
+from lqdm_core.common.errors import LqdmError, guarded
+from lqdm_core.common.files import atomic_path, refuse_overwrite
+from lqdm_core.common.media.frames import decode_mask
+from lqdm_core.common.media.inputs import Pictures
+from lqdm_core.common.stamps import nanoseconds
 from lqdm_core.geometry.camera import Camera
-from lqdm_core.geometry.frame_tree import nanoseconds
 from lqdm_core.geometry.grid import Grid
 from lqdm_core.geometry.poses import camera_mount
-from lqdm_core.media.frames import decode_mask
-from lqdm_core.media.inputs import Pictures
-from lqdm_core.sensors.picture_check import BLIND_REASONS
-from lqdm_core.settings import LAYERS
+from lqdm_core.mapping.settings import LAYERS
+from lqdm_core.segmentation.image_check import BLIND_REASONS
+from lqdm_core.tools.cli import options
+from lqdm_core.tools.map_drawing import draw_map, triptych
 from lqdm_ros.demo.processes import isolate
 from lqdm_ros.demo.robot import Robot
 from lqdm_ros.demo.showcase import START_TIMEOUT_S, Showcase

@@ -14,13 +14,13 @@ from nav_msgs.msg import OccupancyGrid, Odometry
 from rosgraph_msgs.msg import Clock
 from sensor_msgs.msg import LaserScan
 
-from lqdm_core.arrays import Array
+from lqdm_core.common.arrays import Array
+from lqdm_core.common.stamps import SECOND, nanoseconds
 from lqdm_core.geometry.footprint import Velocity
-from lqdm_core.geometry.frame_tree import SECOND, nanoseconds
 from lqdm_core.geometry.grid import Grid
 from lqdm_core.geometry.poses import translation_and_quaternion, xy_yaw
-from lqdm_core.loop.simulation import FLOOR_FRAME, Frame, Simulation, optical_frame
-from lqdm_core.loop.world import LIDAR_BEARINGS, LIDAR_HEIGHT_M, LIDAR_RANGE_M
+from lqdm_core.sim.closed_loop.simulation import FLOOR_FRAME, Frame, Simulation, optical_frame
+from lqdm_core.sim.closed_loop.world import LIDAR_BEARINGS, LIDAR_HEIGHT_M, LIDAR_RANGE_M
 from lqdm_ros.demo.robot import Robot
 from lqdm_ros.support import messages
 from lqdm_ros.support.subscriptions import LATCHED

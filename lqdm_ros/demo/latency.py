@@ -4,10 +4,10 @@ import time
 from statistics import median
 from typing import Any
 
-from lqdm_core.benchmark.measure import memory_mb, percentiles
+from lqdm_core.common.stamps import SECOND, nanoseconds
 from lqdm_core.geometry.camera import Camera
-from lqdm_core.geometry.frame_tree import SECOND, nanoseconds
 from lqdm_core.sim.drive import Drive
+from lqdm_core.tools.benchmark.timings import memory_mb, percentiles
 from lqdm_ros.demo.processes import isolate
 from lqdm_ros.demo.robot import Robot
 

@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from lqdm_core.errors import LqdmError
+from lqdm_core.common.errors import LqdmError
 
 PR_SET_PDEATHSIG = 1
 _CLAIMS: list[socket.socket] = []  # held until this process ends

@@ -14,10 +14,10 @@ from rclpy.context import Context
 from rclpy.executors import SingleThreadedExecutor
 from rclpy.signals import SignalHandlerOptions
 
-from lqdm_core.arrays import Array
-from lqdm_core.errors import LqdmError
+from lqdm_core.common.arrays import Array
+from lqdm_core.common.errors import LqdmError
+from lqdm_core.common.stamps import nanoseconds
 from lqdm_core.geometry.camera import Camera
-from lqdm_core.geometry.frame_tree import nanoseconds
 from lqdm_ros.demo.processes import Process, start_node
 from lqdm_ros.support import messages
 from lqdm_ros.support.subscriptions import LATCHED

@@ -11,21 +11,21 @@ from std_msgs.msg import String
 from tqdm import tqdm
 from vision_msgs.msg import LabelInfo
 
-from lqdm_core.arrays import Array
-from lqdm_core.cli.report import write_report
-from lqdm_core.costmap.drawing import draw_map, triptych
-from lqdm_core.geometry.frame_tree import nanoseconds
+from lqdm_core.common.arrays import Array
+from lqdm_core.common.media.frames import decode_mask
+from lqdm_core.common.stamps import nanoseconds
 from lqdm_core.geometry.poses import invert, move_xy
-from lqdm_core.loop.perception import Perception
-from lqdm_core.loop.planner import Planner
-from lqdm_core.loop.scenarios import showcase
-from lqdm_core.loop.simulation import FLOOR_FRAME, Simulation
-from lqdm_core.media.frames import decode_mask
-from lqdm_core.settings import LAYERS
+from lqdm_core.mapping.settings import LAYERS
+from lqdm_core.sim.closed_loop.perception import Perception
+from lqdm_core.sim.closed_loop.planner import Planner
+from lqdm_core.sim.closed_loop.scenarios import showcase
+from lqdm_core.sim.closed_loop.simulation import FLOOR_FRAME, Simulation
 from lqdm_core.sim.drive import true_outline
+from lqdm_core.tools.cli.report import write_report
+from lqdm_core.tools.map_drawing import draw_map, triptych
 from lqdm_ros.demo.closed_loop import ClosedLoop
 from lqdm_ros.support import messages
-from lqdm_ros.support.footprint import FOOTPRINT_TOPIC
+from lqdm_ros.support.messages import FOOTPRINT_TOPIC
 from lqdm_ros.support.subscriptions import LATCHED
 
 START_TIMEOUT_S = 600  # the first start downloads the backbone

@@ -4,8 +4,8 @@ from argparse import ArgumentParser, Namespace
 from importlib.util import find_spec
 from pathlib import Path
 
-from lqdm_core.cli import options
-from lqdm_core.errors import LqdmError
+from lqdm_core.common.errors import LqdmError
+from lqdm_core.tools.cli import options
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -23,8 +23,7 @@ def run(arguments: Namespace) -> int:
     if not all(map(find_spec, ("rclpy", "tf2_msgs"))):
         raise LqdmError("ROS 2 is not available here: source its setup.bash first")
 
-    from lqdm_ros.doctor.findings import FAULT
-    from lqdm_ros.doctor.watch import SeveralCamerasError
+    from lqdm_ros.doctor.watch import FAULT, SeveralCamerasError
 
     try:
         findings = _examine(arguments)

@@ -5,24 +5,26 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from lqdm_core.arrays import Array
-from lqdm_core.costmap.drawing import draw_floor_grid
-from lqdm_core.errors import LqdmError
-from lqdm_core.files import atomic_path
-from lqdm_core.geometry.camera import Camera
+from lqdm_core.common.arrays import Array
+from lqdm_core.common.errors import LqdmError
+from lqdm_core.common.files import atomic_path
+from lqdm_core.common.media.photos import jpeg
+from lqdm_core.common.stamps import SECOND
+from lqdm_core.geometry.camera import Camera, checked_camera, clock_mismatch, quarter_turns
 from lqdm_core.geometry.floor_view import FloorView
-from lqdm_core.geometry.frame_tree import SECOND, NoTransformError
-from lqdm_core.geometry.upright import quarter_turns
+from lqdm_core.geometry.frame_tree import NoTransformError
 from lqdm_core.guard.limits import delay_to_stop, top_speed
 from lqdm_core.guard.settings import GuardSettings
-from lqdm_core.mapping.clean_floor import trusted_ahead
-from lqdm_core.media.photos import jpeg
-from lqdm_core.sensors.camera_check import checked_camera, clock_mismatch
-from lqdm_core.sensors.locator import Locator
-from lqdm_core.sensors.picture_check import BLIND_REASONS, FEATURELESS, PictureCheck
-from lqdm_core.sensors.rectification import RectificationCheck
-from lqdm_ros.doctor.findings import FAULT, FINE, NOTE, Findings
-from lqdm_ros.doctor.watch import Snapshot
+from lqdm_core.mapping.camera.locator import Locator
+from lqdm_core.mapping.hazards.floor import trusted_ahead
+from lqdm_core.segmentation.image_check import (
+    BLIND_REASONS,
+    FEATURELESS,
+    PictureCheck,
+    RectificationCheck,
+)
+from lqdm_core.tools.map_drawing import draw_floor_grid
+from lqdm_ros.doctor.watch import FAULT, FINE, NOTE, Findings, Snapshot
 
 ASSUMED_LATENCY_S = 0.5  # where no guard has measured it
 

@@ -5,8 +5,7 @@ from typing import Any
 
 from rclpy.qos import DurabilityPolicy, ReliabilityPolicy
 
-from lqdm_ros.doctor.findings import FAULT, FINE, NOTE, Findings
-from lqdm_ros.doctor.watch import Snapshot
+from lqdm_ros.doctor.watch import FAULT, FINE, NOTE, Findings, Snapshot
 from lqdm_ros.support.managed import ERROR, OK
 
 # A policy, what a publisher may offer, and what a subscriber then cannot have.
@@ -46,7 +45,7 @@ def _qos(seen: Snapshot) -> Findings:
 
 
 def _cuda(seen: Snapshot) -> Findings:
-    from lqdm_core.perception.devices import cuda_problem
+    from lqdm_core.segmentation.runtimes.devices import cuda_problem
 
     why = cuda_problem()
     yield (NOTE, f"no CUDA on this machine: {why}") if why else (FINE, "CUDA is available")

@@ -2,7 +2,7 @@
 
 import time
 from argparse import Namespace
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import partial
@@ -22,17 +22,26 @@ from rosgraph_msgs.msg import Clock
 from sensor_msgs.msg import CameraInfo
 from tf2_msgs.msg import TFMessage
 
-from lqdm_core.camera_topics import camera_info_topic, colour_topics, is_ours, robot_topics
-from lqdm_core.errors import LqdmError
-from lqdm_core.geometry.frame_tree import FrameTree, nanoseconds
+from lqdm_core.common.camera_topics import camera_info_topic, colour_topics, is_ours, robot_topics
+from lqdm_core.common.errors import LqdmError
+from lqdm_core.common.media.camera_decoder import CameraFrame
+from lqdm_core.common.media.frames import IMAGE_TYPES
+from lqdm_core.common.stamps import nanoseconds
+from lqdm_core.geometry.frame_tree import FrameTree
 from lqdm_core.guard.settings import GuardSettings
-from lqdm_core.media.camera_decoder import CameraFrame
-from lqdm_core.media.frames import IMAGE_TYPES
-from lqdm_core.parameter_file import without_blanks
-from lqdm_core.settings import LAYERS, CameraSettings, MapSettings
-from lqdm_ros.support.image_subscription import ImageSubscription
-from lqdm_ros.support.subscriptions import MatchedSubscription, image_choices, type_name
-from lqdm_ros.support.transport import receive_large_frames
+from lqdm_core.mapping.settings import LAYERS, CameraSettings, MapSettings, without_blanks
+from lqdm_ros.support.image_subscription import ImageSubscription, receive_large_frames
+from lqdm_ros.support.subscriptions import MatchedSubscription, image_candidates, type_name
+
+# A finding is a level, and a text that says what is wrong and how to mend it.
+
+FINE = "ok"
+NOTE = "note"
+FAULT = "FAULT"
+Findings = Iterator[tuple[str, str]]
+
+
+# Watches the live system, and returns a snapshot of it.
 
 # Topics show at once. A node's name may wait for a DDS heartbeat, which is 3 s apart.
 TOPIC_DISCOVERY_S = 1.5
@@ -132,7 +141,9 @@ class _Watcher:
         image = self.arguments.image or self._likeliest_image()
         info = self.arguments.camera_info or self._likeliest_camera_info(image)
         info_choices = [(node.resolve_topic_name(info), CameraInfo)]
-        images = ImageSubscription(node, image_choices(node, image), self._on_image, self._on_fault)
+        images = ImageSubscription(
+            node, image_candidates(node, image), self._on_image, self._on_fault
+        )
         infos = MatchedSubscription(node, info_choices, partial(setattr, seen, "camera_info"), 1)
         followed = [images, infos, self._follow_tf("tf"), self._follow_tf("tf_static")]
         for _ in range(4):
@@ -177,9 +188,9 @@ class _Watcher:
         static = name == "tf_static"
         used = self._inputs(self._hazard, type_name(TFMessage))
         topics = [topic for topic in used if topic.endswith("_static") == static]
-        choices = [(topic, TFMessage) for topic in (*topics, *robot_topics(self._root, name))]
+        candidates = [(topic, TFMessage) for topic in (*topics, *robot_topics(self._root, name))]
         add = partial(self.seen.frames.add_message, static=static)
-        return MatchedSubscription(self.node, choices, add, 100, static)
+        return MatchedSubscription(self.node, candidates, add, 100, static)
 
     def _running(self) -> dict[str, bool]:
         """Returns whether each of our nodes is running, by its full name."""

@@ -12,17 +12,17 @@ from sensor_msgs.msg import PointCloud2
 from std_srvs.srv import SetBool
 from tf2_msgs.msg import TFMessage
 
-from lqdm_core.errors import LqdmError
+from lqdm_core.common.errors import LqdmError
+from lqdm_core.common.stamps import SECOND, nanoseconds
 from lqdm_core.geometry.footprint import Velocity
-from lqdm_core.geometry.frame_tree import SECOND, NoTransformError, nanoseconds
+from lqdm_core.geometry.frame_tree import NoTransformError
 from lqdm_core.guard.guard import NO_FOOTPRINT, OVERRIDDEN, OVERRIDE_S, Guard
 from lqdm_core.guard.limits import NOT_FINITE, PASSING, Verdict, strictest
 from lqdm_core.guard.settings import GuardSettings
 from lqdm_ros.support import messages
-from lqdm_ros.support.footprint import FOOTPRINT_TOPIC, read_footprint
-from lqdm_ros.support.managed import ERROR, OK, WARN, Health, ManagedNode, run_node
-from lqdm_ros.support.parameters import Parameters
-from lqdm_ros.support.subscriptions import robot_choices, type_name
+from lqdm_ros.support.managed import ERROR, OK, WARN, Health, ManagedNode, Parameters, run_node
+from lqdm_ros.support.messages import FOOTPRINT_TOPIC, read_footprint
+from lqdm_ros.support.subscriptions import robot_candidates, type_name
 
 WATCH_PERIOD_S = 0.05
 MIN_STILL_SAFE_SHARE = 0.9  # of a held command: under 1, so that a flicker of the map stops nothing
@@ -59,21 +59,27 @@ class GuardNode(ManagedNode):
         self._moving: _Sent | None = None
         self._strictest = ALL_CLEAR  # since the last report
         add_tf = self._guard.frames.add_message
-        self.follow(robot_choices(self, "tf", TFMessage), partial(add_tf, static=False), 100)
-        static = robot_choices(self, "tf_static", TFMessage)
-        self.follow(static, partial(add_tf, static=True), 100, latched=True)
-        self.follow(robot_choices(self, FOOTPRINT_TOPIC, PolygonStamped), self._on_footprint, 1)
+        self.subscribe(robot_candidates(self, "tf", TFMessage), partial(add_tf, static=False), 100)
+        static = robot_candidates(self, "tf_static", TFMessage)
+        self.subscribe(static, partial(add_tf, static=True), 100, latched=True)
+        self.subscribe(
+            robot_candidates(self, FOOTPRINT_TOPIC, PolygonStamped), self._on_footprint, 1
+        )
         for layer, topic in messages.GRID_TOPICS.items():
-            self.follow(self.choice(topic, OccupancyGrid), partial(self._on_hazards, layer), 1)
-        self.follow(self.choice("clean_floor", OccupancyGrid), self._on_clean_floor, 1)
-        self.follow(self.choice("hazard_cloud", PointCloud2), self._on_cloud, 1)
+            self.subscribe(
+                self.topic_candidates(topic, OccupancyGrid), partial(self._on_hazards, layer), 1
+            )
+        self.subscribe(self.topic_candidates("clean_floor", OccupancyGrid), self._on_clean_floor, 1)
+        self.subscribe(self.topic_candidates("hazard_cloud", PointCloud2), self._on_cloud, 1)
         # The subscription shares this list, so sorting it changes which type is preferred.
-        self._kinds = self.choice("cmd_vel_in", Twist) + self.choice("cmd_vel_in", TwistStamped)
-        self._in = self.follow(self._kinds, self._on_command, 1)
+        self._kinds = self.topic_candidates("cmd_vel_in", Twist) + self.topic_candidates(
+            "cmd_vel_in", TwistStamped
+        )
+        self._in = self.subscribe(self._kinds, self._on_command, 1)
         service = self.create_service(SetBool, "override", self._on_override)
         self.on_deactivate_do.callback(self.destroy_service, service)
         self.on_deactivate_do.callback(self._close)
-        self.every(WATCH_PERIOD_S, self._watch)
+        self.create_active_timer(WATCH_PERIOD_S, self._watch)
 
     def _on_hazards(self, layer: str, message: OccupancyGrid) -> None:
         self._guard.set_hazards(layer, messages.read_grid(message))

@@ -20,21 +20,19 @@ from std_msgs.msg import String, UInt8
 from tf2_msgs.msg import TFMessage
 from vision_msgs.msg import LabelInfo
 
-from lqdm_core.errors import LqdmError
-from lqdm_core.outputs import Output, Outputs
-from lqdm_core.pipeline import HazardPipeline
-from lqdm_core.sensors.topic import Stamped
-from lqdm_core.settings import LAYERS, CameraSettings, MapSettings
-from lqdm_core.sites.store import node_folder
+from lqdm_core.common.errors import LqdmError
+from lqdm_core.mapping.camera.topic import Stamped
+from lqdm_core.mapping.outputs import Output, Outputs
+from lqdm_core.mapping.pipeline import HazardPipeline
+from lqdm_core.mapping.settings import LAYERS, CameraSettings, MapSettings
+from lqdm_core.mapping.sites.store import node_folder
 from lqdm_ros.support import messages
 from lqdm_ros.support.clearing import Clearing
-from lqdm_ros.support.footprint import FOOTPRINT_TOPIC, read_footprint
 from lqdm_ros.support.hazard_lists import HazardLists
-from lqdm_ros.support.managed import ERROR, OK, WARN, Health, ManagedNode, run_node
-from lqdm_ros.support.messages import GRID_TOPICS, LATCHED_LOG
-from lqdm_ros.support.parameters import Parameters
-from lqdm_ros.support.subscriptions import LATCHED, image_choices, robot_choices
-from lqdm_ros.support.transport import receive_large_frames
+from lqdm_ros.support.image_subscription import receive_large_frames
+from lqdm_ros.support.managed import ERROR, OK, WARN, Health, ManagedNode, Parameters, run_node
+from lqdm_ros.support.messages import FOOTPRINT_TOPIC, GRID_TOPICS, LATCHED_LOG, read_footprint
+from lqdm_ros.support.subscriptions import LATCHED, image_candidates, robot_candidates
 
 STEP_PERIOD_S = 0.05  # half the cloud's period
 FIXED_SETTINGS = ("map_frame", "floor_frame", "resolution", "cameras", "map_topic", "save_map")
@@ -85,22 +83,24 @@ class HazardNode(ManagedNode):
     def activate(self) -> None:
         pipeline = self._pipeline
         add_tf = pipeline.add_transforms
-        self._input(robot_choices(self, "tf", TFMessage), partial(add_tf, static=False), 100)
-        static = robot_choices(self, "tf_static", TFMessage)
-        self.follow(static, partial(add_tf, static=True), 100, latched=True)
-        self.follow(robot_choices(self, FOOTPRINT_TOPIC, PolygonStamped), self._on_footprint, 1)
+        self._input(robot_candidates(self, "tf", TFMessage), partial(add_tf, static=False), 100)
+        static = robot_candidates(self, "tf_static", TFMessage)
+        self.subscribe(static, partial(add_tf, static=True), 100, latched=True)
+        self.subscribe(
+            robot_candidates(self, FOOTPRINT_TOPIC, PolygonStamped), self._on_footprint, 1
+        )
         for camera in self._quarter_turns:
-            self._follow_camera(camera)
+            self._subscribe_to_camera(camera)
         if map_topic := self._settings.value.map_topic:
             add_map = partial(pipeline.add_static_map, for_keepout_mask=True)
-            self.follow(self.choice(map_topic, OccupancyGrid), add_map, 1)
+            self.subscribe(self.topic_candidates(map_topic, OccupancyGrid), add_map, 1)
         else:
-            self.follow(robot_choices(self, "map", OccupancyGrid), pipeline.add_static_map, 1)
-        self.every(STEP_PERIOD_S, self._step)
-        self.every(STEP_PERIOD_S, self._lists.publish_one)
+            self.subscribe(robot_candidates(self, "map", OccupancyGrid), pipeline.add_static_map, 1)
+        self.create_active_timer(STEP_PERIOD_S, self._step)
+        self.create_active_timer(STEP_PERIOD_S, self._lists.publish_one)
         gc.freeze()  # or each full collection would walk all that is loaded, for 0.1 s
 
-    def _follow_camera(self, camera: str) -> None:
+    def _subscribe_to_camera(self, camera: str) -> None:
         pipeline = self._pipeline
         prefix = f"{camera}/" if camera else ""
 
@@ -122,22 +122,24 @@ class HazardNode(ManagedNode):
         def on_mask(layer: str, message: Image) -> None:
             pipeline.add_mask(camera, layer, Stamped.of(message, self.now()))
 
-        self._input(self.choice(f"{prefix}camera_info", CameraInfo), on_info, 1)
-        self._input(self.choice(f"{prefix}picture_info", DiagnosticArray), on_picture, 5)
-        self._input(image_choices(self, f"{prefix}depth", "compressedDepth"), on_depth, 5)
+        self._input(self.topic_candidates(f"{prefix}camera_info", CameraInfo), on_info, 1)
+        self._input(self.topic_candidates(f"{prefix}picture_info", DiagnosticArray), on_picture, 5)
+        self._input(image_candidates(self, f"{prefix}depth", "compressedDepth"), on_depth, 5)
         for layer in LAYERS[::-1]:
-            labels = self.choice(f"{prefix}{layer}/label_info", LabelInfo)
+            labels = self.topic_candidates(f"{prefix}{layer}/label_info", LabelInfo)
             self._input(labels, partial(on_labels, layer), 1)
-            self._input(self.choice(f"{prefix}{layer}/mask", Image), partial(on_mask, layer), 5)
+            self._input(
+                self.topic_candidates(f"{prefix}{layer}/mask", Image), partial(on_mask, layer), 5
+            )
 
-    def _input(self, choices: list[Any], add: Callable[[Any], None], depth: int) -> None:
+    def _input(self, candidates: list[Any], add: Callable[[Any], None], depth: int) -> None:
         """Subscribes, and steps the pipeline after each message."""
 
         def on_message(message: Any) -> None:
             add(message)
             self._step()
 
-        self.follow(choices, on_message, depth)
+        self.subscribe(candidates, on_message, depth)
 
     def _declare_cameras(self) -> dict[str, CameraSettings]:
         """Declares the parameters of any new camera, and returns the settings of each."""

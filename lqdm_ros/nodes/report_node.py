@@ -12,15 +12,13 @@ from typing import Any
 from diagnostic_msgs.msg import DiagnosticArray
 from std_msgs.msg import String
 
-from lqdm_core.geometry.frame_tree import SECOND, nanoseconds
-from lqdm_core.reports.reporter import Reporter, ReportSettings
-from lqdm_core.sites.store import node_folder
-from lqdm_ros.support.image_subscription import ImageSubscription
-from lqdm_ros.support.managed import OK, WARN, Health, ManagedNode, run_node
+from lqdm_core.common.stamps import SECOND, nanoseconds
+from lqdm_core.mapping.reports.reporter import Reporter, ReportSettings
+from lqdm_core.mapping.sites.store import node_folder
+from lqdm_ros.support.image_subscription import ImageSubscription, receive_large_frames
+from lqdm_ros.support.managed import OK, WARN, Health, ManagedNode, Parameters, run_node
 from lqdm_ros.support.messages import LATCHED_LOG
-from lqdm_ros.support.parameters import Parameters
-from lqdm_ros.support.subscriptions import image_choices
-from lqdm_ros.support.transport import receive_large_frames
+from lqdm_ros.support.subscriptions import image_candidates
 
 HEARTBEAT_S = 60.0
 
@@ -44,19 +42,21 @@ class ReportNode(ManagedNode):
         self._events = self.advertise(String, "events", LATCHED_LOG)
 
     def activate(self) -> None:
-        settings, reporter = self._settings.value, self._reporter
+        settings = self._settings.value
+        reporter = self._reporter
         self._cameras: list[ImageSubscription] = []
         for camera in (settings.cameras or [""]) if settings.photos else ():
-            self._follow_camera(camera)
-        changes, views = self.choice("hazard_changes", String), self.choice("hazard_views", String)
+            self._subscribe_to_camera(camera)
+        changes = self.topic_candidates("hazard_changes", String)
+        views = self.topic_candidates("hazard_views", String)
         on_changes = partial(self._on_json, self._on_changes)
-        self._changes = self.follow(changes, on_changes, LATCHED_LOG.depth, latched=True)
-        self.follow(views, partial(self._on_json, reporter.add_views), 5)
+        self._changes = self.subscribe(changes, on_changes, LATCHED_LOG.depth, latched=True)
+        self.subscribe(views, partial(self._on_json, reporter.add_views), 5)
         self._next_heartbeat = 0.0
-        self.every(5.0, reporter.flush)
-        self.every(5.0, reporter.delete_old_photos)
-        self.every(0.5, reporter.send_alerts)
-        self.every(1.0, self._note_running)
+        self.create_active_timer(5.0, reporter.flush)
+        self.create_active_timer(5.0, reporter.delete_old_photos)
+        self.create_active_timer(0.5, reporter.send_alerts)
+        self.create_active_timer(1.0, self._note_running)
 
     def _note_running(self) -> None:
         """With no hazard node, nobody is looking for spills."""
@@ -64,18 +64,23 @@ class ReportNode(ManagedNode):
             self._next_heartbeat = time.monotonic() + HEARTBEAT_S
             self._reporter.note_running(datetime.fromtimestamp(self.now() / SECOND, timezone.utc))
 
-    def _follow_camera(self, camera: str) -> None:
-        frames, prefix = self._reporter.frames[camera], f"{camera}/" if camera else ""
+    def _subscribe_to_camera(self, camera: str) -> None:
+        frames = self._reporter.frames[camera]
+        prefix = f"{camera}/" if camera else ""
 
         def on_picture(message: DiagnosticArray) -> None:
             frames.was_segmented(nanoseconds(message.header.stamp))
 
         # The segmentation node reports bad frames.
-        choices = image_choices(self, f"{prefix}image")
-        self._cameras.append(images := ImageSubscription(self, choices, frames.add, lambda _: None))
+        candidates = image_candidates(self, f"{prefix}image")
+        self._cameras.append(
+            images := ImageSubscription(self, candidates, frames.add, lambda _: None)
+        )
         self.on_deactivate_do.callback(images.close)
-        self.every(0.5, images.refresh)
-        self.follow(self.choice(f"{prefix}picture_info", DiagnosticArray), on_picture, 5)
+        self.create_active_timer(0.5, images.refresh)
+        self.subscribe(
+            self.topic_candidates(f"{prefix}picture_info", DiagnosticArray), on_picture, 5
+        )
 
     def _on_json(self, take: Callable[[Any], None], message: String) -> None:
         try:

@@ -14,22 +14,23 @@ from sensor_msgs.msg import Image
 from std_msgs.msg import UInt8
 from vision_msgs.msg import LabelInfo
 
-from lqdm_core.camera_segmenter import CameraSegmenter
-from lqdm_core.errors import LqdmError
-from lqdm_core.media.camera_decoder import CameraFrame
-from lqdm_core.media.drawing import overlay
-from lqdm_core.media.frames import OUTPUT_IMAGES
-from lqdm_core.perception.devices import Precision
-from lqdm_core.perception.layers import LayerModels
-from lqdm_core.sensors.picture_check import BLIND_REASONS
-from lqdm_core.validation import Strict
+from lqdm_core.common.errors import LqdmError
+from lqdm_core.common.media.camera_decoder import CameraFrame
+from lqdm_core.common.media.drawing import overlay
+from lqdm_core.common.media.frames import OUTPUT_IMAGES
+from lqdm_core.common.validation import Strict
+from lqdm_core.segmentation.camera_segmenter import CameraSegmenter
+from lqdm_core.segmentation.image_check import BLIND_REASONS
+from lqdm_core.segmentation.runtimes.devices import Precision
+from lqdm_core.segmentation.segmenter import LayerModels
 from lqdm_ros.support import messages
-from lqdm_ros.support.image_subscription import ImageSubscription
-from lqdm_ros.support.managed import ERROR, OK, WARN, Health, ManagedNode, run_node
-from lqdm_ros.support.newest import NewestWorker
-from lqdm_ros.support.parameters import Parameters
-from lqdm_ros.support.subscriptions import LATCHED, image_choices
-from lqdm_ros.support.transport import receive_large_frames
+from lqdm_ros.support.image_subscription import (
+    ImageSubscription,
+    NewestWorker,
+    receive_large_frames,
+)
+from lqdm_ros.support.managed import ERROR, OK, WARN, Health, ManagedNode, Parameters, run_node
+from lqdm_ros.support.subscriptions import LATCHED, image_candidates
 
 MAX_SILENCE_S = 3.0  # without an image, before the diagnostics say so
 MAX_INFERENCE_S = 10.0  # a frame that takes longer has hung
@@ -104,18 +105,18 @@ class SegmentationNode(ManagedNode):
     def activate(self) -> None:
         self._segmenter = CameraSegmenter(self._models)
         turns = [(self.resolve_topic_name("quarter_turns"), UInt8)]
-        self.follow(turns, self._on_turns, 1, latched=True)
+        self.subscribe(turns, self._on_turns, 1, latched=True)
         for layer, class_names in self._models.class_names.items():
             info = messages.label_info(class_names, messages.header(self.now(), ""))
             self._outputs[f"{layer}/label_info"].publish(info)
         self._worker = NewestWorker(self._process, self._max_rate())
         self.on_deactivate_do.callback(self._worker.stop)
-        raw, *compressed = image_choices(self, "image")
+        raw, *compressed = image_candidates(self, "image")
         by_transport = {"auto": [raw, *compressed], "raw": [raw], "compressed": compressed}
-        choices = by_transport[self._settings.value.image_transport]
-        self._images = ImageSubscription(self, choices, self._on_frame, self._on_fault)
+        candidates = by_transport[self._settings.value.image_transport]
+        self._images = ImageSubscription(self, candidates, self._on_frame, self._on_fault)
         self.on_deactivate_do.callback(self._images.close)
-        self.every(0.5, self._follow_graph)
+        self.create_active_timer(0.5, self._follow_graph)
         running = ", ".join(f"{layer} on {where}" for layer, where in self._runs_on().items())
         self.get_logger().info(f"active: {running}")
 

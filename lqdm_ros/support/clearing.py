@@ -9,10 +9,10 @@ from geometry_msgs.msg import PointStamped, PolygonStamped
 from std_msgs.msg import Int32
 from std_srvs.srv import Trigger
 
-from lqdm_core.arrays import Array
-from lqdm_core.errors import LqdmError
+from lqdm_core.common.arrays import Array
+from lqdm_core.common.errors import LqdmError
 from lqdm_core.geometry.poses import move_xy
-from lqdm_core.pipeline import HazardPipeline
+from lqdm_core.mapping.pipeline import HazardPipeline
 from lqdm_ros.support.managed import ManagedNode
 
 
@@ -32,8 +32,8 @@ class Clearing:
             subscription = node.create_subscription(kind, topic, partial(self._try, act, verb), 10)
             node.on_cleanup_do.callback(node.destroy_subscription, subscription)
         for name, answer in (
-            ("clear_hazards", lambda: f"cleared {pipeline.by_hand.clear_all()} hazards"),
-            ("clear_spills", lambda: f"cleared {pipeline.by_hand.clear_spills()} spills"),
+            ("clear_hazards", lambda: f"cleared {pipeline.operator.clear_all()} hazards"),
+            ("clear_spills", lambda: f"cleared {pipeline.operator.clear_spills()} spills"),
             ("list_dismissals", self._list),
         ):
             service = node.create_service(Trigger, name, partial(self._serve, answer))
@@ -54,23 +54,25 @@ class Clearing:
             self._log.info(self.last)
 
     def _by_id(self, message: Int32) -> str:
-        self._pipeline.by_hand.dismiss(message.data)
+        self._pipeline.operator.dismiss(message.data)
         return f"cleared hazard #{message.data}"
 
     def _by_point(self, message: PointStamped) -> str:
         (xy,) = self._in_odom(message, [message.point])
-        return self._by_id(Int32(data=self._pipeline.by_hand.hazard_at(xy)))
+        return self._by_id(Int32(data=self._pipeline.operator.hazard_at(xy)))
 
     def _by_region(self, message: PolygonStamped) -> str:
-        area = self._pipeline.by_hand.dismiss_region(self._in_odom(message, message.polygon.points))
+        area = self._pipeline.operator.dismiss_region(
+            self._in_odom(message, message.polygon.points)
+        )
         return f"cleared {area:.3f} m2"
 
     def _undo(self, message: Int32) -> str:
-        self._pipeline.by_hand.undo_dismissal(message.data)
+        self._pipeline.operator.undo_dismissal(message.data)
         return f"undid dismissal #{message.data}"
 
     def _list(self) -> str:
-        frame, dismissed = self._pipeline.by_hand.dismissals()
+        frame, dismissed = self._pipeline.operator.dismissals()
         lines = []
         for hazard in dismissed:
             x, y = hazard.centre

@@ -13,9 +13,9 @@ from std_msgs.msg import ColorRGBA, Header
 from vision_msgs.msg import Detection3D, Detection3DArray, ObjectHypothesisWithPose
 from visualization_msgs.msg import Marker, MarkerArray
 
-from lqdm_core.costmap.drawing import LAYER_COLOURS
-from lqdm_core.mapping.hazard import HazardSummary
-from lqdm_core.outputs import Output, Outputs
+from lqdm_core.common.media.drawing import LAYER_COLOURS
+from lqdm_core.mapping.hazards.hazard import HazardSummary
+from lqdm_core.mapping.outputs import Output, Outputs
 from lqdm_ros.support import messages
 from lqdm_ros.support.managed import ManagedNode
 from lqdm_ros.support.subscriptions import LATCHED

@@ -9,8 +9,8 @@ from launch.frontend.parse_substitution import parse_substitution
 from launch.launch_context import LaunchContext
 from launch.utilities import perform_substitutions
 
-from lqdm_core.nav2.robot import Nav2Robot, known_distro
-from lqdm_core.ros_parameters import load
+from lqdm_core.common.ros_parameters import load
+from lqdm_core.tools.nav2.robot import Nav2Robot, known_distro
 
 
 def share(package: str, *names: str) -> Path:

@@ -1,26 +1,99 @@
-"""What the nodes share: the lifecycle, diagnostics, and starting up."""
+"""What the nodes share: parameters, lifecycle, diagnostics and starting up."""
 
 import contextlib
 import signal
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import rclpy
 from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
 from lifecycle_msgs.srv import ChangeState
-from rcl_interfaces.msg import ParameterDescriptor
+from pydantic import BaseModel, ValidationError
+from pydantic.fields import FieldInfo
+from rcl_interfaces.msg import ParameterDescriptor, SetParametersResult
 from rclpy.clock import Clock, ClockType
 from rclpy.exceptions import InvalidTopicNameException, ParameterException
 from rclpy.executors import SingleThreadedExecutor
 from rclpy.lifecycle import LifecycleNode, LifecycleState, TransitionCallbackReturn
+from rclpy.node import Node
+from rclpy.parameter import Parameter
 from rclpy.signals import SignalHandlerOptions
 
-from lqdm_core.errors import LqdmError
-from lqdm_core.exit_status import guarded
+from lqdm_core.common.errors import LqdmError, guarded
+from lqdm_core.common.validation import explain
+from lqdm_core.mapping.settings import without_blanks
 from lqdm_ros.support import messages
-from lqdm_ros.support.subscriptions import Choice, MatchedSubscription
+from lqdm_ros.support.subscriptions import MatchedSubscription, TopicCandidate
+
+# Node parameters, declared from a settings class that holds their descriptions and ranges.
+
+Settings = TypeVar("Settings", bound=BaseModel)
+
+
+class Parameters(Generic[Settings]):
+    """`value` is always valid: a parameter that would make it invalid is refused.
+
+    Those in `fixed` are also refused while `is_configured()`.
+    """
+
+    def __init__(
+        self,
+        node: Node,
+        kind: type[Settings],
+        fixed: Collection[str],
+        is_configured: Callable[[], bool],
+        prefix: str = "",
+    ) -> None:
+        self._kind = kind
+        self._fixed = fixed
+        self._is_configured = is_configured
+        self._names = {prefix + name: name for name in kind.model_fields}
+        given = {}
+        for full_name, name in self._names.items():
+            field = kind.model_fields[name]
+            default = [""] if field.default == [] else field.default  # ROS has no empty list
+            parameter = node.declare_parameter(full_name, default, _descriptor(field))
+            given[name] = without_blanks(parameter.value)
+        try:
+            self.value: Settings = kind.model_validate(given)
+        except ValidationError as error:
+            raise LqdmError(f"bad parameter {prefix}{explain(error)}") from error
+        node.add_on_set_parameters_callback(self._on_set)
+
+    def _on_set(self, parameters: list[Parameter]) -> SetParametersResult:
+        changes = {
+            self._names[p.name]: without_blanks(p.value)
+            for p in parameters
+            if p.name in self._names
+        }
+        fixed = [name for name in changes if name in self._fixed]
+        if fixed and self._is_configured():
+            reason = f"{fixed[0]} can change only while the node is unconfigured"
+            return SetParametersResult(successful=False, reason=reason)
+        try:
+            self.value = self._kind.model_validate({**self.value.model_dump(), **changes})
+        except ValidationError as error:
+            return SetParametersResult(successful=False, reason=explain(error))
+        return SetParametersResult(successful=True)
+
+
+def _descriptor(field: FieldInfo) -> ParameterDescriptor:
+    limits = [
+        f"{sign} {getattr(rule, key)}"
+        for rule in field.metadata
+        for key, sign in (("ge", ">="), ("le", "<="))
+        if hasattr(rule, key)
+    ]
+    return ParameterDescriptor(
+        description=field.description or "",
+        additional_constraints=", ".join(limits),
+        dynamic_typing=True,  # so that 4 may stand for 4.0
+    )
+
+
+# What the nodes share: the lifecycle, diagnostics, and starting up.
 
 OK = DiagnosticStatus.OK
 WARN = DiagnosticStatus.WARN
@@ -78,23 +151,23 @@ class ManagedNode(LifecycleNode):
         self.on_cleanup_do.callback(self.destroy_publisher, publisher)
         return publisher
 
-    def choice(self, topic: str, kind: type) -> list[Choice]:
+    def topic_candidates(self, topic: str, kind: type) -> list[TopicCandidate]:
         return [(self.resolve_topic_name(topic), kind)]
 
-    def follow(
+    def subscribe(
         self,
-        choices: list[Choice],
+        candidates: list[TopicCandidate],
         callback: Callable[[Any], None],
         depth: int,
         latched: bool = False,
     ) -> MatchedSubscription:
         """Returns a subscription that lasts until deactivation."""
-        subscription = MatchedSubscription(self, choices, callback, depth, latched)
+        subscription = MatchedSubscription(self, candidates, callback, depth, latched)
         self._matched.append(subscription)
         self.on_deactivate_do.callback(subscription.destroy)
         return subscription
 
-    def every(self, seconds: float, callback: Callable[[], None]) -> None:
+    def create_active_timer(self, seconds: float, callback: Callable[[], None]) -> None:
         """Calls back at this period of steady time, until deactivation."""
         timer = self.create_timer(seconds, callback, clock=self._steady)
         self.on_deactivate_do.callback(self.destroy_timer, timer)
@@ -105,7 +178,7 @@ class ManagedNode(LifecycleNode):
 
     def on_activate(self, state: LifecycleState) -> TransitionCallbackReturn:
         self.on_deactivate_do.callback(self._matched.clear)
-        self.every(0.5, self._follow_publishers)
+        self.create_active_timer(0.5, self._follow_publishers)
         self.is_active = self._attempt(self.activate, self.on_deactivate_do)
         return _outcome(self.is_active)
 

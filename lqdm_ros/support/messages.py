@@ -4,11 +4,19 @@ import base64
 import io
 from array import array
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
 from builtin_interfaces.msg import Time
 from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
-from geometry_msgs.msg import Quaternion, TransformStamped, Twist, TwistStamped, Vector3
+from geometry_msgs.msg import (
+    PolygonStamped,
+    Quaternion,
+    TransformStamped,
+    Twist,
+    TwistStamped,
+    Vector3,
+)
 from nav_msgs.msg import OccupancyGrid
 from rclpy.qos import DurabilityPolicy, QoSProfile
 from sensor_msgs.msg import CameraInfo, Image, PointCloud2, PointField
@@ -16,13 +24,13 @@ from std_msgs.msg import Header
 from tf2_msgs.msg import TFMessage
 from vision_msgs.msg import LabelInfo, VisionClass
 
-from lqdm_core.arrays import Array
+from lqdm_core.common.arrays import Array
+from lqdm_core.common.stamps import SECOND, nanoseconds
 from lqdm_core.geometry.camera import Camera
-from lqdm_core.geometry.footprint import Velocity
-from lqdm_core.geometry.frame_tree import SECOND
+from lqdm_core.geometry.footprint import Footprint, Velocity
 from lqdm_core.geometry.grid import Grid
-from lqdm_core.geometry.poses import translation_and_quaternion
-from lqdm_core.sensors.picture_check import BLIND_REASONS, PictureInfo
+from lqdm_core.geometry.poses import flattened, move_xy, translation_and_quaternion
+from lqdm_core.segmentation.image_check import BLIND_REASONS, PictureInfo
 
 GRID_TOPICS = {"liquid": "spill_costmap", "glass": "obstacle_costmap"}
 LATCHED_LOG = QoSProfile(depth=100, durability=DurabilityPolicy.TRANSIENT_LOCAL)
@@ -152,3 +160,20 @@ def transforms(stamp: int, links: dict[tuple[str, str], Array]) -> TFMessage:
 def read_velocity(message: Twist | TwistStamped) -> Velocity:
     twist = getattr(message, "twist", message)
     return Velocity(twist.linear.x, twist.linear.y, twist.angular.z)
+
+
+# The robot's outline, as Nav2's local costmap publishes it.
+
+FOOTPRINT_TOPIC = "local_costmap/published_footprint"
+
+
+def read_footprint(message: PolygonStamped, frames: Any, floor_frame: str) -> Footprint:
+    """Returns the outline in `floor_frame`. `frames` is anything with FrameTree's `lookup`.
+
+    The message is in the costmap's frame, at the robot's pose of that moment.
+    """
+    corners = np.array([(point.x, point.y) for point in message.polygon.points]).reshape(-1, 2)
+    frame = message.header.frame_id
+    stamp = nanoseconds(message.header.stamp)
+    floor_from_costmap = flattened(frames.lookup(floor_frame, frame, stamp or None))
+    return Footprint.of_polygon(move_xy(floor_from_costmap, corners))

@@ -11,13 +11,13 @@ from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
 from sensor_msgs.msg import CompressedImage, Image
 
-from lqdm_core.camera_topics import TRANSPORTS, robot_topics
-from lqdm_core.errors import LqdmError
-from lqdm_core.media.frames import VIDEO_TYPES
+from lqdm_core.common.camera_topics import TRANSPORTS, robot_topics
+from lqdm_core.common.errors import LqdmError
+from lqdm_core.common.media.frames import VIDEO_TYPES
 
 LATCHED = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
 POLICIES = {"reliability": ReliabilityPolicy, "durability": DurabilityPolicy}
-Choice = tuple[str, type]  # a resolved topic and its message type
+TopicCandidate = tuple[str, type]  # a resolved topic and its message type
 
 
 def type_name(kind: type) -> str:
@@ -30,7 +30,7 @@ def message_type(name: str) -> type:
     return getattr(import_module(f"{package}.msg"), class_name)
 
 
-def image_choices(node: Node, topic: str, transport: str = "") -> list[Choice]:
+def image_candidates(node: Node, topic: str, transport: str = "") -> list[TopicCandidate]:
     """Returns raw, then compressed or video: under the topic's own name, or one level down."""
     kinds = [CompressedImage]
     transports: Iterable[str] = [transport]
@@ -47,7 +47,7 @@ def image_choices(node: Node, topic: str, transport: str = "") -> list[Choice]:
     return [(raw, Image), *product(topics, kinds)]
 
 
-def robot_choices(node: Node, name: str, kind: type) -> list[Choice]:
+def robot_candidates(node: Node, name: str, kind: type) -> list[TopicCandidate]:
     """Returns where the robot's tf, tf_static or map is remapped to, or else the nearest first."""
     remapped = node.resolve_topic_name(f"/{name}")
     if remapped != f"/{name}":
@@ -66,25 +66,25 @@ class MatchedSubscription:
     def __init__(
         self,
         node: Node,
-        choices: list[Choice],
+        candidates: list[TopicCandidate],
         callback: Callable[[Any], None],
         depth: int,
         latched: bool = False,
     ) -> None:
-        """Takes the first of `choices` that has a publisher. `latched` insists on that QoS."""
+        """Takes the first of `candidates` that has a publisher. `latched` insists on that QoS."""
         self._node = node
-        self._choices = choices
+        self._candidates = candidates
         self._callback = callback
         self._depth = depth
         self._forced: dict[str, Any] = {}
         if latched:
             self._forced = {"reliability": LATCHED.reliability, "durability": LATCHED.durability}
-        for topic in dict.fromkeys(topic for topic, _ in reversed(choices)):
+        for topic in dict.fromkeys(topic for topic, _ in reversed(candidates)):
             for policy, kind in POLICIES.items():
                 forced = _override(node, topic, policy, kind)
                 if forced is not None:
                     self._forced[policy] = forced
-        self._current: tuple[Choice, dict[str, Any]] | None = None
+        self._current: tuple[TopicCandidate, dict[str, Any]] | None = None
         self._subscription: Any = None
         self.publishers = 0
         self.refresh()
@@ -116,17 +116,17 @@ class MatchedSubscription:
         self._current = None
 
     @property
-    def _chosen(self) -> Choice:
-        return self._current[0] if self._current else self._choices[0]
+    def _chosen(self) -> TopicCandidate:
+        return self._current[0] if self._current else self._candidates[0]
 
-    def _first_published(self) -> tuple[Choice, list[QoSProfile]]:
+    def _first_published(self) -> tuple[TopicCandidate, list[QoSProfile]]:
         """Returns the first choice that has publishers, or else the very first, and their QoS."""
-        for topic, kind in self._choices:
+        for topic, kind in self._candidates:
             found = self._node.get_publishers_info_by_topic(topic)
             offers = [info.qos_profile for info in found if info.topic_type == type_name(kind)]
             if offers:
                 return (topic, kind), offers
-        return self._choices[0], []
+        return self._candidates[0], []
 
     def _subscribe(self, kind: type, topic: str, policies: dict[str, Any]) -> Any:
         qos = QoSProfile(depth=self._depth, **policies)

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
 
-from lqdm_core.geometry.frame_tree import SECOND, FrameTree, NoTransformError, nanoseconds
+from lqdm_core.common.stamps import SECOND, nanoseconds
+from lqdm_core.geometry.frame_tree import FrameTree, NoTransformError
 from lqdm_core.geometry.poses import planar_pose, rigid
 
 

@@ -5,10 +5,9 @@ from collections import deque
 import cv2
 import numpy as np
 
-from lqdm_core.geometry.footprint import Footprint, Velocity
-from lqdm_core.geometry.frame_tree import SECOND
+from lqdm_core.common.stamps import SECOND
+from lqdm_core.geometry.footprint import Footprint, Velocity, polygon_distance
 from lqdm_core.geometry.grid import LETHAL, Grid
-from lqdm_core.geometry.polygons import polygon_distance
 from lqdm_core.geometry.poses import invert, move_xy, planar_pose
 from lqdm_core.guard.guard import Guard
 from lqdm_core.guard.settings import GuardSettings

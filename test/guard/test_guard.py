@@ -7,9 +7,9 @@ import pytest
 from drives import ROUND, SCRUBBER, Drive, borders, boxes, grid
 from pydantic import ValidationError
 
-from lqdm_core.errors import LqdmError
+from lqdm_core.common.errors import LqdmError
+from lqdm_core.common.stamps import SECOND
 from lqdm_core.geometry.footprint import Footprint, Velocity, directions
-from lqdm_core.geometry.frame_tree import SECOND
 from lqdm_core.geometry.grid import BLIND
 from lqdm_core.geometry.poses import planar_pose, xy_yaw
 from lqdm_core.guard import limits

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from lqdm_core.geometry.frame_tree import SECOND
+from lqdm_core.common.stamps import SECOND
 from lqdm_core.geometry.poses import planar_pose
-from lqdm_core.mapping.anchor import Anchor
+from lqdm_core.mapping.hazards.anchor import Anchor
 
 
 @pytest.mark.parametrize(

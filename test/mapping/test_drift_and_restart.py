@@ -8,7 +8,7 @@ import world
 from rig import Rig
 from storeys import UNSEEN, SavingRig, localise
 
-from lqdm_core.geometry.frame_tree import SECOND
+from lqdm_core.common.stamps import SECOND
 from lqdm_core.geometry.poses import invert, move_xy, planar_pose
 
 pytestmark = pytest.mark.usefixtures("home")
@@ -136,7 +136,7 @@ def test_a_restart_brings_the_hazards_back_and_they_still_clear(localised, resol
 def test_a_restart_erases_the_marks_that_do_not_come_back():
     old = marked_rig(localised=False)
     sent = old.cloud
-    old.pipeline.by_hand.clear_all()
+    old.pipeline.operator.clear_all()
     rig = old.restarted(seconds=600)
     assert np.array_equal(rig.cloud, sent[sent[:, 2] < 0])
 

@@ -132,7 +132,7 @@ def test_an_expired_spill_that_is_seen_again_is_not_gone():
 def test_a_dismissed_stain_stays_dismissed_while_its_kind_is_unsure():
     rig = scrubber()
     show(rig, [DARK] * 5)
-    rig.pipeline.by_hand.dismiss(1)
+    rig.pipeline.operator.dismiss(1)
     assert not show(rig, [UNSURE] * 5 + [DARK] * 5)
     assert show(rig, [CLEAR] * 5)
 

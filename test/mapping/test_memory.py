@@ -4,7 +4,7 @@ import world
 from rig import Rig
 
 from lqdm_core.geometry import cells
-from lqdm_core.settings import CameraSettings
+from lqdm_core.mapping.settings import CameraSettings
 
 WET, DRY = world.scene(world.spill()), world.scene()
 WITH_FLOOR = ("liquid", "floor")

@@ -12,7 +12,7 @@ from rig import Rig
 from lqdm_core.geometry import cells
 from lqdm_core.geometry.camera import Camera
 from lqdm_core.geometry.poses import invert
-from lqdm_core.sensors.picture_check import CLEAR, PictureInfo
+from lqdm_core.segmentation.image_check import CLEAR, PictureInfo
 from lqdm_core.sim.scene import Solid
 
 CAMERA = Camera.from_field_of_view(160, 120, 80)

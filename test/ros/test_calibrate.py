@@ -7,7 +7,7 @@ import pytest
 from scipy.spatial.transform import Rotation
 from unsteady import SMALL, UnsteadyDrive, hall
 
-from lqdm_core.geometry.frame_tree import SECOND
+from lqdm_core.common.stamps import SECOND
 from lqdm_core.geometry.poses import BODY_FROM_OPTICAL, invert, planar_pose, rigid, separation
 from lqdm_ros.demo.robot import CAMERA_FRAME, Robot
 from lqdm_ros.support import messages

@@ -16,11 +16,11 @@ from rclpy.qos import qos_profile_sensor_data
 from recordings import encoded
 from sensor_msgs.msg import CompressedImage, Image
 
-from lqdm_core.geometry.frame_tree import nanoseconds
-from lqdm_core.media.photos import jpeg
+from lqdm_core.common.media.photos import jpeg
+from lqdm_core.common.stamps import nanoseconds
 from lqdm_ros.support import messages
+from lqdm_ros.support.image_subscription import receive_large_frames
 from lqdm_ros.support.managed import ERROR, OK, WARN
-from lqdm_ros.support.transport import receive_large_frames
 
 NODE = "segmentation_node"
 

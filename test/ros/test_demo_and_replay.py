@@ -16,10 +16,9 @@ from tf2_msgs.msg import TFMessage
 from tiny import put
 from visualization_msgs.msg import MarkerArray
 
+from lqdm_core.common.stamps import nanoseconds
 from lqdm_core.geometry.camera import Camera
-from lqdm_core.geometry.frame_tree import nanoseconds
-from lqdm_core.sim.bag import write_bag
-from lqdm_core.sim.drive import Drive
+from lqdm_core.sim.drive import Drive, write_bag
 from lqdm_ros.support.subscriptions import LATCHED
 
 

@@ -13,8 +13,8 @@ from live import Live, only
 from PIL import Image
 from rclpy.qos import qos_profile_sensor_data
 
+from lqdm_core.common.stamps import SECOND
 from lqdm_core.geometry.camera import Camera
-from lqdm_core.geometry.frame_tree import SECOND
 from lqdm_core.geometry.poses import BODY_FROM_OPTICAL, camera_mount
 from lqdm_ros.support import messages
 

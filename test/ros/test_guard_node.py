@@ -12,10 +12,10 @@ from live import Live
 from sensor_msgs.msg import LaserScan
 from std_srvs.srv import SetBool
 
-from lqdm_core.errors import LqdmError
-from lqdm_core.loop.perception import Perception
-from lqdm_core.loop.scenarios import scenarios
-from lqdm_core.loop.simulation import Simulation
+from lqdm_core.common.errors import LqdmError
+from lqdm_core.sim.closed_loop.perception import Perception
+from lqdm_core.sim.closed_loop.scenarios import scenarios
+from lqdm_core.sim.closed_loop.simulation import Simulation
 from lqdm_ros.demo import showcase
 from lqdm_ros.demo.closed_loop import ClosedLoop
 from lqdm_ros.demo.processes import Process

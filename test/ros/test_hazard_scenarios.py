@@ -17,11 +17,11 @@ from sensor_msgs.msg import PointCloud2
 from std_srvs.srv import Trigger
 from visualization_msgs.msg import MarkerArray
 
-from lqdm_core.geometry.frame_tree import SECOND, nanoseconds
+from lqdm_core.common.stamps import SECOND, nanoseconds
 from lqdm_core.geometry.grid import Grid
 from lqdm_core.geometry.poses import BODY_FROM_OPTICAL, camera_mount, invert, move_xy, planar_pose
-from lqdm_core.sites.formats import from_rows
-from lqdm_core.sites.store import FILE_NAME, read_rows
+from lqdm_core.mapping.sites.formats import from_rows
+from lqdm_core.mapping.sites.store import FILE_NAME, read_rows
 from lqdm_ros.support import messages
 from lqdm_ros.support.managed import ERROR, OK, WARN
 from lqdm_ros.support.subscriptions import LATCHED

@@ -8,7 +8,7 @@ import workspace
 import yaml
 from tiny import ROOT, put
 
-from lqdm_core.nav2.edit import Nav2Edit
+from lqdm_core.tools.nav2.edit import Nav2Edit
 
 pytestmark = workspace.NEEDS_LAUNCH
 SEGMENTER, MAPPER, GUARD, REPORTER = (
@@ -40,7 +40,10 @@ CASES = {
 
 
 def write_nav2_file(old="", new=""):
-    path = put(Path("nav2.yaml"), (ROOT / "test/nav2/jazzy.yaml").read_text().replace(old, new))
+    path = put(
+        Path("nav2.yaml"),
+        (ROOT / "test/tools/nav2_params/jazzy.yaml").read_text().replace(old, new),
+    )
     edit = Nav2Edit([path], "jazzy", None, graded=False)
     edit.apply()
     put(path, edit.document.text())

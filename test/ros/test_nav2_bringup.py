@@ -15,12 +15,12 @@ import yaml
 from PIL import Image
 from tiny import put
 
-from lqdm_core.errors import LqdmError
-from lqdm_core.loop.perception import Perception
-from lqdm_core.loop.robots import round_robot, scrubber
-from lqdm_core.loop.scenarios import Scenario, showcase
-from lqdm_core.loop.simulation import Simulation
-from lqdm_core.loop.world import World, pool
+from lqdm_core.common.errors import LqdmError
+from lqdm_core.sim.closed_loop.perception import Perception
+from lqdm_core.sim.closed_loop.robots import round_robot, scrubber
+from lqdm_core.sim.closed_loop.scenarios import Scenario, showcase
+from lqdm_core.sim.closed_loop.simulation import Simulation
+from lqdm_core.sim.closed_loop.world import World, pool
 from lqdm_ros.demo.robot import Robot
 from lqdm_ros.support import messages
 from lqdm_ros.support.subscriptions import LATCHED

@@ -8,11 +8,11 @@ from functools import cache
 
 import pytest
 
-from lqdm_core.loop.perception import SpoiltPerception
-from lqdm_core.loop.robots import Flaws, round_robot
-from lqdm_core.loop.scenarios import Scenario, scenarios
-from lqdm_core.loop.simulation import Simulation
-from lqdm_core.loop.world import World
+from lqdm_core.sim.closed_loop.perception import SpoiltPerception
+from lqdm_core.sim.closed_loop.robots import Flaws, round_robot
+from lqdm_core.sim.closed_loop.scenarios import Scenario, scenarios
+from lqdm_core.sim.closed_loop.simulation import Simulation
+from lqdm_core.sim.closed_loop.world import World
 
 pytest.importorskip("nav2_msgs.action", reason="needs Nav2")
 pytestmark = pytest.mark.skipif(

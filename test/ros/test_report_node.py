@@ -18,9 +18,9 @@ from std_srvs.srv import Trigger
 from storeys import walls
 from vision_msgs.msg import Detection3DArray
 
-from lqdm_core.cli.report import write_report
-from lqdm_core.geometry.frame_tree import SECOND
+from lqdm_core.common.stamps import SECOND
 from lqdm_core.geometry.poses import move_xy, planar_pose
+from lqdm_core.tools.cli.report import write_report
 from lqdm_ros.support import messages
 from lqdm_ros.support.managed import OK, WARN
 from lqdm_ros.support.subscriptions import LATCHED

@@ -15,14 +15,14 @@ from tiny import LQDM_HEADS, save_tiny, tiny_network, tiny_spec
 from vision_msgs.msg import LabelInfo
 
 from lqdm_core import Segmenter
+from lqdm_core.common.media.frames import decode_mask
+from lqdm_core.common.stamps import SECOND, nanoseconds
 from lqdm_core.geometry.camera import Camera
-from lqdm_core.geometry.frame_tree import SECOND, nanoseconds
 from lqdm_core.geometry.poses import camera_mount
-from lqdm_core.media.frames import decode_mask
-from lqdm_core.models.model_file import save_model
+from lqdm_core.segmentation.models.model_file import save_model
 from lqdm_ros.support import messages
+from lqdm_ros.support.image_subscription import NewestWorker
 from lqdm_ros.support.managed import ERROR, OK
-from lqdm_ros.support.newest import NewestWorker
 from lqdm_ros.support.subscriptions import LATCHED
 
 NODE = "segmentation_node"

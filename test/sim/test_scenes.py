@@ -7,12 +7,14 @@ from PIL import Image
 
 from lqdm_core.geometry.camera import Camera
 from lqdm_core.geometry.poses import camera_mount, invert
-from lqdm_core.sim import film, fixtures, glazing, materials, tracing
-from lqdm_core.sim.assets import Assets
-from lqdm_core.sim.interiors import interior_shot
-from lqdm_core.sim.random_scenes import random_shot
+from lqdm_core.sim import film, glazing, materials
+from lqdm_core.sim import scene as tracing
+from lqdm_core.sim.materials import Assets
 from lqdm_core.sim.render import STUFF, View
 from lqdm_core.sim.scene import Pane, Scene, Solid, Spill
+from lqdm_core.sim.scenery import marks
+from lqdm_core.sim.scenery.interiors import interior_shot
+from lqdm_core.sim.scenery.random_scenes import random_shot
 from lqdm_core.sim.synth import UNLABELLED, training_masks
 
 CAMERA = Camera.from_field_of_view(128, 96, 70)
@@ -164,6 +166,6 @@ def test_a_corridor_can_have_a_partition_along_one_side():
 
 def test_each_fixture_covers_some_floor_with_a_real_colour():
     for seed in range(40):
-        cover, picture, size = fixtures.random_fixture(np.random.default_rng(seed))
+        cover, picture, size = marks.random_fixture_picture(np.random.default_rng(seed))
         assert 0 < cover.mean() < 1 and cover.shape == picture.shape[:2] and 0.1 < size < 3
         assert picture.dtype == np.float32 and picture.min() >= 0

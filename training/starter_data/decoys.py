@@ -4,9 +4,9 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
-from lqdm_core.arrays import Array
-from lqdm_core.sim.fixtures import random_fixture
+from lqdm_core.common.arrays import Array
 from lqdm_core.sim.materials import log_uniform, noise, pick
+from lqdm_core.sim.scenery.marks import random_fixture_picture
 
 
 def mark_floor(rng: Generator, rgb: Array, floor: Array, other: Array) -> Array:
@@ -32,10 +32,11 @@ def mark_floor(rng: Generator, rgb: Array, floor: Array, other: Array) -> Array:
 
 def lay_fixtures(rng: Generator, rgb: Array, floor: Array) -> Array:
     """With drains, stickers, tape, scuffs or repairs."""
-    light, size = (rgb / np.float32(255)) ** 2.2, floor.shape[::-1]
+    light = (rgb / np.float32(255)) ** 2.2
+    size = floor.shape[::-1]
     lit = cv2.GaussianBlur(light.mean(axis=2), (0, 0), 12)[..., None] ** 0.6 * 1.6
     for row, column in rng.choice(np.argwhere(floor), rng.integers(1, 4)):
-        cover, picture, metres = random_fixture(rng)
+        cover, picture, metres = random_fixture_picture(rng)
         scale = metres * log_uniform(rng, 0.15, 0.6) * size[0] / len(cover)
         lay: Array = cv2.getRotationMatrix2D((len(cover) / 2,) * 2, rng.uniform(0, 360), scale)
         lay[:, 2] -= len(cover) / 2

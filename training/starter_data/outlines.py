@@ -5,8 +5,8 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from lqdm_core.arrays import Array
-from lqdm_core.limits import UNLABELLED
+from lqdm_core.common.arrays import Array
+from lqdm_core.common.limits import UNLABELLED
 
 LABELS = Path(__file__).parents[1] / "labels"
 KINDS = SOLID, FLOOR, GLASS, DOORWAY, TOP, UNSURE, WET = range(7)

@@ -9,14 +9,13 @@ import numpy as np
 from numpy.random import Generator
 from scipy.ndimage import median_filter
 
-from lqdm_core.arrays import Array
+from lqdm_core.common.arrays import Array
+from lqdm_core.common.media.photos import find_files, read_photo
 from lqdm_core.geometry.camera import Camera
 from lqdm_core.geometry.poses import camera_mount
-from lqdm_core.media.photos import find_files, read_photo
-from lqdm_core.sim.assets import Assets
 from lqdm_core.sim.film import Film
-from lqdm_core.sim.materials import Panorama, locate, noise, read_linear
-from lqdm_core.sim.tracing import PANORAMA_HEIGHT
+from lqdm_core.sim.materials import Assets, Panorama, locate, noise, read_linear
+from lqdm_core.sim.scene import PANORAMA_HEIGHT
 from starter_data.outlines import FLOOR, GLASS, Shapes, paint, read_outlines
 
 SIZE = 392, 294
@@ -82,8 +81,10 @@ def any_texture(rng: Generator, assets: Assets) -> Array:
 
 def texture_view(rng: Generator, name: str, assets: Assets) -> LabelledPhoto:
     """Nothing but floor, seen steeply."""
-    texture, (width, height) = any_texture(rng, assets), SIZE
-    turn, slant = rng.uniform(0, np.pi), rng.uniform(0, 0.9) / height
+    texture = any_texture(rng, assets)
+    width, height = SIZE
+    turn = rng.uniform(0, np.pi)
+    slant = rng.uniform(0, 0.9) / height
     cos, sin = np.array([np.cos(turn), np.sin(turn)]) * rng.uniform(0.4, 1.1)
     lay = np.array([[cos, -sin, 0], [sin, cos, 0], [0, slant, 1]]) * [[1], [1], [0.7]]
     lay = lay @ [[1, 0, -width / 2], [0, 1, 0], [0, 0, 1]]
@@ -99,7 +100,8 @@ def crop_towards(rng: Generator, picture: LabelledPhoto, surface: Array) -> Labe
     """A 4:3 part, of which `surface` fills a fair share."""
     height, width = surface.shape
     widest = min(width, height * 4 / 3)
-    best, goal = (-1.0, slice(0), slice(0)), rng.uniform(0.2, 0.9)
+    best = (-1.0, slice(0), slice(0))
+    goal = rng.uniform(0.2, 0.9)
     for _ in range(12):
         w = round(widest * rng.uniform(0.5, 1))
         h = w * 3 // 4

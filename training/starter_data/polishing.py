@@ -4,9 +4,9 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
-from lqdm_core.arrays import Array, sample_bilinear
-from lqdm_core.sim import floorings
+from lqdm_core.common.arrays import Array, sample_bilinear
 from lqdm_core.sim.materials import Panorama, log_uniform, noise
+from lqdm_core.sim.scenery import floorings
 
 
 def polish_floor(rng: Generator, rgb: Array, floor: Array, room: Panorama) -> Array:

@@ -1,1 +1,0 @@
-"""Learns a floor from a dry lap, with no labels."""

@@ -1,1 +1,0 @@
-"""ROS 2 bags, read without ROS."""

@@ -1,0 +1,1 @@
+"""What every room needs: errors, files, limits, stamps and ROS's naming rules."""

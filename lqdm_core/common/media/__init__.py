@@ -1,0 +1,1 @@
+"""Images, photos, video and bags, to arrays and back."""

@@ -1,1 +1,0 @@
-"""The hazard map as Nav2 reads it: grids and the point cloud."""

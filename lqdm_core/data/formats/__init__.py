@@ -1,1 +1,0 @@
-"""A module for each family of label formats. Its `find` gives a Layout, or None."""

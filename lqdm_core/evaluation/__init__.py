@@ -1,1 +1,0 @@
-"""The papers' metrics and the robot metrics."""

@@ -1,0 +1,1 @@
+"""Datasets, training, adapting and evaluation."""

@@ -1,0 +1,1 @@
+"""Learning a floor from one dry lap."""

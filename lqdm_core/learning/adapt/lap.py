@@ -1,0 +1,315 @@
+"""A dry lap as the liquid head sees it: its frames, their scores, and views to train and score
+on.
+"""
+
+import copy
+from collections.abc import Iterable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+import torch
+from numpy.random import Generator
+from torch import Tensor
+from tqdm import tqdm, trange
+
+from lqdm_core.common.arrays import Array
+from lqdm_core.common.errors import LqdmError
+from lqdm_core.common.limits import FALSE_ALARM_SHARE, UNLABELLED
+from lqdm_core.common.media.bags import find_topics, open_bag
+from lqdm_core.common.media.inputs import Picture, Pictures
+from lqdm_core.geometry.camera import turned
+from lqdm_core.learning.train import objective
+from lqdm_core.learning.train.losses import balanced_entropy
+from lqdm_core.learning.train.training_loop import Optimiser, Terms, TrainingLoop
+from lqdm_core.segmentation.models.model_file import load_model, read_tensors, save_model
+from lqdm_core.segmentation.models.network import Grid
+from lqdm_core.segmentation.models.spec import LIQUID, Marking, model_path
+from lqdm_core.segmentation.models.trio import Trio
+from lqdm_core.segmentation.runtimes.backend import Second
+from lqdm_core.segmentation.runtimes.devices import pick_device
+from lqdm_core.segmentation.runtimes.marking import foreground, marks, resized
+from lqdm_core.segmentation.runtimes.openvino_backend import OpenvinoBackend
+from lqdm_core.segmentation.runtimes.torch_backend import TorchBackend
+from lqdm_core.segmentation.segmenter import load_look
+from lqdm_core.sim.materials import made_up_panorama
+from lqdm_core.sim.pouring import pour
+
+# A bag, video or folder of any length, as a bounded number of varied frames.
+
+BAG_SUFFIXES = (".mcap", ".db3", ".bag", ".zstd")
+MAX_FRAMES = 600
+SIZE = 448, 336  # frames are reduced to this many pixels
+MIN_CHANGE = 2.0  # grey levels between thumbnails: below it, the robot stood still
+
+
+class LapFrame(NamedTuple):
+    name: str
+    packed: Array  # as a PNG
+    turns: int = 0  # that make it upright
+
+    @property
+    def rgb(self) -> Array:
+        return turned(np.asarray(cv2.imdecode(self.packed, cv2.IMREAD_COLOR)), self.turns)
+
+
+def read_lap(path: Path, topic: str | None = None) -> tuple[list[LapFrame], list[str]]:
+    """The frames, and what could not be read."""
+    files = list(path.iterdir()) if path.is_dir() else [path]
+    if any(file.suffix.lower() in BAG_SUFFIXES for file in files):
+        failures: list[str] = []
+        return pick_varied(_bag_pictures(path, topic, failures)), failures
+    pictures = Pictures(path)
+    return pick_varied(pictures), pictures.failures
+
+
+def pick_varied(pictures: Iterable[Picture], most: int = MAX_FRAMES) -> list[LapFrame]:
+    """Evenly spread over the frames that differ from the one before."""
+    frames: list[LapFrame] = []
+    last = None
+    stride = 1
+    moved = 0
+    for name, rgb in tqdm(pictures, "reading", unit="frame", leave=False, disable=None):
+        thumbnail = cv2.resize(rgb, (32, 24), interpolation=cv2.INTER_AREA)
+        if last is not None and cv2.absdiff(thumbnail, last).mean() < MIN_CHANGE:
+            continue
+        if len(frames) == most and moved % stride == 0:
+            frames = frames[::2]
+            stride = stride * 2
+        if moved % stride == 0:
+            scale = min((SIZE[0] * SIZE[1] / rgb[..., 0].size) ** 0.5, 1)
+            small = cv2.resize(rgb, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
+            frames.append(LapFrame(name, cv2.imencode(".png", small)[1]))
+        last = thumbnail
+        moved = moved + 1
+    return frames
+
+
+def _bag_pictures(path: Path, topic: str | None, failures: list[str]) -> Iterator[Picture]:
+    with open_bag(path) as bag:
+        start = None
+        for frame in bag.frames(find_topics(bag, topic, None, None).image, failures):
+            start = frame.stamp if start is None else start
+            name = f"{(frame.stamp - start) / 1e9:07.2f} s"
+            try:
+                yield Picture(name, frame.decode(SIZE[1]).rgb)
+            except LqdmError as error:
+                failures.append(f"{name}: {error}")
+
+
+# The liquid head of a trio model, as adapting reads and trains it. All else stays as it is.
+
+OPTIMISER = Optimiser(lr=2e-4, weight_decay=0, clip_norm=3.3, head_warmup=0.3, poly_power=1)
+DRY_PER_STEP = 3
+WET_PER_STEP = 2
+KEPT_PER_STEP = 4
+DRY_WEIGHT = 27.0
+WET_WEIGHT = 3.3
+
+
+class HeadInput(NamedTuple):
+    """A picture as the head reads it."""
+
+    features: Tensor
+    grid: Grid
+    labels: Array | None = None  # at the size of the head's output; None is all dry
+
+
+class Learner:
+    def __init__(self, model: str | Path, device: str = "auto") -> None:
+        self.spec, network = load_model(model)
+        if not isinstance(network, Trio) or LIQUID not in self.spec.kept_views:
+            raise LqdmError(
+                f"{model} carries no views to rehearse, so adapting would make it forget spills. "
+                "Adapt the starter, or a model that was fine-tuned from it"
+            )
+        if "floor" not in self.spec.heads:
+            raise LqdmError(f"{model} has no floor mask, so there is nowhere to render spills")
+        self._device = pick_device(device)
+        self._path = model_path(model)
+        self._backend = (
+            OpenvinoBackend(self._path, "auto")
+            if self._device == "cpu"
+            else TorchBackend(self.spec, network.to(self._device))
+        )
+        if self.spec.second_look:
+            second = load_look(self._path, 1, self._device, "auto", 0)
+            self._backend.second = Second(second, self.spec.second_look)
+        self._lone_rule = self.spec.marking.get(LIQUID, Marking())
+        self.mark = partial(marks, rule=self._lone_rule)
+        self.network = network
+        self._head = network.heads[LIQUID]
+        self._before = self._after = self._head.state_dict()
+
+    @torch.no_grad()
+    def look(self, rgb: Array, labels: Array | None = None) -> tuple[HeadInput, Array]:
+        """The view, and the picture's floor as a boolean mask."""
+        backend = self._backend
+        features, scores = backend.features_and_scores(backend.prepare(rgb)[0])
+        floor = foreground(scores[0, self.spec.channels["floor"]])
+        if labels is not None:
+            labels = cv2.resize(labels, floor.shape[::-1], interpolation=cv2.INTER_NEAREST_EXACT)
+        patches = torch.from_numpy(features).flatten(1, 2).to(self._device)
+        inputs = self.network.necks[LIQUID](patches).half().cpu()
+        view = HeadInput(inputs, (features.shape[1], features.shape[2]), labels)
+        return view, marks(cv2.resize(floor, rgb.shape[1::-1]), self.spec.rule("floor"))
+
+    @torch.no_grad()
+    def probabilities(self, view: HeadInput) -> Array:
+        return self._read(view)[0].cpu().numpy()
+
+    @torch.no_grad()
+    def final_marks(self, view: HeadInput, rgb: Array) -> Array:
+        """Returns what the robot would mark, second look included, at the head's own size."""
+        features = view.features.to(self._device, torch.float32)
+        output = self._head(features, view.grid, lean=True, boundary=False)
+        first = output.score_maps().scores[0].cpu().numpy()
+        together = resized(self._backend.confirm(first, rgb)[0], first.shape[1:])
+        return marks(foreground(together), self.spec.rule(LIQUID))
+
+    def still_found(self) -> float:
+        return objective.still_found(self.network, LIQUID, self._lone_rule)
+
+    def train(self, dry: list[HeadInput], wet: list[HeadInput], steps: int) -> None:
+        """Dry views are drawn by how nearly they raised an alarm when last seen."""
+        rng = np.random.default_rng(0)
+        self._before = copy.deepcopy(self._head.state_dict())
+        torch.manual_seed(0)
+        alarm = np.array([self.probabilities(view).max() for view in dry], float)
+
+        def loss(_: None) -> Terms:
+            terms = {"kept": objective.rehearsal_loss(self.network, LIQUID, KEPT_PER_STEP)}
+            odds = (alarm + 0.02) / (alarm + 0.02).sum()
+            for draw, row in enumerate(rng.choice(len(dry), DRY_PER_STEP, p=odds)):
+                got = self._read(dry[row])
+                alarm[row] = got.max().item()
+                error = balanced_entropy(got, torch.zeros_like(got))
+                terms[f"dry {draw}"] = DRY_WEIGHT / DRY_PER_STEP * error
+            for draw, row in enumerate(rng.integers(len(wet), size=WET_PER_STEP) if wet else ()):
+                got = self._read(wet[row])
+                labels = torch.as_tensor(wet[row].labels, device=self._device)[None]
+                error = balanced_entropy(got, labels == 1, labels != UNLABELLED)
+                terms[f"wet {draw}"] = WET_WEIGHT / WET_PER_STEP * error
+            return terms
+
+        list(TrainingLoop(self._head, OPTIMISER, steps).run(loss, [[None]] * steps))
+        self._after = copy.deepcopy(self._head.state_dict())
+
+    def blend(self, share: float) -> None:
+        """0 gives the head as it was before the last training, and 1 as it was after."""
+        weights = {name: old.lerp(self._after[name], share) for name, old in self._before.items()}
+        self._head.load_state_dict(weights)
+
+    def save(self, path: Path, scores: dict[str, float]) -> None:
+        spec = self.spec.model_copy(update={"scores": scores})
+        save_model(path, spec, self.network, second=read_tensors(self._path, look=1)[1])
+
+    def _read(self, view: HeadInput) -> Tensor:
+        features = view.features.to(self._device, torch.float32)
+        return objective.probabilities(self.network, LIQUID, features, view.grid)
+
+
+# What the model makes of each frame of a lap, and whether the lap can be learnt from.
+
+MIN_FLOOR = 0.08  # of a frame
+# A mark that is this sure over an alarm's worth of the frame, and again in the frame's mirror
+# image, is more likely a spill than a mistake.
+SURE = 0.97
+
+
+class SurveyedFrame(NamedTuple):
+    frame: LapFrame
+    view: HeadInput
+    floor: Array  # as a PNG
+    floor_share: float
+    probabilities: Array  # of liquid, before adapting
+    looks_wet: bool
+
+    @property
+    def floor_mask(self) -> Array:
+        return np.asarray(cv2.imdecode(self.floor, cv2.IMREAD_GRAYSCALE)) > 0
+
+
+def upright(learner: Learner, frames: list[LapFrame]) -> list[LapFrame]:
+    """Turns them as the node will. An upright frame has more floor in its lower half."""
+
+    def floor_below(frame: LapFrame) -> float:
+        upper, lower = np.array_split(learner.look(frame.rgb)[1], 2)
+        return float(lower.mean() - upper.mean())
+
+    few = frames[:: -(-len(frames) // 5)]
+    below = [np.mean([floor_below(frame._replace(turns=n)) for frame in few]) for n in range(4)]
+    turns = int(np.argmax(below)) if max(below) > below[0] + 0.2 else 0
+    return [frame._replace(turns=turns) for frame in frames]
+
+
+def survey(learner: Learner, frames: list[LapFrame]) -> list[SurveyedFrame]:
+    surveyed = []
+    for frame in tqdm(frames, "looking", unit="frame", leave=False, disable=None):
+        view, floor = learner.look(frame.rgb)
+        probabilities = learner.probabilities(view)
+        looks_wet = _sure(probabilities) and _sure(
+            learner.probabilities(learner.look(frame.rgb[:, ::-1])[0])
+        )
+        packed = cv2.imencode(".png", floor.astype(np.uint8))[1]
+        surveyed.append(
+            SurveyedFrame(frame, view, packed, float(floor.mean()), probabilities, looks_wet)
+        )
+    return surveyed
+
+
+def _sure(probabilities: Array) -> bool:
+    return bool((probabilities > SURE).mean() > FALSE_ALARM_SHARE)
+
+
+# Views of the user's own floor to train and to score on: dry, and with rendered spills.
+
+
+def dry_views(
+    rng: Generator, learner: Learner, seen: list[SurveyedFrame], count: int
+) -> list[HeadInput]:
+    """Mostly of the frames that came nearest to an alarm."""
+    views = [entry.view for entry in seen]
+    for entry in _draw(rng, seen, 0.05, count, "mining false alarms"):
+        views.append(learner.look(_vary(rng, entry)[0])[0])
+    return views
+
+
+def wet_views(
+    rng: Generator, learner: Learner, seen: list[SurveyedFrame], count: int
+) -> Iterator[tuple[Array, HeadInput]]:
+    rooms = [made_up_panorama(rng) for _ in range(4)]
+    floored = [entry for entry in seen if entry.floor_share > MIN_FLOOR]
+    for entry in _draw(rng, floored, 0.5, count if floored else 0, "pouring spills"):
+        rgb, liquid = pour(rng, *_vary(rng, entry), rooms[rng.integers(len(rooms))])
+        if (liquid == 1).any():
+            yield rgb, learner.look(rgb, liquid)[0]
+
+
+def _draw(
+    rng: Generator, seen: list[SurveyedFrame], least: float, count: int, doing: str
+) -> Iterator[SurveyedFrame]:
+    weights = np.array([least + float(entry.probabilities.max()) for entry in seen])
+    for _ in trange(count, desc=doing, unit="view", leave=False, disable=None):
+        yield seen[rng.choice(len(seen), p=weights / weights.sum())]
+
+
+def _vary(rng: Generator, entry: SurveyedFrame) -> tuple[Array, Array]:
+    """The frame and its floor from nearer, a little rolled, perhaps mirrored, in other light."""
+    rgb = entry.frame.rgb
+    floor: Array = entry.floor_mask.astype(np.uint8)
+    height, width = floor.shape
+    zoom = rng.uniform(1, 1.8)
+    side = rng.choice([-1, 1])
+    centre = (np.array([width, height]) - 1) / 2
+    shift = rng.uniform(-1, 1, 2) * centre * (zoom - 1)
+    linear = np.asarray(cv2.getRotationMatrix2D((0, 0), rng.normal(0, 8), zoom))[:, :2] * [side, 1]
+    move = np.column_stack((linear, centre + shift - linear @ centre))
+    rgb, floor = (
+        np.asarray(cv2.warpAffine(a, move, (width, height), borderMode=cv2.BORDER_REFLECT))
+        for a in (rgb, floor)
+    )
+    gains = np.exp(rng.normal(0, 0.15) + rng.normal(0, 0.04, 3))
+    return np.clip(rgb * gains, 0, 255).astype(np.uint8), floor > 0

@@ -1,0 +1,1 @@
+"""Datasets, as labelling tools export them."""

@@ -1,1 +1,0 @@
-"""A closed loop on simulated time: walls, a lidar, a camera, and a base that obeys commands."""

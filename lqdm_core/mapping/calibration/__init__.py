@@ -1,0 +1,1 @@
+"""Corrects a camera's mounting and stamps, from the floor's motion."""

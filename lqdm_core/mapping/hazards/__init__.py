@@ -1,0 +1,1 @@
+"""The list of hazards, and the rules by which one begins, changes and ends."""

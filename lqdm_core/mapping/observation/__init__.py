@@ -1,0 +1,1 @@
+"""Lays one mask on the floor."""

@@ -1,0 +1,1 @@
+"""Events, photos and alerts: all of the report node but ROS."""

@@ -1,1 +1,0 @@
-"""Photos, videos and ROS image payloads in; masks and overlays out."""

@@ -1,1 +1,0 @@
-"""LQDM, TransLab, the model file, and import of the authors' checkpoints."""

@@ -1,1 +1,0 @@
-"""From a frame to labels: protocols, back ends and export."""

@@ -1,0 +1,1 @@
+"""From an image to masks: all of the segmentation node but ROS."""

@@ -1,0 +1,1 @@
+"""A flawed robot that drives on the real map and guard."""

@@ -1,0 +1,1 @@
+"""What random scenes are made of."""

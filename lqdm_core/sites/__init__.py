@@ -1,1 +1,0 @@
-"""Hazards as things with ids, which belong to a site, and are stored and reported."""

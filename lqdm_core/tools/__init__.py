@@ -1,0 +1,1 @@
+"""The `lqdm` command, and what only it needs."""

@@ -1,0 +1,1 @@
+"""What `lqdm benchmark` measures."""

@@ -1,0 +1,68 @@
+"""Masks and overlays for a photo, a folder or a video."""
+
+from argparse import ArgumentParser, Namespace
+from contextlib import closing
+from pathlib import Path
+
+from lqdm_core.common.errors import LqdmError
+from lqdm_core.tools.cli import options
+
+JOURNAL = ".lqdm-segment"
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("input", type=Path)
+    parser.add_argument("--out", type=Path, required=True, help="gets the masks and overlays/")
+    options.add_model(parser)
+    parser.add_argument(
+        "--coco",
+        action="store_true",
+        help="also save the photos and COCO polygons, model-labelled, for CVAT or Label Studio",
+    )
+
+
+def run(arguments: Namespace) -> None:
+    from tqdm import tqdm
+
+    from lqdm_core.common.arrays import Array
+    from lqdm_core.common.files import OutputFolder
+    from lqdm_core.common.limits import LAYER_FOLDERS
+    from lqdm_core.common.media.drawing import overlay_layers
+    from lqdm_core.common.media.inputs import Pictures
+    from lqdm_core.common.media.photos import jpeg
+    from lqdm_core.learning.data.writer import PLACES, DatasetWriter, write_masks
+    from lqdm_core.tools.replay_results import BackgroundWorker
+
+    places = ["overlays", *(PLACES if arguments.coco else LAYER_FOLDERS.values())]
+    results = OutputFolder(arguments.out, JOURNAL, arguments.input, places)
+    pictures = Pictures(arguments.input, skip=tuple(results.places))
+
+    from lqdm_core import Segmenter
+
+    segmenter = Segmenter.load(arguments.model, arguments.device)
+    layers = [n for n in LAYER_FOLDERS if n == "liquid" or n in segmenter.spec.heads]
+    dataset = DatasetWriter(results.write, {n: segmenter.classes_of(n) for n in layers})
+    done = 0
+    marked = dict.fromkeys(layers, 0)
+
+    def save(name: str, rgb: Array, masks: dict[str, Array]) -> None:
+        if arguments.coco:
+            dataset.add(name, rgb, masks)
+        else:
+            write_masks(results.write, name, masks)
+        results.write(f"overlays/{name}.jpg", jpeg(overlay_layers(rgb, masks), 90))
+
+    with closing(results), closing(dataset), closing(BackgroundWorker()) as worker:
+        for name, rgb in tqdm(pictures, unit="picture", leave=False, disable=None):
+            try:
+                result = segmenter(rgb)
+            except LqdmError as error:
+                pictures.failures.append(f"{name}: {error}")
+                continue
+            masks = {layer: result.heads.get(layer, result).labels for layer in layers}
+            worker.submit(save, name, rgb, masks)
+            done += 1
+            marked = {layer: marked[layer] + bool(masks[layer].any()) for layer in layers}
+    counts = (f"{marked[layer]} in {LAYER_FOLDERS[layer]}/" for layer in layers)
+    print(f"{done} segmented into {arguments.out}. With something marked: {', '.join(counts)}")
+    options.refuse_failures(pictures.failures)

@@ -1,1 +1,0 @@
-"""Recipes, losses, schedules and the Lightning loop."""
