@@ -47,7 +47,7 @@
             <GoalUpdated/>
             <Sequence name="LookAgain">
               <Script code="backed := false"/>
-              <!-- Far enough to bring what was under the robot into the picture. -->
+              <!-- Far enough to bring what was under the robot into the image. -->
               <ForceSuccess>
                 <BackUp backup_dist="0.8" backup_speed="0.2" time_allowance="12" error_code_id="{backup_error_code}" _onSuccess="backed := true"/>
               </ForceSuccess>

@@ -23,10 +23,10 @@ from lqdm_core.geometry.poses import camera_mount, invert, move_xy, planar_pose,
 from lqdm_core.guard.guard import Guard
 from lqdm_core.guard.settings import GuardSettings
 from lqdm_core.mapping.settings import MapSettings
-from lqdm_core.segmentation.image_check import PictureCheck
+from lqdm_core.segmentation.image_check import ImageCheck
 from lqdm_core.sim.closed_loop.perception import exact_masks, spoilt_masks
 from lqdm_core.sim.closed_loop.robots import STEP, Base, Flaws, round_robot, scrubber
-from lqdm_core.sim.closed_loop.run import add_picture, start_pipeline
+from lqdm_core.sim.closed_loop.run import add_image, start_pipeline
 from lqdm_core.sim.closed_loop.simulation import FLOOR_FRAME, optical_frame
 from lqdm_core.sim.closed_loop.world import pool
 from lqdm_core.sim.drive import aisle
@@ -296,7 +296,7 @@ class Mixed:
         settings = MapSettings(cameras=list(cameras) if any(cameras) else [])
         self.pipeline = start_pipeline(settings, CAMERA, urdf, CLASSES, self.folder)
         self.pipeline.add_footprint(self.robot.footprint)
-        self.checks = {name: PictureCheck() for name in cameras}
+        self.checks = {name: ImageCheck() for name in cameras}
         self.shots.clear()
         self.send_map()
 
@@ -358,7 +358,7 @@ class Mixed:
         while self.shots and self.now - self.shots[0][0] >= LATENCY:
             taken, name, seen = self.shots.popleft()
             stamp = taken + round(self.flaws.stamp_offset * SECOND)
-            add_picture(self.pipeline, name, seen, stamp, self.now)
+            add_image(self.pipeline, name, seen, stamp, self.now)
         outputs = self.pipeline.step(self.now)
         self.take(outputs)
         for layer, grid in outputs.grids.items():

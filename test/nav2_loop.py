@@ -74,7 +74,7 @@ class Nav2Run(ClosedLoop):
         ours = {"hazard_node", *(f"{name}/segmentation_node".lstrip("/") for name in cameras)}
         self.until(lambda: ours <= self.status.keys(), "the nodes", 300, self._publish_base, 0.5)
         launch = self.processes["launch"]
-        self.processes["hazard_node"] = launch  # pictures are sent only while that node runs
+        self.processes["hazard_node"] = launch  # images are sent only while that node runs
         self.run(lambda: len(BRINGUP_IS_ACTIVE.findall(launch.output())) == 2, 100)
 
     def pose(self, x: float, y: float) -> PoseStamped:

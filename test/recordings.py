@@ -41,16 +41,16 @@ def without(*topics):
     return lambda topic, *rest: [] if topic in topics else [(topic, *rest)]
 
 
-def encoded(pictures, codec="libx264", key_every=4, b_frames=0):
-    """Each packet, in the order of sending, with the index of its picture."""
+def encoded(images, codec="libx264", key_every=4, b_frames=0):
+    """Each packet, in the order of sending, with the index of its image."""
     encoder = av.CodecContext.create(codec, "w")
-    encoder.height, encoder.width = pictures[0].shape[:2]
+    encoder.height, encoder.width = images[0].shape[:2]
     encoder.pix_fmt, encoder.time_base = "yuv420p", Fraction(1, 10)
     settings = f"keyint={key_every}:bframes={b_frames}:b-adapt=0:scenecut=0:repeat-headers=1"
     quiet = ":log-level=none:open-gop=0" * (codec == "libx265")
     encoder.options = {"crf": "16", "preset": "veryfast", f"{codec[3:]}-params": settings + quiet}
     packets = []
-    for index, rgb in enumerate(pictures):
+    for index, rgb in enumerate(images):
         frame = av.VideoFrame.from_ndarray(rgb).reformat(format="yuv420p")
         frame.pts = index
         packets += encoder.encode(frame)

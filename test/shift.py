@@ -1,6 +1,6 @@
 """A shift on three storeys, in which the robot is rebooted and its process is killed.
 
-Run as a program, this is one life of that process. A picture comes every six seconds.
+Run as a program, this is one life of that process. An image comes every six seconds.
 """
 
 import gc
@@ -28,7 +28,7 @@ from lqdm_core.sim.render import View
 from lqdm_core.tools.benchmark.timings import memory_mb
 
 PERIOD_S, LOOKS, STOPS, STOREYS = 6, 5, 4, 3
-ROUND = LOOKS * STOPS * STOREYS  # pictures
+ROUND = LOOKS * STOPS * STOREYS  # images
 CAMERA = Camera.from_field_of_view(96, 72, 70)
 PANE_STOP, EPOCH = 1, 1_900_000_000
 
@@ -79,7 +79,7 @@ def picture(storey, stop, look, spill):
 
 
 def live(folder, start, end, rounds, boot, odometry):
-    """From picture `start` to `end`. Prints its memory after each hour, and kills itself."""
+    """From image `start` to `end`. Prints its memory after each hour, and kills itself."""
     sites.BOOT_ID = folder / "boot_id"
     is_reboot = start and sites.BOOT_ID.read_text() != boot
     sites.BOOT_ID.write_text(boot)

@@ -83,7 +83,7 @@ def save_two_looks(folder, **settings):
 
 
 def put(path, content, **options):
-    """Write an array or a Pillow image as a picture, and text as text."""
+    """Write an array or a Pillow image as an image, and text as text."""
     path.parent.mkdir(parents=True, exist_ok=True)
     if isinstance(content, str):
         path.write_bytes(content.encode())

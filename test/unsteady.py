@@ -95,7 +95,7 @@ class UnsteadyDrive:
             raise LqdmError("no odometry")
         return planar_pose(*(np.interp(time, t, each) for each in odometry))
 
-    def _seen(self, time, picture_of):
+    def _seen(self, time, image_of):
         t, truth, _ = self._paths
         x, y, yaw, roll, pitch = (np.interp(time, t, each) for each in truth)
         start, degrees = self.ramp
@@ -105,14 +105,14 @@ class UnsteadyDrive:
         eye = planar_pose(x, y, yaw) @ rigid((0, 0, up), sway) @ self.mounting
         flat = View(self.scene, self.camera, eye)
         if not degrees:
-            return picture_of(flat)
+            return image_of(flat)
         hinge = planar_pose(start, 0)
         slope = hinge @ rigid((0, 0, 0), Rotation.from_euler("y", -degrees, degrees=True))
         rays = self.camera.pixel_rays @ eye[:3, :3].T
         before = (start - eye[0, 3]) * -rays[:, 2] > eye[2, 3] * rays[:, 0]
         sloped = View(self.scene, self.camera, hinge @ invert(slope) @ eye)
         before = (before & (x < start)).reshape(self.camera.height, -1, 1)
-        return np.where(before, picture_of(flat), picture_of(sloped))
+        return np.where(before, image_of(flat), image_of(sloped))
 
     def photo(self, time):
         return self._seen(time, lambda view: view.photo(np.random.default_rng(0), wear=0.5))

@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 from numpy.random import Generator
 from prepare_starter import floor_crops
+from starter_data.images import SIZE
 from starter_data.liquids import KINDS, deepened, refilled
-from starter_data.pictures import SIZE
 from tqdm import tqdm
 
 from lqdm_core.common.arrays import Array
@@ -58,7 +58,7 @@ def poured(
 
 
 def rendered(rng: Generator, assets: Assets, source: str, kind: str) -> tuple[Array, Array]:
-    """Returns the picture of a scene whose spills are all of one kind, and their class ids."""
+    """Returns the image of a scene whose spills are all of one kind, and their class ids."""
     if source == "drive":
         shot = drive_shot(rng)
     else:
@@ -88,8 +88,8 @@ def class_ids(liquid: Array, kind: str) -> Array:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("root", type=Path, help="holds the public pictures, a folder per source")
-    parser.add_argument("--out", type=Path, required=True, help="pictures that are there are kept")
+    parser.add_argument("root", type=Path, help="holds the public images, a folder per source")
+    parser.add_argument("--out", type=Path, required=True, help="images that are there are kept")
     parser.add_argument("--count", type=int, default=5000)
     arguments = parser.parse_args()
     root = arguments.root

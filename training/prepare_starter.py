@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from numpy.random import Generator
 from PIL import Image
-from starter_data import outlines, pictures
+from starter_data import images, outlines
 from starter_data.decoys import lay_fixtures, mark_floor
 from starter_data.outlines import DOORWAY, FLOOR, GLASS, TOP, WET, mask_of
 from starter_data.polishing import polish_floor
@@ -37,18 +37,18 @@ SURE = 205  # of 255
 Example = tuple[str, Array, tuple[Array, Array, Array]]  # a name, a photo, and FOLDERS' masks
 
 
-def dry(found: Iterable[pictures.LabelledPhoto]) -> Iterator[Example]:
+def dry(found: Iterable[images.LabelledPhoto]) -> Iterator[Example]:
     for name, rgb, kinds in found:
         if not (kinds == WET).any():
             yield name, rgb, (0 * kinds, mask_of(kinds, GLASS), mask_of(kinds, FLOOR))
 
 
 def holding(root: Path, share: float, *kinds: int) -> Iterator[Example]:
-    return dry(p for p in pictures.photos(root, *ROOMS) if np.isin(p.kinds, kinds).mean() > share)
+    return dry(p for p in images.photos(root, *ROOMS) if np.isin(p.kinds, kinds).mean() > share)
 
 
 def shopfronts(root: Path) -> Iterator[Example]:
-    for name, rgb, kinds in pictures.photos(root, "glass_photos"):
+    for name, rgb, kinds in images.photos(root, "glass_photos"):
         glass = np.asarray(Image.open(outlines.LABELS / "glass_masks" / "train" / f"{name}.png"))
         floor = np.where(glass == 1, 0, mask_of(kinds, FLOOR, WET)).astype(np.uint8)
         if not (kinds == WET).any():
@@ -66,13 +66,13 @@ def puddles(root: Path) -> Iterator[Example]:
 
 def floor_crops(
     root: Path, seed: int, count: int, tops: float
-) -> Iterator[tuple[Generator, pictures.LabelledPhoto, Array]]:
+) -> Iterator[tuple[Generator, images.LabelledPhoto, Array]]:
     """Crops of real floors, and with probability `tops` of table tops, each with that surface."""
     rng = np.random.default_rng(seed)
-    views = pictures.panorama_views(root, rng, [20, 25, 30, 35, 40, 45, 50, 60])
+    views = images.panorama_views(root, rng, [20, 25, 30, 35, 40, 45, 50, 60])
     found = [
         picture
-        for picture in (*pictures.photos(root, *ROOMS, *ROOMS, *AISLES), *views)
+        for picture in (*images.photos(root, *ROOMS, *ROOMS, *AISLES), *views)
         if np.isin(picture.kinds, (FLOOR, TOP)).mean() > 0.06 and not (picture.kinds == WET).any()
     ]
     for index in range(count):
@@ -82,8 +82,8 @@ def floor_crops(
         while (kinds == kind).mean() < 0.2:
             picture = found[rng.integers(len(found))]
             if (picture.kinds == kind).any():
-                name, rgb, kinds = pictures.crop_towards(rng, picture, picture.kinds == kind)
-        yield rng, pictures.LabelledPhoto(f"{index:04d}_{name}", rgb, kinds), kinds == kind
+                name, rgb, kinds = images.crop_towards(rng, picture, picture.kinds == kind)
+        yield rng, images.LabelledPhoto(f"{index:04d}_{name}", rgb, kinds), kinds == kind
 
 
 def poured(root: Path, seed: int, count: int, tops: float, kind: Kind) -> Iterator[Example]:
@@ -102,9 +102,9 @@ def decoys(root: Path, count: int) -> Iterator[Example]:
     assets = Assets.read(None, [root / "floor_textures", root / "small_textures"], root / "rugs")
     for index, (rng, picture, surface) in enumerate(floor_crops(root, 3, count, 0)):
         if index % 2:
-            picture = pictures.texture_view(rng, f"{index:04d}", assets)
+            picture = images.texture_view(rng, f"{index:04d}", assets)
             surface = picture.kinds == FLOOR
-        marked = mark_floor(rng, picture.rgb, surface, pictures.any_texture(rng, assets))
+        marked = mark_floor(rng, picture.rgb, surface, images.any_texture(rng, assets))
         yield from dry([picture._replace(rgb=marked)])
 
 
@@ -131,12 +131,12 @@ def interiors(root: Path, seed: int, count: int, kind: str) -> Iterator[Example]
     textures = [root / "floor_textures", root / "small_textures"]
     assets = Assets.read(root / "panoramas", textures, root / "rugs", root / "unlabelled_photos")
     if kind == "real":
-        assets.panoramas = list(pictures.walled_panoramas(root))
+        assets.panoramas = list(images.walled_panoramas(root))
     for index in range(count):
         rng = np.random.default_rng([seed, index])
         is_glazed = kind == "glazed"
         is_wet = not is_glazed and index % 3 > 0
-        shot = interior_shot(rng, assets, pictures.SIZE, is_wet, is_glazed)
+        shot = interior_shot(rng, assets, images.SIZE, is_wet, is_glazed)
         view = View(shot.scene, shot.camera, shot.world_from_camera)
         film = Film.random(rng, view.radiance)
         liquid, glass, floor = training_masks(view, film).values()
@@ -162,7 +162,7 @@ def wall_feet(root: Path, count: int) -> Iterator[Example]:
     assets = Assets.read(root / "panoramas", [root / "floor_textures", root / "small_textures"])
     for index in range(count):
         rng = np.random.default_rng([5, index])
-        shot = wall_foot_shot(rng, assets, pictures.SIZE, wet=index % 3 == 0)
+        shot = wall_foot_shot(rng, assets, images.SIZE, wet=index % 3 == 0)
         view = View(shot.scene, shot.camera, shot.world_from_camera)
         film = Film.random(rng, view.radiance)
         liquid, glass, floor = training_masks(view, film).values()
@@ -170,12 +170,12 @@ def wall_feet(root: Path, count: int) -> Iterator[Example]:
 
 
 def near_panes(root: Path, count: int) -> Iterator[Example]:
-    """Renders glazed walls that fill most of the picture."""
+    """Renders glazed walls that fill most of the image."""
     textures = [root / "floor_textures", root / "small_textures"]
     assets = Assets.read(root / "panoramas", textures, root / "rugs", root / "unlabelled_photos")
     for index in range(count):
         rng = np.random.default_rng([13, index])
-        shot = near_pane_shot(rng, assets, pictures.SIZE)
+        shot = near_pane_shot(rng, assets, images.SIZE)
         view = View(shot.scene, shot.camera, shot.world_from_camera)
         film = Film.random(rng, view.radiance)
         liquid, glass, floor = training_masks(view, film).values()
@@ -188,9 +188,9 @@ def pane_crops(root: Path, count: int) -> Iterator[Example]:
     glazed = [*shopfronts(root), *holding(root, 0.1, GLASS)]
     for index in range(count):
         name, rgb, (_, glass, _) = glazed[index % len(glazed)]
-        picture = pictures.LabelledPhoto(name, rgb, glass)
+        picture = images.LabelledPhoto(name, rgb, glass)
         rng = np.random.default_rng([14, index])
-        _, rgb, glass = pictures.crop_towards(rng, picture, glass == 1)
+        _, rgb, glass = images.crop_towards(rng, picture, glass == 1)
         floor = np.where(glass == 1, 0, UNLABELLED).astype(np.uint8)
         yield f"{index:04d}_{name}", rgb, (0 * glass, glass, floor)
 
@@ -209,7 +209,7 @@ def write(out: Path, examples: Iterable[Example]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("root", type=Path, help="holds the public pictures, a folder per source")
+    parser.add_argument("root", type=Path, help="holds the public images, a folder per source")
     parser.add_argument("--out", type=Path, required=True, help="sets that are there are kept")
     parser.add_argument("--student", default="starter", help="its false alarms make a set")
     parser.add_argument("--only", nargs="+", metavar="SET", help="write just these")
@@ -217,13 +217,13 @@ def main() -> None:
     root = arguments.root
     tilts = [-5, 0, 0, 5, 5, 10, 10, 15, 15, 15, 20, 25, 30, 40, 50, 65.0]
     sets = {
-        "rooms": dry(pictures.photos(root, *ROOMS)),
+        "rooms": dry(images.photos(root, *ROOMS)),
         "glazed_rooms": holding(root, 0.04, GLASS),
         "doorways": holding(root, 0.02, DOORWAY),
         "floored_rooms": holding(root, 0.08, FLOOR),
-        "aisles": dry(pictures.photos(root, *AISLES)),
+        "aisles": dry(images.photos(root, *AISLES)),
         "shopfronts": shopfronts(root),
-        "panorama_views": dry(pictures.panorama_views(root, np.random.default_rng(0), tilts)),
+        "panorama_views": dry(images.panorama_views(root, np.random.default_rng(0), tilts)),
         "wet_ground": puddles(root),
         "poured": poured(root, 1, 2400, tops=0.15, kind="any"),
         "poured_water": poured(root, 2, 500, tops=0.4, kind="clear"),

@@ -29,7 +29,7 @@ MIN_PROBABILITY = {"clear": 0.8, "dark": 0.6, "white": 0.6, "coloured": 0.6}
 MIN_WET_SHARE = 0.4
 MIN_WET_PIXELS = 60
 MAX_SHARE_IN_CLEAR = 0.05  # with more of another liquid in it, water counts as that liquid
-HELD_BACK = 6  # every sixth picture
+HELD_BACK = 6  # every sixth image
 PROJECTED = 12
 HIDDEN = 64
 STEPS = 2500
@@ -64,7 +64,7 @@ def looks_at(backend: Backend, rgb: Array, truth: Array) -> dict[str, list]:
 
 
 def cached_looks(folder: Path) -> list[Path]:
-    """Returns a file of looks for each picture. Those that an earlier run wrote are kept."""
+    """Returns a file of looks for each image. Those that an earlier run wrote are kept."""
     backend = Segmenter.load("starter", "cpu").backend
     assert backend.second
     backend.second.gives_features = True

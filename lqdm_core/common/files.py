@@ -45,7 +45,7 @@ def plainly_named(path: Path) -> Iterator[str]:
 
 
 def writer_into(folder: Path) -> Write:
-    """Returns a writer of whole files. A kill leaves nothing that looks like a picture."""
+    """Returns a writer of whole files. A kill leaves nothing that looks like an image."""
 
     def write(name: str, content: bytes) -> None:
         path = folder / name

@@ -163,7 +163,7 @@ def _lens_model(model: str, distortion: tuple[float, ...]) -> tuple[str, tuple[f
 #
 # Where only one reading fits, it is used. Otherwise the error names the cause and the remedy.
 
-# As shares of a side. A calibration of 640 x 480 on a picture of 800 x 600 is off centre by 0.1.
+# As shares of a side. A calibration of 640 x 480 on an image of 800 x 600 is off centre by 0.1.
 MAX_OFF_CENTRE = 0.09
 SAME_SHARE = 0.02  # shapes and matrices that differ by less are the same
 # Fields of view that a lens can have.
@@ -178,7 +178,7 @@ Size = tuple[int, int]  # width and height
 def checked_camera(
     info: Any, size: Size | None, rectified: bool = False, trusted: bool = False
 ) -> Camera:
-    """Returns the camera of a `sensor_msgs/CameraInfo`, for pictures of this size if known."""
+    """Returns the camera of a `sensor_msgs/CameraInfo`, for images of this size if known."""
     sensor = Camera.from_camera_info(info, rectified, whole_sensor=True)
     camera = Camera.from_camera_info(info, rectified)
     if trusted:
@@ -238,7 +238,7 @@ def _only_reading(sensor: Camera, reduced: Camera, size: Size) -> Camera:
     inside = 0 <= sensor.cx < sensor.width and 0 <= sensor.cy < sensor.height
     raise LqdmError(
         f"the calibration's principal point ({sensor.cx:.0f}, {sensor.cy:.0f}) is "
-        f"{'far from the middle of' if inside else 'outside'} the picture of {sensor.width} x "
+        f"{'far from the middle of' if inside else 'outside'} the image of {sensor.width} x "
         f"{sensor.height}, so K is of another size, about {2 * sensor.cx + 1:.0f} x "
         f"{2 * sensor.cy + 1:.0f}: calibrate the camera in the mode that it runs in. {TRUST}"
     )
@@ -256,13 +256,13 @@ def _check_field_of_view(camera: Camera) -> None:
             )
 
 
-# Models know upright pictures only, so those of a rolled camera are turned for them.
+# Models know upright images only, so those of a rolled camera are turned for them.
 
-MAX_TILT = math.radians(80)  # beyond it, no side of the picture is the top
+MAX_TILT = math.radians(80)  # beyond it, no side of the image is the top
 
 
 def quarter_turns(floor_from_camera: Array) -> int:
-    """Returns how often to turn the picture anticlockwise so that up is up."""
+    """Returns how often to turn the image anticlockwise so that up is up."""
     right, down, _ = floor_from_camera[2, :3]
     if math.hypot(right, down) < math.cos(MAX_TILT):
         return 0

@@ -1,4 +1,4 @@
-"""The floor as one picture shows it."""
+"""The floor as one image shows it."""
 
 import numpy as np
 
@@ -62,7 +62,7 @@ class FloorView:
         return Pixels(*self.project(offsets))
 
     def nearest_in_view(self, offsets: Array) -> Array:
-        """Returns N x 2 positions. A point below the picture is first moved out, into view."""
+        """Returns N x 2 positions. A point below the image is first moved out, into view."""
         positions, in_view = self.project(offsets)
         missing = np.flatnonzero(~in_view)
         if len(missing):
@@ -109,7 +109,7 @@ def polar(bearings: Array, ranges: Array) -> Array:
 
 
 class Pixels:
-    """Places in the picture, which can be read from images of any size."""
+    """Places in the image, which can be read from images of any size."""
 
     def __init__(self, positions: Array, in_view: Array) -> None:
         self.in_view = in_view

@@ -46,7 +46,7 @@ class Guard:
         self.motion = Motion()
         self._hazards: dict[str, LethalCells] = {}
         self._clean: Grid | None = None
-        self._seen = 0  # the stamp of the picture behind `_clean`
+        self._seen = 0  # the stamp of the image behind `_clean`
         self._peak_ages: deque[float] = deque(maxlen=9)
         self._now = self._override_until = 0
         self._pose: Array | None = None
@@ -125,7 +125,7 @@ class Guard:
         if self._clean is None:
             return "nothing has arrived on clean_floor, so the hazard node is not mapping"
         if (age := abs(self._now - self._seen) / SECOND) > self.timeout:
-            return f"perception is late: the last mapped picture is {age:.1f} s old"
+            return f"perception is late: the last mapped image is {age:.1f} s old"
         if missing := limits.NAMES.keys() - self._hazards.keys():
             return f"the hazard node's {min(missing)} grid has not arrived"
         return NO_POSE if is_pose_stale else None

@@ -24,7 +24,7 @@ MAX_COMMAND = 1e3  # m/s or rad/s: more is no command, and would overflow
 MIN_SWEEP_SPEED = 1e-9  # so that a round robot that turns on the spot divides by no zero
 GLASS_GUESS_M = 0.5  # the map puts a pane whose foot it never saw up to this far from the camera
 ON_TRACK_M = 0.08  # twice the spacing of the track's poses
-# Latency is learnt on dry floor, but a picture with a spill in it gets the model's second look. On
+# Latency is learnt on dry floor, but an image with a spill in it gets the model's second look. On
 # two cores that makes it this much later, at p99.
 SECOND_LOOK_S = 0.13
 # Floor masks have holes, and stop short of walls. So floor is unseen only where this share of the
@@ -57,7 +57,7 @@ class Surroundings:
     odom_from_robot: Array = field(default_factory=lambda: np.eye(4))
     motion: Velocity = field(default_factory=Velocity)  # as measured
     track: list[tuple[float, float, float]] = field(default_factory=list)  # past x, y and yaw
-    latency: float = 0.0  # the age that a picture reaches before the next one is mapped
+    latency: float = 0.0  # the age that an image reaches before the next one is mapped
     outage: str | None = None  # why no camera can be trusted
 
 

@@ -34,7 +34,7 @@ class GuardSettings(Strict):
     reaction_time: float = Field(0.2, ge=0, le=5, description="From a command to braking, s")
     stop_distance: float = Field(0.1, ge=0, le=2, description="It stops this short of a hazard, m")
     creep_speed: float = Field(0.1, ge=0.01, le=5, description="On floor never seen, m/s")
-    max_latency: float = Field(3.0, ge=0.1, le=60, description="An older picture stops it, s")
+    max_latency: float = Field(3.0, ge=0.1, le=60, description="An older image stops it, s")
 
     @field_validator("footprint")
     @classmethod

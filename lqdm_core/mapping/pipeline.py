@@ -210,7 +210,7 @@ class HazardPipeline:
         return self._tf.lookup(target, source, stamp)
 
     def quarter_turns(self, camera: str, frame_id: str = "") -> int | None:
-        """Returns the turns that make this camera's pictures upright, once TF says."""
+        """Returns the turns that make this camera's images upright, once TF says."""
         own = self._cameras[camera]
         with suppress(LqdmError):
             return quarter_turns(
@@ -385,7 +385,7 @@ class HazardPipeline:
         return self._in_map_frame(stamp, self._costmaps.grid(layer))
 
     def _clean_floor(self, now: int, odom_from_floor: Array) -> Output | None:
-        """Returns it once per picture, with the stamp of the stalest view that the robot needs."""
+        """Returns it once per image, with the stamp of the stalest view that the robot needs."""
         views = self._cameras.fresh_views(now)
         if not views or self._errors(now):
             return None

@@ -13,7 +13,7 @@ from lqdm_core.common.media.camera_decoder import CameraFrame
 from lqdm_core.geometry.camera import Camera, checked_camera
 from lqdm_core.segmentation.image_check import (
     FloorTracker,
-    PictureCheck,
+    ImageCheck,
     PictureInfo,
     RectificationCheck,
 )
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from lqdm_core.segmentation.runtimes.backend import Segmentation
     from lqdm_core.segmentation.segmenter import LayerModels
 
-# A wide lens's picture gets one more pass. Shrunk whole, it leaves a far spill too small.
+# A wide lens's image gets one more pass. Shrunk whole, it leaves a far spill too small.
 
 # Both are in focal lengths.
 WIDEST_WHOLE = 2.2  # a fisheye of 126 degrees, or a pinhole of 95
@@ -33,7 +33,7 @@ Results = dict[str, "Segmentation"]
 def segment_with_strip(
     segment: Callable[[Array], Results], rgb: Array, camera: Camera | None, is_sideways: bool
 ) -> Results:
-    """Returns the picture's results, with those of a level strip laid over a wide one's middle.
+    """Returns the image's results, with those of a level strip laid over a wide one's middle.
 
     The strip gets as many of the network's pixels as the whole does, and holds the floor far ahead.
     """
@@ -57,7 +57,7 @@ def segment_with_strip(
 
 # A camera's frames in, masks out: all of the segmentation node but ROS. Replay runs it too.
 
-SHORT_SIDE = 480  # a picture is reduced to no less than this, or than a model's input
+SHORT_SIDE = 480  # an image is reduced to no less than this, or than a model's input
 
 
 class SegmentedFrame(NamedTuple):
@@ -76,7 +76,7 @@ class CameraSegmenter:
         self._models = models
         inputs = [min(model.spec.preprocessing.size) for model in models.segmenters.values()]
         self._short_side = max(SHORT_SIDE, *inputs)
-        self._check = PictureCheck()
+        self._check = ImageCheck()
         self._tracker = FloorTracker()
         self._rectification = RectificationCheck()
 

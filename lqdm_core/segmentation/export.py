@@ -27,7 +27,7 @@ MIN_JUDGED = 0.0005
 
 
 class Agreement(NamedTuple):
-    pictures: int
+    images: int
     equal: float  # the share of pixels with the same label
     iou: float  # over the pixels that either calls anything but background
 
@@ -35,7 +35,7 @@ class Agreement(NamedTuple):
 def export_model(
     model: str | Path,
     out: Path,
-    pictures: Iterable[Array],
+    images: Iterable[Array],
     frame_size: tuple[int, int] = (640, 480),
     device: str = "auto",
     half: bool = False,
@@ -54,23 +54,21 @@ def export_model(
     with atomic_path(out) as scratch:
         if suffix == ".onnx":
             if spec.preprocessing.protocol == "frame":  # compare like with like
-                pictures = (
-                    cv2.resize(p, frame_size, interpolation=cv2.INTER_AREA) for p in pictures
-                )
+                images = (cv2.resize(p, frame_size, interpolation=cv2.INTER_AREA) for p in images)
             _write_onnx(scratch, spec, networks, frame_size)
         else:
             second = stored_tensors(spec.looks[1], networks[1]) if spec.second_look else None
             save_model(scratch, spec, network, half, second)
         del network, networks
         source = Segmenter.load(model, "cpu", "float32")
-        return require_agreement(source, Segmenter.load(scratch, device, "float32"), pictures)
+        return require_agreement(source, Segmenter.load(scratch, device, "float32"), images)
 
 
-def require_agreement(source: Segmenter, copy: Segmenter, pictures: Iterable[Array]) -> Agreement:
+def require_agreement(source: Segmenter, copy: Segmenter, images: Iterable[Array]) -> Agreement:
     """Each mask must agree. The result is that of the one that agrees least."""
     count = 0
     totals = np.zeros((len(source.spec.masks), 4))
-    for picture in pictures:
+    for picture in images:
         results = source(picture), copy(picture)
         for row, mask in zip(totals, source.spec.masks, strict=True):
             expected, got = (result.of(mask).labels for result in results)
@@ -81,8 +79,8 @@ def require_agreement(source: Segmenter, copy: Segmenter, pictures: Iterable[Arr
     equal, pixels, both, either = totals.T
     if not either.any():
         raise LqdmError(
-            f"the model finds nothing in these {count} pictures, so they cannot show that the "
-            "export works: give pictures of what it should find"
+            f"the model finds nothing in these {count} images, so they cannot show that the "
+            "export works: give images of what it should find"
         )
     # A few stray pixels have no IoU to speak of, unless they are all that there is.
     judged = either >= min(MIN_JUDGED * pixels[0], either.max())

@@ -16,11 +16,11 @@ from lqdm_core.common.errors import LqdmError
 from lqdm_core.common.stamps import SECOND
 from lqdm_core.geometry.camera import Camera, checked_camera
 
-# Follows corners of the floor from one picture to a later one. It runs where the pictures are.
+# Follows corners of the floor from one image to a later one. It runs where the images are.
 
 TRACK_COLUMNS = 5
 NO_TRACKS = np.empty((0, TRACK_COLUMNS), np.float32)
-LONG_SIDE = 320  # corners are followed in a picture of about this size
+LONG_SIDE = 320  # corners are followed in an image of about this size
 SHADING_PX = 41  # light and shade that are wider than this are taken out
 GRAIN_PX = 5  # the same, for the last and finest pass
 BORDER_PX = 4  # a corner that was nearer the border is left out
@@ -28,7 +28,7 @@ MID_GREY = 128
 CORNERS = 48
 GUIDED_CORNERS = 160  # when the motion is known, which is offline
 MIN_TRACKS = 12
-# Between the two pictures of a track.
+# Between the two images of a track.
 MIN_INTERVAL = SECOND // 11
 MAX_WAIT = SECOND  # for ample flow
 MAX_INTERVAL = 2 * MAX_WAIT
@@ -49,7 +49,7 @@ class FloorTracker:
         self._rate = np.zeros((3, 3))  # of the floor's homography, per nanosecond
 
     def __call__(self, rgb: Array, stamp: int, floor: Array | None = None) -> Array:
-        """Returns N x 5: x and y in an earlier picture, x and y in this, and the seconds between.
+        """Returns N x 5: x and y in an earlier image, x and y in this, and the seconds between.
 
         Positions run from 0 to 1. `floor` is a mask of any size, not 0 where corners may be taken.
         """
@@ -68,7 +68,7 @@ class FloorTracker:
         if earlier.shape != grey.shape or not 0 < interval < MAX_INTERVAL:
             return NO_TRACKS
 
-        # The floor is stretched too much between the pictures for plain optical flow. So the
+        # The floor is stretched too much between the images for plain optical flow. So the
         # earlier one is first warped as the floor moved last time, and then as it moved now.
         corners = _corners(grey, floor, GUIDED_CORNERS if expected else CORNERS)
         guess = expected(earlier_stamp, stamp) if expected else np.eye(3) + self._rate * interval
@@ -143,7 +143,7 @@ def _homography(before: Array, now: Array) -> Array | None:
 def _follow(
     earlier: Array, grey: Array, corners: Array, earlier_from_now: Array, levels: int
 ) -> tuple[Array, Array]:
-    """Returns the corners that were found in the earlier picture: where they were, and are."""
+    """Returns the corners that were found in the earlier image: where they were, and are."""
     if not len(corners):
         return corners, corners
     size = grey.shape[::-1]
@@ -164,15 +164,15 @@ def _follow(
     return before[is_found], corners[is_found]
 
 
-# Whether a picture shows anything. Masks cannot say: a black picture gives an empty one.
+# Whether an image shows anything. Masks cannot say: a black image gives an empty one.
 
 CLEAR = "clear"
 FEATURELESS = "featureless"
 BLIND_REASONS = {
-    "black": "the picture is black: see the lens, the lights and the exposure",
-    "white": "the picture is white: see the exposure, and any light that shines into the lens",
-    "noisy": "the picture is noise: see the cable, the gain and the lights",
-    "fogged": "the picture has lost its detail: see the lens for fog, dirt or lost focus",
+    "black": "the image is black: see the lens, the lights and the exposure",
+    "white": "the image is white: see the exposure, and any light that shines into the lens",
+    "noisy": "the image is noise: see the cable, the gain and the lights",
+    "fogged": "the image has lost its detail: see the lens for fog, dirt or lost focus",
 }
 # In grey levels. Of 561 real photos of floors and rooms, the plainest has a detail of 6.6, the
 # noisiest a noise of 14, the darkest a top of 89, and the brightest a bottom of 218.
@@ -184,7 +184,7 @@ MAX_BOTTOM = 240.0
 DETAIL_SIZE = (160, 120)
 THUMBNAIL = (80, 60)
 TILES = (16, 12)
-MIN_SHORT_SIDE = 480  # a picture is thinned no further than this before it is measured
+MIN_SHORT_SIDE = 480  # an image is thinned no further than this before it is measured
 NOISE_ROWS = 30  # in which noise is measured
 BRIGHTNESS, DETAIL, NOISE = range(3)  # of a tile
 DETAIL_BLURS = (0.7, 1.4)  # sigmas, in pixels of DETAIL_SIZE
@@ -192,7 +192,7 @@ NOISE_IN_BAND = 0.15  # of white noise: its power between the two blurs, over th
 
 
 class PictureInfo(NamedTuple):
-    """What the hazard map needs to know of a picture that it never sees."""
+    """What the hazard map needs to know of an image that it never sees."""
 
     quality: str  # CLEAR, FEATURELESS, or a key of BLIND_REASONS
     checksum: int
@@ -219,8 +219,8 @@ class PictureInfo(NamedTuple):
         return None
 
 
-class PictureCheck:
-    """Measures one picture. Fog shows only against the past, so `CameraHealth` judges that."""
+class ImageCheck:
+    """Measures one image. Fog shows only against the past, so `CameraHealth` judges that."""
 
     def __call__(self, rgb: Array, rectified: bool = False) -> PictureInfo:
         step = max(min(rgb.shape[:2]) // MIN_SHORT_SIDE, 1)
@@ -265,19 +265,19 @@ def mottle(tiles: Array) -> Array:
     return light - cv2.blur(light, (3, 3))
 
 
-# Whether a picture still has its lens's distortion. Its straight edges tell.
+# Whether an image still has its lens's distortion. Its straight edges tell.
 
 WIDTH = 640  # at which edges are traced
 EDGE_LENGTHS = (130, 260)  # in pixels
 POINTS = 26  # along each
-BORDER = 8  # pixels round the picture, and across the rim of a black area, whose edges are ignored
+BORDER = 8  # pixels round the image, and across the rim of a black area, whose edges are ignored
 # An edge's distance from its best line, RMS, in pixels.
 MAX_STRAIGHT = 0.45
 MIN_BENT = 0.8
-# A picture has a verdict if so many edges agree, and such a share of those that tell.
+# An image has a verdict if so many edges agree, and such a share of those that tell.
 MIN_EDGES = 5
 MAJORITY = 0.85
-# In pictures.
+# In images.
 CHECK_FIRST = 8
 CHECK_EVERY = 20  # after those
 LEAD_TO_DECIDE = 3
@@ -285,11 +285,11 @@ LEAD_TO_STOP = 20
 
 
 class RectificationCheck:
-    """For one camera. Its topic's name decides only until its pictures have."""
+    """For one camera. Its topic's name decides only until its images have."""
 
     def __init__(self) -> None:
         self._frames = 0
-        self._lead = 0  # pictures that looked rectified, less those that looked raw
+        self._lead = 0  # images that looked rectified, less those that looked raw
 
     def __call__(self, rgb: Array, info: Any, topic: str) -> bool:
         """Returns whether the camera is rectified. `info` is its CameraInfo, if one has come."""
@@ -306,7 +306,7 @@ class RectificationCheck:
 
 
 def looks_rectified(rgb: Array, lens: Camera) -> bool | None:
-    """Returns the picture's verdict: None if the raw `lens` bends too little, or edges are few."""
+    """Returns the image's verdict: None if the raw `lens` bends too little, or edges are few."""
     if lens.model != "equidistant" and not any(lens.distortion):
         return None
     scale = WIDTH / lens.width
@@ -315,7 +315,7 @@ def looks_rectified(rgb: Array, lens: Camera) -> bool | None:
     if not len(edges):
         return None
     rays = lens.rays((edges.reshape(-1, 2) + 0.5) / scale - 0.5).reshape(*edges.shape[:2], 3)
-    # A straight line in the picture is a line of pixels. One in the world is a plane of rays.
+    # A straight line in the image is a line of pixels. One in the world is a plane of rays.
     as_pixels = _thickness(edges - edges.mean(axis=1, keepdims=True))
     as_rays = _thickness(np.nan_to_num(rays)) * _length(edges) / (_length(rays) + 1e-9)
     rectified = int(((as_pixels < MAX_STRAIGHT) & (as_rays > MIN_BENT)).sum())

@@ -27,7 +27,7 @@ __all__ = ["Segmentation", "Segmenter"]
 
 
 class Segmenter:
-    """Labels the pixels of RGB pictures. Use one from one thread at a time."""
+    """Labels the pixels of RGB images. Use one from one thread at a time."""
 
     def __init__(self, backend: Backend) -> None:
         self.backend = backend

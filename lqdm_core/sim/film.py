@@ -1,4 +1,4 @@
-"""From light to the 8-bit pictures of many different cameras, good and useless."""
+"""From light to the 8-bit images of many different cameras, good and useless."""
 
 from dataclasses import dataclass
 

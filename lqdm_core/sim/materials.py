@@ -1,4 +1,4 @@
-"""Textures, panoramas and outlines: read from real pictures, or made up. Colours are linear."""
+"""Textures, panoramas and outlines: read from real images, or made up. Colours are linear."""
 
 import colorsys
 from collections.abc import Mapping, Sequence
@@ -61,12 +61,12 @@ def coloured(shade: Array, colour: Array) -> Array:
 
 
 def shaded(picture: Array, shade: Array) -> Array:
-    """An H x W x 3 picture times an H x W shade."""
+    """An H x W x 3 image times an H x W shade."""
     return picture * cv2.merge([shade.astype(np.float32, copy=False)] * 3)
 
 
 def painted(picture: Array, cover: Array, colour: Array) -> Array:
-    """The picture with one colour laid over it, as thickly as the H x W `cover` says."""
+    """The image with one colour laid over it, as thickly as the H x W `cover` says."""
     return shaded(picture, 1 - cover) + coloured(cover, colour)
 
 
@@ -123,7 +123,7 @@ class Panorama:
 
 
 def locate(directions: Array, yaw: float, height: int, width: int) -> tuple[Array, Array]:
-    """The column and row of each direction in an equirectangular picture."""
+    """The column and row of each direction in an equirectangular image."""
     x, y, z = directions.T
     turns = (float(yaw) - np.arctan2(y, x)) / (2 * np.pi)
     row = np.clip(np.arctan2(np.hypot(x, y), z) / np.pi * height - 0.5, 0, height - 1)
@@ -159,7 +159,7 @@ def made_up_panorama(rng: Generator) -> Panorama:
 
 
 def spill_outline(rng: Generator, splashy: bool = True) -> Array:
-    """A square boolean picture of a pool from above, with lobes, a trail and drops."""
+    """A square boolean image of a pool from above, with lobes, a trail and drops."""
     side = OUTLINE_SIDE
     x, y = np.meshgrid(*[np.linspace(-1, 1, side, dtype=np.float32)] * 2)
     if not splashy:
@@ -183,7 +183,7 @@ def spill_outline(rng: Generator, splashy: bool = True) -> Array:
     return cv2.GaussianBlur(wet.astype(np.float32), (0, 0), 1.5) > 0.5
 
 
-# The real pictures that random scenes are made from. What is missing is made up.
+# The real images that random scenes are made from. What is missing is made up.
 
 
 @dataclass
@@ -234,5 +234,5 @@ def _one(rng: Generator, paths: list[Path]) -> Array | None:
 def _files(folder: Path | None) -> list[Path]:
     files = find_files(folder, PHOTO_SUFFIXES | {".hdr"}) if folder else []
     if folder and not files:
-        raise LqdmError(f"no pictures in {folder}")
+        raise LqdmError(f"no images in {folder}")
     return files

@@ -1,4 +1,4 @@
-"""A camera's view of a scene: exact masks and depth, and a shaded picture."""
+"""A camera's view of a scene: exact masks and depth, and a shaded image."""
 
 from functools import cached_property
 
@@ -147,7 +147,7 @@ def _floor(scene: Scene, points: Array, footprint: Array) -> tuple[Array, Array]
     return colour, gloss
 
 
-# A camera's view of a scene: exact masks and depth, and a shaded picture.
+# A camera's view of a scene: exact masks and depth, and a shaded image.
 
 CLASSES = {
     "liquid": ["background", "liquid"],
@@ -216,7 +216,7 @@ class View:
         return self._surfaces[1].reshape(*self._shape, 3)
 
     def photo(self, rng: Generator, wear: float = 1.0) -> Array:
-        """The 8-bit picture of a cheap camera. `wear` scales its faults: 0 has none."""
+        """The 8-bit image of a cheap camera. `wear` scales its faults: 0 has none."""
         light = self.radiance
         typical = np.exp(np.log(light[::4, ::4].mean(axis=2) + 1e-3).mean())
         gain = 0.22 / typical * np.exp(wear * (rng.normal(0, 0.35) + rng.normal(0, 0.06, 3)))

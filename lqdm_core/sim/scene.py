@@ -25,7 +25,7 @@ def turned(xy: Array, yaw: float) -> Array:
 
 @dataclass
 class Patch:
-    """A square picture laid flat in the world."""
+    """A square image laid flat in the world."""
 
     picture: Array
     centre: Point
@@ -33,11 +33,11 @@ class Patch:
     yaw: float = 0.0
 
     def across(self, xy: Array) -> Array:
-        """N x 2 points as shares of the picture's sides."""
+        """N x 2 points as shares of the image's sides."""
         return turned(xy - np.array(self.centre, np.float32), self.yaw) / float(self.size) + 0.5
 
     def sample(self, image: Array, xy: Array) -> tuple[Array, Array]:
-        """Which of the N x 2 points lie on the patch, and `image` (picture-sized) there."""
+        """Which of the N x 2 points lie on the patch, and `image` (image-sized) there."""
         x, y = self.across(xy).T
         on = np.flatnonzero((x > 0) & (x < 1) & (y > 0) & (y < 1))
         return on, sample_bilinear(image, x[on] * len(image) - 0.5, y[on] * len(image) - 0.5)
@@ -45,7 +45,7 @@ class Patch:
 
 @dataclass
 class Decal(Patch):
-    """A dry look-alike. Its picture is coverage: of paint or a mat, or of shadow or sunlight."""
+    """A dry look-alike. Its image is coverage: of paint or a mat, or of shadow or sunlight."""
 
     colour: Colour = (0.0, 0.0, 0.0)
     is_light: bool = False  # scales the light on the floor instead of covering it
@@ -55,7 +55,7 @@ class Decal(Patch):
 
 @dataclass
 class Spill(Patch):
-    """Its picture is the wet area."""
+    """Its image is the wet area."""
 
     tint: Colour = (0.8, 0.8, 0.8)  # what is left of the light that goes through it
     opacity: float = 0.0

@@ -21,8 +21,8 @@ from lqdm_core.sim.scenery.random_scenes import Shot, random_shot
 
 FOLDERS = {LAYER_FOLDERS[layer]: names for layer, names in CLASSES.items()}
 ATTEMPTS = 5
-GAP = 0.06  # of a picture's width
-MIN_SHARE = 0.003  # of a picture, for the spills or the glass that were asked for
+GAP = 0.06  # of an image's width
+MIN_SHARE = 0.003  # of an image, for the spills or the glass that were asked for
 # A pool shows if it changes a tenth of its pixels by this many of the 255 levels, over and above
 # the dry floor's own pattern.
 MIN_CONTRAST = 8
@@ -90,7 +90,7 @@ def training_masks(view: View, film: Film) -> dict[str, Array]:
 
 
 def unless_faint(liquid: Array, wet: Array, dry: Array) -> Array:
-    """The mask, but unlabelled in pools where the wet picture is much like the dry one."""
+    """The mask, but unlabelled in pools where the wet image is much like the dry one."""
     change = cv2.blur(cv2.absdiff(wet, dry), (2, 2))
     pattern = cv2.blur(cv2.absdiff(dry, cv2.blur(dry, (15, 15))), (15, 15))
     shows = cv2.subtract(change, pattern).max(axis=2) >= MIN_CONTRAST

@@ -48,7 +48,7 @@ MIN_DRIVE_M = 1.0
 MAX_SIGMA = {ROLL: 0.4 * DEGREE, TILT: 0.3 * DEGREE, HEIGHT: 0.04}  # of a result
 ADVICE = "drive 4 m or more at about 0.3 m/s, weaving gently, over a flat floor with some texture"
 AMPLE_FLOW_PX = 36.0  # a long baseline is more exact, and odometry keeps its track
-GRID = (32, 24)  # of places in the picture, from which the floor's motion is predicted
+GRID = (32, 24)  # of places in the image, from which the floor's motion is predicted
 MIN_SHARED_PLACES = 16
 
 
@@ -60,7 +60,7 @@ class RecordedFrame(NamedTuple):
 
 @dataclass
 class RecordedDrive:
-    pictures: list[RecordedFrame] = field(default_factory=list)
+    images: list[RecordedFrame] = field(default_factory=list)
     path: list[tuple[int, float, float, float]] = field(default_factory=list)  # stamp, x, y, yaw
 
     def odometry(self) -> Odometry:
@@ -93,13 +93,13 @@ def survey(drive: RecordedDrive, camera: Camera) -> Estimate:
             error = error + found.error
     if found.pairs < MIN_PAIRS and extent > 2 * MIN_DRIVE_M:
         raise LqdmError(
-            "the floor could not be followed from picture to picture. It may be plain, dark or "
+            "the floor could not be followed from image to image. It may be plain, dark or "
             f"blurred, or camera_info, TF or the stamps may be far out: {ADVICE}"
         )
     if any(found.sigma[index] > limit for index, limit in MAX_SIGMA.items()):
         raise LqdmError(
             f"the drive is too short, or its parts disagree, as on a ramp or with slipping wheels "
-            f"({found.pairs} pairs of pictures agree): {ADVICE}"
+            f"({found.pairs} pairs of images agree): {ADVICE}"
         )
     return found._replace(error=error)
 
@@ -123,10 +123,10 @@ def _pass(
         before, in_view = camera.project(points)
         is_shared = in_view & (dips > MIN_DIP)
         if np.count_nonzero(is_shared) < MIN_SHARED_PLACES:
-            raise LqdmError("the two pictures share no floor")
+            raise LqdmError("the two images share no floor")
         return cv2.findHomography(grid[is_shared] * size - 0.5, before[is_shared] * size - 0.5)[0]
 
-    for recorded in drive.pictures:
+    for recorded in drive.images:
         stamp = recorded.stamp + round(error[OFFSET] * SECOND)
         mounting = corrected(recorded.mounting, error)
         floor = (rays @ mounting[2, :3] < -MIN_DIP).reshape(x.shape).astype(np.uint8)
@@ -227,9 +227,9 @@ def _rounded(value: float) -> float:
 
 # Keeps what a calibration needs of a camera's and a robot's messages.
 
-MAX_PICTURES = 600  # a minute of driving
-MIN_MOVE = 0.005  # m and rad between two pictures: a robot that stands shows nothing new
-MIN_DECODED_SIDE = 360  # pixels: a larger picture may be decoded at a reduced size
+MAX_IMAGES = 600  # a minute of driving
+MIN_MOVE = 0.005  # m and rad between two images: a robot that stands shows nothing new
+MIN_DECODED_SIDE = 360  # pixels: a larger image may be decoded at a reduced size
 MIN_BRACKET_M = 0.1  # the links inside a camera are shorter
 
 
@@ -244,7 +244,7 @@ class Recorder:
         self._drive = RecordedDrive()
         self._camera_frame = ""
         self._size = (0, 0)
-        self._last_picture_pose: Sequence[float] = (math.inf, 0.0, 0.0)
+        self._last_image_pose: Sequence[float] = (math.inf, 0.0, 0.0)
         self._rectification = RectificationCheck()
         self._looks_rectified = False
         self._problems: Counter[str] = Counter()
@@ -253,8 +253,8 @@ class Recorder:
         """Returns the drive and the lens. `source` is a bag, or has its `messages`."""
         info = self._read(source, topics)
         self._add_pose()
-        if not self._drive.pictures or info is None:
-            silent = topics.camera_info if self._drive.pictures else topics.image
+        if not self._drive.images or info is None:
+            silent = topics.camera_info if self._drive.images else topics.image
             cause = max(self._problems, key=self._problems.__getitem__, default=None)
             raise LqdmError(cause or f"nothing came on {silent}")
         rectified = self._camera.rectified
@@ -283,7 +283,7 @@ class Recorder:
         return Joint(floor_frame, camera_frame, origin, camera_from_optical)
 
     def _read(self, source: Any, topics: Topics) -> Any:
-        """Takes messages until there are enough pictures, and returns the last CameraInfo."""
+        """Takes messages until there are enough images, and returns the last CameraInfo."""
         decoder = CameraDecoder()
         info = None
         for topic, arrived, message in source.messages([topic for topic in topics if topic]):
@@ -292,14 +292,14 @@ class Recorder:
                     info = message
                 elif topic == topics.image:
                     for frame in decoder(message):
-                        self._add_picture(frame._replace(stamp=frame.stamp or arrived), info, topic)
+                        self._add_image(frame._replace(stamp=frame.stamp or arrived), info, topic)
                 else:
                     self._tf.add_message(message, static=topic == topics.tf_static)
                     with suppress(LqdmError):
                         self._add_pose()
             except LqdmError as error:
                 self._problems[str(error)] += 1
-            if len(self._drive.pictures) >= MAX_PICTURES:
+            if len(self._drive.images) >= MAX_IMAGES:
                 break
         return info
 
@@ -313,15 +313,15 @@ class Recorder:
         if not path or stamp > path[-1][0]:
             path.append((stamp, *xy_yaw(self._locator.odom_from_floor(stamp))))
 
-    def _add_picture(self, frame: CameraFrame, info: Any, topic: str) -> None:
-        pictures = self._drive.pictures
-        is_too_soon = pictures and frame.stamp < pictures[-1].stamp + MIN_INTERVAL
+    def _add_image(self, frame: CameraFrame, info: Any, topic: str) -> None:
+        images = self._drive.images
+        is_too_soon = images and frame.stamp < images[-1].stamp + MIN_INTERVAL
         if is_too_soon or not self._drive.path:
             return
         pose_stamp, *pose = self._drive.path[-1]
         if abs(frame.stamp - pose_stamp) > HISTORY:
             raise LqdmError(clock_mismatch(frame.stamp, pose_stamp, "odometry"))
-        if math.dist(pose, self._last_picture_pose) < MIN_MOVE:
+        if math.dist(pose, self._last_image_pose) < MIN_MOVE:
             return
         mounting = self._given
         if mounting is None:
@@ -329,5 +329,5 @@ class Recorder:
         rgb, self._size = frame.decode(MIN_DECODED_SIDE)
         self._looks_rectified = self._rectification(rgb, info, topic)
         self._camera_frame = self._camera.camera_frame or frame.frame_id
-        self._last_picture_pose = pose
-        pictures.append(RecordedFrame(frame.stamp, texture(rgb), mounting))
+        self._last_image_pose = pose
+        images.append(RecordedFrame(frame.stamp, texture(rgb), mounting))

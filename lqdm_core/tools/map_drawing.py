@@ -66,12 +66,12 @@ def draw_map(
 def triptych(
     rgb: Array,
     masks: Mapping[str, Array],
-    map_picture: Array,
+    map_image: Array,
     note: str = "",
     kinds: Sequence[str] = (),
 ) -> Array:
     """Returns the camera, the masks and the costmap, side by side."""
-    panels = [fit(rgb, *PANEL), fit(overlay_layers(rgb, masks), *PANEL), map_picture]
+    panels = [fit(rgb, *PANEL), fit(overlay_layers(rgb, masks), *PANEL), map_image]
     for panel, title in zip(panels, ("camera", "masks", "costmap (1 m grid)"), strict=True):
         caption(panel, title)
     if kinds:
@@ -82,7 +82,7 @@ def triptych(
 
 
 def draw_floor_grid(rgb: Array, view: FloorView, odom_from_floor: Array, reach: int) -> Array:
-    """Returns the picture with a line on the floor every metre from the robot's origin."""
+    """Returns the image with a line on the floor every metre from the robot's origin."""
     picture = rgb.copy()
     along = np.linspace(-reach, reach, 200 * reach + 1)
     for metre in range(-reach, reach + 1):

@@ -1,4 +1,4 @@
-"""What a replay leaves: a video, a picture of the map, hazards.json, and the hazards in the way."""
+"""What a replay leaves: a video, an image of the map, hazards.json, and the hazards in the way."""
 
 from collections import deque
 from collections.abc import Callable, Mapping
@@ -27,7 +27,7 @@ from lqdm_core.mapping.pipeline import HazardPipeline
 from lqdm_core.mapping.settings import HAZARD_LAYERS, LAYERS
 from lqdm_core.tools.map_drawing import PANEL, draw_map, triptych
 
-# Mapping, drawing and writing, while the next picture is segmented.
+# Mapping, drawing and writing, while the next image is segmented.
 
 MAX_QUEUED = 200  # each job holds a message in memory
 
@@ -71,7 +71,7 @@ def _run(jobs: list[Callable[[], None]]) -> None:
         job()
 
 
-# What a replay leaves: a video, a picture of the final map, and hazards.json.
+# What a replay leaves: a video, an image of the final map, and hazards.json.
 
 HAZARDS_FORMAT_VERSION = 1
 PATH_STEP_M = 0.1

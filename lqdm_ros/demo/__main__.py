@@ -1,4 +1,4 @@
-"""The real nodes over DDS, on a simulated drive round a spill and glass, or on your pictures."""
+"""The real nodes over DDS, on a simulated drive round a spill and glass, or on your images."""
 
 import argparse
 import sys
@@ -22,7 +22,7 @@ from lqdm_core.common.arrays import Array
 from lqdm_core.common.errors import LqdmError, guarded
 from lqdm_core.common.files import atomic_path, refuse_overwrite
 from lqdm_core.common.media.frames import decode_mask
-from lqdm_core.common.media.inputs import Pictures
+from lqdm_core.common.media.inputs import Images
 from lqdm_core.common.stamps import nanoseconds
 from lqdm_core.geometry.camera import Camera
 from lqdm_core.geometry.grid import Grid
@@ -37,13 +37,13 @@ from lqdm_ros.demo.showcase import START_TIMEOUT_S, Showcase
 from lqdm_ros.support.messages import GRID_TOPICS, read_grid
 from lqdm_ros.support.subscriptions import LATCHED
 
-MAX_PICTURES = 100
+MAX_IMAGES = 100
 VIDEO_STEP = 5
 MAX_SIDE = 640
 
 
 class Result(NamedTuple):
-    """Of one picture, by layer."""
+    """Of one image, by layer."""
 
     masks: dict[str, Array]
     grids: dict[str, Grid]
@@ -64,7 +64,7 @@ class Demo:
         self._listen("picture_info", DiagnosticArray, 10)
         robot.listen("clean_floor", OccupancyGrid)
         robot.start("segmentation_node", liquid_model=arguments.model, device=arguments.device)
-        # The pictures are unrelated, so the hazard node must not judge each against the last.
+        # The images are unrelated, so the hazard node must not judge each against the last.
         robot.start("hazard_node", ("picture_info:=unused",))
 
     def _listen(self, topic: str, kind: type, qos: object) -> None:
@@ -72,7 +72,7 @@ class Demo:
         self.robot.listen(topic, kind, qos, lambda m: stamps.add(nanoseconds(m.header.stamp)))
 
     def show(self, rgb: Array, camera: Camera, pose: Array) -> Result:
-        """Shows a picture, again if need be, and returns the nodes' whole answer to it."""
+        """Shows an image, again if need be, and returns the nodes' whole answer to it."""
         robot = self.robot
         start = time.monotonic()
         sent = set[int]()
@@ -105,27 +105,27 @@ class Demo:
         self.seconds.append(time.monotonic() - start)
         return result
 
-    def own_pictures(self, pictures: Pictures) -> Iterator[Array]:
-        """Yields a drawing of each picture. With no odometry, each gets a map of its own."""
+    def own_images(self, images: Images) -> Iterator[Array]:
+        """Yields a drawing of each image. With no odometry, each gets a map of its own."""
         height = self.arguments.height
         tilt = self.arguments.tilt
         fov = self.arguments.fov
         print(f"camera: {height:g} m high, tilted {tilt:g} degrees down, {fov:g} degrees wide")
         self.robot.mount(camera_mount(height, tilt))
-        step = VIDEO_STEP if pictures.is_video else 1
-        for index, (name, rgb) in enumerate(islice(pictures, 0, None, step)):
-            if index == MAX_PICTURES:
-                print(f"stopped at {MAX_PICTURES} pictures; `lqdm segment` takes any number")
+        step = VIDEO_STEP if images.is_video else 1
+        for index, (name, rgb) in enumerate(islice(images, 0, None, step)):
+            if index == MAX_IMAGES:
+                print(f"stopped at {MAX_IMAGES} images; `lqdm segment` takes any number")
                 return
             scale = min(MAX_SIDE / max(rgb.shape), 1)
             size = [max(round(side * scale), 1) for side in rgb.shape[1::-1]]
             rgb = cv2.resize(rgb, size, interpolation=cv2.INTER_AREA)
             camera = Camera.from_field_of_view(size[0], size[1], fov)
-            self.show(rgb, camera, np.eye(4))  # so that no mask of the last picture is in flight
+            self.show(rgb, camera, np.eye(4))  # so that no mask of the last image is in flight
             self.robot.call("clear_hazards", Trigger)
             for _ in range(2):  # one frame alone marks nothing
                 masks, grids, blindness = self.show(rgb, camera, np.eye(4))
-            grids.pop("floor", None)  # it holds the floor of earlier pictures too
+            grids.pop("floor", None)  # it holds the floor of earlier images too
             note = blindness or _summary(grids)
             kinds = self.robot.kinds(masks["liquid"])
             print(f"{name}: {note}", *(f"({kind})" for kind in kinds), flush=True)
@@ -175,13 +175,13 @@ def main() -> None:
     arguments = parser.parse_args()
     animation = arguments.out / "demo.gif"
     still = arguments.out / "demo.png"
-    pictures = Pictures(arguments.input, skip=(arguments.out,)) if arguments.input else None
-    if pictures:
+    images = Images(arguments.input, skip=(arguments.out,)) if arguments.input else None
+    if images:
         for output in (animation, still):
-            refuse_overwrite(output, pictures.files)
+            refuse_overwrite(output, images.files)
 
     isolate()
-    if not pictures:
+    if not images:
         drive = Showcase(arguments.model, arguments.device, arguments.out / "report.html")
         chosen = np.unique(np.linspace(0, len(drive.frames) - 1, arguments.frames).round())
         print(*drive.report(), sep="\n")
@@ -192,10 +192,10 @@ def main() -> None:
         return
     with Robot() as robot:
         demo = Demo(robot, arguments)
-        frames = list(demo.own_pictures(pictures))
+        frames = list(demo.own_images(images))
     if frames:
-        _save(frames, demo.seconds, 160 if pictures.is_video else 1200, animation, still)
-    options.refuse_failures(pictures.failures)
+        _save(frames, demo.seconds, 160 if images.is_video else 1200, animation, still)
+    options.refuse_failures(images.failures)
 
 
 if __name__ == "__main__":

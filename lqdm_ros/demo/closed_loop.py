@@ -1,6 +1,6 @@
 """A simulation on ROS topics: /clock, /tf, /odom, /scan, /map and a camera out, and /cmd_vel in.
 
-Simulated time waits for each picture to be mapped, so a slow machine drops none.
+Simulated time waits for each image to be mapped, so a slow machine drops none.
 """
 
 import time
@@ -32,7 +32,7 @@ PHOTO_WAIT_S = 10.0
 
 
 class ClosedLoop(Robot):
-    """It sends the simulation's masks, or with `photos` pictures for the segmentation node.
+    """It sends the simulation's masks, or with `photos` images for the segmentation node.
 
     Without `localise`, it leaves /map and the map frame to a real map server and localiser.
     `root` is the robot's namespace, such as /r1.
@@ -53,7 +53,7 @@ class ClosedLoop(Robot):
         self._photos = photos
         self._localise = localise
         self.photo: Array = np.empty(0)  # the last one sent
-        self.mapping_seconds = 0.0  # of the wall clock, from the last picture to its costmap
+        self.mapping_seconds = 0.0  # of the wall clock, from the last image to its costmap
         self.grids: dict[str, Grid] = {}
         self.on_respawn: Callable[[], Any] = lambda: None  # where to clear the costmaps
         self.command = Velocity()  # the base's last
@@ -93,7 +93,7 @@ class ClosedLoop(Robot):
         self.until(lambda: self.counts["clean_floor"] > 3, "clean floor", 600, self.tick)
 
     def tick(self) -> bool:
-        """Makes one step, and returns whether a picture was sent in it."""
+        """Makes one step, and returns whether an image was sent in it."""
         simulation = self.simulation
         is_fresh = self.now() - self.commanded <= COMMAND_TIMEOUT
         simulation.step(self.command if is_fresh else Velocity())
@@ -162,7 +162,7 @@ class ClosedLoop(Robot):
             for layer, mask in masks.items():
                 send(f"{layer}/mask", messages.image(mask, "mono8", head))
         sent = time.monotonic()
-        end = sent + (PHOTO_WAIT_S if self._photos else MASK_WAIT_S)  # a blind picture maps nothing
+        end = sent + (PHOTO_WAIT_S if self._photos else MASK_WAIT_S)  # a blind image maps nothing
         self.until(lambda: frame.stamp in self._mapped or time.monotonic() > end)
         self.mapping_seconds = time.monotonic() - sent
 

@@ -41,7 +41,7 @@ class Driver:
         loop.listen("hazard_cloud", PointCloud2, 1, self._on_cloud)
 
     def step(self) -> bool:
-        """Sends one command through the guard node, and returns whether a picture went out."""
+        """Sends one command through the guard node, and returns whether an image went out."""
         loop = self._loop
         head = messages.header(self._loop.now(), FLOOR_FRAME)
         outline = loop.simulation.scenario.robot.footprint.outline[0].tolist()
@@ -80,11 +80,11 @@ class Showcase:
             driver = Driver(loop)
             loop.start_nodes(PLANNED, site="Demo hall")
             self.simulation.begin()
-            with tqdm(desc="driving", unit=" pictures", leave=False, disable=None) as progress:
+            with tqdm(desc="driving", unit=" images", leave=False, disable=None) as progress:
                 while not self.simulation.is_over:
                     if driver.step():
                         self.seconds.append(loop.mapping_seconds)
-                        self.frames.append(self._picture(loop))
+                        self.frames.append(self._image(loop))
                         progress.update()
             self.wrote_page = write_report(Path(loop.ros_home, "lqdm_ros", "lqdm"), page)
             # By where they lie from the robot, since its odometry has drifted.
@@ -120,7 +120,7 @@ class Showcase:
             if change.get("layer") == "liquid":
                 self._kinds[change["id"]] = change["class_name"]
 
-    def _picture(self, loop: ClosedLoop) -> Array:
+    def _image(self, loop: ClosedLoop) -> Array:
         simulation = self.simulation
         scenario = self.simulation.scenario
         x0, y0, x1, y1 = scenario.world.room

@@ -20,7 +20,7 @@ from lqdm_core.mapping.hazards.floor import trusted_ahead
 from lqdm_core.segmentation.image_check import (
     BLIND_REASONS,
     FEATURELESS,
-    PictureCheck,
+    ImageCheck,
     RectificationCheck,
 )
 from lqdm_core.tools.map_drawing import draw_floor_grid
@@ -64,11 +64,11 @@ class CameraChecks:
         yield FINE, f"images on {topic}: {width} x {height} at {rate:.1f} Hz"
         if self.seen.image_problem:
             yield NOTE, f"{topic}: {self.seen.image_problem}"
-        quality = PictureCheck()(self._rgb).quality
+        quality = ImageCheck()(self._rgb).quality
         if quality in BLIND_REASONS:
             yield FAULT, f"the camera is blind: {BLIND_REASONS[quality]}"
         elif quality == FEATURELESS:
-            yield NOTE, "the picture shows no detail. Unless it faces a bare wall, clean the lens"
+            yield NOTE, "the image shows no detail. Unless it faces a bare wall, clean the lens"
 
     def _calibration(self) -> Findings:
         seen = self.seen
@@ -135,7 +135,7 @@ class CameraChecks:
             mounting = locator.mounting(seen.camera, frame, stamp)
             view = locator.floor_view(self._lens, odom_from_floor, mounting)
             if turns := quarter_turns(mounting):
-                yield FINE, f"pictures are turned {90 * turns} degrees, to be upright for the model"
+                yield FINE, f"images are turned {90 * turns} degrees, to be upright for the model"
             yield FINE, f"the camera is {view.height:.2f} m above '{floor}' and sees the floor"
             yield from self._reach(locator.floor_view(self._lens, np.eye(4), mounting))
             if self._rgb is not None:

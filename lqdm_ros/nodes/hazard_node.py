@@ -107,7 +107,7 @@ class HazardNode(ManagedNode):
         def on_info(message: CameraInfo) -> None:
             pipeline.add_camera_info(camera, message, self.now())
 
-        def on_picture(message: DiagnosticArray) -> None:
+        def on_image(message: DiagnosticArray) -> None:
             if info := messages.read_picture_info(message):
                 stamped = Stamped.of(message, self.now())
                 pipeline.add_picture_info(camera, stamped._replace(content=info))
@@ -123,7 +123,7 @@ class HazardNode(ManagedNode):
             pipeline.add_mask(camera, layer, Stamped.of(message, self.now()))
 
         self._input(self.topic_candidates(f"{prefix}camera_info", CameraInfo), on_info, 1)
-        self._input(self.topic_candidates(f"{prefix}picture_info", DiagnosticArray), on_picture, 5)
+        self._input(self.topic_candidates(f"{prefix}picture_info", DiagnosticArray), on_image, 5)
         self._input(image_candidates(self, f"{prefix}depth", "compressedDepth"), on_depth, 5)
         for layer in LAYERS[::-1]:
             labels = self.topic_candidates(f"{prefix}{layer}/label_info", LabelInfo)

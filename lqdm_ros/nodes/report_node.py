@@ -68,7 +68,7 @@ class ReportNode(ManagedNode):
         frames = self._reporter.frames[camera]
         prefix = f"{camera}/" if camera else ""
 
-        def on_picture(message: DiagnosticArray) -> None:
+        def on_image(message: DiagnosticArray) -> None:
             frames.was_segmented(nanoseconds(message.header.stamp))
 
         # The segmentation node reports bad frames.
@@ -78,9 +78,7 @@ class ReportNode(ManagedNode):
         )
         self.on_deactivate_do.callback(images.close)
         self.create_active_timer(0.5, images.refresh)
-        self.subscribe(
-            self.topic_candidates(f"{prefix}picture_info", DiagnosticArray), on_picture, 5
-        )
+        self.subscribe(self.topic_candidates(f"{prefix}picture_info", DiagnosticArray), on_image, 5)
 
     def _on_json(self, take: Callable[[Any], None], message: String) -> None:
         try:

@@ -14,8 +14,8 @@ from lqdm_core import LqdmError
 from lqdm_core.common.media.camera_decoder import CameraDecoder
 
 Y, X = np.mgrid[:96, :128]
-PICTURES = [np.dstack((X + 10 * n, 2 * Y, 0 * X + 15 * n)).astype(np.uint8) for n in range(12)]
-RGB = PICTURES[9]
+IMAGES = [np.dstack((X + 10 * n, 2 * Y, 0 * X + 15 * n)).astype(np.uint8) for n in range(12)]
+RGB = IMAGES[9]
 
 
 def message(index=0, **fields):
@@ -45,41 +45,41 @@ def play(packets, label="h264"):
         except LqdmError as fault:
             faults.add(str(fault))
     frames += decoder.flush()
-    assert all(error(frame.rgb(), PICTURES[frame.stamp]) < 3 for frame in frames)
+    assert all(error(frame.rgb(), IMAGES[frame.stamp]) < 3 for frame in frames)
     return [frame.stamp for frame in frames], " ".join(faults)
 
 
 @pytest.mark.parametrize("codec", ["libx264", "libx265"])
 @pytest.mark.parametrize("b_frames", [0, 2])
-def test_each_picture_keeps_its_stamp_and_a_late_start_waits_for_a_key_frame(codec, b_frames):
-    packets = encoded(PICTURES, codec, b_frames=b_frames)
+def test_each_image_keeps_its_stamp_and_a_late_start_waits_for_a_key_frame(codec, b_frames):
+    packets = encoded(IMAGES, codec, b_frames=b_frames)
     assert play(packets, "jpeg") == (list(range(12)), "")
     stamps, faults = play(packets[2:])
     assert stamps == list(range(4, 12)) and "waiting for a key frame" in faults
 
 
 @pytest.mark.parametrize("codec", ["libx264", "libx265"])
-def test_no_smeared_picture_follows_a_lost_packet(codec):
-    packets = encoded(PICTURES, codec, key_every=8)
+def test_no_smeared_image_follows_a_lost_packet(codec):
+    packets = encoded(IMAGES, codec, key_every=8)
     assert play(packets[:2] + packets[3:])[0] == [0, 1, 8, 9, 10, 11]
     assert play(packets[:8] + packets[9:])[0] == list(range(8))
 
 
 def units(packets):
-    """Gives each NAL unit on its own, with its picture's index."""
+    """Gives each NAL unit on its own, with its image's index."""
     return [(n, b"\0\0\1" + unit) for n, data in packets for unit in data.split(b"\0\0\1")[1:]]
 
 
 @pytest.mark.parametrize("codec", ["libx264", "libx265"])
 def test_headers_may_come_in_messages_of_their_own(codec):
-    assert play(units(encoded(PICTURES, codec))) == (list(range(12)), "")
+    assert play(units(encoded(IMAGES, codec))) == (list(range(12)), "")
 
 
 @pytest.mark.parametrize(
     ("codec", "headers"), [("libx264", rb"[\x67\x68]"), ("libx265", rb"[\x40\x42\x44]")]
 )
 def test_headers_that_came_once_serve_after_a_loss(codec, headers):
-    first, _, *rest = encoded(PICTURES, codec)
+    first, _, *rest = encoded(IMAGES, codec)
     bare = [(n, data) for n, data in units(rest) if not re.match(headers, data[3:])]
     stamps, faults = play([first, *bare])
     assert stamps == [0, *range(4, 12)] and "waiting for a key frame" in faults
@@ -87,7 +87,7 @@ def test_headers_that_came_once_serve_after_a_loss(codec, headers):
 
 def libx264(settings):
     """Returns the packets of PICTURES, as `encoded` does, under more of x264's settings."""
-    return encoded(PICTURES, key_every=f"4:{settings}")
+    return encoded(IMAGES, key_every=f"4:{settings}")
 
 
 def test_a_stream_that_refreshes_by_columns_recovers_with_no_key_frame():
@@ -96,7 +96,7 @@ def test_a_stream_that_refreshes_by_columns_recovers_with_no_key_frame():
     assert stamps[0] == 0 and stamps[-3:] == [9, 10, 11]
 
 
-def test_a_picture_that_lacks_a_slice_is_not_given():
+def test_an_image_that_lacks_a_slice_is_not_given():
     packets = libx264("slices=2")
     packets[2] = units(packets[2:3])[0]
     assert play(packets)[0] == [0, 1, *range(4, 12)]
@@ -112,7 +112,7 @@ def test_video_may_come_as_an_image_and_black_pixels_are_no_video(codec, encodin
 
 
 def test_a_cut_packet_and_a_change_of_codec_cost_only_the_frames_up_to_a_key_frame():
-    packets = encoded(PICTURES[:8]) + encoded(PICTURES, "libx265")[8:]
+    packets = encoded(IMAGES[:8]) + encoded(IMAGES, "libx265")[8:]
     packets[0] = 0, packets[0][1][:-150]
     assert play(packets)[0] == list(range(4, 12))
 
@@ -120,7 +120,7 @@ def test_a_cut_packet_and_a_change_of_codec_cost_only_the_frames_up_to_a_key_fra
 @pytest.mark.parametrize("b_frames", [0, 3])
 def test_frame_numbers_that_wrap_round_are_no_loss(b_frames):
     decoder = CameraDecoder()
-    packets = encoded(PICTURES * 6, key_every=70, b_frames=b_frames)
+    packets = encoded(IMAGES * 6, key_every=70, b_frames=b_frames)
     frames = [f for n, data in packets for f in decoder(message(n, format="h264", data=data))]
     assert [frame.stamp for frame in frames + decoder.flush()] == list(range(72))
 

@@ -74,7 +74,7 @@ LOSSY += [f"bayer_{tile}{bits}" for tile in ("rggb", "bggr", "gbrg", "grbg") for
 
 @pytest.mark.parametrize("encoding", EXACT + LOSSY)
 @given(padding=st.integers(0, 9), big_endian=st.booleans())
-def test_every_encoding_gives_the_rgb8_picture(encoding, padding, big_endian):
+def test_every_encoding_gives_the_rgb8_image(encoding, padding, big_endian):
     decoded = decode_colour(raw(encode(RGB, encoding), encoding, padding, big_endian, len(RGB)))
     assert np.abs(decoded.astype(int) - RGB).max() <= (0 if encoding in EXACT else 5)
 
@@ -97,7 +97,7 @@ def test_grey_frames_and_nv12_that_counts_its_chroma_rows():
 
 
 @pytest.mark.parametrize(("padding", "planes_in_step"), [(0, 1), (5, 1), (0, 3)])
-def test_nv24_gives_the_rgb8_picture(padding, planes_in_step):
+def test_nv24_gives_the_rgb8_image(padding, planes_in_step):
     packed = encode(RGB.repeat(2, axis=1), "yuyv")  # doubled, so that each pixel has its U and V
     luma = packed[:, ::2, 0]
     chroma = packed[..., 1]

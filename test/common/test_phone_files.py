@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 from lqdm_core import LqdmError
-from lqdm_core.common.media.inputs import Pictures, read_video
+from lqdm_core.common.media.inputs import Images, read_video
 from lqdm_core.common.media.photos import read_photo
 
 Y, X = np.mgrid[:96, :64]
@@ -26,7 +26,7 @@ def test_a_heic_photo_is_read_upright_whatever_its_name(tmp_path, name):
     exif[0x0112] = 6
     stored = pillow_heif.from_pillow(Image.fromarray(np.rot90(UPRIGHT)))
     stored.save(tmp_path / name, exif=exif.tobytes())
-    ((_, rgb),) = Pictures(tmp_path)
+    ((_, rgb),) = Images(tmp_path)
     assert is_upright(rgb)
 
 

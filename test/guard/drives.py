@@ -58,7 +58,7 @@ class Drive:
         self.rates, self.noise, self.rng = np.array(rates), noise, np.random.default_rng(seed)
         self.now, self.pose, self.velocity = 100 * SECOND, np.eye(4), np.zeros(3)
         self.step = step
-        self.floor, self.latency = grid(0), 0.2  # with no latency, no picture comes
+        self.floor, self.latency = grid(0), 0.2  # with no latency, no image comes
         self._sent, self._steps = deque([Velocity()] * delay), 0
         self.mark(glass=grid(), liquid=grid())
 

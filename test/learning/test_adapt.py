@@ -5,7 +5,7 @@ import torch
 from tiny import put
 
 from lqdm_core import Segmenter
-from lqdm_core.common.media.inputs import Picture, VideoWriter
+from lqdm_core.common.media.inputs import NamedImage, VideoWriter
 from lqdm_core.geometry.camera import Camera
 from lqdm_core.geometry.poses import camera_mount
 from lqdm_core.learning.adapt import run
@@ -32,8 +32,8 @@ def noise(seed):
 
 def test_a_lap_of_any_length_gives_a_bounded_even_choice_without_the_standing_still():
     for length in (100, 1000):
-        pictures = (Picture(str(n // 3), noise(n // 3)) for n in range(3 * length))
-        names = [int(frame.name) for frame in pick_varied(pictures, most=40)]
+        images = (NamedImage(str(n // 3), noise(n // 3)) for n in range(3 * length))
+        names = [int(frame.name) for frame in pick_varied(images, most=40)]
         assert 20 <= len(names) <= 40 and len(set(np.diff(names))) == 1
         assert names[0] == 0 and names[-1] > 0.9 * length
 
@@ -54,7 +54,7 @@ def test_a_rolled_cameras_lap_is_learnt_upright(roll):
     photo = Drive(
         camera=Camera.from_field_of_view(320, 240, 70), floor_from_camera=camera_mount(0.7, 8)
     ).photo(0)
-    frames = pick_varied([Picture("a", np.ascontiguousarray(np.rot90(photo, roll)))])
+    frames = pick_varied([NamedImage("a", np.ascontiguousarray(np.rot90(photo, roll)))])
     assert np.array_equal(upright(Learner("starter"), frames)[0].rgb, photo)
 
 
@@ -100,7 +100,7 @@ def test_what_was_marked_is_unlearnt_and_rehearsal_saves_other_spills(spill_phot
     assert learner.still_found() < rehearsed - 0.3
 
 
-def test_a_dismissed_picture_is_learnt_as_dry_however_wet_it_looks(
+def test_a_dismissed_image_is_learnt_as_dry_however_wet_it_looks(
     lqdm, tmp_path, spill_photo, monkeypatch
 ):
     taught = []
@@ -138,7 +138,7 @@ def test_a_model_with_nothing_to_rehearse_is_not_adapted(lqdm, tmp_path, tiny_mo
 
 
 def test_torch_gives_the_head_what_the_cpus_runtime_does(starter, spill_photo):
-    """That is how adapting reads pictures on a GPU."""
+    """That is how adapting reads images on a GPU."""
     windows = starter.backend.prepare(spill_photo)[0]
     backends = starter.backend, TorchBackend(*load_model("starter"))
     for ours, torchs in zip(

@@ -177,7 +177,7 @@ def test_coco_with_sizes_as_text_and_spaces_round_a_name(tmp_path):
         ("masks/train/1.png", MASK[:40], r"1\.png: labels are 64 x 40"),
         ("masks/train/1.png", MASK * 99, r"1\.png: unknown id 99"),
         ("masks/train/1.png", np.dstack((MASK * 9, MASK, MASK)), r"1\.png: unknown colour #090101"),
-        ("masks/train/1.png", "junk", r"1\.png: not a readable picture"),
+        ("masks/train/1.png", "junk", r"1\.png: not a readable image"),
     ],
 )
 def test_bad_labels_are_named_and_can_be_left_out(tmp_path, name, content, words):

@@ -1,4 +1,4 @@
-"""Pictures that show nothing, or nothing new."""
+"""Images that show nothing, or nothing new."""
 
 from dataclasses import replace
 from functools import cache
@@ -14,7 +14,7 @@ from lqdm_core.common import camera_topics
 from lqdm_core.geometry.camera import Camera, quarter_turns, turned
 from lqdm_core.geometry.poses import camera_mount
 from lqdm_core.mapping.settings import CameraSettings
-from lqdm_core.segmentation.image_check import CLEAR, PictureCheck, PictureInfo
+from lqdm_core.segmentation.image_check import CLEAR, ImageCheck, PictureInfo
 from lqdm_core.sim.render import View
 
 SPILL = world.spill()
@@ -50,7 +50,7 @@ SPOILERS = {
 
 def marked_rig():
     rig = Rig()
-    check = PictureCheck()
+    check = ImageCheck()
     rig.look(WET, frames=2, picture=check(photo()))
     return rig, check, rig.marks()
 
@@ -80,15 +80,15 @@ def test_a_bare_wall_close_ahead_is_no_fault_and_clears_nothing(distances):
 
 
 def test_dimmed_lights_and_grain_are_no_fault():
-    check = PictureCheck()
-    pictures = [photo(), grainy(photo() * 0.25), grainy(photo(), 12), photo()]
-    assert [check(picture).quality for picture in pictures] == [CLEAR] * 4
+    check = ImageCheck()
+    images = [photo(), grainy(photo() * 0.25), grainy(photo(), 12), photo()]
+    assert [check(picture).quality for picture in images] == [CLEAR] * 4
 
 
 @pytest.mark.parametrize("floor", [EMPTY, FULL], ids=["fog", "plain floor"])
-def test_a_picture_with_no_detail_for_over_a_metre_is_fog_unless_it_shows_floor(floor):
+def test_an_image_with_no_detail_for_over_a_metre_is_fog_unless_it_shows_floor(floor):
     rig = Rig()
-    check = PictureCheck()
+    check = ImageCheck()
     for x in np.arange(0, 3, 0.25):
         rig.show(
             world.pose(x),
@@ -110,7 +110,7 @@ def test_a_black_wall_that_depth_shows_is_no_fault():
 @pytest.mark.parametrize(
     "step", [(0.1, 0, 0), (0.01, 0, 0), (0, 0, 0.1)], ids=["fast", "slow", "turning"]
 )
-def test_a_frozen_picture_on_a_moving_robot_is_a_fault_that_neither_erases_nor_smears(step):
+def test_a_frozen_image_on_a_moving_robot_is_a_fault_that_neither_erases_nor_smears(step):
     rig, check, before = marked_rig()
     mask = rig.view(WET).liquid
     for count in range(1, 30):
@@ -132,7 +132,7 @@ def test_a_still_robot_in_a_simulator_is_no_fault_even_as_its_odometry_drifts():
 
 
 @pytest.mark.parametrize("roll", [0, 20, 90, 180, -90])
-def test_a_rolled_cameras_picture_is_turned_upright(roll):
+def test_a_rolled_cameras_image_is_turned_upright(roll):
     camera = Camera.from_field_of_view(96, 96, 70)
     mountings = [camera_mount(0.8, 22, each) for each in (roll, roll - 90 * round(roll / 90))]
     rolled, upright = (View(WET, camera, world.START @ each).floor for each in mountings)

@@ -31,7 +31,7 @@ def info(camera, size=None, binning=0, roi=(0, 0, 0, 0), **changes):
 
 MIDDLE = (320, 240, 640, 480)
 READINGS = {
-    "a resized picture": (info(SENSOR), SENSOR),
+    "a resized image": (info(SENSOR), SENSOR),
     "binning, as specified": (info(SENSOR, binning=2), BINNED),
     "binning, applied to K and the size": (info(BINNED, binning=2), BINNED),
     "binning, applied to K": (info(BINNED, (1280, 960), binning=2), BINNED),
@@ -41,7 +41,7 @@ READINGS = {
     "ROI, applied to K": (info(CROPPED, (1280, 960), roi=MIDDLE), CROPPED),
     "ROI, applied to the size": (info(SENSOR, (640, 480), roi=MIDDLE), CROPPED),
     "ROI in a corner": (info(SENSOR, roi=(0, 480, 640, 480)), replace(CROPPED, cx=639.5, cy=-0.5)),
-    "a stale size, with K of the picture": (info(BINNED, (1280, 720)), BINNED),
+    "a stale size, with K of the image": (info(BINNED, (1280, 720)), BINNED),
     "P alone": (info(BINNED, k=np.zeros(9)), BINNED),
 }
 
@@ -57,7 +57,7 @@ def test_the_only_reading_that_fits_is_used(message, camera):
         (info(BINNED, (1280, 960)), (1280, 960), "far from the middle.*about 640 x 480"),
         (info(BINNED, (848, 480)), (848, 480), "far from the middle"),
         (info(BINNED, (800, 600)), None, "far from the middle"),
-        (info(SENSOR, (320, 240)), (320, 240), "outside the picture"),
+        (info(SENSOR, (320, 240)), (320, 240), "outside the image"),
         (info(replace(BINNED, cx=0, cy=0)), (640, 480), "far from the middle"),
         (info(BINNED), (640, 360), "640 x 360.*640 x 480"),
         (info(BINNED), (480, 640), "480 x 640.*640 x 480"),

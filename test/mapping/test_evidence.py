@@ -113,7 +113,7 @@ def test_a_small_spill_seen_from_near_is_not_cleared_from_far(layers):
 
 
 @pytest.mark.parametrize("place", [(0.65, 0), (2.0, 1.55), (1.0, -0.9)], ids=str)
-def test_a_mopped_spill_at_the_pictures_edge_clears_whole(place):
+def test_a_mopped_spill_at_the_images_edge_clears_whole(place):
     rig = Rig()
     rig.look(world.scene(world.spill(*place, size=1.2)), frames=2, layers=WITH_FLOOR)
     assert len(rig.marks()) > 50

@@ -137,7 +137,7 @@ def test_missed_glass_and_phantom_glass_are_scored_as_wrong():
     assert [row["right"] for row in scores.values()] == ["0 of 1"] * 2
 
 
-def test_the_end_of_a_near_pane_is_marked_though_the_picture_shows_only_a_sliver_of_it():
+def test_the_end_of_a_near_pane_is_marked_though_the_image_shows_only_a_sliver_of_it():
     rig = Rig()
     glass = world.pane((1.05, 0.8), (1.05, 3.0))
     rig.look(world.scene(glass), frames=3, layers=ALL)

@@ -58,7 +58,7 @@ def test_two_cameras_do_not_clear_twice_as_fast():
 @pytest.mark.parametrize(
     ("pose", "expires"),
     [(AWAY, False), (world.pose(1.8), False), (world.pose(7), True)],
-    ids=["behind", "below the picture", "far"],
+    ids=["behind", "below the image", "far"],
 )
 def test_a_hazard_out_of_view_stays_and_expires_only_out_of_reach(pose, expires):
     rig = marked_rig()

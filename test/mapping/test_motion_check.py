@@ -80,7 +80,7 @@ FALSE_MARKS = {
 
 
 @pytest.mark.parametrize("mark", FALSE_MARKS)
-def test_a_mark_that_stays_put_in_the_picture_is_withdrawn_and_named(mark):
+def test_a_mark_that_stays_put_in_the_image_is_withdrawn_and_named(mark):
     rig, pose = drive(world.scene(), FALSE_MARKS[mark])
     assert driven(pose) > 3.5 and not rig.hazards()
     assert "wipe the lens" in "".join(rig.status().warnings) and not rig.reasons()

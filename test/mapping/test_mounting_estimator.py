@@ -18,7 +18,7 @@ FISHEYE = Camera(224, 168, 125, 125, 111, 84, (0.02, -0.01, 0, 0), "equidistant"
 
 
 def watch(drive, seen, estimator=None):
-    """Returns the estimator, and at each picture the degrees by which its mounting was wrong."""
+    """Returns the estimator, and at each image the degrees by which its mounting was wrong."""
     estimator = estimator or MountingEstimator()
     wrong = []
     for time in drive.times:
@@ -28,7 +28,7 @@ def watch(drive, seen, estimator=None):
     return estimator, np.array(wrong)
 
 
-def pictures(drive):
+def images(drive):
     tracker = FloorTracker()
     below = drive.camera.pixel_rays @ drive.urdf[2, :3] < -0.15
     floor = below.reshape(drive.camera.height, -1).astype(np.uint8)
@@ -52,7 +52,7 @@ def masked_drive(**changes):
 
 def test_corners_give_tilt_roll_and_late_stamps_through_a_fisheye_on_a_glossy_floor():
     drive = UnsteadyDrive(hall(gloss=0.8), FISHEYE, off=(0, 2.5, -2), late=0.06, seconds=9)
-    estimator, wrong = watch(drive, pictures(drive))
+    estimator, wrong = watch(drive, images(drive))
     assert wrong[-1] < 0.4 and wrong.max() <= wrong[0]
     assert estimator.time_offset / SECOND == pytest.approx(-0.06, abs=0.02)
     assert "anticlockwise" in estimator.warning and "degrees lower" in estimator.warning
@@ -62,7 +62,7 @@ def test_corners_give_tilt_roll_and_late_stamps_through_a_fisheye_on_a_glossy_fl
 def test_corners_leave_a_right_urdf_alone(trouble):
     scene = hall(gloss=0.8, plain=trouble.pop("plain", False))
     drive = UnsteadyDrive(scene, SMALL, seconds=6, **trouble)
-    estimator, wrong = watch(drive, pictures(drive))
+    estimator, wrong = watch(drive, images(drive))
     assert wrong.max() < 0.01 and estimator.time_offset == 0 and estimator.warning is None
 
 
@@ -86,7 +86,7 @@ def test_a_ramp_in_the_masks_does_not_outvote_the_floor_before_it(degrees):
     assert watch(drive, spoilt(drive))[1].max() < 0.01
 
 
-def test_a_mark_that_stays_put_in_the_picture_teaches_nothing():
+def test_a_mark_that_stays_put_in_the_image_teaches_nothing():
     drive = masked_drive()
     drop = np.zeros((120, 160), np.uint8)
     drop[14:30, 60:90] = drop[90:110, 20:50] = 1

@@ -1,4 +1,4 @@
-"""Pictures that go bad, floors that are plain, bystanders, large pools and doors that open."""
+"""Images that go bad, floors that are plain, bystanders, large pools and doors that open."""
 
 from dataclasses import replace
 from functools import cache
@@ -13,7 +13,7 @@ from scipy.spatial import KDTree
 from lqdm_core.geometry.camera import Camera
 from lqdm_core.geometry.poses import camera_mount, invert, move_xy
 from lqdm_core.mapping.settings import MapSettings
-from lqdm_core.segmentation.image_check import CLEAR, FEATURELESS, PictureCheck
+from lqdm_core.segmentation.image_check import CLEAR, FEATURELESS, ImageCheck
 from lqdm_core.sim.materials import Texture, noise
 from lqdm_core.sim.scene import Solid
 
@@ -60,7 +60,7 @@ SPOILERS = {
 
 def marked_rig():
     rig = Rig()
-    check = PictureCheck()
+    check = ImageCheck()
     (photo, masks) = photo_and_masks(wet=True)
     rig.show(frames=3, period=0.5, picture=check(grainy(photo)), **masks)
     return rig, check
@@ -68,7 +68,7 @@ def marked_rig():
 
 @pytest.mark.parametrize("spoil", SPOILERS)
 @pytest.mark.parametrize("steps", [[], [0.2, 0.4, 0.6, 0.8]], ids=["at once", "slowly"])
-def test_a_worse_picture_erases_nothing_and_a_mopped_spill_then_clears(spoil, steps):
+def test_a_worse_image_erases_nothing_and_a_mopped_spill_then_clears(spoil, steps):
     (rig, check) = marked_rig()
     (photo, masks) = photo_and_masks(True)
     (dry_photo, dry_masks) = photo_and_masks(False)
@@ -79,7 +79,7 @@ def test_a_worse_picture_erases_nothing_and_a_mopped_spill_then_clears(spoil, st
         rig.show(period=0.5, picture=check(SPOILERS[spoil](photo, 1)), **dry_masks)
     assert len(before) > 40 and np.array_equal(rig.marks(), before)
     said = rig.reasons() + "".join(rig.status().warnings)
-    assert "the camera is blind" in said or (spoil != "misted" and "picture is worse" in said)
+    assert "the camera is blind" in said or (spoil != "misted" and "image is worse" in said)
     rig.show(frames=7, period=0.5, picture=check(grainy(dry_photo)), **dry_masks)
     assert not len(rig.marks()) and not rig.reasons()
 
@@ -111,9 +111,9 @@ def test_half_a_spill_that_is_mopped_leaves_the_other_half():
     assert 0.4 < half.area / whole.area < 0.7
 
 
-def test_the_starter_keeps_a_spill_through_bad_pictures_and_clears_it_once_mopped(starter):
+def test_the_starter_keeps_a_spill_through_bad_images_and_clears_it_once_mopped(starter):
     rig = Rig()
-    check = PictureCheck()
+    check = ImageCheck()
 
     def watch(photo, frames):
         result = starter(photo)
@@ -128,7 +128,7 @@ def test_the_starter_keeps_a_spill_through_bad_pictures_and_clears_it_once_moppe
 
 def test_mist_that_comes_while_driving_is_no_clean_floor():
     rig = Rig()
-    check = PictureCheck()
+    check = ImageCheck()
     (photo, masks) = photo_and_masks(wet=False)
     for x in np.arange(0, 3, 0.2):
         picture = check(grainy(misted(photo, 1.0 * (x > 0))))
@@ -149,7 +149,7 @@ def test_mist_that_comes_while_driving_is_no_clean_floor():
 def test_something_that_leaves_a_plain_floor_is_no_fog(draw):
     shade = np.linspace(90, 190, 320)[:, None] + 4 * noise(RNG, 320, 40, 2)[:240, :, None]
     floor = grainy(shade * np.ones(3))
-    check = PictureCheck()
+    check = ImageCheck()
     rig = Rig()
     for photo in (draw(floor.copy()), floor):
         picture = check(grainy(photo))
@@ -164,7 +164,7 @@ def plain(*things):
 
 def test_a_plain_floor_is_clean_floor_and_a_spill_mopped_from_it_clears():
     rig = Rig(SMALL, camera_mount(0.7, 40))
-    check = PictureCheck()
+    check = ImageCheck()
 
     def watch(scene, frames):
         view = rig.view(scene)
@@ -216,9 +216,9 @@ def test_a_door_that_opens_clears_from_where_the_robot_waits(mount):
     assert not in_the_way(rig, 3)
 
 
-def test_a_patterned_door_stays_through_a_noisy_picture_and_clears_once_it_opens():
+def test_a_patterned_door_stays_through_a_noisy_image_and_clears_once_it_opens():
     rig = Rig()
-    check = PictureCheck()
+    check = ImageCheck()
     shut = rig.view(world.scene(world.pane((1.5, -0.6), (1.5, 0.6))))
     dry = rig.view(DRY)
     photo = photo_and_masks(wet=False)[0]

@@ -37,7 +37,7 @@ def frame(stamp, rgb):
 
 
 def watch(rig, scene, pose=world.START, seconds=4, cameras=("",)):
-    """In its pictures liquid is red, floor is grey and all else is blue."""
+    """In its images liquid is red, floor is grey and all else is blue."""
     view = rig.view(scene, pose)
     rgb = np.array([(0, 0, 255), (128, 128, 128), (255, 0, 0)], np.uint8)[
         np.where(view.liquid, 2, view.floor)
@@ -123,7 +123,7 @@ def test_only_frames_that_were_segmented_or_may_yet_be_are_kept():
     assert [n for n in range(200) if frames.at(n * tick)] == [175, *range(185, 200)]
 
 
-def test_a_dismissed_spill_leaves_a_picture_to_train_on_until_that_is_undone():
+def test_a_dismissed_spill_leaves_an_image_to_train_on_until_that_is_undone():
     rig = reporting_rig()
     watch(rig, WET)
     rig.pipeline.operator.dismiss(1)

@@ -30,12 +30,12 @@ def demo(*arguments):
 def test_the_demo_steers_round_its_spill_and_its_glass_on_the_starters_masks(tmp_path):
     done = demo("--frames", 8, "--out", tmp_path)
     assert done.returncode == 0, done.stderr
-    # The spill leaves the picture before the bent bracket is corrected. That is worth 13 cm, and
+    # The spill leaves the image before the bent bracket is corrected. That is worth 13 cm, and
     # the localiser's noise as much again, at the 4 m from which the error is measured.
     assert float(re.search(r"placing error: ([\d.]+) cm", done.stdout)[1]) <= 25
     ghost, gap = re.search(r"glass error: .*?(\d+) cm .*?(\d+) cm", done.stdout).groups()
     assert int(ghost) <= 40
-    assert int(gap) <= 75  # the wall's far end leaves the picture as it comes into range
+    assert int(gap) <= 75  # the wall's far end leaves the image as it comes into range
     assert float(re.search(r"arrived .* nearer than ([\d.]+) m .*no Nav2", done.stdout)[1]) > 0.1
     assert re.search(r"kind of spill \d+: (coloured|dark)\n", done.stdout)  # it is tea
     assert "frame rate" in done.stdout and Image.open(tmp_path / "demo.gif").n_frames == 8
@@ -43,15 +43,15 @@ def test_the_demo_steers_round_its_spill_and_its_glass_on_the_starters_masks(tmp
     assert 'outlined">' in (tmp_path / "report.html").read_text()
 
 
-def test_the_demo_on_a_folder_maps_each_picture_alone_and_lists_bad_files(tmp_path, spill_photo):
+def test_the_demo_on_a_folder_maps_each_image_alone_and_lists_bad_files(tmp_path, spill_photo):
     put(tmp_path / "in/a wet.png", spill_photo)
     put(tmp_path / "in/b.jpg", "junk")
     put(tmp_path / "in/c dry.png", np.full((300, 200, 3), 120, np.uint8))
     put(tmp_path / "in/d.png", np.zeros((300, 200, 3), np.uint8))
     done = demo("--input", tmp_path / "in", "--out", tmp_path / "out", "--height", 0.7)
-    assert done.returncode == 1 and "b.jpg: not a readable picture" in done.stderr
+    assert done.returncode == 1 and "b.jpg: not a readable image" in done.stderr
     assert re.search(r"a wet: 0\.\d+ m2 of spill, 1\.[456]\d m ahead", done.stdout)
-    assert "d: the picture is black" in done.stdout
+    assert "d: the image is black" in done.stdout
     assert "c dry: no spill" in done.stdout and "0.7 m high" in done.stdout
 
 

@@ -89,7 +89,7 @@ def test_in_the_wrong_namespace_it_names_the_right_one(robot, doctor):
     assert f"or give --namespace {robot.namespace}" in doctor("--namespace", "elsewhere")[0]
 
 
-def test_a_black_picture_is_a_fault(robot, doctor):
+def test_a_black_image_is_a_fault(robot, doctor):
     robot.spoil = lambda photo: photo * 0
     assert "the camera is blind" in doctor()[0]
 

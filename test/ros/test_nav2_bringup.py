@@ -97,7 +97,7 @@ def test_a_file_that_lqdm_nav2_has_not_edited_is_refused(tmp_path):
 
 @contextmanager
 def launched(scenario, replacements=(), root="", graded=False):
-    """Both commands, with map_server and AMCL, on pictures that the starter segments."""
+    """Both commands, with map_server and AMCL, on images that the starter segments."""
     from nav2_loop import Nav2Run
 
     simulation = Simulation(scenario, Perception(), (320, 240))

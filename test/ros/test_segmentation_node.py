@@ -8,7 +8,7 @@ import world
 from diagnostic_msgs.msg import DiagnosticArray
 from live import Live, only
 from nav_msgs.msg import OccupancyGrid
-from PIL import Image as Picture
+from PIL import Image as NamedImage
 from rclpy.qos import ReliabilityPolicy, qos_profile_sensor_data
 from sensor_msgs.msg import CompressedImage, Image
 from tiny import LQDM_HEADS, save_tiny, tiny_network, tiny_spec
@@ -110,7 +110,7 @@ def test_a_rolled_rectified_camera_needs_nothing_set_and_a_blind_or_frozen_one_i
         robot.says("hazard_node", "mapping", OK)
         robot.spoil = lambda photo: photo * 0
         for node in (NODE, "hazard_node"):
-            robot.says(node, "the camera is blind: the picture is black", ERROR)
+            robot.says(node, "the camera is blind: the image is black", ERROR)
         robot.spoil = lambda photo: photo
         robot.says("hazard_node", "mapping", OK)
         robot.pose = world.pose(0.3)
@@ -138,7 +138,7 @@ def test_it_follows_the_camera_from_best_effort_to_reliable_1080p_to_compressed(
     robot.wait(lambda: float(robot.value(NODE, "input_rate_hz")) > 0)
     unplug()
     png = io.BytesIO()
-    Picture.fromarray(robot.photo()[:, :200]).save(png, "PNG")
+    NamedImage.fromarray(robot.photo()[:, :200]).save(png, "PNG")
     send(
         lambda head: CompressedImage(header=head, format="jpeg", data=array("B", png.getvalue())),
         "camera/compressed",

@@ -161,7 +161,7 @@ def test_cuda_agrees_with_float32_on_the_cpu_before_and_after_graph_capture(
         Segmenter.load(model, "cpu", "float32"),
         Segmenter.load(model, "cuda", precision),
     )
-    for done in (0.2, 0.5, 0.8, 1.0):  # eager, captured, and replayed on new pictures
+    for done in (0.2, 0.5, 0.8, 1.0):  # eager, captured, and replayed on new images
         photo = Drive().photo(done)
         assert iou(cpu(photo).labels, gpu(photo).labels) > 0.97
     assert gpu.backend.graph_for(gpu.backend.prepare(photo)[0].shape, "scores").is_captured

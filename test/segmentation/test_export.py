@@ -32,8 +32,8 @@ def test_the_papers_protocols_export(kind, tiny_glass_model, tmp_path):
     model = tiny_glass_model
     if kind != "translab":
         model = save_tiny(tmp_path / "m.safetensors", LQDM, "abcde", "windows")
-    pictures = [square(seed, size=(60, 150))[0] for seed in range(3)]
-    assert export.export_model(model, tmp_path / "m.onnx", pictures, device="cpu").equal > 0.995
+    images = [square(seed, size=(60, 150))[0] for seed in range(3)]
+    assert export.export_model(model, tmp_path / "m.onnx", images, device="cpu").equal > 0.995
 
 
 def test_an_export_that_collapses_to_one_class_is_refused(monkeypatch, tmp_path, spill_photo):
@@ -50,7 +50,7 @@ def test_an_export_that_collapses_to_one_class_is_refused(monkeypatch, tmp_path,
     assert [path.read_text() for path in tmp_path.iterdir()] == ["the last good export"]
 
 
-def test_pictures_with_nothing_in_them_prove_nothing(starter):
+def test_images_with_nothing_in_them_prove_nothing(starter):
     with pytest.raises(LqdmError, match="finds nothing"):
         export.require_agreement(starter, starter, [np.full((48, 64, 3), 128, np.uint8)])
 

@@ -32,7 +32,7 @@ def starter_kinds():
 
 
 def view_of(*spills):
-    """Each spill is its kind, its place and its size. No picture of this aisle was trained on."""
+    """Each spill is its kind, its place and its size. No image of this aisle was trained on."""
     drive = Drive(camera=Camera.from_field_of_view(320, 240, 70), distance=0)
     (tea,) = drive.scene.spills
     drive.scene.spills = [

@@ -71,7 +71,7 @@ def test_any_size_comes_back_at_its_own_size(protocol, tmp_path):
         (np.zeros((2, 900, 3), np.uint8), "limit"),
     ],
 )
-def test_what_is_no_picture_is_refused(tiny_model, frame, words):
+def test_what_is_no_image_is_refused(tiny_model, frame, words):
     with pytest.raises(LqdmError, match=words):
         Segmenter.load(tiny_model)(frame)
 

@@ -51,7 +51,7 @@ def test_a_faint_region_is_marked_only_round_a_sure_core():
     assert scores.argmax(axis=0).tolist() == [[0, 1, 1, 1, 0, 0, 0]]
 
 
-def test_a_rolled_picture_is_segmented_upright_and_its_results_are_turned_back(trio):
+def test_a_rolled_image_is_segmented_upright_and_its_results_are_turned_back(trio):
     models = LayerModels.load({"liquid": trio, "floor": trio}, "cpu")
     upright, rolled = models(PHOTO, ["liquid"]), models(np.rot90(PHOTO, -1), ["liquid"], turns=1)
     assert np.array_equal(np.rot90(rolled["floor"].labels), upright["floor"].labels)

@@ -122,7 +122,7 @@ def test_glass_and_floor_beside_another_liquid_model_load_no_second_look(tiny_mo
     assert models.segmenters["glass"].backend.second is None
 
 
-def test_a_core_must_cover_its_share_of_the_picture():
+def test_a_core_must_cover_its_share_of_the_image():
     probabilities = np.full((20, 20), 0.3)
     probabilities[0, :3] = 0.95
     assert marks(probabilities, Marking(threshold=0.2, core=0.9, core_area=0.005)).all()

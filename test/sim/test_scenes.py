@@ -108,7 +108,7 @@ def test_scenes_with_no_assets_hold_only_what_was_asked_for_and_finite_light():
         assert np.isfinite(view.radiance).all() and 0 < view.depth.min() <= view.depth.max() < 65
 
 
-def test_a_blinded_picture_keeps_no_detail():
+def test_a_blinded_image_keeps_no_detail():
     sharp = np.random.default_rng(0).integers(0, 256, (96, 128, 3), np.uint8)
     centred = (sharp - sharp.mean()) / sharp.var()
     for seed in range(20):
@@ -128,7 +128,7 @@ def test_synth_takes_asset_folders_and_blind_frames_have_empty_masks(lqdm, tmp_p
         assert label in np.array(read(tmp_path / "set0" / folder))
         assert np.array_equal(read(tmp_path / "set1" / folder), np.zeros((6, 48, 64)))
 
-    (tmp_path / "art/broken.jpg").write_bytes(b"not a picture")
+    (tmp_path / "art/broken.jpg").write_bytes(b"not an image")
     status, *output = lqdm("synth", "--out", "never", "--photos", "art")
     assert status == 1 and "broken.jpg" in str(output) and not (tmp_path / "never").exists()
 
@@ -166,6 +166,6 @@ def test_a_corridor_can_have_a_partition_along_one_side():
 
 def test_each_fixture_covers_some_floor_with_a_real_colour():
     for seed in range(40):
-        cover, picture, size = marks.random_fixture_picture(np.random.default_rng(seed))
+        cover, picture, size = marks.random_fixture_image(np.random.default_rng(seed))
         assert 0 < cover.mean() < 1 and cover.shape == picture.shape[:2] and 0.1 < size < 3
         assert picture.dtype == np.float32 and picture.min() >= 0

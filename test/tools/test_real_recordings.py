@@ -84,7 +84,7 @@ def stamped(seconds):
     ("changes", "words"),
     [
         (scaled_k(0.5), "far from the middle"),
-        (scaled_k(6), "outside the picture"),
+        (scaled_k(6), "outside the image"),
         ({IMAGE: letterbox}, "320 x 180, and the calibration is of another shape, 320 x 240"),
         ({IMAGE: stamped(-37)}, "stamped 37.0 s before the TF"),
         ({IMAGE: stamped(10**9)}, "the camera's own clock"),
@@ -124,8 +124,8 @@ def test_video_that_starts_between_key_frames(
     lqdm, clean, tmp_path, finds_the_spill, kind, codec, below
 ):
     with open_bag(clean) as bag:
-        pictures = [frame.rgb() for frame in bag.frames(IMAGE, [])]
-    packets = iter(encoded([pictures[0], *pictures], codec, key_every=2)[1:])
+        images = [frame.rgb() for frame in bag.frames(IMAGE, [])]
+    packets = iter(encoded([images[0], *images], codec, key_every=2)[1:])
 
     def change(topic, time, message):
         if topic != IMAGE:

@@ -162,7 +162,7 @@ def test_a_second_run_spares_corrections_and_the_results_of_other_input(lqdm, tm
     assert lqdm("segment", "monday", "--out", "o", "--model", tiny_model)[0] == 0
     assert refused("tuesday", f"results of another input, {tmp_path / 'monday'}")
     put(photo, "junk")
-    assert refused("monday", "not a readable picture")
+    assert refused("monday", "not a readable image")
     put(photo, PHOTO)
     put(tmp_path / "o/masks/a.png", square()[1])
     assert refused("monday", "o/masks/a.png has been changed")

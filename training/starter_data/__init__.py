@@ -1,1 +1,1 @@
-"""Makes the starter's real-photo training sets from public pictures and training/labels."""
+"""Makes the starter's real-photo training sets from public images and training/labels."""

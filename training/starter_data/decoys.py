@@ -6,7 +6,7 @@ from numpy.random import Generator
 
 from lqdm_core.common.arrays import Array
 from lqdm_core.sim.materials import log_uniform, noise, pick
-from lqdm_core.sim.scenery.marks import random_fixture_picture
+from lqdm_core.sim.scenery.marks import random_fixture_image
 
 
 def mark_floor(rng: Generator, rgb: Array, floor: Array, other: Array) -> Array:
@@ -36,7 +36,7 @@ def lay_fixtures(rng: Generator, rgb: Array, floor: Array) -> Array:
     size = floor.shape[::-1]
     lit = cv2.GaussianBlur(light.mean(axis=2), (0, 0), 12)[..., None] ** 0.6 * 1.6
     for row, column in rng.choice(np.argwhere(floor), rng.integers(1, 4)):
-        cover, picture, metres = random_fixture_picture(rng)
+        cover, picture, metres = random_fixture_image(rng)
         scale = metres * log_uniform(rng, 0.15, 0.6) * size[0] / len(cover)
         lay: Array = cv2.getRotationMatrix2D((len(cover) / 2,) * 2, rng.uniform(0, 360), scale)
         lay[:, 2] -= len(cover) / 2
@@ -65,6 +65,6 @@ def _cover(rng: Generator, kind: str, grey: Array) -> Array:
 
 
 def _field(rng: Generator, like: Array, cells: int, octaves: int) -> Array:
-    """Noise at the picture's size, drawn out sideways as on a floor."""
+    """Noise at the image's size, drawn out sideways as on a floor."""
     square = noise(rng, 384, cells, octaves)[:, : int(rng.integers(160, 384))]
     return cv2.resize(square, like.shape[1::-1])

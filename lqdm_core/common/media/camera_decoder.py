@@ -37,7 +37,7 @@ class H264Loss:
             if kind == SEQUENCE_PARAMETERS:
                 self._width = _frame_number_width(bits)
             elif kind in (SLICE, KEY_SLICE) and self._width:
-                bits.skip_numbers(3)  # the first macroblock, the type and the picture's parameters
+                bits.skip_numbers(3)  # the first macroblock, the type and the image's parameters
                 number = bits.take(self._width)
                 step = (number - self._last) % 2**self._width
                 if is_reference:
@@ -80,7 +80,7 @@ def _frame_number_width(bits: _Bits) -> int:
     return width if width <= 16 else 0
 
 
-# H.264 and H.265 packets to pictures.
+# H.264 and H.265 packets to images.
 
 START_CODES = (b"\0\0\1", b"\0\0\0\1")
 # The first bytes of a parameter set tell the two codecs apart. A message's label is often wrong.
@@ -90,18 +90,18 @@ NO_KEY_FRAME = (
     "the video is waiting for a key frame: if none comes, have the encoder send one every "
     "second, with its headers, and each frame in one message"
 )
-MAX_DELAYED_PACKETS = 32  # twice the 16 pictures that either standard lets a decoder hold
+MAX_DELAYED_PACKETS = 32  # twice the 16 images that either standard lets a decoder hold
 
 
 class VideoStream:
     """A decoder of every packet, in order. It gives nothing between a fault and a key frame.
 
-    FFmpeg sees to that: once flushed, it keeps the parameter sets and gives only whole pictures.
+    FFmpeg sees to that: once flushed, it keeps the parameter sets and gives only whole images.
     """
 
     def __init__(self) -> None:
         self._codec: Any = None
-        self._headers: dict[int, Any] = {}  # of the messages whose pictures are still in the codec
+        self._headers: dict[int, Any] = {}  # of the messages whose images are still in the codec
         self._count = 0
         self._loss = H264Loss()
         self._preamble: deque[bytes] = deque(maxlen=MAX_DELAYED_PACKETS)
@@ -112,7 +112,7 @@ class VideoStream:
         return self._codec is not None
 
     def decode(self, data: bytes, header: Any) -> list[tuple[Any, Any]]:
-        """Returns the pictures that are now complete, as their messages' headers and frames."""
+        """Returns the images that are now complete, as their messages' headers and frames."""
         if found := PARAMETER_SET.search(data):
             self._use_codec(str(found.lastgroup))
         if self._codec is None:
@@ -122,7 +122,7 @@ class VideoStream:
         return self._decode(data, header)
 
     def flush(self) -> list[tuple[Any, Any]]:
-        """Returns the pictures that the codec still holds at the stream's end."""
+        """Returns the images that the codec still holds at the stream's end."""
         frames = self._codec.decode(None) if self._codec else []
         self._codec = None
         return self._with_headers(list(takewhile(lambda frame: not frame.is_corrupt, frames)))
@@ -141,18 +141,18 @@ class VideoStream:
     def _decode_h264(self, data: bytes, header: Any) -> list[tuple[Any, Any]]:
         first_slice = H264_SLICE.search(data)
         if not first_slice:
-            self._preamble.append(data)  # FFmpeg takes a packet with no picture for damaged
+            self._preamble.append(data)  # FFmpeg takes a packet with no image for damaged
             return []
         data = b"".join([*self._preamble, data])
         self._preamble.clear()
         if self._loss.precedes(data):
             self._restart()
-        pictures = self._decode(data, header)
-        if pictures or first_slice["key"]:
+        images = self._decode(data, header)
+        if images or first_slice["key"]:
             self._is_waiting = False
         if self._is_waiting:
             raise LqdmError(NO_KEY_FRAME)
-        return pictures
+        return images
 
     def _decode(self, data: bytes, header: Any) -> list[tuple[Any, Any]]:
         import av
@@ -228,10 +228,10 @@ class CameraDecoder:
         return _frames(self._video.flush())
 
 
-def _frames(pictures: list[tuple[Any, Any]]) -> list[CameraFrame]:
+def _frames(images: list[tuple[Any, Any]]) -> list[CameraFrame]:
     return [
         CameraFrame(stamp, frame_id, partial(_converted, picture))
-        for (stamp, frame_id), picture in pictures
+        for (stamp, frame_id), picture in images
     ]
 
 

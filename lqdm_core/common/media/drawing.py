@@ -64,7 +64,7 @@ def overlay(rgb: Array, labels: Array, palette: Array = PALETTE, strength: float
 
 
 def caption(picture: Array, text: str, line: int = 0) -> Array:
-    """Writes on the picture's top left, in place."""
+    """Writes on the image's top left, in place."""
     font = cv2.FONT_HERSHEY_SIMPLEX
     (width, _), _ = cv2.getTextSize(text, font, 0.45, 1)
     top = 20 * line

@@ -141,7 +141,7 @@ def _pixels(message: Any, encoding: str) -> Array:
     step = int(message.step)
     check_image_size(width, rows)
     data = np.frombuffer(message.data, np.uint8)
-    # Chroma rows follow the picture's. Some drivers count them in the height, as OpenCV does.
+    # Chroma rows follow the image's. Some drivers count them in the height, as OpenCV does.
     height_counts_chroma = len(data) == rows * step and rows % 3 == 0
     if encoding in ("nv12", "nv21") and not height_counts_chroma:
         rows += rows // 2

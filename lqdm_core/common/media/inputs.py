@@ -22,12 +22,12 @@ VIDEO_SUFFIXES = frozenset(
 UNREAD_SUFFIXES = frozenset({".avif", ".jxl", ".dng"})
 
 
-class Picture(NamedTuple):
+class NamedImage(NamedTuple):
     name: str  # unique within the input, with no suffix; it may hold folders
     rgb: Array
 
 
-class Pictures:
+class Images:
     """Reads one frame at a time. In a folder, bad files go to `failures` and the rest go on."""
 
     def __init__(self, source: Path, skip: tuple[Path, ...] = ()) -> None:
@@ -48,7 +48,7 @@ class Pictures:
     def is_video(self) -> bool:
         return self.source.is_file() and self.source.suffix.lower() in VIDEO_SUFFIXES
 
-    def __iter__(self) -> Iterator[Picture]:
+    def __iter__(self) -> Iterator[NamedImage]:
         root = self.source if self.source.is_dir() else self.source.parent
         stems = [path.relative_to(root).with_suffix("").as_posix() for path in self.files]
         uses = Counter(stem.lower() for stem in stems)
@@ -69,9 +69,9 @@ class Pictures:
                 if path.suffix.lower() in VIDEO_SUFFIXES:
                     for index, rgb in enumerate(read_video(path)):
                         frame = f"{name}_{index:06d}"
-                        yield Picture(unique(frame) if frame.lower() in taken else frame, rgb)
+                        yield NamedImage(unique(frame) if frame.lower() in taken else frame, rgb)
                 else:
-                    yield Picture(name, read_photo(path))
+                    yield NamedImage(name, read_photo(path))
             except LqdmError as error:
                 if not self.source.is_dir():
                     raise

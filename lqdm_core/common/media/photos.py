@@ -74,7 +74,7 @@ def open_image(
         raise LqdmError(f"{name}: over the limit of {MAX_PIXELS // 10**6} megapixels") from error
     except Image.UnidentifiedImageError as error:
         readable = ", ".join(formats)
-        raise LqdmError(f"{name}: not a readable picture: save it as one of {readable}") from error
+        raise LqdmError(f"{name}: not a readable image: save it as one of {readable}") from error
     except (LqdmError, *DECODING_ERRORS) as error:
         raise LqdmError(f"{name}: {getattr(error, 'strerror', None) or error}") from error
 
@@ -99,7 +99,7 @@ def read_stored(source: Source, name: str | None = None) -> tuple[Array, int]:
         if image.mode.startswith("I"):  # Pillow would clip 16-bit grey instead of scaling it
             image = Image.fromarray(BitDepth().to_8_bits(np.asarray(image).astype(np.int32)))
         if image.mode == "F":
-            raise LqdmError("floating-point pictures have no fixed range: save as 8 or 16 bits")
+            raise LqdmError("floating-point images have no fixed range: save as 8 or 16 bits")
         return np.array(image.convert("RGB")), orientation
 
 

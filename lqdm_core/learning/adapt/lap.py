@@ -19,7 +19,7 @@ from lqdm_core.common.arrays import Array
 from lqdm_core.common.errors import LqdmError
 from lqdm_core.common.limits import FALSE_ALARM_SHARE, UNLABELLED
 from lqdm_core.common.media.bags import find_topics, open_bag
-from lqdm_core.common.media.inputs import Picture, Pictures
+from lqdm_core.common.media.inputs import Images, NamedImage
 from lqdm_core.geometry.camera import turned
 from lqdm_core.learning.train import objective
 from lqdm_core.learning.train.losses import balanced_entropy
@@ -60,18 +60,18 @@ def read_lap(path: Path, topic: str | None = None) -> tuple[list[LapFrame], list
     files = list(path.iterdir()) if path.is_dir() else [path]
     if any(file.suffix.lower() in BAG_SUFFIXES for file in files):
         failures: list[str] = []
-        return pick_varied(_bag_pictures(path, topic, failures)), failures
-    pictures = Pictures(path)
-    return pick_varied(pictures), pictures.failures
+        return pick_varied(_bag_images(path, topic, failures)), failures
+    images = Images(path)
+    return pick_varied(images), images.failures
 
 
-def pick_varied(pictures: Iterable[Picture], most: int = MAX_FRAMES) -> list[LapFrame]:
+def pick_varied(images: Iterable[NamedImage], most: int = MAX_FRAMES) -> list[LapFrame]:
     """Evenly spread over the frames that differ from the one before."""
     frames: list[LapFrame] = []
     last = None
     stride = 1
     moved = 0
-    for name, rgb in tqdm(pictures, "reading", unit="frame", leave=False, disable=None):
+    for name, rgb in tqdm(images, "reading", unit="frame", leave=False, disable=None):
         thumbnail = cv2.resize(rgb, (32, 24), interpolation=cv2.INTER_AREA)
         if last is not None and cv2.absdiff(thumbnail, last).mean() < MIN_CHANGE:
             continue
@@ -87,14 +87,14 @@ def pick_varied(pictures: Iterable[Picture], most: int = MAX_FRAMES) -> list[Lap
     return frames
 
 
-def _bag_pictures(path: Path, topic: str | None, failures: list[str]) -> Iterator[Picture]:
+def _bag_images(path: Path, topic: str | None, failures: list[str]) -> Iterator[NamedImage]:
     with open_bag(path) as bag:
         start = None
         for frame in bag.frames(find_topics(bag, topic, None, None).image, failures):
             start = frame.stamp if start is None else start
             name = f"{(frame.stamp - start) / 1e9:07.2f} s"
             try:
-                yield Picture(name, frame.decode(SIZE[1]).rgb)
+                yield NamedImage(name, frame.decode(SIZE[1]).rgb)
             except LqdmError as error:
                 failures.append(f"{name}: {error}")
 
@@ -110,7 +110,7 @@ WET_WEIGHT = 3.3
 
 
 class HeadInput(NamedTuple):
-    """A picture as the head reads it."""
+    """An image as the head reads it."""
 
     features: Tensor
     grid: Grid
@@ -145,7 +145,7 @@ class Learner:
 
     @torch.no_grad()
     def look(self, rgb: Array, labels: Array | None = None) -> tuple[HeadInput, Array]:
-        """The view, and the picture's floor as a boolean mask."""
+        """The view, and the image's floor as a boolean mask."""
         backend = self._backend
         features, scores = backend.features_and_scores(backend.prepare(rgb)[0])
         floor = foreground(scores[0, self.spec.channels["floor"]])

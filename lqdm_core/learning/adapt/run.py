@@ -57,7 +57,7 @@ class Adaptation:
     ) -> tuple[Figures, Figures]:
         """Leaves the learner with its best head, and returns the figures before and after.
 
-        `dismissed` are upright pictures of false alarms, which an operator has found dry.
+        `dismissed` are upright images of false alarms, which an operator has found dry.
         """
         learner = self.learner
         rng = np.random.default_rng(0)
@@ -83,10 +83,10 @@ class Adaptation:
             hit_rate = sum(hits) / max(len(hits), 1)
             return Figures(alarms[is_held].mean(), hit_rate, learner.still_found(), alarms.mean())
 
-        pictures = [(s.frame.name, s.frame.rgb, s.view) for s in self._most_marked(lap)[:8]]
-        pictures += [("rendered spill", *spill) for spill in spills[:4]]
+        images = [(s.frame.name, s.frame.rgb, s.view) for s in self._most_marked(lap)[:8]]
+        images += [("rendered spill", *spill) for spill in spills[:4]]
         before = measure()
-        left = [self._tile(f"before: {name}", rgb, view) for name, rgb, view in pictures]
+        left = [self._tile(f"before: {name}", rgb, view) for name, rgb, view in images]
 
         def learn(views: list[HeadInput], steps: int, blends: tuple[float, ...]) -> Figures:
             learner.train(views, wet, steps)
@@ -102,7 +102,7 @@ class Adaptation:
             dry += practice.dry_views(rng, learner, held, self.steps // 8)
             final = learn(dry, self.steps // 3, (*BLENDS, 0.0))
             after = final._replace(false_alarms=after.false_alarms)
-        right = [self._tile("after", rgb, view) for _, rgb, view in pictures]
+        right = [self._tile("after", rgb, view) for _, rgb, view in images]
         self._save([tile for pair in zip(left, right, strict=True) for tile in pair])
         return before, after
 

@@ -14,7 +14,7 @@ from lqdm_core.common.limits import UNLABELLED
 from lqdm_core.common.media.drawing import PALETTE
 from lqdm_core.common.media.photos import open_image
 
-# Masks: pictures whose pixels are labels.
+# Masks: images whose pixels are labels.
 
 COLOUR = 1 << 24  # a code from here up is 0xRRGGBB; one below is an index or a grey level
 VOID = 256  # index 255, where the palette itself shows that it is not white

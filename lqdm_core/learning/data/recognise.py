@@ -78,7 +78,7 @@ def find_layout(files: DatasetFiles, format: Format, mask_folder: str | None) ->
     if sign:
         raise LqdmError(
             f"{files.root} seems to hold labels, such as {sign}, but not in a known layout: see "
-            "docs/datasets.md. Name another folder of masks with mask_folder. If all its pictures "
+            "docs/datasets.md. Name another folder of masks with mask_folder. If all its images "
             "are dry photos, set format to dry"
         )
     entries = [Entry(photo, None, split_of(photo), shapes=[]) for photo in photos]
@@ -118,19 +118,19 @@ def _account_for_the_rest(files: DatasetFiles, layout: Layout) -> None:
         if name.suffix.lower() in DATA_SUFFIXES and name not in read:
             layout.leave_out(name, f"not read, as it holds no {layout.format} labels")
     # A photo with no label file is dry, unless a stray file has its name.
-    pictures = {entry.photo for entry in layout.entries}
+    images = {entry.photo for entry in layout.entries}
     strays = {
         stem: name
         for name in files.names
-        if name not in pictures and name not in (read - layout.sources)
+        if name not in images and name not in (read - layout.sources)
         for stem in _stems(name)
     }
     for entry in layout.entries:
         stray = strays.get(entry.photo.stem.lower())
         if entry.labels is None and stray:
             layout.leave_out(entry.photo, f"has no labels of its own, and {stray} may be them")
-            pictures.remove(entry.photo)
-    layout.entries = [entry for entry in layout.entries if entry.photo in pictures]
+            images.remove(entry.photo)
+    layout.entries = [entry for entry in layout.entries if entry.photo in images]
 
 
 def _stems(name: Name) -> list[str]:
@@ -142,13 +142,13 @@ def _stems(name: Name) -> list[str]:
 def _signs_of_labels(files: DatasetFiles, photos: list[Name]) -> Iterator[Name]:
     """Yields the files that suggest that the photos are labelled, in a way that is not read."""
     stems = {photo.stem.lower() for photo in photos}
-    pictures = set(photos)
+    images = set(photos)
     for name in files.names:
         suffix = name.suffix.lower()
         is_named_after_photo = not stems.isdisjoint(_stems(name))
         if suffix in DATA_SUFFIXES or LABEL_WORDS.search(str(name.parent).lower()):
             yield name
-        elif name in pictures:
+        elif name in images:
             if is_named_after_photo and LABEL_WORDS.search(name.stem.lower()):
                 yield name
         elif LABEL_WORDS.search(name.name.lower()) or (

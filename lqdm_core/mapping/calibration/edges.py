@@ -57,7 +57,7 @@ def _outline(mask: Array) -> Array | None:
         return None
     known = (small != UNLABELLED).astype(np.uint8)
     inside = cv2.medianBlur(known & (small > 0), 3)
-    # An edge along the picture's border, or beside unlabelled pixels, is not the mask's own.
+    # An edge along the image's border, or beside unlabelled pixels, is not the mask's own.
     known = cv2.erode(known, np.ones((3, 3), np.uint8), borderValue=(0,))
     contours, _ = cv2.findContours(inside, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_NONE)
     triples = []

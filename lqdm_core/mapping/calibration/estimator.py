@@ -34,7 +34,7 @@ from lqdm_core.mapping.calibration.pairs import (
 )
 from lqdm_core.segmentation.image_check import LONG_SIDE, NO_TRACKS
 
-# The error that most pairs of pictures agree on, and how sure it is.
+# The error that most pairs of images agree on, and how sure it is.
 
 MIN_PAIRS = 4
 MAX_PAIRS = 150
@@ -114,10 +114,10 @@ def _solve(measurements: Array, expected: Array) -> Estimate:
     return Estimate(error, sigma, pairs=int(np.count_nonzero(misfit < MAX_MISFIT)))
 
 
-# Pairs the edges in each picture's masks with those of an earlier one.
+# Pairs the edges in each image's masks with those of an earlier one.
 
 MAX_KEYFRAMES = 40
-# Between the two pictures of a pair.
+# Between the two images of a pair.
 SHORT_BASELINE_M = 0.5
 MAX_BASELINE_M = 3.0
 MAX_TURN_RAD = 0.6
@@ -125,7 +125,7 @@ MAX_AGE = 10 * SECOND
 MAX_ACCELERATION = 0.4  # m/s2, at the far end of a long baseline: more makes the robot dive
 RECENT_FITS = 10  # over half of so many must succeed, or none is trusted
 
-# Where a model's sight ends, its masks have an edge that stays put in the picture.
+# Where a model's sight ends, its masks have an edge that stays put in the image.
 NO_END = -1.0  # as a dip
 SIGHT_MARGIN = 2 * DEGREE  # edges this near that end are left out too
 MAX_SIGHT_TURN = 10 * DEGREE  # of a pair that can tell
@@ -262,7 +262,7 @@ DIRECTIONS = (("anticlockwise", "clockwise"), ("higher", "lower"), ("to the righ
 
 
 class _Input(NamedTuple):
-    """What `update` was given of one picture."""
+    """What `update` was given of one image."""
 
     stamp: int
     camera: Camera
@@ -293,7 +293,7 @@ class MountingEstimator:
 
     @property
     def time_offset(self) -> int:
-        """Add it to a stamp for the time, by odometry's clock, at which the picture was taken."""
+        """Add it to a stamp for the time, by odometry's clock, at which the image was taken."""
         return round(self.correction[OFFSET] * SECOND)
 
     def corrected(self, mounting: Array) -> Array:
@@ -327,7 +327,7 @@ class MountingEstimator:
         tracks: Array | None = None,
         masks: Mapping[str, Array] | None = None,
     ) -> None:
-        """Takes one picture, with its own stamp and the URDF's mounting.
+        """Takes one image, with its own stamp and the URDF's mounting.
 
         `tracks` are `FloorTracker`'s. `masks` are by layer: 0 is background and 255 is unknown.
         """

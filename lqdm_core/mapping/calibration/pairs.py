@@ -1,4 +1,4 @@
-"""What two pictures of the floor, and the odometry between them, say of the camera's mounting.
+"""What two images of the floor, and the odometry between them, say of the camera's mounting.
 
 An *error* is six numbers: how far the camera is turned from its URDF about the level axes forward,
 left and up (rad), the log of its height over the URDF's, the seconds to add to its stamps, and how
@@ -63,7 +63,7 @@ MAX_RANGE_M = 15.0  # of the nearest point: the skyline of a ramp is no horizon
 
 
 class Viewpoint(NamedTuple):
-    """The robot when a picture was taken."""
+    """The robot when an image was taken."""
 
     pose: Array  # x, y and yaw in the odometry frame, if no time is added to the stamp
     velocity: Array  # of those three
@@ -75,7 +75,7 @@ class Noise(NamedTuple):
     """Standard deviations in rad, and how far a fit is trusted."""
 
     point: float
-    sway: float  # of a whole picture: bumps, and the stray of a mask's edges
+    sway: float  # of a whole image: bumps, and the stray of a mask's edges
     twist: float  # the same, in roll
     slope: float  # of the floor ahead, against the floor under the wheels
     independent_points: int  # more tell no more
@@ -146,7 +146,7 @@ def measure_edges(
     a: Viewpoint, b: Viewpoint, edges_a: Edges, edges_b: Edges, guess: Array
 ) -> Array | None:
     """Returns the measurement, if any, of edges whose points are matched to the nearest alike."""
-    if travel(a, b)[2] < 0:  # what the nearer picture shows, the farther shows too
+    if travel(a, b)[2] < 0:  # what the nearer image shows, the farther shows too
         return _measure_nearing_edges(b, a, edges_b, edges_a, guess)
     return _measure_nearing_edges(a, b, edges_a, edges_b, guess)
 
@@ -277,5 +277,5 @@ def _homographies(a: Viewpoint, b: Viewpoint, unknowns: Array) -> Array:
 
 def _level_axes(mounting: Array) -> Array:
     """Returns 3 x 3, whose columns point level along the camera's heading, to its left, and up."""
-    x, y = mounting[:2, 2] - 1e-3 * mounting[:2, 1]  # straight down, the picture's top is forward
+    x, y = mounting[:2, 2] - 1e-3 * mounting[:2, 1]  # straight down, the image's top is forward
     return planar_pose(0, 0, math.atan2(y, x))[:3, :3]

@@ -1,6 +1,6 @@
-"""Whether a camera can be trusted: its pictures, judged against its own past and its motion.
+"""Whether a camera can be trusted: its images, judged against its own past and its motion.
 
-Even fog looks like a plain floor, and uneven fog like a mottled one, so one picture cannot tell.
+Even fog looks like a plain floor, and uneven fog like a mottled one, so one image cannot tell.
 """
 
 from collections import deque
@@ -34,8 +34,8 @@ MAX_BARE_RAD = 2.5
 NEAR_FLOOR = polar(np.linspace(0, 2 * np.pi, 72), np.linspace(0.3, 3, 10))
 DETAIL_KEPT = 1 / 3  # fog leaves less than this share
 MIN_DETAIL = 0.002  # a tile with less has none to lose
-MIN_PICTURE_SHARE = 0.2  # a cable or a shoe covers less
-SAME_SCENE = 0.9  # the correlation of two pictures' coarse shapes, which blur and haze both keep
+MIN_IMAGE_SHARE = 0.2  # a cable or a shoe covers less
+SAME_SCENE = 0.9  # the correlation of two images' coarse shapes, which blur and haze both keep
 SAME_LIGHT = 0.06  # a share of a tile's brightness
 MIN_MOTTLE = 0.015  # a share of a tile's brightness
 
@@ -52,18 +52,16 @@ class Health(NamedTuple):
 
 
 FOGGED = Health(State.BLIND, f"the camera is blind: {BLIND_REASONS['fogged']}")
-FROZEN = Health(
-    State.BLIND, "the camera is frozen: its picture stays the same while the robot moves"
-)
+FROZEN = Health(State.BLIND, "the camera is frozen: its image stays the same while the robot moves")
 FADED = Health(State.DEGRADED, "the floor has lost its detail all at once: see the lens for mist")
 # Slipping wheels do this too. A robot that was stopped for it could never disprove it.
 STAYS_PUT = Health(
-    State.DEGRADED, "the floor does not move through the picture: see the lens for mist"
+    State.DEGRADED, "the floor does not move through the image: see the lens for mist"
 )
 
 
 class _Sample(NamedTuple):
-    """What is kept of one picture."""
+    """What is kept of one image."""
 
     pose: Array
     tiles: Array
@@ -75,25 +73,25 @@ class CameraHealth:
 
     def __init__(self) -> None:
         self.health = Health()
-        self.is_repeat = False  # the last picture came before, from somewhere else
-        # The last good picture: the first that was taken from its place.
+        self.is_repeat = False  # the last image came before, from somewhere else
+        # The last good image: the first that was taken from its place.
         self._reference: _Sample | None = None
         self._has_lost_track = False  # so the reference's pose no longer holds
         self._bare_since: Array | None = None
-        # Of the run of pictures that have had the same pixels.
+        # Of the run of images that have had the same pixels.
         self._checksum: int | None = None
         self._first_pose = np.eye(4)
         self._recent_poses: deque[tuple[int, Array]] = deque()  # with their stamps
         self._is_frozen = False
 
     def forget_motion(self) -> None:
-        """Keeps the reference picture, as one that was taken from the next pose."""
+        """Keeps the reference image, as one that was taken from the next pose."""
         self._checksum = None
         self._bare_since = None
         self._has_lost_track = True
 
     def judge(self, frame: SyncedFrame, picture: PictureInfo, is_own: bool, pose: Array) -> Health:
-        """Returns the new health. `is_own` says that the picture is this very frame's."""
+        """Returns the new health. `is_own` says that the image is this very frame's."""
         is_clear = picture.quality == CLEAR
         is_blocked = not is_clear and _is_blocked(frame)
         is_bare = not (is_clear or is_blocked or frame.shows_floor)
@@ -115,7 +113,7 @@ class CameraHealth:
         return self.health
 
     def _against_reference(self, now: _Sample, shows_floor: bool, is_clear: bool) -> Health:
-        """Returns the health of this picture. A good one from a new place is the next reference."""
+        """Returns the health of this image. A good one from a new place is the next reference."""
         then = self._reference or now
         if self._has_lost_track:
             self._has_lost_track = False
@@ -168,7 +166,7 @@ class CameraHealth:
 def _is_blocked(frame: SyncedFrame) -> bool:
     """Returns whether depth shows something that covers the near floor."""
     _, in_view = frame.view.project(NEAR_FLOOR)
-    return bool(frame.hidden(NEAR_FLOOR).sum() > (1 - MIN_PICTURE_SHARE) * in_view.sum())
+    return bool(frame.hidden(NEAR_FLOOR).sum() > (1 - MIN_IMAGE_SHARE) * in_view.sum())
 
 
 def _loss_of_detail(then: _Sample, now: _Sample) -> tuple[bool, bool]:
@@ -179,7 +177,7 @@ def _loss_of_detail(then: _Sample, now: _Sample) -> tuple[bool, bool]:
     is_kept = had_detail & ~is_lost
     strongest_tenth = np.argsort(before, axis=None)[-before.size // 10 :]
     has_lost_edges = bool(is_lost.flat[strongest_tenth].mean() > 0.5)
-    is_widespread = is_lost.mean() > MIN_PICTURE_SHARE
+    is_widespread = is_lost.mean() > MIN_IMAGE_SHARE
     # A patterned door that opens takes its own detail along, and none of the floor's.
     is_floor_kept = is_kept[then.is_floor].sum() > is_lost[then.is_floor].sum()
     return has_lost_edges, bool(has_lost_edges and is_widespread and not is_floor_kept)
@@ -188,7 +186,7 @@ def _loss_of_detail(then: _Sample, now: _Sample) -> tuple[bool, bool]:
 def _has_changed_all_over(then: _Sample, now: _Sample) -> bool:
     """Returns whether the floor's light has changed unevenly. What leaves changes only its own."""
     is_floor = then.is_floor & now.is_floor
-    if is_floor.mean() < MIN_PICTURE_SHARE:
+    if is_floor.mean() < MIN_IMAGE_SHARE:
         return False
     gain = np.log((now.tiles[is_floor, BRIGHTNESS] + 1) / (then.tiles[is_floor, BRIGHTNESS] + 1))
     return _median(np.abs(gain - _median(gain))) > SAME_LIGHT
@@ -201,7 +199,7 @@ def _correlation(then: _Sample, now: _Sample) -> float:
 
 
 def _has_same_mottle(then: _Sample, now: _Sample) -> bool:
-    """Returns whether most of the picture is mottled floor, and the mottle lies where it did."""
+    """Returns whether most of the image is mottled floor, and the mottle lies where it did."""
     before = mottle(then.tiles)
     strength = _median(np.where(now.is_floor, np.abs(before), 0))
     change = _median(np.where(now.is_floor, np.abs(mottle(now.tiles) - before), 0))

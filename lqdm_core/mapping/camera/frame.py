@@ -1,4 +1,4 @@
-"""One hazard mask, with what its classes mean and all else that is known about its picture."""
+"""One hazard mask, with what its classes mean and all else that is known about its image."""
 
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -16,7 +16,7 @@ from lqdm_core.segmentation.image_check import TILES
 
 # What each class of a mask means to the map.
 
-SPECK_SHARE = 1e-4  # of the picture: 30 pixels of 640 x 480
+SPECK_SHARE = 1e-4  # of the image: 30 pixels of 640 x 480
 SPECK_SIDE = 320  # specks are looked for in a mask of about this size
 
 
@@ -96,9 +96,9 @@ def hazard_classes(mask: Array, roles: Roles) -> Array:
     return mask
 
 
-# One hazard mask, with all else that is known about its picture.
+# One hazard mask, with all else that is known about its image.
 
-EDGE_ERROR = 10 / 640  # how far a model's edges stray, as a share of the picture's long side
+EDGE_ERROR = 10 / 640  # how far a model's edges stray, as a share of the image's long side
 MARGINS_SIDE = 320  # floor margins are measured in a mask of about this size
 OFF_FLOOR = -2.0  # the lowest floor margin
 WELL_INSIDE = 2.0  # the highest
@@ -129,7 +129,7 @@ class FloorMask:
 
     @cached_property
     def tiles(self) -> Array:
-        """Which of the picture's tiles show floor alone."""
+        """Which of the image's tiles show floor alone."""
         samples = cv2.resize(self.margins, (4 * TILES[0], 4 * TILES[1]))
         return cv2.resize(samples, TILES, interpolation=cv2.INTER_AREA) > FLOOR_TILE_MARGIN
 
@@ -147,8 +147,8 @@ class SyncedFrame:
     glass: Array | None
     glass_roles: Roles
     has_liquid_layer: bool
-    can_clear: bool  # not if the picture is in doubt, or what tells floor apart is missing
-    tiles: Array | None  # of the picture: see `measure_tiles`
+    can_clear: bool  # not if the image is in doubt, or what tells floor apart is missing
+    tiles: Array | None  # of the image: see `measure_tiles`
     heading_error: float = 0.0  # rad by which a wrong stamp could turn the view
     withdrawn: Array = field(default_factory=cells.NONE.copy)  # cells of false marks
 
@@ -164,7 +164,7 @@ class SyncedFrame:
         return self.class_names.get(class_id, self.layer)
 
     def floor_tiles(self) -> Array:
-        """Returns which of the picture's tiles show floor alone. With no floor mask, all may."""
+        """Returns which of the image's tiles show floor alone. With no floor mask, all may."""
         if self.floor is None:
             return np.ones(TILES[::-1], bool)
         return self.floor.tiles

@@ -25,7 +25,7 @@ MAX_STAMP_ERROR = 80 * SECOND // 1000  # what a camera's stamps may be off by
 
 
 class Messages(NamedTuple):
-    """A hazard mask, and what else came of its picture."""
+    """A hazard mask, and what else came of its image."""
 
     layer: str
     mask: Stamped
@@ -37,12 +37,12 @@ class Messages(NamedTuple):
     picture: Stamped | None  # a PictureInfo: the mask's own, or else the nearest
 
     @property
-    def has_own_picture(self) -> bool:
+    def has_own_image(self) -> bool:
         return self.picture is not None and self.picture.stamp == self.mask.stamp
 
     @property
     def tracks(self) -> Array | None:
-        return self.picture.content.tracks if self.picture and self.has_own_picture else None
+        return self.picture.content.tracks if self.picture and self.has_own_image else None
 
     @property
     def has_lost_sight_of_floor(self) -> bool:
@@ -76,7 +76,7 @@ class FrameBuilder:
         for layer, check in self.motion.items():
             if check.has_dirt:
                 warnings.append(
-                    f"a {layer} mark stays put in the picture while the robot moves, and is "
+                    f"a {layer} mark stays put in the image while the robot moves, and is "
                     "ignored: wipe the lens, or keep the robot's own body out of view"
                 )
         return warnings
@@ -89,7 +89,7 @@ class FrameBuilder:
         anchor_from_odom: Array,
         settings: MapSettings,
     ) -> SyncedFrame | None:
-        """Returns the frame, or None for a picture that was taken elsewhere.
+        """Returns the frame, or None for an image that was taken elsewhere.
 
         Raises if it cannot be placed or trusted.
         """
@@ -119,7 +119,7 @@ class FrameBuilder:
         )
         odom_from_camera = odom_from_floor @ mounting
         if messages.picture:
-            self._judge(frame, messages.picture.content, messages.has_own_picture, odom_from_camera)
+            self._judge(frame, messages.picture.content, messages.has_own_image, odom_from_camera)
             if self.camera_health.is_repeat:
                 return None
 
@@ -132,7 +132,7 @@ class FrameBuilder:
             earlier = locator.odom_from_floor(taken_at - MAX_STAMP_ERROR)
             _, frame.heading_error = separation(earlier, odom_from_floor)
 
-        is_leading_layer = layer == "liquid" or not frame.has_liquid_layer  # once for each picture
+        is_leading_layer = layer == "liquid" or not frame.has_liquid_layer  # once for each image
         if self._camera_settings.self_calibrate and is_leading_layer:
             self.estimator.update(
                 frame.stamp,

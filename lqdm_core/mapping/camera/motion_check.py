@@ -4,7 +4,7 @@ Each blob of a mask is looked up in earlier masks, where each of three things wo
 something on the floor, something on the lens, and a reflection. It counts as off the floor only
 when the first is plainly wrong and another is right. A long, even stripe fits all three, and stays.
 
-Wheels slip, so odometry alone proves no motion. The localiser and the rest of the picture must not
+Wheels slip, so odometry alone proves no motion. The localiser and the rest of the image must not
 say that the camera stood still.
 """
 
@@ -50,8 +50,8 @@ MIN_MISMATCH = 0.2
 SAMPLES_PER_BLOB = 80
 MIN_SAMPLES = 4
 BORDER_PIXELS = 2  # round a blob: sampled with it, and unlabelled with it
-MIN_SCENE_GAP_PIXELS = 6  # from any mark, for a pixel to count as the rest of the picture
-MIN_SCENE_CHANGE = 0.004  # a mean over the picture, of its brightness or of its floor mask
+MIN_SCENE_GAP_PIXELS = 6  # from any mark, for a pixel to count as the rest of the image
+MIN_SCENE_CHANGE = 0.004  # a mean over the image, of its brightness or of its floor mask
 MIN_LOCALISED_SHARE = 3 / 4  # of odometry's motion, which the localiser must confirm
 DIRT_MEMORY = 2 * SECOND
 _DITHER = np.random.default_rng(0).random((HEIGHT, WIDTH))  # thins a large blob's samples
@@ -71,7 +71,7 @@ class _Keyframe:
     odometer: float
     odom_from_camera: Array
     global_from_camera: Array
-    scene: Array  # the rest of the picture: its light and shade, or else its floor mask
+    scene: Array  # the rest of the image: its light and shade, or else its floor mask
     marks: Array  # UNMARKED, AT_EDGE or MARKED
     confirmed: dict[int, tuple[int, int]] = field(default_factory=dict)  # cell to row and column
 
@@ -81,7 +81,7 @@ class _Samples(NamedTuple):
 
     points: Array  # on the floor, in the camera's frame
     is_marked: Array
-    runs_off: Array  # its blob touches the picture's edge
+    runs_off: Array  # its blob touches the image's edge
     membership: Array  # N x blobs: 1 for its own blob
 
 
@@ -312,7 +312,7 @@ def _is_contradicted(
     marks_then = marks[np.arange(len(keyframes))[:, None], rows, columns]
     is_contradicted = marks_then == np.where(samples.is_marked, UNMARKED, MARKED)
 
-    # A stripe that runs out of the picture ends where the model's range does.
+    # A stripe that runs out of the image ends where the model's range does.
     pose = now.odom_from_camera
     cameras = np.array([keyframe.odom_from_camera[:3, 3] for keyframe in keyframes])
     cameras = (cameras - pose[:3, 3]) @ pose[:3, :3]
@@ -351,7 +351,7 @@ def _then_from_now(then: _Keyframe, now: _Keyframe) -> Array:
 
 
 def _as_seen_then(points: Array, then_from_now: Array, lens: Camera) -> tuple[Array, Array]:
-    """Returns cause x pose x point: its position in the earlier picture, and if it was in view."""
+    """Returns cause x pose x point: its position in the earlier image, and if it was in view."""
     motion = then_from_now.astype(np.float32)
     rotated = motion[:, :3, :3] @ points.T
     translation = motion[:, :3, 3:]

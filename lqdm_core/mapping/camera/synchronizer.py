@@ -29,21 +29,21 @@ OVERDUE_PERIODS = 2.5  # so that one lost mask is no outage
 
 
 class CameraSynchronizer:
-    """Each hazard mask waits for its pose, and for the other messages of its picture."""
+    """Each hazard mask waits for its pose, and for the other messages of its image."""
 
     def __init__(
         self, camera: CameraSettings, settings: MapSettings, saved_mounting: dict[str, Any] | None
     ) -> None:
         self.camera_settings = camera
         self.settings = settings
-        self.frame_id = ""  # of the last picture, or else of the calibration
-        # By layer, "depth" or "picture". Once one is announced or heard, its silence is a loss.
+        self.frame_id = ""  # of the last image, or else of the calibration
+        # By layer, "depth" or "image". Once one is announced or heard, its silence is a loss.
         self._topics: dict[str, Topic] = defaultdict(Topic)
         self._builder = FrameBuilder(camera, saved_mounting)
         self._camera_info: Any = None
         self._first_info_at: int | None = None  # on the node's clock
         self._last_info_at = 0
-        self._size: tuple[int, int] | None = None  # of the pictures, if picture_info says
+        self._size: tuple[int, int] | None = None  # of the images, if picture_info says
         self._rectified = camera.rectified is True
         self._lens: Camera | None = None
         self._why_no_lens = "no calibration: nothing has arrived on camera_info"
@@ -247,7 +247,7 @@ class CameraSynchronizer:
         return self._builder.build(messages, self._lens, locator, anchor_from_odom, self.settings)
 
     def _match(self, name: str, mask: Stamped) -> Stamped | None:
-        """Returns that topic's message for the mask's picture, and notes if the topic is lost."""
+        """Returns that topic's message for the mask's image, and notes if the topic is lost."""
         if name not in self._topics:
             return None
         topic = self._topics[name]
@@ -262,7 +262,7 @@ class CameraSynchronizer:
         return found
 
     def _depth(self, mask: Stamped) -> Stamped | None:
-        """Returns the depth of the mask's picture, if it has come and can be used."""
+        """Returns the depth of the mask's image, if it has come and can be used."""
         depth = self._match("depth", mask)
         if not depth:
             return None
@@ -313,7 +313,7 @@ class CameraSet(dict[str, CameraSynchronizer]):
         return is_guarded and are_all_optional and not self.fresh_views(now)
 
     def fresh_views(self, now: int) -> dict[CameraSynchronizer, int]:
-        """Returns each camera that is up, with the stamp of its last mapped picture."""
+        """Returns each camera that is up, with the stamp of its last mapped image."""
         return {
             camera: min(topic.used or 0 for topic in camera.hazard_topics.values())
             for camera in self.values()

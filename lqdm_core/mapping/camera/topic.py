@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 from lqdm_core.common.stamps import SECOND, nanoseconds
 from lqdm_core.geometry.camera import clock_mismatch
 
-MAX_STAMP_GAP = SECOND // 10  # between messages that count as of one picture
+MAX_STAMP_GAP = SECOND // 10  # between messages that count as of one image
 SAME_STAMP = SECOND // 50  # once a message is this near a mask, no nearer one is waited for
-SYNC_WAIT = SECOND // 4  # for the other messages of the same picture
+SYNC_WAIT = SECOND // 4  # for the other messages of the same image
 MASKS_TO_CONFIRM = 2
 MAX_QUEUED = 64
 
@@ -59,7 +59,7 @@ class Topic:
         return best if best and abs(best.stamp - stamp) <= within else None
 
     def is_awaited(self, mask: Stamped, now: int, timeout: int) -> bool:
-        """Returns whether its message for this mask's picture may still come."""
+        """Returns whether its message for this mask's image may still come."""
         if now - mask.arrived >= SYNC_WAIT:
             return False
         if not self.recent:

@@ -86,7 +86,7 @@ def add_detection(hazard_map: HazardMap, look: Look, rows: Array) -> Hazard | No
 
 
 def _runs_on(look: Look, new: Cells) -> bool:
-    """Returns whether it is near and runs out of the picture, and so may be of any size."""
+    """Returns whether it is near and runs out of the image, and so may be of any size."""
     if len(new.keys) < look.settings.min_cells or new.ranges.min() > ALWAYS_IN_RANGE_M:
         return False
     view = look.frame.view

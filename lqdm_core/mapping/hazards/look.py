@@ -14,7 +14,7 @@ from lqdm_core.mapping.settings import MapSettings
 RANGE_SLACK_M = 0.3  # a hazard would show from so much farther than it has been seen
 BODY = cells.disc(2)  # a part of a spill that holds no such disc is a rim
 MAX_INTERVAL_S = 1.0  # so that clearing takes several clean masks, however slow they come
-WORSE_PICTURE = "the picture is worse than when it was found: see the lens and lights"
+WORSE_IMAGE = "the image is worse than when it was found: see the lens and lights"
 NO_FLOOR_MASK = "with neither a floor mask nor depth, someone may be hiding it"
 
 
@@ -110,7 +110,7 @@ class Look:
         # From nearer, the same floor has coarser detail, and so less of it.
         expected[:, 0] *= np.minimum(clean.ranges[would_show] / (own.ranges[rows] + 1e-6), 1)
         if not self.detail.is_as_good(own.keys[rows], expected):
-            self.kept_because = WORSE_PICTURE if looks_gone else self.kept_because
+            self.kept_because = WORSE_IMAGE if looks_gone else self.kept_because
             return rows[:0]
         if looks_gone and not self.frame.tells_floor_apart:
             self.kept_because = NO_FLOOR_MASK

@@ -1,7 +1,7 @@
 """A glass mask, reduced to the line on which the glass stands.
 
 Glass stands up, so along each bearing from the camera only its foot is an obstacle. The floor
-seen through it is neither marked nor cleared. The blind zone is the floor below the picture.
+seen through it is neither marked nor cleared. The blind zone is the floor below the image.
 """
 
 from dataclasses import dataclass
@@ -38,11 +38,11 @@ class Feet:
     """Each is per bearing, all the way round. A range is inf where there is no such thing."""
 
     directions: Array  # unit vectors
-    nearest_floor: Array  # the range at which the picture starts
+    nearest_floor: Array  # the range at which the image starts
     starts_on_floor: Array  # the floor mask shows floor there
     foot: Array  # the range at which glass stands
     classes: Array  # of that glass
-    runs_off: Array  # there is glass, and its foot is outside the picture
+    runs_off: Array  # there is glass, and its foot is outside the image
     is_raised: Array  # something opaque lies between the floor and the glass
 
     @property
@@ -58,7 +58,7 @@ class Feet:
 def find_feet(frame: SyncedFrame, settings: MapSettings) -> Feet:
     """Returns where the frame's glass stands.
 
-    Each bearing is a line of rays up the picture, from under the camera to over the horizon.
+    Each bearing is a line of rays up the image, from under the camera to over the horizon.
     """
     view = frame.view
     count = int(2 * np.pi * settings.max_range / (BEARING_STEP_CELLS * settings.resolution))
@@ -176,7 +176,7 @@ def observe_glass(
     resolution = settings.resolution
     feet = find_feet(frame, settings)
     is_on_table = _on_tables(frame, feet, resolution)
-    is_too_near = _below_the_picture(feet, resolution) & ~is_on_table
+    is_too_near = _below_the_image(feet, resolution) & ~is_on_table
 
     # Glass with no visible foot is the pane that the map has in the blind zone, if it has one.
     mapped = PolarCells.of(known.keys, frame, feet, resolution)
@@ -237,15 +237,15 @@ def _on_tables(frame: SyncedFrame, feet: Feet, resolution: float) -> Array:
     return is_container & (feet.is_raised | is_floor_hidden)
 
 
-def _below_the_picture(feet: Feet, resolution: float) -> Array:
-    """Returns the bearings whose glass runs off the picture's bottom, and not off its side."""
+def _below_the_image(feet: Feet, resolution: float) -> Array:
+    """Returns the bearings whose glass runs off the image's bottom, and not off its side."""
     # Bearings that come into view only far off graze the side.
     starts_at_bottom = feet.nearest_floor <= 2 * feet.nearest_floor.min() + resolution
     return feet.runs_off & starts_at_bottom
 
 
 def _no_floor_beneath(frame: SyncedFrame, feet: Feet) -> Array:
-    """Returns the bearings with glass in a picture without floor, as when a sill fills it."""
+    """Returns the bearings with glass in an image without floor, as when a sill fills it."""
     is_floorless = frame.floor is not None and not frame.floor.is_plausible
     return np.isfinite(feet.foot) & is_floorless
 
@@ -288,7 +288,7 @@ def _clean(
 def _door_opened(frame: SyncedFrame, feet: Feet, known: KnownCells, polar: PolarCells) -> Array:
     """Returns the known cells in the blind zone whose pane has gone.
 
-    Such a cell cannot be looked at, but a pane there would show at the picture's bottom.
+    Such a cell cannot be looked at, but a pane there would show at the image's bottom.
     """
     floor_from = np.where(feet.starts_on_floor, feet.nearest_floor, np.inf)
     blind_to = _max_beside(floor_from)[polar.bearings]
@@ -306,9 +306,9 @@ def _door_opened(frame: SyncedFrame, feet: Feet, known: KnownCells, polar: Polar
 
 def _guess(feet: Feet, seen_foot: Array, is_too_near: Array, resolution: float) -> Array:
     """Returns a range per bearing for glass in the blind zone: in line with any beside it."""
-    just_below_picture = np.clip(feet.nearest_floor - resolution, 0, BLIND_GUESS_M)
+    just_below_image = np.clip(feet.nearest_floor - resolution, 0, BLIND_GUESS_M)
     # What hides the floor beneath raised glass may be a passer-by, with the glass far behind.
-    guess = np.where(feet.is_raised, np.inf, just_below_picture)
+    guess = np.where(feet.is_raised, np.inf, just_below_image)
     steps = np.arange(1, feet.count // SECTORS)
     for start in np.flatnonzero(is_too_near & ~np.roll(is_too_near, 1)):
         length = np.roll(is_too_near, -start).argmin()

@@ -18,7 +18,7 @@ from lqdm_core.segmentation.image_check import DETAIL, NOISE, TILES
 
 # What one frame says of each floor cell: hazard, clean, or nothing.
 #
-# An empty hazard mask proves nothing, since a wall, a person and a black picture all give one. So a
+# An empty hazard mask proves nothing, since a wall, a person and a black image all give one. So a
 # cell is clean only by its floor margin: how far inside the floor mask it lies. A margin of 0 is
 # the mask's edge, and 1 lies as far inside it as a model's edges stray.
 
@@ -143,7 +143,7 @@ class FloorDetail:
         return bool(np.hypot(detail, hidden_by_new_noise) >= DETAIL_KEPT * detail_then)
 
     def at(self, keys: Array) -> Array:
-        """Returns N x 2: the floor's detail and the picture's noise beside each cell, or NaN."""
+        """Returns N x 2: the floor's detail and the image's noise beside each cell, or NaN."""
         if self._frame.tiles is None or not len(keys):
             return np.full((len(keys), 2), np.nan)
         positions = self._frame.view.nearest_in_view(self._offsets(keys))
@@ -159,7 +159,7 @@ class FloorDetail:
         assert frame.tiles is not None
         weights = np.where(frame.floor_tiles(), 1, NOT_FLOOR_WEIGHT).astype(np.float32)
         weights[self._tiles_with_hazards()] = 0
-        if frame.layer == "glass":  # a pane may fill the picture, and the room shows through it
+        if frame.layer == "glass":  # a pane may fill the image, and the room shows through it
             weights += PANE_WEIGHT
         weighted = np.dstack((frame.tiles[..., [DETAIL, NOISE]] * weights[..., None], weights))
         near, far = (
@@ -196,7 +196,7 @@ def observe_spills(frame: SyncedFrame, mask: Array, settings: MapSettings) -> Ob
     samples, is_hidden, may_be_clean = sample_cells(frame, keys, offsets, pixels)
     classes = _classes_of_quarters(frame.view, mask, offsets, settings.resolution)
     is_quarter_wet = is_marked(classes)
-    # Half a cell decides either way, so what was marked at the picture's edge also clears there.
+    # Half a cell decides either way, so what was marked at the image's edge also clears there.
     is_wet = np.count_nonzero(is_quarter_wet, axis=0) >= 2
     is_dry = ~is_wet & (np.count_nonzero(classes == 0, axis=0) >= 2)
 

@@ -178,7 +178,7 @@ class EventLog:
 
 PHOTOS = "photos"
 DISMISSED = "dismissed"
-UNDECIDED = ".undecided"  # the plain pictures of open spills, in case they are dismissed
+UNDECIDED = ".undecided"  # the plain images of open spills, in case they are dismissed
 SITES = "sites"
 HEARTBEAT = "robot.json"
 UNNAMED_SITE = re.compile("map-[0-9a-f]{8}")  # as the map names a site by its static map
@@ -192,7 +192,7 @@ class Heartbeat(BaseModel):
 
 
 class Plan(NamedTuple):
-    """A site's static map. Row 0 of the picture is at the origin."""
+    """A site's static map. Row 0 of the image is at the origin."""
 
     origin: tuple[float, float]
     pixel_size: float
@@ -206,7 +206,7 @@ class _PlanFile(BaseModel):
     png: str
 
 
-def picture_name(folder: str, key: Key) -> str:
+def image_name(folder: str, key: Key) -> str:
     return f"{folder}/{quote(f'{key[0]}-{key[1]}', safe='')}.jpg"
 
 
@@ -228,7 +228,7 @@ class Robot:
     def photo(self, event: Event) -> Path | None:
         """Returns the event's photo, which is only ever a file within the folder."""
         with suppress(OSError, ValueError):
-            path = (self.folder / (event.photo or picture_name(PHOTOS, event.key))).resolve()
+            path = (self.folder / (event.photo or image_name(PHOTOS, event.key))).resolve()
             if path.is_relative_to(self.folder.resolve()) and path.is_file():
                 return path
         return None

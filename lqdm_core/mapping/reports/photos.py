@@ -1,4 +1,4 @@
-"""Pictures of a hazard that show little else, and the frames that they are taken from."""
+"""Images of a hazard that show little else, and the frames that they are taken from."""
 
 import io
 from contextlib import suppress
@@ -16,7 +16,7 @@ from lqdm_core.geometry.camera import turned
 
 MAX_SIDE = 640
 MIN_WIDTH = 360
-# of the hazard's size, and of the picture's
+# of the hazard's size, and of the image's
 SURROUNDINGS = 0.25
 MIN_SURROUNDINGS = 0.08
 OUTLINE_COLOUR = (255, 214, 0)
@@ -30,11 +30,11 @@ class Photos(NamedTuple):
 
     score: float
     outlined: bytes  # cropped to the hazard and its surroundings
-    plain: bytes  # the whole picture, with all else blurred, to train on if it is dismissed
+    plain: bytes  # the whole image, with all else blurred, to train on if it is dismissed
 
 
 def take_photos(rgb: Array, outline: Array, turns: int, score: float) -> Photos:
-    """`outline` is N x 2, from 0 to 1 across the picture, which `turns` makes upright."""
+    """`outline` is N x 2, from 0 to 1 across the image, which `turns` makes upright."""
     rgb = turned(rgb, turns)
     for _ in range(turns % 4):
         outline = np.column_stack((outline[:, 1], 1 - outline[:, 0]))

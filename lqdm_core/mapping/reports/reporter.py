@@ -29,7 +29,7 @@ from lqdm_core.mapping.reports.folder import (
     Heartbeat,
     Key,
     Robot,
-    picture_name,
+    image_name,
     plan_name,
 )
 from lqdm_core.mapping.reports.photos import (
@@ -49,7 +49,7 @@ DAY_S = 86400
 
 class ReportSettings(Strict):
     cameras: list[str] = Field([], description="As the hazard node's; each has NAME/image")
-    photos: bool = Field(True, description="False takes no picture, and subscribes to no camera")
+    photos: bool = Field(True, description="False takes no image, and subscribes to no camera")
     max_megabytes: float = Field(200.0, ge=2, le=1e5, description="Of the reports folder")
     max_photo_days: float = Field(0.0, ge=0, le=1e5, description="Older photos go; 0 is no limit")
     robot: str = Field("", description="Its name in events; by default its namespace or host")
@@ -107,9 +107,7 @@ class Reporter:
             key = view["store"], view["id"]
             waiting = self._waiting.get(key)
             frame = self.frames[view["camera"]].at(view["stamp"])
-            best = (
-                waiting.score if waiting else saved_score(self.folder / picture_name(PHOTOS, key))
-            )
+            best = waiting.score if waiting else saved_score(self.folder / image_name(PHOTOS, key))
             if not frame or view["score"] <= BETTER_BY * best:
                 continue
             with suppress(LqdmError):  # the segmentation node names what is wrong with a frame
@@ -129,7 +127,7 @@ class Reporter:
             if change["event"] == "map":
                 self._put(plan_name(change["site"]), json.dumps(change).encode())
             elif change["event"] == "undone":
-                self._delete(picture_name(DISMISSED, (change["store"], change["id"])))
+                self._delete(image_name(DISMISSED, (change["store"], change["id"])))
             elif change["event"] == "clock":
                 self._step_clock(change["stamp"], change["step"])
             elif self._is_news(event := Event.model_validate(change)):
@@ -203,10 +201,10 @@ class Reporter:
 
     def _add(self, event: Event) -> Event:
         self._save_photos(event)
-        photo = picture_name(PHOTOS, event.key)
-        plain = picture_name(UNDECIDED, event.key)
+        photo = image_name(PHOTOS, event.key)
+        plain = image_name(UNDECIDED, event.key)
         if event.event == "dismissed" and event.by_hand and plain in self._files:
-            self._move(plain, picture_name(DISMISSED, event.key))
+            self._move(plain, image_name(DISMISSED, event.key))
         if event.event in (*ENDINGS, "gone"):
             self._delete(plain)
         own = {"photo": photo if photo in self._files else None, "robot": self._robot.name}
@@ -219,16 +217,16 @@ class Reporter:
 
     def _save_photos(self, event: Event) -> None:
         if photos := self._waiting.pop(event.key, None):
-            self._put(picture_name(PHOTOS, event.key), photos.outlined)
+            self._put(image_name(PHOTOS, event.key), photos.outlined)
             if event.layer == "liquid":
-                self._put(picture_name(UNDECIDED, event.key), photos.plain)
+                self._put(image_name(UNDECIDED, event.key), photos.plain)
 
     def _put(self, name: str, content: bytes) -> None:
         used = sum(kept.size for kept in self._files.values())
         room = (1 - LOG_SHARE) * self._max_bytes - len(content) - used
         if room < 0:
             # The oldest go first, and those of open reports last.
-            current = {picture_name(PHOTOS, key) for key in self._log.open}
+            current = {image_name(PHOTOS, key) for key in self._log.open}
             for old in sorted(self._files, key=lambda n: n in current or n.startswith(SITES)):
                 if room < 0:
                     room += self._delete(old)

@@ -1,4 +1,4 @@
-"""The hazards as they are published, and where each one lies in a camera's picture."""
+"""The hazards as they are published, and where each one lies in a camera's image."""
 
 from collections.abc import Callable
 from math import dist
@@ -19,7 +19,7 @@ MAX_LISTED = 200  # per layer; more would hold up the cloud
 # A listed hazard may lie this far from its true place, so that a localiser's jitter sends no list.
 TOLERANCE_M = 0.01
 TOLERANCE_PER_M = 0.004  # more, for each metre from the robot
-MAX_HAZARDS_PER_PICTURE = 8  # each has its outline projected
+MAX_HAZARDS_PER_IMAGE = 8  # each has its outline projected
 OUTLINE_STEP_M = 0.1
 
 
@@ -91,30 +91,30 @@ class _Candidate(NamedTuple):
 
 
 class PhotoCandidates:
-    """The newest picture of each camera that showed a hazard, for the report's photo."""
+    """The newest image of each camera that showed a hazard, for the report's photo."""
 
     def __init__(self) -> None:
         self._newest: dict[tuple[str, str], _Candidate] = {}  # by camera and layer
 
     def add(self, camera: str, frame: SyncedFrame, detected: list[tuple[Hazard, int]]) -> None:
         if detected:
-            shown = detected[:MAX_HAZARDS_PER_PICTURE]
+            shown = detected[:MAX_HAZARDS_PER_IMAGE]
             self._newest[camera, frame.layer] = _Candidate(frame.stamp, frame.view, shown)
 
     def take(self, store: str, quarter_turns: Callable[[str], int | None]) -> list[dict[str, Any]]:
-        """Returns an entry of `hazard_views` for each hazard in each picture, and forgets them."""
+        """Returns an entry of `hazard_views` for each hazard in each image, and forgets them."""
         views = []
         for (camera, _), (stamp, view, detected) in self._newest.items():
             turns = quarter_turns(camera) or 0
             source = {"camera": camera, "stamp": stamp, "turns": turns, "store": store}
             for hazard, cell_count in detected:
-                if found := _in_picture(hazard, cell_count, view):
+                if found := _in_image(hazard, cell_count, view):
                     views.append(source | found)
         self._newest = {}
         return views
 
 
-def _in_picture(hazard: Hazard, cell_count: int, view: FloorView) -> dict[str, Any] | None:
+def _in_image(hazard: Hazard, cell_count: int, view: FloorView) -> dict[str, Any] | None:
     """Returns its outline from 0 to 1, and a score: the more shows, and the larger, the higher."""
     if not hazard.reports:
         return None

@@ -102,7 +102,7 @@ class OperatorCommands:
         hazard_map = self._map
         doubt.settle(hazard_map, [hazard])
         hazard_map.site.erased.pop(hazard.id, None)
-        if chosen.all():  # so that the log has it, and a picture to train on
+        if chosen.all():  # so that the log has it, and an image to train on
             hazard_map.reports.open_now(hazard_map.site, hazard)
         part = replace(hazard, cells=hazard.cells.where(chosen), state=State.DISMISSED, reports=())
         part.cells.clean_for[:] = 0

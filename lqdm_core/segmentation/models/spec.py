@@ -148,7 +148,7 @@ class Marking(Strict):
 
     threshold: float = Field(0.5, gt=0, lt=1)  # over this, a pixel is marked,
     core: float | None = Field(None, gt=0, lt=1)  # if its region has a part that is over this,
-    core_area: float = Field(0.0005, gt=0, lt=1)  # and that covers this share of the picture
+    core_area: float = Field(0.0005, gt=0, lt=1)  # and that covers this share of the image
 
 
 class Dense(Strict):

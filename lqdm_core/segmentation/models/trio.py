@@ -19,7 +19,7 @@ from lqdm_core.segmentation.models.spec import LIQUID, TrioArchitecture
 # Each input channel is centred and scaled on its own, and the weights take up the difference.
 # Weights take 7 bits, because AVX2 adds pairs of products in 16 bits, which 8 would overflow.
 
-HEADROOM = 1.1  # for pictures that go beyond those that the ranges were measured on
+HEADROOM = 1.1  # for images that go beyond those that the ranges were measured on
 
 
 def linears(block: Any) -> list[nn.Linear]:
@@ -213,7 +213,7 @@ class Trio(Network):
     def trunk(self, images: Tensor, positions: Tensor | None = None) -> Tensor:
         """The features that the heads read: B x patches x channels, standardised.
 
-        `positions` may be padded, so that pictures of several shapes give tokens of one shape.
+        `positions` may be padded, so that images of several shapes give tokens of one shape.
         """
         tokens = self.embed(self.backbone, images, positions)
         taps = []

@@ -1,4 +1,4 @@
-"""A trio network as an OpenVINO graph, for pictures of any size."""
+"""A trio network as an OpenVINO graph, for images of any size."""
 
 import copy
 import warnings

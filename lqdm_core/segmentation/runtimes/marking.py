@@ -116,7 +116,7 @@ def window_round(suspected: Array, min_side: float) -> Window:
 
 
 def within(window: Window, picture: Array) -> Array:
-    """Returns a copy of the window's part of a picture or a mask."""
+    """Returns a copy of the window's part of an image or a mask."""
     return np.ascontiguousarray(picture[_slices(window, picture.shape)])
 
 

@@ -24,7 +24,7 @@ def picks_int8(precision: str) -> bool:
 class Runner:
     """Computes those of a graph's OUTPUTS that are asked for, and no more.
 
-    The ViT is fast only if its shape is fixed, and compiling takes a second. So a picture with as
+    The ViT is fast only if its shape is fixed, and compiling takes a second. So an image with as
     many pixels as `usual` gets a graph of its own, and all others are padded to share a few.
     """
 

@@ -20,7 +20,7 @@ from lqdm_core.segmentation.models.trio import Trio
 from lqdm_core.segmentation.runtimes.backend import Backend
 from lqdm_core.segmentation.runtimes.devices import cpu_has_bfloat16
 
-# Pictures in, class scores out: what a back end runs, and what ONNX holds.
+# Images in, class scores out: what a back end runs, and what ONNX holds.
 
 
 def normalise(images: Tensor, preprocessing: Preprocessing) -> Tensor:

@@ -12,13 +12,13 @@ from lqdm_core.common.media.camera_decoder import CameraFrame
 from lqdm_core.common.media.frames import Decoded
 from lqdm_core.geometry.poses import invert
 from lqdm_core.segmentation.camera_segmenter import CameraSegmenter
-from lqdm_core.segmentation.image_check import PictureCheck, PictureInfo
+from lqdm_core.segmentation.image_check import ImageCheck, PictureInfo
 from lqdm_core.sim.closed_loop.robots import Flaws
 from lqdm_core.sim.render import CLASSES, STUFF, View
 
 Segmented = tuple[dict[str, Array], PictureInfo | None]  # masks by layer
 Segment = Callable[[View, int], Segmented]  # of a view and its stamp
-DROP_RADIUS = 0.045  # of the picture's width
+DROP_RADIUS = 0.045  # of the image's width
 GLARE_RADIUS = 0.025
 
 
@@ -68,7 +68,7 @@ class SpoiltPerception(Perception):
 
 
 class ModelPerception(Perception):
-    """What the segmentation node would make of a cheap camera's pictures."""
+    """What the segmentation node would make of a cheap camera's images."""
 
     def __init__(self, model: str, device: str) -> None:
         from lqdm_core.segmentation.segmenter import LayerModels, Segmenter
@@ -97,12 +97,12 @@ class ModelPerception(Perception):
         return segment
 
 
-class PictureFaults:
+class ImageFaults:
     """Puts a drop on the lens, a lamp's reflection and mist into the masks of any perception."""
 
     def __init__(self, flaws: Flaws) -> None:
         self._flaws = flaws
-        self._check = PictureCheck()
+        self._check = ImageCheck()
 
     def __call__(self, seen: Segmented, view: View, pose: Array, is_misty: bool) -> Segmented:
         """Returns the masks with their faults. `pose` is world_from_camera."""
@@ -118,7 +118,7 @@ class PictureFaults:
             liquid[_disc(liquid.shape, flaws.lens_drop, DROP_RADIUS)] = 1
         masks = masks | {"liquid": liquid}
         if flaws.mist:
-            info = self._check(_plain_picture(view, pose, is_misty))
+            info = self._check(_plain_image(view, pose, is_misty))
             picture = info._replace(tracks=picture.tracks if picture and not is_misty else None)
         if is_misty:
             masks = {layer: np.full_like(mask, layer == "floor") for layer, mask in masks.items()}
@@ -130,8 +130,8 @@ def _disc(shape: tuple[int, ...], centre: Array | tuple[float, float], radius: f
     return np.hypot(x - centre[0] * shape[1], y - centre[1] * shape[0]) < radius * shape[1]
 
 
-def _plain_picture(view: View, pose: Array, is_misty: bool) -> Array:
-    """Returns a pattern that is fixed to the world. It costs a tenth of a shaded picture."""
+def _plain_image(view: View, pose: Array, is_misty: bool) -> Array:
+    """Returns a pattern that is fixed to the world. It costs a tenth of a shaded image."""
     rays = view.camera.pixel_rays
     points = (rays * (view.depth.ravel() / rays[:, 2])[:, None]) @ pose[:3, :3].T + pose[:3, 3]
     waves = np.sin((points @ [(31, 13), (17, -37), (23, 29)]).astype(np.float32))

@@ -53,14 +53,14 @@ class Flaws:
     stamp_offset: float = 0.04  # seconds late
     dropped_frames: float = 0.05  # a share
     motor_lag: float = 0.08  # a time constant, s
-    # Of the first camera. Places in the picture run from 0 to 1.
+    # Of the first camera. Places in the image run from 0 to 1.
     lens_drop: tuple[float, float] | None = None  # where it shows as a spill
     lamp: tuple[float, float, float] | None = None  # in the world; its reflection shows as a spill
     mist: Span | None = None  # which shows as clear floor
 
     @classmethod
     def random(cls, rng: Generator) -> "Flaws":
-        """Returns flaws of the base and the mounting. The picture is left clean."""
+        """Returns flaws of the base and the mounting. The image is left clean."""
         return cls(
             odometry_noise=10 ** rng.uniform(-5, -3),
             scale_error=rng.uniform(-0.02, 0.02),

@@ -43,9 +43,7 @@ def start_pipeline(
     return pipeline
 
 
-def add_picture(
-    pipeline: HazardPipeline, camera: str, seen: Segmented, stamp: int, now: int
-) -> None:
+def add_image(pipeline: HazardPipeline, camera: str, seen: Segmented, stamp: int, now: int) -> None:
     masks, picture = seen
     frame = optical_frame(camera)
     if picture:
@@ -90,7 +88,7 @@ class Run:
             for (parent, child), pose in links.items():
                 pipeline.add_transform(parent, child, pose, stamp)
         for frame in frames:
-            add_picture(pipeline, frame.camera, simulation.segment(frame), frame.stamp, now)
+            add_image(pipeline, frame.camera, simulation.segment(frame), frame.stamp, now)
         outputs = pipeline.step(now)
         self.changes += outputs.changes
         if outputs.grids:

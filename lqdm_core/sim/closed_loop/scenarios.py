@@ -40,7 +40,7 @@ class Outcome:
     contacts: dict[str, bool] = field(default_factory=dict)  # by kind: had it been marked?
     clearance: float = math.inf  # the least, to a spill or to glass
     longest_stall: float = 0.0  # seconds within 0.75 m of one place, so shuttling counts
-    blind_speed: float = 0.0  # the most, over the first 0.2 m: no picture can have shown that floor
+    blind_speed: float = 0.0  # the most, over the first 0.2 m: no image can have shown that floor
     rolled: float = 0.0  # forward, with the camera dead
 
 
@@ -169,7 +169,7 @@ MIN_BODY = 0.9  # of a spill is one piece, since a contact is with that
 def layout(seed: int, decorated: bool = False) -> Scenario:
     """Returns a scenario: the round robot on even seeds, and the scrubber on odd ones.
 
-    Only pictures need a `decorated` room, which renders more slowly.
+    Only images need a `decorated` room, which renders more slowly.
     """
     rng = np.random.default_rng([seed, 11])
     is_scrubber = seed % 2

@@ -13,7 +13,7 @@ from lqdm_core.common.stamps import SECOND
 from lqdm_core.geometry.camera import Camera
 from lqdm_core.geometry.footprint import Velocity
 from lqdm_core.geometry.poses import invert, move_xy, planar_pose, rigid, xy_yaw
-from lqdm_core.sim.closed_loop.perception import Perception, PictureFaults, Segmented
+from lqdm_core.sim.closed_loop.perception import ImageFaults, Perception, Segmented
 from lqdm_core.sim.closed_loop.robots import STEP, Base, Span
 from lqdm_core.sim.closed_loop.scenarios import GOAL_M, Outcome, Scenario
 from lqdm_core.sim.closed_loop.world import World, pool
@@ -23,7 +23,7 @@ from lqdm_core.sim.scene import Scene, Spill
 
 FLOOR_FRAME = "base_footprint"
 STALL_M = 0.75  # a robot that stays so near one place has stalled
-BLIND_M = 0.2  # no picture can have shown the floor so near the start
+BLIND_M = 0.2  # no image can have shown the floor so near the start
 MARKED_M = 0.1  # a contact with a mark so near is with a known hazard
 Links = dict[tuple[str, str], Array]  # parent and child, to parent_from_child
 
@@ -71,7 +71,7 @@ class Simulation:
             if perception
         }
         self._first_camera = next(iter(cameras))
-        self._faults = PictureFaults(scenario.flaws)
+        self._faults = ImageFaults(scenario.flaws)
         self._worlds = scenario.world, replace(scenario.world, door=None)
         self._began: int | None = None
         self._next_shot = self._stall_began = self.now
@@ -126,7 +126,7 @@ class Simulation:
         ]
 
     def frames(self) -> list[Frame]:
-        """Returns the pictures whose masks would be ready now."""
+        """Returns the images whose masks would be ready now."""
         frames = []
         offset = round(self.scenario.flaws.stamp_offset * SECOND)
         while self._shots and self.now - self._shots[0][0] >= self.scenario.latency * SECOND:

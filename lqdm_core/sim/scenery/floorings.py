@@ -37,7 +37,7 @@ STONES = np.array(
 
 
 def flooring(rng: Generator, assets: Assets) -> Array:
-    """A tileable picture of about a square metre or two."""
+    """A tileable image of about a square metre or two."""
     kind = pick(rng, {"real": 4.5, "marble": 2.6, "wood": 1.7, "terrazzo": 0.6, "concrete": 1.3})
     real = _real(rng, assets) if kind == "real" else None
     if real is not None:
@@ -218,7 +218,7 @@ DYES = [(0.3, 0.02, 0.02), (0.02, 0.03, 0.1), (0.45, 0.28, 0.08), (0.08, 0.17, 0
 
 
 def carpet(rng: Generator) -> Array:
-    """A tileable picture."""
+    """A tileable image."""
     kind = pick(rng, {"plain": 1.5, "carved": 2, "printed": 4, "blotched": 1})
     ground = _dye(rng)
     if kind == "printed":

@@ -20,7 +20,7 @@ from lqdm_core.sim.scene import Decal, Point
 from lqdm_core.sim.scenery import floorings
 from lqdm_core.sim.scenery.floorings import stone_colour
 
-# What is set into a floor, stuck on it or rubbed onto it. Each is a square picture from above.
+# What is set into a floor, stuck on it or rubbed onto it. Each is a square image from above.
 
 SIDE = 256
 X, Y = np.meshgrid(*[np.linspace(-1, 1, SIDE, dtype=np.float32)] * 2)
@@ -35,7 +35,7 @@ class Fixture(NamedTuple):
     size: float
 
 
-def random_fixture_picture(rng: Generator) -> Fixture:
+def random_fixture_image(rng: Generator) -> Fixture:
     kinds = {"drain": _drain, "sticker": _sticker, "tape": _tape, "scuffs": _scuffs, "fix": _repair}
     kind = pick(rng, {"drain": 3, "sticker": 1.5, "tape": 1.5, "scuffs": 2, "fix": 2})
     cover, picture, size = kinds[kind](rng)
@@ -133,7 +133,7 @@ def random_rug(rng: Generator, assets: Assets, centre: Point, size: float) -> De
 
 
 def random_fixture(rng: Generator, centre: Point) -> Decal:
-    cover, picture, size = random_fixture_picture(rng)
+    cover, picture, size = random_fixture_image(rng)
     texture = Texture(picture, len(picture))
     return Decal(cover, centre, size, rng.uniform(0, 7), texture=texture, dulls=rng.uniform(0, 1))
 

@@ -16,7 +16,7 @@ from lqdm_core.geometry.poses import camera_mount, planar_pose
 from lqdm_core.mapping.settings import MapSettings
 from lqdm_core.sim import glazing
 from lqdm_core.sim.closed_loop.perception import ModelPerception, Perception
-from lqdm_core.sim.closed_loop.run import Run, add_picture, start_pipeline
+from lqdm_core.sim.closed_loop.run import Run, add_image, start_pipeline
 from lqdm_core.sim.closed_loop.scenarios import FROZEN_S, Outcome, layout
 from lqdm_core.sim.closed_loop.simulation import FLOOR_FRAME, Simulation, optical_frame
 from lqdm_core.sim.drive import random_floor, random_mounting
@@ -111,7 +111,7 @@ def _drive(
         now = round(step * STEP_M / SPEED * SECOND)
         pose = planar_pose(-away, -away * np.tan(heading), heading)
         pipeline.add_transform("odom", FLOOR_FRAME, pose, now)
-        add_picture(pipeline, "", segment(View(scene, camera, pose @ mounting), now), now, now)
+        add_image(pipeline, "", segment(View(scene, camera, pose @ mounting), now), now, now)
         pipeline.step(now)
     return pipeline.marks("glass")[0]
 

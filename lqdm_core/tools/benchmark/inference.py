@@ -26,7 +26,7 @@ class Peer:
     """An ONNX file's bare network on random input, with OpenVINO's defaults: every core."""
 
     def __init__(self, path: Path, size: tuple[int, int]) -> None:
-        """An input of open shape gets one 3 x height x width picture. `size` is (width, height)."""
+        """An input of open shape gets one 3 x height x width image. `size` is (width, height)."""
         if not path.is_file():
             raise LqdmError(f"no peer at '{path}': give an ONNX file")
         try:

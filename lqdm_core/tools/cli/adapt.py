@@ -22,7 +22,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--device", default="auto", help="auto, cpu, cuda or cuda:N")
     parser.add_argument("--image", metavar="TOPIC", help="a bag's camera, if it has several")
     parser.add_argument(
-        "--dismissed", type=Path, metavar="DIR", help="pictures of false alarms, to learn as dry"
+        "--dismissed", type=Path, metavar="DIR", help="images of false alarms, to learn as dry"
     )
     parser.add_argument("--steps", type=options.ranged(int, 4, 2000), default=400)
     parser.add_argument(

@@ -46,7 +46,7 @@ def run(arguments: Namespace, open_live: Callable[[float], Any] | None = None) -
         )
         recorder = Recorder(settings, camera, mounting)
         drive, lens = recorder.record(source, topics)
-    result = summary(survey(drive, lens), drive.pictures[-1].mounting, recorder.joint())
+    result = summary(survey(drive, lens), drive.images[-1].mounting, recorder.joint())
     print("\n".join(map(printable, describe(result))))
     if arguments.json:
         write_json(arguments.json, result)

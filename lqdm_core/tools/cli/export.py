@@ -6,7 +6,7 @@ from pathlib import Path
 
 from lqdm_core.tools.cli import options
 
-MAX_PICTURES = 24
+MAX_IMAGES = 24
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -26,21 +26,21 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> None:
     from lqdm_core.common.files import refuse_overwrite
-    from lqdm_core.common.media.inputs import Pictures
+    from lqdm_core.common.media.inputs import Images
     from lqdm_core.segmentation.export import export_model
     from lqdm_core.segmentation.models.spec import model_path
 
     refuse_overwrite(arguments.out, [model_path(arguments.model)])
-    source = Pictures(arguments.pictures)
-    source.files = source.files[:: -(-len(source.files) // MAX_PICTURES)]
+    source = Images(arguments.pictures)
+    source.files = source.files[:: -(-len(source.files) // MAX_IMAGES)]
     step = 10 if source.is_video else 1
-    pictures = (picture.rgb for picture in islice(source, 0, MAX_PICTURES * step, step))
+    images = (picture.rgb for picture in islice(source, 0, MAX_IMAGES * step, step))
     result = export_model(
-        arguments.model, arguments.out, pictures, arguments.size, arguments.device, arguments.half
+        arguments.model, arguments.out, images, arguments.size, arguments.device, arguments.half
     )
     for failure in source.failures:
         print(f"not compared: {failure}")
     print(
         f"wrote {arguments.out}: {result.equal:.2%} equal labels and IoU {result.iou:.3f} "
-        f"with its source, on {result.pictures} pictures"
+        f"with its source, on {result.images} images"
     )

@@ -28,14 +28,14 @@ def run(arguments: Namespace) -> None:
     from lqdm_core.common.files import OutputFolder
     from lqdm_core.common.limits import LAYER_FOLDERS
     from lqdm_core.common.media.drawing import overlay_layers
-    from lqdm_core.common.media.inputs import Pictures
+    from lqdm_core.common.media.inputs import Images
     from lqdm_core.common.media.photos import jpeg
     from lqdm_core.learning.data.writer import PLACES, DatasetWriter, write_masks
     from lqdm_core.tools.replay_results import BackgroundWorker
 
     places = ["overlays", *(PLACES if arguments.coco else LAYER_FOLDERS.values())]
     results = OutputFolder(arguments.out, JOURNAL, arguments.input, places)
-    pictures = Pictures(arguments.input, skip=tuple(results.places))
+    images = Images(arguments.input, skip=tuple(results.places))
 
     from lqdm_core import Segmenter
 
@@ -53,11 +53,11 @@ def run(arguments: Namespace) -> None:
         results.write(f"overlays/{name}.jpg", jpeg(overlay_layers(rgb, masks), 90))
 
     with closing(results), closing(dataset), closing(BackgroundWorker()) as worker:
-        for name, rgb in tqdm(pictures, unit="picture", leave=False, disable=None):
+        for name, rgb in tqdm(images, unit="image", leave=False, disable=None):
             try:
                 result = segmenter(rgb)
             except LqdmError as error:
-                pictures.failures.append(f"{name}: {error}")
+                images.failures.append(f"{name}: {error}")
                 continue
             masks = {layer: result.heads.get(layer, result).labels for layer in layers}
             worker.submit(save, name, rgb, masks)
@@ -65,4 +65,4 @@ def run(arguments: Namespace) -> None:
             marked = {layer: marked[layer] + bool(masks[layer].any()) for layer in layers}
     counts = (f"{marked[layer]} in {LAYER_FOLDERS[layer]}/" for layer in layers)
     print(f"{done} segmented into {arguments.out}. With something marked: {', '.join(counts)}")
-    options.refuse_failures(pictures.failures)
+    options.refuse_failures(images.failures)

@@ -23,7 +23,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--photos", type=Path, help="a folder of rooms to show behind and in glass")
     parser.add_argument("--wet", type=share, default=0.55, help="share of scenes with spills")
     parser.add_argument("--glass", type=share, default=0.1, help="share of scenes with glazing")
-    parser.add_argument("--blind", type=share, default=0.04, help="share of useless pictures")
+    parser.add_argument("--blind", type=share, default=0.04, help="share of useless images")
     parser.add_argument(
         "--bag", nargs="?", const="mcap", choices=("mcap", "sqlite"), help="a drive toward a spill"
     )

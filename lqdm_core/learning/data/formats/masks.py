@@ -1,4 +1,4 @@
-"""A mask picture for each photo: our own layout, Roboflow's, and the papers' datasets."""
+"""A mask image for each photo: our own layout, Roboflow's, and the papers' datasets."""
 
 import csv
 import re

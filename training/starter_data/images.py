@@ -1,4 +1,4 @@
-"""Real pictures with the kind of each pixel: whole photos, views of panoramas, and close crops."""
+"""Real images with the kind of each pixel: whole photos, views of panoramas, and close crops."""
 
 from collections.abc import Iterator
 from pathlib import Path
