@@ -1,7 +1,7 @@
 <?xml version="1.0"?>
 <package format="3">
   <name>lqdm_ros</name>
-  <version>0.3.0</version>
+  <version>0.4.0</version>
   <description>Spills and glass from a colour camera, as costmap layers for stock Nav2</description>
   <maintainer email="maintainers@lqdm-ros.example">The lqdm_ros maintainers</maintainer>
   <license>Apache-2.0</license>

@@ -8,7 +8,7 @@ NAME = "lqdm_ros"
 
 setup(
     name=NAME,
-    version="0.3.0",
+    version="0.4.0",
     description="Spills and glass from a colour camera, as costmap layers for stock Nav2",
     license="Apache-2.0",
     python_requires=">=3.10",

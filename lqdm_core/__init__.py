@@ -8,7 +8,7 @@ from lqdm_core.common.errors import LqdmError
 if TYPE_CHECKING:
     from lqdm_core.segmentation.segmenter import Segmentation, Segmenter
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 __all__ = ["LqdmError", "Segmentation", "Segmenter"]
 
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
