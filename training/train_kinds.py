@@ -8,6 +8,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 import torch
+from numpy.random import Generator
 from PIL import Image
 from starter_data.liquids import KINDS
 from torch import Tensor, nn
@@ -18,24 +19,28 @@ from lqdm_core import Segmenter
 from lqdm_core.common.arrays import Array
 from lqdm_core.common.errors import guarded
 from lqdm_core.common.files import atomic_path
+from lqdm_core.common.limits import UNLABELLED
 from lqdm_core.common.media.photos import read_photo
 from lqdm_core.common.terminal import table
+from lqdm_core.learning.data.dataset import Dataset, DatasetSource
 from lqdm_core.segmentation.models.spec import COLOUR_FIGURES, LIQUID, Dense, Kinds
 from lqdm_core.segmentation.runtimes.backend import Backend
-from lqdm_core.segmentation.runtimes.kinds import spill_looks
+from lqdm_core.segmentation.runtimes.kinds import SpillReader
 
-MIN_PROBABILITY = {"clear": 0.8, "dark": 0.6, "white": 0.6, "coloured": 0.6}
-# of a marked region, or it is mostly a false alarm
-MIN_WET_SHARE = 0.4
+# Chosen on the held-back renders and the photos of desks, to call under 3% of other liquids clear.
+MIN_PROBABILITY = {"clear": 0.75, "dark": 0.7, "white": 0.7, "coloured": 0.7}
+MIN_WET_SHARE = 0.4  # of a marked region, or it is mostly a false alarm
 MIN_WET_PIXELS = 60
 MAX_SHARE_IN_CLEAR = 0.05  # with more of another liquid in it, water counts as that liquid
+MIN_PUDDLE_CLEAR = 0.3  # keeps a little over half of them
+NEAR_VIEWS_IN_SEVEN = 2
 HELD_BACK = 6  # every sixth image
 PROJECTED = 12
 HIDDEN = 64
 STEPS = 2500
 BATCH = 96
 LEARNING_RATE = 3e-3
-WEIGHT_DECAY = 0.05
+WEIGHT_DECAY = 0.5
 
 
 class Spills(NamedTuple):
@@ -52,30 +57,66 @@ def looks_at(backend: Backend, rgb: Array, truth: Array) -> dict[str, list]:
     if close_up is None:
         return found
     regions = cv2.connectedComponents(backend.finish(scores, truth.shape, liquid=liquid).labels)[1]
-    for look in spill_looks(regions, close_up):
-        class_ids = truth[regions == look.region]
+    reader = SpillReader(close_up)
+    seen = close_up.crop(regions)
+    for region in np.unique(seen[seen > 0]):
+        class_ids = truth[regions == region]
         areas = np.array([(class_ids == 1 + index).sum() for index in range(len(KINDS))])
         if areas.sum() >= max(MIN_WET_SHARE * len(class_ids), MIN_WET_PIXELS):
             is_clear = areas[1:].sum() <= MAX_SHARE_IN_CLEAR * areas.sum()
             found["kinds"].append(0 if is_clear else 1 + areas[1:].argmax())
+            look = reader.look(seen == region, seen > 0)
             found["colours"].append(look.colours)
             found["features"].append(look.features)
     return found
 
 
-def cached_looks(folder: Path) -> list[Path]:
-    """Returns a file of looks for each image. Those that an earlier run wrote are kept."""
-    backend = Segmenter.load("starter", "cpu").backend
-    assert backend.second
-    backend.second.gives_features = True
-    files = []
+def from_near(rng: Generator, rgb: Array, truth: Array) -> tuple[Array, Array]:
+    """Returns a small part of an image, round a point of a spill, as a robot sees it at last."""
+    wet = np.argwhere((truth > 0) & (truth != UNLABELLED))
+    if not len(wet):
+        return rgb, truth
+    sides = (rng.uniform(0.3, 0.6) * np.array(truth.shape)).astype(int)
+    top, left = np.clip(rng.choice(wet) - sides // 2, 0, truth.shape - sides)
+    part = np.s_[top : top + sides[0], left : left + sides[1]]
+    return np.ascontiguousarray(rgb[part]), truth[part]
+
+
+def keep_looks(file: Path, backend: Backend, rgb: Array, truth: Array) -> Path:
+    """Returns the file, which now holds the image's looks. One from an earlier run is kept."""
+    if not file.exists():
+        with atomic_path(file) as scratch:
+            np.savez(scratch, allow_pickle=False, **looks_at(backend, rgb, truth))
+    return file
+
+
+def rendered_spills(folder: Path, backend: Backend) -> tuple[Spills, Spills]:
+    """Returns those to train on, and those that are held back."""
+    taught: list[Path] = []
+    held_back: list[Path] = []
     for photo in tqdm(sorted(folder.glob("images/[0-9]*.jpg")), unit="photo", disable=None):
-        files.append(folder / "looks" / f"{photo.stem}.npz")
-        if not files[-1].exists():
-            truth = np.asarray(Image.open(folder / "masks" / f"{photo.stem}.png"))
-            with atomic_path(files[-1]) as scratch:
-                np.savez(scratch, allow_pickle=False, **looks_at(backend, read_photo(photo), truth))
-    return files
+        number = int(photo.stem)
+        files = taught if number % HELD_BACK else held_back
+        rgb = read_photo(photo)
+        truth = np.asarray(Image.open(folder / "masks" / f"{photo.stem}.png"))
+        files.append(keep_looks(folder / "looks" / f"{photo.stem}.npz", backend, rgb, truth))
+        if number % 7 < NEAR_VIEWS_IN_SEVEN:
+            near = from_near(np.random.default_rng(number), rgb, truth)
+            files.append(keep_looks(folder / "looks" / f"{photo.stem}_near.npz", backend, *near))
+    return read_spills(taught), read_spills(held_back)
+
+
+def real_water(puddles: Path, cache: Path, backend: Backend) -> Spills:
+    """Returns the puddles of every second photo, all as clear. Photos in a row are much alike."""
+    dataset = Dataset(DatasetSource(path=puddles), "train")
+    dataset.use_classes(["background", KINDS[0]])
+    files = []
+    for index in range(0, len(dataset), 2):
+        photo = dataset[index]
+        files.append(
+            keep_looks(cache / f"puddle_{index:04d}.npz", backend, photo.rgb, photo.labels)
+        )
+    return read_spills(files)
 
 
 def read_spills(files: list[Path]) -> Spills:
@@ -153,11 +194,20 @@ def confusion(head: Head, spills: Spills) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("spills", type=Path, help="the folder that prepare_kinds.py wrote")
+    parser.add_argument("--puddles", type=Path, required=True, help="real photos of water")
     parser.add_argument("--out", type=Path, required=True, help="ends in .json")
     arguments = parser.parse_args()
-    files = cached_looks(arguments.spills)
-    head = fit(read_spills([file for index, file in enumerate(files) if index % HELD_BACK]))
-    print(confusion(head, read_spills(files[::HELD_BACK])))
+    backend = Segmenter.load("starter", "cpu").backend
+    assert backend.second
+    backend.second.gives_features = True
+    taught, held_back = rendered_spills(arguments.spills, backend)
+    puddles = real_water(arguments.puddles, arguments.spills / "looks", backend)
+    # Many puddles are muddy or green. A head that knows only renders picks those that are not.
+    probabilities = fit(taught)(puddles.colours, puddles.features).softmax(dim=1)
+    may_be_clear = probabilities[:, 0] > MIN_PUDDLE_CLEAR
+    columns = zip(taught, puddles, strict=True)
+    head = fit(Spills(*(torch.cat((ours, real[may_be_clear])) for ours, real in columns)))
+    print(confusion(head, held_back))
     with atomic_path(arguments.out) as scratch:
         scratch.write_text(head.as_kinds().model_dump_json() + "\n", "utf-8")
 

@@ -11,6 +11,7 @@ from lqdm_core.geometry.poses import camera_mount
 from lqdm_core.learning.adapt import run
 from lqdm_core.learning.adapt.lap import Learner, pick_varied, read_lap, upright
 from lqdm_core.segmentation.models.model_file import load_model
+from lqdm_core.segmentation.models.spec import open_model
 from lqdm_core.segmentation.runtimes.torch_backend import TorchBackend
 from lqdm_core.sim.drive import Drive
 from lqdm_core.sim.materials import made_up_panorama
@@ -135,6 +136,12 @@ def test_a_lap_that_would_mislead_is_refused_with_its_frames(lqdm, tmp_path, fau
 def test_a_model_with_nothing_to_rehearse_is_not_adapted(lqdm, tmp_path, tiny_model):
     status, text = lqdm("adapt", ".", "--out", "m.safetensors", "--model", tiny_model)
     assert status == 1 and "forget" in text
+
+
+def test_an_adapted_starter_kinds_still_names_spills(tmp_path):
+    Learner("starter_kinds", "cpu").save(tmp_path / "m.safetensors", {})
+    with open_model(tmp_path / "m.safetensors") as (spec, _):
+        assert "dark" in spec.label_names("liquid")
 
 
 def test_torch_gives_the_head_what_the_cpus_runtime_does(starter, spill_photo):

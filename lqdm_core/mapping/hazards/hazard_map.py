@@ -68,7 +68,7 @@ class HazardMap:
     def problem(self) -> str | None:
         if self.clock - self._forgotten_at > self.settings.expire_after:
             return None
-        return f"max_cells is too low: it has made {self._forgotten} hazards expire early"
+        return f"max_cells is too low: {self._forgotten} hazards have been forgotten"
 
     def new_id(self) -> int:
         self.last_id += 1
