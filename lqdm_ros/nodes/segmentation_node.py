@@ -37,7 +37,7 @@ MAX_INFERENCE_S = 10.0  # a frame that takes longer has hung
 RATE_WINDOW_S = 5.0
 # At 1 m/s that is a frame every 10 cm, and the map confirms a hazard from two.
 CPU_RATE_HZ = 10.0
-MODEL_DESCRIPTION = "'starter', 'starter_small', 'starter_large', a model file, or '' for none"
+MODEL_DESCRIPTION = "A starter's name, such as 'starter_kinds', a model file, or '' for none"
 
 
 class SegmentationSettings(Strict):

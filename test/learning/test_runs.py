@@ -267,8 +267,9 @@ def test_a_released_checkpoint_resumes_with_its_optimiser(recipe, tmp_path):
     assert steps == 3  # a fresh start would have logged step 1 too
 
 
-def test_a_version_2_checkpoint_resumes_with_its_three_heads(recipe, tmp_path):
-    folder = shutil.copytree(tiny.ROOT / "test/released/run_v2", tmp_path / "moved")
+@pytest.mark.parametrize("version", [2, 3])
+def test_a_later_checkpoint_resumes_with_its_three_heads(version, recipe, tmp_path):
+    folder = shutil.copytree(tiny.ROOT / f"test/released/run_v{version}", tmp_path / "moved")
     before = checkpoint(folder)["state_dict"]
     for masks in ("glass_masks", "floor_masks"):
         tiny.squares(tmp_path / "set", 7, masks)
