@@ -22,11 +22,12 @@ if TYPE_CHECKING:
     from lqdm_core.segmentation.runtimes.backend import Segmentation
     from lqdm_core.segmentation.segmenter import LayerModels
 
-# A wide lens's image gets one more pass. Shrunk whole, it leaves a far spill too small.
-
-# Both are in focal lengths.
-WIDEST_WHOLE = 2.2  # a fisheye of 126 degrees, or a pinhole of 95
+MIN_SHORT_SIDE = 480  # an image is reduced to no less than this, or than a model's input
+# A wide lens's image gets one more pass, over a strip. Shrunk whole, it leaves a far spill too
+# small. Spans are in focal lengths.
+MAX_WHOLE_SPAN = 2.2  # a fisheye of 126 degrees, or a pinhole of 95
 STRIP_HEIGHT = 1.2  # what an ordinary lens sees from top to bottom
+
 Results = dict[str, "Segmentation"]
 
 
@@ -40,24 +41,21 @@ def segment_with_strip(
     results = segment(rgb)
     if camera is None:
         return results
-    spans = camera.height / camera.fy, camera.width / camera.fx
-    if max(spans) <= WIDEST_WHOLE:
+    vertical_span = camera.height / camera.fy
+    horizontal_span = camera.width / camera.fx
+    if max(vertical_span, horizontal_span) <= MAX_WHOLE_SPAN:
         return results
-    wanted = (WIDEST_WHOLE, STRIP_HEIGHT) if is_sideways else (STRIP_HEIGHT, WIDEST_WHOLE)
+    strip_height = MAX_WHOLE_SPAN if is_sideways else STRIP_HEIGHT
+    strip_width = STRIP_HEIGHT if is_sideways else MAX_WHOLE_SPAN
     height, width = rgb.shape[:2]
-    top = round(height * max(1 - wanted[0] / spans[0], 0) / 2)
-    left = round(width * max(1 - wanted[1] / spans[1], 0) / 2)
+    top = round(height * max(1 - strip_height / vertical_span, 0) / 2)
+    left = round(width * max(1 - strip_width / horizontal_span, 0) / 2)
     strip = np.s_[top : height - top, left : width - left]
     for layer, part in segment(np.ascontiguousarray(rgb[strip])).items():
         for name in ("labels", "confidence", "boundary"):
             if (pixels := getattr(part, name)) is not None:
                 getattr(results[layer], name)[strip] = pixels
     return results
-
-
-# A camera's frames in, masks out: all of the segmentation node but ROS. Replay runs it too.
-
-SHORT_SIDE = 480  # an image is reduced to no less than this, or than a model's input
 
 
 class SegmentedFrame(NamedTuple):
@@ -68,14 +66,14 @@ class SegmentedFrame(NamedTuple):
 
 
 class CameraSegmenter:
-    """For one camera. Set `camera_info` and `quarter_turns` as they become known."""
+    """Segments one camera's frames. Set `camera_info` and `quarter_turns` as they become known."""
 
     def __init__(self, models: "LayerModels") -> None:
         self.camera_info: Any = None
         self.quarter_turns = 0
         self._models = models
         inputs = [min(model.spec.preprocessing.size) for model in models.segmenters.values()]
-        self._short_side = max(SHORT_SIDE, *inputs)
+        self._short_side = max(MIN_SHORT_SIDE, *inputs)
         self._check = ImageCheck()
         self._tracker = FloorTracker()
         self._rectification = RectificationCheck()

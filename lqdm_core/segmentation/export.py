@@ -21,9 +21,10 @@ from lqdm_core.segmentation.runtimes.backend import make_plan
 from lqdm_core.segmentation.runtimes.torch_backend import FeaturesAndScoreNet, ScoreNet, simplify
 from lqdm_core.segmentation.segmenter import Segmenter
 
+# An export is refused unless each mask agrees this well with its source's.
 MIN_EQUAL = 0.99
 MIN_IOU = 0.97
-MIN_JUDGED = 0.0005
+MIN_JUDGED_SHARE = 0.0005  # of the pixels: a mask that marks fewer has no IoU to speak of
 
 
 class Agreement(NamedTuple):
@@ -40,14 +41,19 @@ def export_model(
     device: str = "auto",
     half: bool = False,
 ) -> Agreement:
-    """`frame_size` (width, height) is the camera's, and fixes the shape of an ONNX graph."""
+    """Writes the model to `out`, and returns how well that agrees with its source on `images`.
+
+    `frame_size` (width, height) is the camera's, and fixes the shape of an ONNX graph.
+    """
     suffix = out.suffix.lower()
     if suffix not in (".safetensors", ".onnx"):
         raise LqdmError(f"{out} must end in .safetensors or .onnx")
     if half and suffix == ".onnx":
         raise LqdmError("--half is for .safetensors files")
     spec, network = load_model(model)
-    networks = [network, *([load_model(model, look=1)[1]] if spec.second_look else [])]
+    networks = [network]
+    if spec.second_look:
+        networks.append(load_model(model, look=1)[1])
     for look in spec.looks:
         look.hub_blocks = 0
         look.hub_pin = None
@@ -65,13 +71,15 @@ def export_model(
 
 
 def require_agreement(source: Segmenter, copy: Segmenter, images: Iterable[Array]) -> Agreement:
-    """Each mask must agree. The result is that of the one that agrees least."""
+    """Returns the agreement of the mask that agrees least, or raises if that is too little."""
     count = 0
     totals = np.zeros((len(source.spec.masks), 4))
-    for picture in images:
-        results = source(picture), copy(picture)
+    for image in images:
+        from_source = source(image)
+        from_copy = copy(image)
         for row, mask in zip(totals, source.spec.masks, strict=True):
-            expected, got = (result.of(mask).labels for result in results)
+            expected = from_source.of(mask).labels
+            got = from_copy.of(mask).labels
             same = expected == got
             marked = (expected | got) > 0
             row += same.sum(), same.size, (same & marked).sum(), marked.sum()
@@ -82,8 +90,8 @@ def require_agreement(source: Segmenter, copy: Segmenter, images: Iterable[Array
             f"the model finds nothing in these {count} images, so they cannot show that the "
             "export works: give images of what it should find"
         )
-    # A few stray pixels have no IoU to speak of, unless they are all that there is.
-    judged = either >= min(MIN_JUDGED * pixels[0], either.max())
+    # The mask that marks most is judged, however little that is.
+    judged = either >= min(MIN_JUDGED_SHARE * pixels[0], either.max())
     agreement = Agreement(count, min(equal / pixels), min(both[judged] / either[judged]))
     if agreement.equal < MIN_EQUAL or agreement.iou < MIN_IOU:
         raise LqdmError(
@@ -96,7 +104,7 @@ def require_agreement(source: Segmenter, copy: Segmenter, images: Iterable[Array
 def _write_onnx(
     path: Path, spec: ModelSpec, networks: list[Network], frame_size: tuple[int, int]
 ) -> None:
-    """A second look lies beside the first in one graph, with an input and an output of its own."""
+    """Writes one graph, in which any second look has an input and an output of its own."""
     import onnx
 
     for look, network in zip(spec.looks, networks, strict=True):
@@ -117,7 +125,8 @@ def _write_onnx(
 def _as_onnx(spec: ModelSpec, network: Network, with_features: bool = False) -> Any:
     import onnx
 
-    net = (FeaturesAndScoreNet if with_features else ScoreNet)(simplify(network), spec).eval()
+    net_type = FeaturesAndScoreNet if with_features else ScoreNet
+    net = net_type(simplify(network), spec).eval()
     outputs = ["features", "scores"] if with_features else ["scores"]
     example = torch.zeros(1, 3, *spec.preprocessing.size)
     net(example)  # the position table is then a constant

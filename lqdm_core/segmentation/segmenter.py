@@ -21,9 +21,9 @@ from lqdm_core.segmentation.runtimes.devices import (
     sparing_thread_count,
 )
 
-# The public way to run a model.
-
 __all__ = ["Segmentation", "Segmenter"]
+
+NO_MODEL = ("", "none")
 
 
 class Segmenter:
@@ -43,7 +43,7 @@ class Segmenter:
         threads: int = 0,
         spare_cores: bool = False,
     ) -> "Segmenter":
-        """`model` is a starter's name, or the path of a .safetensors or .onnx model file.
+        """Loads a starter by its name, or a .safetensors or .onnx model file by its path.
 
         With `threads` at 0 it takes every core, unless `spare_cores` has a starter take fewer.
         """
@@ -59,11 +59,11 @@ class Segmenter:
         return self.classes_of(LIQUID)
 
     def classes_of(self, layer: str) -> list[str]:
-        """Those of the head named `layer`, or else the model's own."""
+        """Returns the classes of the head named `layer`, or else the model's own."""
         return self.spec.label_names(self.spec.mask_for(layer))
 
     def __call__(self, rgb: Array, boundary: bool = False) -> Segmentation:
-        """`rgb` is H x W x 3 uint8, of any size. `boundary` adds the model's boundary map."""
+        """Returns the masks of an H x W x 3 uint8 image. `boundary` adds the boundary map."""
         if not (isinstance(rgb, np.ndarray) and rgb.dtype == np.uint8 and rgb.shape[2:] == (3,)):
             got = f"{rgb.dtype} {rgb.shape}" if isinstance(rgb, np.ndarray) else type(rgb).__name__
             raise LqdmError(f"expected an H x W x 3 uint8 RGB array, got {got}")
@@ -71,7 +71,7 @@ class Segmenter:
         return self.backend(rgb, boundary and self.backend.has_boundary)
 
     def warm_up(self, width: int = 640, height: int = 480) -> None:
-        """Pay now for what the first frames of this shape would pay for."""
+        """Pays now for what the first frames of this shape would pay for."""
         grey = np.full((height, width, 3), 128, np.uint8)
         looks: list[Callable[[Array], Any]] = [self]
         if self.backend.second:
@@ -85,7 +85,7 @@ class Segmenter:
 def _load_looks(
     path: Path, device: str, precision: str, threads: int, spare_cores: bool
 ) -> list[Backend]:
-    """Each runtime is imported only if it is needed, since torch alone takes seconds to start."""
+    """Returns each look's back end. A runtime is imported only if needed: torch takes seconds."""
     if path.suffix.lower() == ".onnx":
         from lqdm_core.segmentation.runtimes.onnx_backend import load_looks
 
@@ -116,13 +116,11 @@ def load_look(
     return load_backend(path, device, precision, threads, look)
 
 
-# A model for each layer, where a file that serves several layers runs once.
-
-NO_MODEL = ("", "none")
-
-
 class LayerModels:
-    """A layer takes its model's head of that name, or else the model's own classes."""
+    """A model for each layer. A file that serves several layers runs once.
+
+    A layer takes its model's head of that name, or else the model's own classes.
+    """
 
     def __init__(self, segmenters: Mapping[str, Segmenter]) -> None:
         self.segmenters = dict(segmenters)  # by layer; several layers may share one
@@ -136,7 +134,7 @@ class LayerModels:
         threads: int = 0,
         spare_cores: bool = False,
     ) -> "LayerModels":
-        """`models` gives "liquid", "glass" or "floor" a model file, "starter", "" or "none".
+        """Loads the models of "liquid", "glass" and "floor": a file, "starter", "" or "none".
 
         For glass and floor, "starter" yields to a liquid model that has that head, such as
         "starter_large" or an adapted starter, so that naming that one model is enough. Beside any
@@ -168,7 +166,7 @@ class LayerModels:
     def __call__(
         self, rgb: Array, boundaries: Collection[str] = (), turns: int = 0
     ) -> dict[str, Segmentation]:
-        """Each layer's result. Those named in `boundaries` get a boundary map, if they have one.
+        """Returns each layer's result. Those in `boundaries` get a boundary map, if they have one.
 
         The models see `rgb` upright, after `turns` quarter turns. The results are turned back.
         """

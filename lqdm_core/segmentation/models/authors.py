@@ -77,7 +77,7 @@ TRANSLAB_NAMES = [
 def import_checkpoint(
     path: Path, class_names: list[str] | None = None, backbone: str | None = None
 ) -> tuple[ModelSpec, Network, list[str]]:
-    """The model, with its authors' inference protocol, and the names of tensors outside it."""
+    """Returns the model, with its authors' inference protocol, and the tensors' names left over."""
     tensors = _read_tensors(path)
     try:
         if any(name.startswith("network.encoder.backbone.") for name in tensors):
@@ -136,7 +136,7 @@ def _rename(name: str, rules: list[tuple[str, str]]) -> str:
 
 
 def _lqdm_spec(tensors: dict[str, Tensor], backbone: str | None) -> ModelSpec:
-    """Takes the colour statistics out of `tensors`."""
+    """Returns the spec that the tensors' shapes imply, and takes the colour statistics out."""
     colour: dict[str, Any] = {
         name: tensors.pop(f"network.encoder.pixel_{name}").flatten().tolist()
         for name in ("mean", "std")

@@ -14,7 +14,7 @@ from lqdm_core.segmentation.models.network import require_backbone
 from lqdm_core.segmentation.models.spec import HubPin
 
 WEIGHTS = "model.safetensors"
-TIMEOUT_S = 15.0  # seconds for the hub to answer
+TIMEOUT_S = 15.0  # for the hub to answer
 # For model files that carry no pin of their own.
 PINS = {
     "timm/vit_small_patch14_reg4_dinov2.lvd142m": HubPin(
@@ -25,15 +25,19 @@ PINS = {
 
 
 def fetch(backbone: str, pin: HubPin | None = None) -> tuple[Path, HubPin]:
-    """The cached copy if there is one: a robot must start without waiting on a network."""
+    """Returns the weights' file and its pin. A cached copy is used without asking the network."""
     repository = _repository(backbone)
     pin = pin or PINS.get(repository)
     revision = pin.revision if pin else "main"
     cached = huggingface_hub.try_to_load_from_cache(repository, WEIGHTS, revision=revision)
     path = Path(cached) if isinstance(cached, str) else _download(repository, revision)
     found = _sha256(path)
-    # The cache names a file's content by the checksum that the hub gave for it.
-    expected = pin.sha256 if pin else path.resolve().stem if path.is_symlink() else found
+    if pin:
+        expected = pin.sha256
+    elif path.is_symlink():  # the cache names a file's content by the checksum that the hub gave
+        expected = path.resolve().stem
+    else:
+        expected = found
     if found != expected:
         raise LqdmError(
             f"the backbone {path.resolve()} is damaged: it does not match its checksum. "
@@ -68,7 +72,7 @@ def _download(repository: str, revision: str) -> Path:
 
 
 def _require_answer(url: str) -> None:
-    """A download retries for minutes, and a name lookup has no timeout at all."""
+    """Raises unless the hub answers soon. A download retries for minutes, and a lookup may hang."""
     answered = threading.Event()
 
     def ask() -> None:

@@ -14,11 +14,9 @@ from lqdm_core.segmentation.models import network
 from lqdm_core.segmentation.models.network import Grid, Network, ScoreMaps, Weights
 from lqdm_core.segmentation.models.spec import DualBranchSettings, LqdmArchitecture
 
-# The layers that LQDM adds to a ViT.
-
 
 def split_heads(tokens: Tensor, heads: int) -> Tensor:
-    """B x N x C to B x heads x N x C/heads."""
+    """Returns B x N x C tokens as B x heads x N x C/heads."""
     return tokens.unflatten(-1, (heads, -1)).transpose(1, 2)
 
 
@@ -27,7 +25,7 @@ def prepend(queries: Tensor, tokens: Tensor) -> Tensor:
 
 
 def as_image(tokens: Tensor, grid: Grid) -> Tensor:
-    """The patches, which end B x N x C tokens, as B x C x rows x columns."""
+    """Returns the patches, which end B x N x C tokens, as B x C x rows x columns."""
     return tokens[:, -grid[0] * grid[1] :].unflatten(1, grid).permute(0, 3, 1, 2)
 
 
@@ -38,7 +36,7 @@ def dot(queries: Tensor, features: Tensor) -> Tensor:
 def attention_bias(
     mask_logits: Tensor, grid: Grid, branch: Tensor, probability: float
 ) -> Tensor | None:
-    """B x 1 x N x N: with `probability`, hides from a query the patches outside its mask."""
+    """Returns B x 1 x N x N, which with `probability` hides from a query what is off its mask."""
     if probability == 0:
         return None
     hidden = F.interpolate(mask_logits.detach(), grid, mode="bilinear").flatten(2) <= 0
@@ -104,7 +102,7 @@ def _gated(attention: nn.Module) -> bool:
 
 
 def leading_outputs(block: Any, tokens: Tensor, count: int, bias: Tensor | None) -> Tensor:
-    """`block(tokens)[:, :count]`, without computing the other outputs."""
+    """Returns `block(tokens)[:, :count]`, without computing the other outputs."""
     attention = block.attn
     query, key, value = (
         split_heads(part, attention.num_heads)
@@ -122,12 +120,9 @@ def leading_outputs(block: Any, tokens: Tensor, count: int, bias: Tensor | None)
 
 
 def class_scores(class_logits: Tensor, mask_logits: Tensor) -> Tensor:
-    """B x classes x H x W. These are scores, not logits: no softmax belongs on them."""
+    """Returns B x classes x H x W scores. They are not logits: no softmax belongs on them."""
     classes = class_logits.float().softmax(dim=-1)[..., :-1]
     return torch.einsum("bqc,bqhw->bchw", classes, mask_logits.float().sigmoid())
-
-
-# LQDM, from "Learning to Segment Liquids in Real-world Images" (Section 4).
 
 
 class Prediction(NamedTuple):
@@ -183,24 +178,31 @@ class DualBranch(nn.Module):
     def final_norm(self, branch: Tensor) -> Tensor:
         raise NotImplementedError
 
-    def paper_loop(
-        self, tokens: Tensor, grid: Grid, rope: Tensor | None = None, boundary: bool = True
+    def run_branches(
+        self, tokens: Tensor, grid: Grid, rope: Tensor | None, lean: bool, boundary: bool
     ) -> LqdmOutput:
-        """Section 4.2: both branches go through the same blocks, each with its own queries."""
+        """Runs both branches through the same blocks, each with its own queries (Section 4.2).
+
+        `lean` returns only the last prediction, and skips the work that it does not depend on.
+        """
         masks, edges = self._branches(tokens)
+        reads_out_edges = boundary and not self.config.boundary_from_mask_branch
         predictions = []
         for index, block in enumerate(self.dual_blocks()):
             bias = None
-            if self.config.masked_attention:
+            if self.config.masked_attention and (not lean or self._probability(index)):
                 predictions.append(self._predict(*self._read_out(masks, grid)))
-                bias = attention_bias(predictions[-1][1], grid, masks, self._probability(index))
+                logits = predictions[-1].mask_logits
+                bias = attention_bias(logits, grid, masks, self._probability(index))
             masks = network.run(block, self._read_boundary(index, masks, edges), rope, bias)
-            if self.config.boundary_branch:
+            if lean and not reads_out_edges:
+                edges = self._edges_to_be_read(index, block, edges, rope, bias)
+            elif self.config.boundary_branch:
                 edges = network.run(block, edges, rope, bias)
-        return self._finish(predictions, masks, edges, grid, boundary)
+        return self._finish([] if lean else predictions, masks, edges, grid, boundary)
 
     def _read_boundary(self, index: int, masks: Tensor, edges: Tensor) -> Tensor:
-        """Equation 1: the mask queries add what they read from the boundary queries."""
+        """Adds to the mask queries what they read from the boundary queries (Equation 1)."""
         if not self.boundary_attention:
             return masks
         k = self.config.queries
@@ -208,28 +210,17 @@ class DualBranch(nn.Module):
         return torch.cat((queries, masks[:, k:]), dim=1)
 
     def _predict(self, queries: Tensor, features: Tensor) -> Prediction:
-        """The mask module, Section 4.3."""
+        """Runs the mask module (Section 4.3)."""
         return Prediction(self.class_head(queries), dot(self.mask_head(queries), features))
 
-    def lean_loop(
-        self, tokens: Tensor, grid: Grid, rope: Tensor | None = None, boundary: bool = False
-    ) -> LqdmOutput:
-        """The result of `paper_loop`, without the work that it does not depend on."""
-        whole = boundary and self.has_boundary and not self.config.boundary_from_mask_branch
-        masks, edges = self._branches(tokens)
-        for index, block in enumerate(self.dual_blocks()):
-            bias = None
-            if probability := self._probability(index):
-                logits = self._predict(*self._read_out(masks, grid)).mask_logits
-                bias = attention_bias(logits, grid, masks, probability)
-            masks = network.run(block, self._read_boundary(index, masks, edges), rope, bias)
-            # The mask branch only ever reads the boundary queries that enter a block.
-            reads_left = len(self.boundary_attention) - 1 - index
-            if not whole and reads_left == 1 and is_plain_block(block):
-                edges = leading_outputs(block, edges, self.config.queries, bias)
-            elif whole or reads_left > 0:
-                edges = network.run(block, edges, rope, bias)
-        return self._finish([], masks, edges, grid, boundary)
+    def _edges_to_be_read(
+        self, index: int, block: nn.Module, edges: Tensor, rope: Tensor | None, bias: Tensor | None
+    ) -> Tensor:
+        """Returns as much of the block's output as the mask branch will still read."""
+        reads_left = len(self.boundary_attention) - 1 - index
+        if reads_left == 1 and is_plain_block(block):  # the last read takes only the queries
+            return leading_outputs(block, edges, self.config.queries, bias)
+        return network.run(block, edges, rope, bias) if reads_left > 0 else edges
 
     def settle(self) -> None:
         self._settled_masking = self.masking.tolist()
@@ -245,7 +236,7 @@ class DualBranch(nn.Module):
         return masks, prepend(self.boundary_queries, tokens)
 
     def _read_out(self, branch: Tensor, grid: Grid) -> tuple[Tensor, Tensor]:
-        """A branch's queries (B x K x C) and upscaled features (B x C x h x w)."""
+        """Returns a branch's queries (B x K x C) and upscaled features (B x C x h x w)."""
         branch = self.final_norm(branch)
         return branch[:, : self.config.queries], self.upscale(as_image(branch, grid))
 
@@ -274,8 +265,9 @@ class Lqdm(DualBranch, Network):
         self.embed = network.Embedding()
         self.stride = backbone.patch_embed.patch_size[0]
         self.shared_blocks = len(backbone.blocks) - config.dual_blocks  # L1
-        for block in backbone.blocks[self.shared_blocks :] if network.has_rope(backbone) else ():
-            block.attn.num_prefix_tokens += config.queries  # queries have no position to rotate by
+        if network.has_rope(backbone):
+            for block in backbone.blocks[self.shared_blocks :]:
+                block.attn.num_prefix_tokens += config.queries  # which have no place to rotate by
 
     def dual_blocks(self) -> Sequence[nn.Module]:
         return self.backbone.blocks[self.shared_blocks :]
@@ -291,7 +283,7 @@ class Lqdm(DualBranch, Network):
         return output.score_maps(images.shape[2:] if full_size else None)
 
     def encode(self, images: Tensor, blocks: int) -> Tensor:
-        """The tokens after the first `blocks` blocks."""
+        """Returns the tokens after the first `blocks` blocks."""
         tokens = self.embed(self.backbone, images)
         rope = self.embed.rope(self.backbone, self.grid(images))
         for block in self.backbone.blocks[:blocks]:
@@ -305,7 +297,7 @@ class Lqdm(DualBranch, Network):
         rope = self.embed.rope(self.backbone, grid)
         for block in self.backbone.blocks[blocks : self.shared_blocks]:
             tokens = network.run(block, tokens, rope)
-        return (self.lean_loop if lean else self.paper_loop)(tokens, grid, rope, boundary)
+        return self.run_branches(tokens, grid, rope, lean, boundary)
 
     def settle(self) -> None:
         super().settle()

@@ -38,7 +38,7 @@ def build_network(spec: ModelSpec, weights: Weights = None) -> Network:
 
 
 def as_stored(name: str) -> str:
-    """A tensor's name in model files and checkpoints."""
+    """Returns a tensor's name in model files and checkpoints."""
     name = re.sub(r"^(heads|necks|kept)\.liquid\.", r"\1.own.", name)
     return name.replace(".probabilities", ".chances")
 
@@ -49,7 +49,7 @@ def load_stored(network: nn.Module, tensors: Mapping[str, Tensor], strict: bool)
 
 
 def in_first_blocks(name: str, blocks: int) -> bool:
-    """Whether a ViT's tensor belongs to its embedding or its first `blocks` blocks."""
+    """Returns whether a ViT's tensor belongs to its embedding or its first `blocks` blocks."""
     if blocks == 0 or not name.startswith("backbone.") or name.startswith("backbone.norm."):
         return False
     block = re.match(r"backbone\.blocks\.(\d+)\.", name)
@@ -63,7 +63,7 @@ def save_model(
     half: bool = False,
     second: Mapping[str, Tensor] | None = None,
 ) -> None:
-    """`half` stores float16, which halves the file. `second` holds a second look's tensors."""
+    """Writes a model file: in float16 if `half`, and with any `second` look's tensors."""
     if bool(second) != bool(spec.second_look):
         raise ValueError("a second look's tensors go with its description, and only with that")
     tensors = stored_tensors(spec, network)

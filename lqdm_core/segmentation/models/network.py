@@ -11,9 +11,13 @@ from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from lqdm_core.common.errors import LqdmError
 
-# What inference asks of any network.
+# Bounds on what a model file's description can make timm allocate.
+MAX_POSITIONS = 512**2
+MAX_PATCH_SIZE = 64
+MAX_REMEMBERED_GRIDS = 16
 
 Grid = tuple[int, int]  # rows and columns of patches
+Weights = Path | None  # a backbone's pretrained file; None leaves it random
 
 
 class ScoreMaps(NamedTuple):
@@ -22,7 +26,7 @@ class ScoreMaps(NamedTuple):
 
 
 class Network(nn.Module):
-    """Images are normalised, B x 3 x H x W."""
+    """What inference asks of any network. Images are normalised, B x 3 x H x W."""
 
     stride: int  # the sides of an image are multiples of this
     has_boundary: bool
@@ -31,16 +35,11 @@ class Network(nn.Module):
         return images.shape[-2] // self.stride, images.shape[-1] // self.stride
 
     def score(self, images: Tensor, boundary: bool, full_size: bool) -> ScoreMaps:
-        """`full_size` resizes logits to the images' size before scoring, as the papers do."""
+        """Returns the scores. `full_size` first enlarges logits to the images, as the papers do."""
         raise NotImplementedError
 
     def settle(self) -> None:
-        """The weights are final: change, in place, to what gives the same for less work."""
-
-
-# timm backbones.
-
-Weights = Path | None  # a backbone's pretrained file; None leaves it random
+        """Changes the network, whose weights are final, to one that does the same for less work."""
 
 
 def require_backbone(name: str) -> None:
@@ -60,10 +59,11 @@ def create_backbone(name: str, weights: Weights, **options: Any) -> Any:
 
 
 def fold_batch_norms(module: nn.Module) -> None:
-    """Each batch norm goes into the convolution before it."""
+    """Folds each batch norm into the convolution before it."""
     for (name, conv), (norm_name, norm) in pairwise(list(module.named_children())):
         # Order of definition is order of use in a Sequential, and in timm's convN and bnN pairs.
-        paired = isinstance(module, nn.Sequential) or (name[:4], norm_name[:2]) == ("conv", "bn")
+        is_timm_pair = name.startswith("conv") and norm_name.startswith("bn")
+        paired = isinstance(module, nn.Sequential) or is_timm_pair
         owner = module
         if isinstance(conv, nn.Sequential) and len(conv):  # a deep stem ends in its convolution
             owner = conv
@@ -75,17 +75,14 @@ def fold_batch_norms(module: nn.Module) -> None:
         fold_batch_norms(child)
 
 
-# A plain timm ViT, run block by block on images of any size.
-
-MAX_POSITIONS = 512**2
-
-
 def create_vit(name: str, weights: Weights, depth: int | None, **sizes: int | None) -> Any:
+    """Returns a plain timm ViT, to be run block by block on images of any size."""
     options = {key: value for key, value in sizes.items() if value}
     vit = create_backbone(name, weights, num_classes=0, dynamic_img_size=True, **options)
     if not all(hasattr(vit, part) for part in ("_pos_embed", "blocks", "norm_pre")):
         raise LqdmError(f"LQDM needs a plain ViT, and '{name}' is not one")
-    if vit.patch_embed.num_patches > MAX_POSITIONS or vit.patch_embed.patch_size[0] > 64:
+    patches = vit.patch_embed
+    if patches.num_patches > MAX_POSITIONS or patches.patch_size[0] > MAX_PATCH_SIZE:
         raise LqdmError(f"patch_size and position_size are beyond what '{name}' can be given")
     if (depth or 0) > len(vit.blocks):
         raise LqdmError(f"{depth} blocks are asked for, and '{name}' has {len(vit.blocks)}")
@@ -107,14 +104,14 @@ def run(block: Any, tokens: Tensor, rope: Tensor | None, bias: Tensor | None = N
 
 
 class Embedding:
-    """Images to tokens: the prefix, then the patches."""
+    """Turns images into tokens: the prefix, then the patches."""
 
     def __init__(self) -> None:
         self.remember = False  # once the ViT's weights are final
         self._terms: dict[Grid, tuple[Tensor, Tensor | None]] = {}
 
     def __call__(self, vit: Any, images: Tensor, positions: Tensor | None = None) -> Tensor:
-        """If `positions` are given, there are as many tokens as those."""
+        """Returns B x N x C tokens, padded to as many as `positions` has, if those are given."""
         patches = vit.patch_embed(images).flatten(1, 2)
         prefix = vit.num_prefix_tokens
         if positions is None:
@@ -130,13 +127,13 @@ class Embedding:
         return self._position_terms(vit, grid)[1] if has_rope(vit) else None
 
     def _position_terms(self, vit: Any, grid: Grid) -> tuple[Tensor, Tensor | None]:
-        """What timm adds to the patches (prefix tokens and positions), and its rotary table."""
+        """Returns what timm adds to the patches (prefix and positions), and its rotary table."""
         key = int(grid[0]), int(grid[1])  # a tracer gives the sides as tensors
         if key in self._terms:
             return self._terms[key]
         terms = vit._pos_embed(vit.norm.weight.new_zeros(1, *grid, vit.embed_dim))
         terms = terms if isinstance(terms, tuple) else (terms, None)
         # Never evicted, as a captured CUDA graph may hold an entry; bounded instead.
-        if self.remember and len(self._terms) < 16:
+        if self.remember and len(self._terms) < MAX_REMEMBERED_GRIDS:
             self._terms[key] = terms
         return terms

@@ -23,14 +23,32 @@ from lqdm_core.common.files import plainly_named
 from lqdm_core.common.limits import MAX_CLASSES
 from lqdm_core.common.validation import Strict, explain
 
-# What a model file says about itself.
+FORMAT = "lqdm_ros.model"
+FORMAT_VERSION = 4  # each only adds to the one before
+SECOND = "second."  # begins the names of a second look's tensors
+WEIGHTS = Path(__file__).parents[2] / "weights"
+STARTERS = {
+    "starter": WEIGHTS / "starter.safetensors",
+    "starter_kinds": WEIGHTS / "starter_kinds.json",
+    "starter_small": WEIGHTS / "starter_small.safetensors",
+    "starter_large": WEIGHTS / "starter_large.safetensors",
+}
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
-Side = Annotated[int, Field(ge=16, le=4096)]
 LIQUID = "liquid"  # a model's first mask. If it has no other, that may be trained for anything
-COLOUR_FIGURES = 78  # how many perception/kinds.py takes of a spill
+COLOUR_FIGURES = 78  # how many runtimes/kinds.py takes of a spill
 HEADS = ("glass", "floor")
+
+# The authors' code names no classes. This order, that of the paper's Table 1, is assumed.
+LQDS_CLASSES = [
+    "background", "water", "wine", "juice", "cocktails", "soda", "coffee", "tea", "boba",
+    "chemical", "medical", "milk", "spirits", "honey", "misc",
+]  # fmt: skip
+TRANS10K_CLASSES = ["background", "things", "stuff"]
+ADE20K_CLASSES = [f"ade20k_{number}" for number in range(1, 151)]
+
+Side = Annotated[int, Field(ge=16, le=4096)]
 Layer = Literal["liquid", "glass", "floor"]
 
 
@@ -120,7 +138,7 @@ class Preprocessing(Strict):
 
     @property
     def is_one_pass(self) -> bool:
-        """As opposed to a paper's protocol, which is followed to the letter."""
+        """Whether a frame takes one plain pass, and not a paper's protocol to the letter."""
         return self.protocol in ("frame", "fixed")
 
 
@@ -171,7 +189,8 @@ class Kinds(Strict):
         for layer in self.layers:
             fits &= set(map(len, layer.weight)) == {width} and len(layer.weight) == len(layer.bias)
             width = len(layer.bias)
-        if not (fits and width == len(self.min_probability) < MAX_CLASSES - 1):
+        kinds = len(self.min_probability)
+        if not fits or width != kinds or kinds >= MAX_CLASSES - 1:
             raise ValueError("its layers do not fit each other, or its kinds")
         return self
 
@@ -222,7 +241,8 @@ class ModelSpec(Strict):
         heads = HEADS if self.architecture.name == "trio" else ()
         if strangers := self.head_classes.keys() - set(heads):
             raise ValueError(f"{self.architecture.name} has no head {sorted(strangers)}")
-        if self.kept_views.keys() - {*heads, *([LIQUID] if heads else [])}:
+        masks_with_views = {LIQUID, *heads} if heads else set()
+        if self.kept_views.keys() - masks_with_views:
             raise ValueError("only the masks of a trio model keep views")
         self.head_classes = {
             head: self.head_classes.get(head, ["background", head]) for head in heads
@@ -267,22 +287,8 @@ class ModelSpec(Strict):
         return self.marking.get(mask, Marking())
 
     def mask_for(self, layer: str) -> str:
-        """A layer ("liquid", "glass" or "floor") takes the head of its name, or else LIQUID."""
+        """Returns the mask that serves a layer: the head of its name, or else LIQUID."""
         return layer if layer in self.head_classes else LIQUID
-
-
-# Where a model file is, and what it says about itself. None of this needs torch.
-
-FORMAT = "lqdm_ros.model"
-FORMAT_VERSION = 4  # each only adds to the one before
-SECOND = "second."  # begins the names of a second look's tensors
-WEIGHTS = Path(__file__).parents[2] / "weights"
-STARTERS = {
-    "starter": WEIGHTS / "starter.safetensors",
-    "starter_kinds": WEIGHTS / "starter_kinds.json",
-    "starter_small": WEIGHTS / "starter_small.safetensors",
-    "starter_large": WEIGHTS / "starter_large.safetensors",
-}
 
 
 def model_path(model: str | Path) -> Path:
@@ -303,7 +309,8 @@ def describe(spec: ModelSpec) -> dict[str, str]:
         version = FORMAT_VERSION
     elif spec.second_look or any(rule.core_area != usual_area for rule in spec.marking.values()):
         version = 3
-        (fields["second_look"] or {}).pop("kinds", None)
+        if spec.second_look:
+            del fields["second_look"]["kinds"]
     else:
         version = 2
         del fields["second_look"]
@@ -358,17 +365,6 @@ def _read_kinds(path: Path) -> Kinds:
         return Kinds.model_validate_json(path.read_bytes())
     except ValidationError as error:
         raise LqdmError(f"{path} is damaged or is not a model file: {explain(error)}") from error
-
-
-# The classes of the papers' datasets.
-
-# The authors' code names no classes. This order, that of the paper's Table 1, is assumed.
-LQDS_CLASSES = [
-    "background", "water", "wine", "juice", "cocktails", "soda", "coffee", "tea", "boba",
-    "chemical", "medical", "milk", "spirits", "honey", "misc",
-]  # fmt: skip
-TRANS10K_CLASSES = ["background", "things", "stuff"]
-ADE20K_CLASSES = [f"ade20k_{number}" for number in range(1, 151)]
 
 
 def numbered_classes(count: int) -> list[str]:

@@ -62,7 +62,7 @@ class Aspp(nn.Module):
 
 
 class Bam(nn.Module):
-    """The Boundary Attention Module, Section 4.2."""
+    """The Boundary Attention Module (Section 4.2)."""
 
     def __init__(self, width: int) -> None:
         super().__init__()
@@ -119,7 +119,7 @@ class Translab(Network):
         self.bam = nn.ModuleDict({k: Bam(w) for k, w in widths.items() if k[:2] in config.bam})
 
     def forward(self, images: Tensor, boundary: bool = True) -> TranslabOutput:
-        """`images` are normalised, B x 3 x H x W. `boundary` asks for the boundary logits."""
+        """Returns the logits of normalised B x 3 x H x W images, with the boundary's if asked."""
         c1, c2, c4 = self.backbone(images)
         needed = self.has_boundary and (boundary or len(self.bam) > 0)
         boundary_logits = self.boundary(c1, c4) if needed else None

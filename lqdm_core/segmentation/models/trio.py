@@ -14,11 +14,6 @@ from lqdm_core.segmentation.models.lqdm import DualBranch, LqdmOutput, as_image,
 from lqdm_core.segmentation.models.network import Grid, Network, ScoreMaps, Weights
 from lqdm_core.segmentation.models.spec import LIQUID, TrioArchitecture
 
-# Marks the matrix products of a frozen ViT as 8-bit, for a runtime to compute them so.
-#
-# Each input channel is centred and scaled on its own, and the weights take up the difference.
-# Weights take 7 bits, because AVX2 adds pairs of products in 16 bits, which 8 would overflow.
-
 HEADROOM = 1.1  # for images that go beyond those that the ranges were measured on
 
 
@@ -27,7 +22,7 @@ def linears(block: Any) -> list[nn.Linear]:
 
 
 def measure_ranges(block: Any, tokens: Tensor) -> tuple[Tensor, Tensor]:
-    """The block's output, and the least, most and mean of each input channel of its `linears`."""
+    """Returns the block's output, and the min, max and mean of each input channel of `linears`."""
     inputs: list[Tensor] = []
     hooks = [
         layer.register_forward_pre_hook(lambda _, x: inputs.append(x[0].flatten(0, 1)))
@@ -42,7 +37,7 @@ def measure_ranges(block: Any, tokens: Tensor) -> tuple[Tensor, Tensor]:
 
 @torch.no_grad()
 def quantize(block: Any, ranges: Tensor) -> None:
-    """Changes the block in place. `ranges` are those of `measure_ranges`."""
+    """Makes the block's matrix products 8-bit, in place. `ranges` come from `measure_ranges`."""
     layers = linears(block)
     parts = ranges.split([layer.in_features for layer in layers], dim=1)
     block.attn.qkv, block.attn.proj, block.mlp.fc1, block.mlp.fc2 = map(
@@ -51,15 +46,21 @@ def quantize(block: Any, ranges: Tensor) -> None:
 
 
 class QuantizedLinear(nn.Module):
+    """A matrix product that is marked as 8-bit, for a runtime to compute it so.
+
+    Each input channel is centred and scaled on its own, and the weights take up the difference.
+    Weights take 7 bits, because AVX2 adds pairs of products in 16 bits, which 8 would overflow.
+    """
+
     def __init__(self, layer: nn.Linear, ranges: Tensor) -> None:
         super().__init__()
-        least, most, mean = ranges
-        span = (most - least).clamp(min=1e-3) * HEADROOM
+        low, high, mean = ranges
+        span = (high - low).clamp(min=1e-3) * HEADROOM
         # Half of each channel's unevenness goes to the inputs, and half to the weights.
         step = (span / layer.weight.norm(dim=0).clamp(min=1e-5)).sqrt()
         step *= (span / step).max() / 255
         self.scale = 1 / step
-        self.shift = -(most + least) / 2 / step
+        self.shift = -(high + low) / 2 / step
         weight = layer.weight * step
         weight_step = weight.abs().amax(dim=1, keepdim=True).clamp(min=1e-12) / 63
         levels = (weight / weight_step).round()
@@ -75,9 +76,6 @@ class QuantizedLinear(nn.Module):
         image = torch.fake_quantize_per_tensor_affine(image, 1.0, 128, 0, 255)
         image = F.conv2d(image, self.levels.float() * self.weight_step, self.bias)
         return image.permute(0, 2, 3, 1).squeeze(1)
-
-
-# Liquid, glass and floor from one pass of a frozen ViT. The three heads share no weights.
 
 
 def _blocks(width: int, count: int) -> nn.Sequential:
@@ -113,8 +111,7 @@ class LiquidHead(DualBranch):
     def forward(
         self, tokens: Tensor, grid: Grid, lean: bool = False, boundary: bool = True
     ) -> LqdmOutput:
-        loop = self.lean_loop if lean else self.paper_loop
-        return loop(self.neighbours.mix(tokens, grid), grid, None, boundary)
+        return self.run_branches(self.neighbours.mix(tokens, grid), grid, None, lean, boundary)
 
 
 class PixelHead(nn.Module):
@@ -195,23 +192,24 @@ class Trio(Network):
         return self.read(self.encode(images), self.grid(images), boundary, size)
 
     def read(self, features: Tensor, grid: Grid, boundary: bool, size: Any = None) -> ScoreMaps:
-        """`score`, from the features on."""
+        """Returns the scores of all three heads, from the trunk's features."""
         inputs = self.necks[LIQUID](features)
         liquid = self.heads[LIQUID](inputs, grid, lean=True, boundary=boundary)
-        own = liquid.score_maps(size)
-        scores = [own.scores]
+        liquid_maps = liquid.score_maps(size)
+        scores = [liquid_maps.scores]
+        map_size = liquid_maps.scores.shape[2:]
         for mask in ("glass", "floor"):
             logits = self.heads[mask](self.necks[mask](features), grid).float()
-            if logits.shape[2:] != own.scores.shape[2:]:
-                logits = F.interpolate(logits, own.scores.shape[2:], mode="bilinear")
+            if logits.shape[2:] != map_size:
+                logits = F.interpolate(logits, map_size, mode="bilinear")
             scores.append(logits.softmax(dim=1))
-        return ScoreMaps(torch.cat(scores, dim=1), own.boundary_logits)
+        return ScoreMaps(torch.cat(scores, dim=1), liquid_maps.boundary_logits)
 
     def encode(self, images: Tensor) -> Tensor:
         return (self.runtime or self.trunk)(images)
 
     def trunk(self, images: Tensor, positions: Tensor | None = None) -> Tensor:
-        """The features that the heads read: B x patches x channels, standardised.
+        """Returns the features that the heads read: B x patches x channels, standardised.
 
         `positions` may be padded, so that images of several shapes give tokens of one shape.
         """
@@ -222,12 +220,14 @@ class Trio(Network):
         end = prefix + rows * columns
         padding = None
         if positions is not None:
-            padding = (torch.arange(tokens.shape[1]) >= end).view(1, 1, 1, -1) * -1e4
+            is_padding = torch.arange(tokens.shape[1]) >= end
+            padding = is_padding.view(1, 1, 1, -1) * -1e4  # a bias that hides those from attention
         for count, block in enumerate(self.backbone.blocks, 1):
             tokens = block(tokens, attn_mask=padding)
             if count in self.config.taps:
                 taps.append(F.layer_norm(tokens.float(), (self.backbone.embed_dim,)))
-        return ((torch.cat(taps, dim=-1) - self.moments[0]) / self.moments[1])[:, prefix:end]
+        features = (torch.cat(taps, dim=-1) - self.moments[0]) / self.moments[1]
+        return features[:, prefix:end]
 
     def settle(self) -> None:
         self.heads[LIQUID].settle()

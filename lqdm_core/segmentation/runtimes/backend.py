@@ -15,6 +15,7 @@ from lqdm_core.common.limits import MAX_ASPECT
 from lqdm_core.segmentation.models.spec import LIQUID, ModelSpec, Preprocessing, SecondLook
 from lqdm_core.segmentation.runtimes.kinds import KindsHead
 from lqdm_core.segmentation.runtimes.marking import (
+    WHOLE_FRAME,
     CloseUp,
     Window,
     confirmed,
@@ -25,10 +26,13 @@ from lqdm_core.segmentation.runtimes.marking import (
     within,
 )
 
-# How a frame of any size becomes the network's input.
+WINDOWS_AT_ONCE = 4  # bounds the memory that a long frame takes
+NAN = "the model gave NaN: its weights are damaged, or precision is too low"
 
 
 class Plan(NamedTuple):
+    """How a frame becomes the network's input."""
+
     size: tuple[int, int]  # the frame is resized to this height and width
     windows: Sequence[tuple[slice, slice]] = (np.s_[:, :],)  # the rows and columns of each pass
 
@@ -54,7 +58,7 @@ def make_plan(preprocessing: Preprocessing, stride: int, height: int, width: int
 
 
 def resize(rgb: Array, size: tuple[int, int], roughly: bool) -> Array:
-    """Pillow's bilinear. `roughly` first halves a large frame, for a fraction of the time."""
+    """Returns Pillow's bilinear resize. `roughly` first halves a large frame, which is faster."""
     while roughly and rgb.shape[0] >= 3 * size[0] and rgb.shape[1] >= 3 * size[1]:
         rgb = cv2.resize(rgb, (rgb.shape[1] // 2, rgb.shape[0] // 2))
     return np.asarray(Image.fromarray(rgb).resize(size[::-1], Image.Resampling.BILINEAR))
@@ -71,15 +75,9 @@ def stitch(windows: list[Array], plan: Plan) -> Array:
     return total[:-1] / total[-1]
 
 
-# A frame to labels, around a network that some runtime computes.
-
-WINDOWS_AT_ONCE = 4
-NAN = "the model gave NaN: its weights are damaged, or precision is too low"
-
-
 @dataclass(frozen=True)
 class Segmentation:
-    """Each is H x W uint8, at the size of the input."""
+    """A model's result. Each array is H x W uint8, at the size of the input."""
 
     labels: Array  # class ids; 0 is background
     confidence: Array  # the winning class's share of all scores, from 0 to 255
@@ -87,7 +85,7 @@ class Segmentation:
     heads: dict[str, "Segmentation"] = field(default_factory=dict)  # the model's further masks
 
     def of(self, layer: str) -> "Segmentation":
-        """The result of the head named `layer`, or else the model's own."""
+        """Returns the result of the head named `layer`, or else the model's own."""
         return self.heads.get(layer, self)
 
     @property
@@ -117,7 +115,7 @@ class Second:
             return None
         return self.look(rgb, window_round(suspected, self.settings.min_window))
 
-    def look(self, rgb: Array, window: Window = (0, 0, 1)) -> CloseUp:
+    def look(self, rgb: Array, window: Window = WHOLE_FRAME) -> CloseUp:
         backend = self.backend
         liquid = backend.spec.channels[LIQUID]
         windows, plan = backend.prepare(within(window, rgb))
@@ -137,7 +135,7 @@ class Backend:
     second: "Second | None" = None
 
     def run(self, windows: Array, boundary: bool) -> Array:
-        """B x H x W x 3 uint8 to B x C x h x w scores: see ScoreNet."""
+        """Returns B x C x h x w scores for B x H x W x 3 uint8 windows: see ScoreNet."""
         raise NotImplementedError
 
     def features_and_scores(self, windows: Array) -> list[Array]:
@@ -145,7 +143,8 @@ class Backend:
         raise NotImplementedError
 
     def __call__(self, rgb: Array, boundary: bool = False) -> Segmentation:
-        scores = self.score(*self.prepare(rgb), boundary)
+        windows, plan = self.prepare(rgb)
+        scores = self.score(windows, plan, boundary)
         liquid, close_up = self.confirm(scores[self.spec.channels[LIQUID]], rgb)
         result = self.finish(scores, rgb.shape[:2], boundary, liquid)
         name_kinds = self.second.kinds if self.second else None

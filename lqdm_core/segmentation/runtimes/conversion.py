@@ -20,17 +20,19 @@ from lqdm_core.segmentation.runtimes.torch_backend import with_boundary
 def _convert(network: Trio, int8: bool, heads: bool) -> openvino.Model:
     """Returns the graph. The network is changed in place."""
     network.eval().requires_grad_(False).heads[LIQUID].settle()
-    for block, ranges in zip(network.backbone.blocks, network.ranges, strict=True) if int8 else ():
-        quantize(block, ranges)
+    if int8:
+        for block, ranges in zip(network.backbone.blocks, network.ranges, strict=True):
+            quantize(block, ranges)
 
     def outputs(images: Tensor, positions: Tensor) -> tuple[Tensor, ...]:
-        """OUTPUTS. Resizing the position table is slow, so it goes out once, and comes back."""
+        """Returns OUTPUTS. Resizing the position table is slow, so that is an output to reuse."""
         grid = network.grid(images)
         features = network.trunk(images, positions)
         found = [network.embed.positions(network.backbone, grid), features]
         if heads:
-            for boundary in sorted({False, network.has_boundary}):
-                found.append(with_boundary(network.read(features, grid, boundary), boundary))
+            found.append(network.read(features, grid, boundary=False).scores)
+        if heads and network.has_boundary:
+            found.append(with_boundary(network.read(features, grid, boundary=True), True))
         return tuple(found)
 
     images = torch.zeros(1, 3, 2 * network.stride, 3 * network.stride)
@@ -53,7 +55,7 @@ def convert_file(path: Path, look: int, int8: bool) -> openvino.Model:
 
 
 def compiled_trunk(network: Trio, size: tuple[int, int]) -> Callable[[Tensor], Tensor]:
-    """`network.trunk`, as this CPU computes it by default."""
+    """Returns a stand-in for `network.trunk` that computes as this CPU does by default."""
     model = _convert(copy.deepcopy(network), picks_int8("auto"), heads=False)
     runner = Runner(model, size, "auto")
     return lambda images: torch.from_numpy(runner(images.numpy(), "features")[0])

@@ -1,4 +1,7 @@
-"""What this machine can compute on, and the graphs that were compiled for it."""
+"""What this machine can compute on, and the cache of what was compiled for it.
+
+Only a question about a GPU imports torch.
+"""
 
 import ctypes
 import os
@@ -11,7 +14,7 @@ from typing import Literal, get_args
 
 from lqdm_core.common.errors import LqdmError
 
-# What this machine can compute on. Only a question about a GPU imports torch.
+MAX_BYTES = 600e6  # of each runtime's cache. The three starters' OpenVINO graphs take 265 MB
 
 Precision = Literal["auto", "float32", "float16", "bfloat16", "int8"]
 
@@ -24,9 +27,12 @@ def check_precision(name: str) -> None:
 def pick_device(name: str) -> str:
     if name == "auto":
         return "cuda" if has_cuda_driver() and not cuda_problem() else "cpu"
-    if not (match := re.fullmatch(r"cpu|cuda(?::(\d{1,2}))?", name)):
+    match = re.fullmatch(r"cpu|cuda(?::(\d{1,2}))?", name)
+    if not match:
         raise LqdmError(f"unknown device '{name}': use auto, cpu, cuda or cuda:N")
-    if name != "cpu" and (problem := cuda_problem(int(match[1] or 0))):
+    if name == "cpu":
+        return name
+    if problem := cuda_problem(int(match[1] or 0)):
         raise LqdmError(f"device '{name}' was asked for, but {problem}")
     return name
 
@@ -63,29 +69,25 @@ def _run_a_kernel(index: int) -> None:
 
 
 def cpu_has_bfloat16() -> bool:
-    """In hardware. Emulated, it is slower than float32."""
+    """Returns whether it has bfloat16 in hardware. Emulated, that is slower than float32."""
     return sys.platform == "linux" and b"avx512_bf16" in Path("/proc/cpuinfo").read_bytes()
 
 
 def thread_count(asked: int) -> int:
-    """0 leaves it to the runtime, unless OMP_NUM_THREADS is set, as torch has it."""
+    """Returns `asked`, or else OMP_NUM_THREADS, or else 0, which leaves it to the runtime."""
     limit = os.environ.get("OMP_NUM_THREADS", "")
     return asked or (int(limit) if limit.isdigit() else 0)
 
 
 def sparing_thread_count(asked: int, look: int) -> int:
-    """As `thread_count`, but where that is 0 it leaves cores to the rest of the robot.
+    """Returns `thread_count`, or in place of 0 a count that leaves cores to the rest of the robot.
 
     A second thread takes 23% off a quick look's time, for 40% more CPU time. It takes 37% off a
     second look's, for 21% more, and that one runs only while a spill may lie ahead.
     """
     cores = len(os.sched_getaffinity(0))
-    return thread_count(asked) or (min(cores, 4) if look else max(min(cores // 2, 2), 1))
-
-
-# The folder of compiled graphs and engines, which keeps those that were last used.
-
-MAX_BYTES = 600e6  # for each runtime. The three starters' OpenVINO graphs take 265 MB
+    sparing = min(cores, 4) if look else min(cores // 2, 2)
+    return thread_count(asked) or max(sparing, 1)
 
 
 def cache_folder() -> Path:
@@ -100,11 +102,11 @@ def mark_used(entry: Path) -> None:
 def prune(folder: Path) -> None:
     """Deletes the files and folders that were used longest ago, and never the newest one."""
     with suppress(OSError):  # another process may be at it too
-        newest, *others = sorted(folder.iterdir(), key=os.path.getmtime, reverse=True) or [folder]
-        total = _size(newest)
-        for entry in others:
+        entries = sorted(folder.iterdir(), key=os.path.getmtime, reverse=True)
+        total = 0
+        for index, entry in enumerate(entries):
             total += _size(entry)
-            if total > MAX_BYTES:
+            if index > 0 and total > MAX_BYTES:
                 remove = shutil.rmtree if entry.is_dir() else os.remove
                 remove(entry)
 

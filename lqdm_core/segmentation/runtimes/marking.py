@@ -10,23 +10,26 @@ import numpy as np
 from lqdm_core.common.arrays import Array
 from lqdm_core.segmentation.models.spec import Marking
 
-# From a mask's scores to its labels.
-
 TIE = 0.9  # of background's score, for a dropped region: its confidence then tells of the doubt
+MARGIN = 0.15  # of the frame's side, in all: a spill is known by the floor round it
+
+Window = tuple[float, float, float]  # top, left and side, as shares of the frame's height and width
+WHOLE_FRAME: Window = (0, 0, 1)
 
 
 def marks(probabilities: Array, rule: Marking) -> Array:
-    """The regions over the threshold, and of those only the ones with a core that is sure."""
+    """Returns a mask of the regions over the threshold that have a large enough, sure core."""
     marked = probabilities > rule.threshold
     if rule.core is None:
         return marked
     regions: Array = cv2.connectedComponents(marked.astype(np.uint8))[1]
-    cores = np.bincount(regions.ravel(), (probabilities > rule.core).ravel())
-    return marked & (cores >= rule.core_area * probabilities.size)[regions]
+    core_pixels = np.bincount(regions.ravel(), (probabilities > rule.core).ravel())
+    has_core = core_pixels >= rule.core_area * probabilities.size
+    return marked & has_core[regions]
 
 
 def foreground(scores: Array) -> Array:
-    """C x h x w scores to the probability of anything but background."""
+    """Returns the h x w probability of anything but background, for C x h x w scores."""
     return scores[1:].sum(0) / (scores.sum(0) + 1e-9)
 
 
@@ -36,7 +39,7 @@ def resized(scores: Array, size: Sequence[int]) -> Array:
 
 
 def weigh(scores: Array, rule: Marking) -> Array:
-    """C x h x w scores, changed so that background loses where the rule marks."""
+    """Returns the C x h x w scores, changed so that background loses just where the rule marks."""
     if rule == Marking():
         return scores
     probabilities = foreground(scores)
@@ -47,7 +50,7 @@ def weigh(scores: Array, rule: Marking) -> Array:
 
 
 def decide(scores: Array, size: tuple[int, ...], nearest: bool = False) -> list[Array]:
-    """C x h x w scores to the labels at `size`, and the winner's share of all scores, in uint8.
+    """Returns the labels of C x h x w scores at `size`, and the winner's share of all, in uint8.
 
     `nearest` decides at the scores' own size and enlarges the result, as TransLab's authors do.
     """
@@ -55,13 +58,8 @@ def decide(scores: Array, size: tuple[int, ...], nearest: bool = False) -> list[
     if nearest:
         small = decide(scores, scores.shape[1:])
         return [cv2.resize(plane, to, interpolation=cv2.INTER_NEAREST_EXACT) for plane in small]
-    if len(scores) == 2:  # the usual case, enlarged in bytes, for a tenth of the work
-        finer = np.minimum(to, 5 * np.array(scores.shape[:0:-1])).tolist()  # a ratio is not linear
-        marked = cv2.resize(scores[1], finer)
-        total = cv2.resize(scores.sum(0) + 1e-12, finer)
-        share = cv2.divide(marked, total, scale=255, dtype=cv2.CV_8U)
-        share = cv2.resize(share, to, interpolation=cv2.INTER_LINEAR_EXACT)
-        return [(share > 127).view(np.uint8), np.maximum(share, ~share, out=share)]
+    if len(scores) == 2:
+        return _decide_between_two(scores, to)
     # One class is enlarged at a time, so memory does not grow with the number of classes.
     best = cv2.resize(scores[0], to)
     labels = np.zeros(size, np.uint8)
@@ -73,10 +71,18 @@ def decide(scores: Array, size: tuple[int, ...], nearest: bool = False) -> list[
     return [labels, cv2.divide(best, total, scale=255, dtype=cv2.CV_8U)]
 
 
-# A second model looks closely at what the first suspects, and the two decide together.
-
-MARGIN = 0.15  # of the frame's side, in all: a spill is known by the floor round it
-Window = tuple[float, float, float]  # top, left and side, as shares of the frame's height and width
+def _decide_between_two(scores: Array, width_height: tuple[int, ...]) -> list[Array]:
+    """Returns what `decide` does. Enlarging one share, in bytes, takes a tenth of the work."""
+    _, rows, columns = scores.shape
+    # A ratio is not linear, so the scores are enlarged part of the way before they are divided.
+    finer = np.minimum(width_height, (5 * columns, 5 * rows)).tolist()
+    marked = cv2.resize(scores[1], finer)
+    total = cv2.resize(scores.sum(0) + 1e-12, finer)
+    share = cv2.divide(marked, total, scale=255, dtype=cv2.CV_8U)
+    share = cv2.resize(share, width_height, interpolation=cv2.INTER_LINEAR_EXACT)
+    labels = (share > 127).view(np.uint8)
+    confidence = np.maximum(share, 255 - share, out=share)
+    return [labels, confidence]
 
 
 class CloseUp(NamedTuple):
@@ -95,7 +101,8 @@ class CloseUp(NamedTuple):
 
 def confirmed(scores: Array, close_up: CloseUp, weight: float) -> Array:
     """Returns the C x h x w liquid scores of both looks together, as fine as the second's."""
-    size = [round(side / close_up.window[2]) for side in close_up.scores.shape[1:]]
+    _, _, window_side = close_up.window
+    size = [round(side / window_side) for side in close_up.scores.shape[1:]]
     together = resized(scores, size)
     rows, columns = _slices(close_up.window, size)
     first = together[:, rows, columns]
@@ -115,9 +122,9 @@ def window_round(suspected: Array, min_side: float) -> Window:
     return top, left, side
 
 
-def within(window: Window, picture: Array) -> Array:
+def within(window: Window, image: Array) -> Array:
     """Returns a copy of the window's part of an image or a mask."""
-    return np.ascontiguousarray(picture[_slices(window, picture.shape)])
+    return np.ascontiguousarray(image[_slices(window, image.shape)])
 
 
 def _slices(window: Window, size: Sequence[int]) -> tuple[slice, slice]:

@@ -23,11 +23,13 @@ from lqdm_core.segmentation.runtimes.devices import (
     thread_count,
 )
 
-CPU, CUDA, TENSORRT = (f"{name}ExecutionProvider" for name in ("CPU", "CUDA", "Tensorrt"))
+CPU = "CPUExecutionProvider"
+CUDA = "CUDAExecutionProvider"
+TENSORRT = "TensorrtExecutionProvider"
 
 
 def choose_providers(device: str, graph: bytes) -> list[tuple[str, dict[str, Any]]]:
-    """Best first. The later ones take the operators that the first lacks."""
+    """Returns providers, best first. The later ones take the operators that the first lacks."""
     available = onnxruntime.get_available_providers()
     if device == "auto":
         device = pick_device(device) if CUDA in available else "cpu"
@@ -95,8 +97,9 @@ def _read_looks(path: Path) -> tuple[list[bytes], dict[str, str]]:
     inputs = [value.name for value in model.graph.input]
     outputs = [value.name for value in model.graph.output]
     extractor = onnx.utils.Extractor(model)
-    ends = (inputs[:1], outputs[:1]), (inputs[1:], outputs[1:])
-    return [extractor.extract_model(*names).SerializeToString() for names in ends], metadata
+    first = extractor.extract_model(inputs[:1], outputs[:1])
+    second = extractor.extract_model(inputs[1:], outputs[1:])
+    return [first.SerializeToString(), second.SerializeToString()], metadata
 
 
 def _start(graph: bytes, path: Path, device: str, threads: int) -> onnxruntime.InferenceSession:

@@ -18,18 +18,18 @@ from lqdm_core.segmentation.runtimes.backend import Backend
 from lqdm_core.segmentation.runtimes.devices import cache_folder, mark_used, prune
 from lqdm_core.segmentation.runtimes.openvino_runner import CORE, OUTPUTS, Runner, picks_int8
 
-# In lqdm_core: the code that a graph is made from.
+# In lqdm_core/segmentation: the code that a graph is made from.
 GRAPH_SOURCES = ("models/*.py", "runtimes/conversion.py", "runtimes/torch_backend.py")
 
 
 class OpenvinoBackend(Backend):
     def __init__(self, path: Path, precision: str, threads: int = 0, look: int = 0) -> None:
         with open_model(path) as (whole, _):
-            self.spec = spec = whole.looks[look]
+            self.spec = whole.looks[look]
         model = cached_graph(path, look, picks_int8(precision))
         self.stride = model.get_rt_info("stride").astype(int)
         self.has_boundary = len(model.outputs) == len(OUTPUTS)
-        self.runner = Runner(model, spec.preprocessing.size, precision, threads)
+        self.runner = Runner(model, self.spec.preprocessing.size, precision, threads)
         self.runs_on = f"cpu, {'int8' if picks_int8(precision) else self.runner.precision}"
 
     def run(self, windows: Array, boundary: bool) -> Array:
@@ -41,10 +41,8 @@ class OpenvinoBackend(Backend):
         return [features.reshape(len(windows), *grid, -1), scores]
 
     def _outputs(self, windows: Array, *names: str) -> list[Array]:
-        mean, std = (
-            255 * np.array(values, np.float32)[:, None, None]
-            for values in (self.spec.preprocessing.mean, self.spec.preprocessing.std)
-        )
+        mean = 255 * np.array(self.spec.preprocessing.mean, np.float32)[:, None, None]
+        std = 255 * np.array(self.spec.preprocessing.std, np.float32)[:, None, None]
         images = windows.transpose(0, 3, 1, 2).astype(np.float32, order="C")
         return self.runner((images - mean) / std, *names)
 

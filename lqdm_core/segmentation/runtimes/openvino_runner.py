@@ -12,12 +12,12 @@ from lqdm_core.common.arrays import Array
 from lqdm_core.segmentation.runtimes.devices import thread_count
 
 OUTPUTS = ("positions", "features", "scores", "scores_and_boundary")
-TOKEN_STEP = 32
+TOKEN_STEP = 32  # tokens are padded to a multiple of this, so that shapes share graphs
 CORE = openvino.Core()
 
 
 def picks_int8(precision: str) -> bool:
-    """Not by itself on Arm, where OpenVINO is not known to gain by it."""
+    """Returns whether to run in int8. "auto" does not on Arm, where it is not known to gain."""
     return precision == "int8" or (precision == "auto" and platform.machine() == "x86_64")
 
 
@@ -32,7 +32,8 @@ class Runner:
         self, model: openvino.Model, usual: tuple[int, int], precision: str, threads: int = 0
     ) -> None:
         # OpenVINO by itself would take float16 on Arm, in which a ViT may overflow.
-        precision, needs = ("float16", "FP16") if precision == "float16" else ("bfloat16", "BF16")
+        needs = "FP16" if precision == "float16" else "BF16"
+        precision = "float16" if precision == "float16" else "bfloat16"
         is_limited = "ONEDNN_MAX_CPU_ISA" in os.environ  # which the capabilities do not heed
         if is_limited or needs not in CORE.get_property("CPU", "OPTIMIZATION_CAPABILITIES"):
             precision = "float32"
@@ -48,7 +49,7 @@ class Runner:
         self._positions = lru_cache(32)(self._resize_positions)
 
     def __call__(self, images: Array, *names: str) -> list[Array]:
-        """`images` are normalised, B x 3 x H x W."""
+        """Returns the named outputs, in float32, for normalised B x 3 x H x W images."""
         size = images.shape[2:]
         positions = self._positions(images.shape[2:])
         if size[0] * size[1] != self._pixels:
@@ -72,9 +73,11 @@ class Runner:
         self, names: tuple[str, ...], size: tuple[int, int], tokens: int
     ) -> openvino.InferRequest:
         results = [self._model.get_results()[OUTPUTS.index(name)] for name in names]
-        inputs = self._model.get_parameters()[: 1 if names == ("positions",) else 2]
-        part = openvino.Model(results, inputs).clone()
-        part.reshape(dict(enumerate([[1, 3, *size], [1, tokens, -1]][: len(inputs)])))
+        shapes = {0: [1, 3, *size]}
+        if names != ("positions",):
+            shapes[1] = [1, tokens, -1]
+        part = openvino.Model(results, self._model.get_parameters()[: len(shapes)]).clone()
+        part.reshape(shapes)
         if names == ("features", "scores"):
             # For a float32 output, OpenVINO would widen the steps before it, and so change scores.
             steps = openvino.preprocess.PrePostProcessor(part)

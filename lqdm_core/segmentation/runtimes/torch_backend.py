@@ -20,15 +20,15 @@ from lqdm_core.segmentation.models.trio import Trio
 from lqdm_core.segmentation.runtimes.backend import Backend
 from lqdm_core.segmentation.runtimes.devices import cpu_has_bfloat16
 
-# Images in, class scores out: what a back end runs, and what ONNX holds.
+MAX_GRAPHS = 4  # that are kept on a GPU: one for each shape and kind of output
+
+Outputs = Literal["scores", "scores_and_boundary", "features_and_scores"]
 
 
 def normalise(images: Tensor, preprocessing: Preprocessing) -> Tensor:
-    """B x 3 x H x W from 0 to 255, to what the network takes."""
-    mean, std = (
-        255 * torch.tensor(values, device=images.device).view(3, 1, 1)
-        for values in (preprocessing.mean, preprocessing.std)
-    )
+    """Returns what the network takes, for B x 3 x H x W images from 0 to 255."""
+    mean = 255 * torch.tensor(preprocessing.mean, device=images.device).view(3, 1, 1)
+    std = 255 * torch.tensor(preprocessing.std, device=images.device).view(3, 1, 1)
     return (images.float() - mean) / std
 
 
@@ -66,22 +66,18 @@ class ScoreNet(nn.Module):
 
 
 class FeaturesAndScoreNet(ScoreNet):
-    """Gives both, for an ONNX graph."""
+    """Gives `features_and_scores` as its output, for an ONNX graph."""
 
     forward = ScoreNet.features_and_scores  # type: ignore[assignment]
 
 
 def with_boundary(maps: ScoreMaps, wanted: bool) -> Tensor:
+    """Returns the scores, with any boundary's probability as one more channel if it is wanted."""
     scores, edges = maps
     if not wanted or edges is None:
         return scores
     edges = edges.float().amax(dim=1, keepdim=True).sigmoid()
     return torch.cat((scores, F.interpolate(edges, scores.shape[2:], mode="bilinear")), dim=1)
-
-
-# Runs a network with torch.
-
-Outputs = Literal["scores", "scores_and_boundary", "features_and_scores"]
 
 
 class TorchBackend(Backend):
@@ -128,21 +124,18 @@ def simplify(network: Network) -> Network:
 
 
 def unfuse_attention(network: nn.Module) -> None:
-    """For bfloat16 on a CPU, where two matrix products beat torch's fused attention."""
+    """Uses two matrix products, which beat torch's fused attention in bfloat16 on a CPU."""
     for module in network.modules():
         if hasattr(module, "fused_attn"):
             setattr(module, "fused_attn", False)  # noqa: B010
 
 
-# Replays a network on the GPU as one CUDA graph. The CPU resizes frames and marks scores.
-
-GRAPHS_KEPT = 4
-
-
 class CudaBackend(TorchBackend):
+    """Replays the network as one CUDA graph. The CPU resizes frames and marks scores."""
+
     def __init__(self, spec: ModelSpec, network: Network, precision: str) -> None:
         super().__init__(spec, network, precision)
-        self.graph_for = lru_cache(GRAPHS_KEPT)(
+        self.graph_for = lru_cache(MAX_GRAPHS)(
             lambda shape, outputs: Graph(partial(self.forward, outputs=outputs), self.device)
         )
 
@@ -151,7 +144,7 @@ class CudaBackend(TorchBackend):
 
 
 class Graph:
-    """For one shape. It is captured the second time, so that odd photos pay nothing for it."""
+    """A CUDA graph for one shape. It is captured at its second use, so odd photos pay nothing."""
 
     def __init__(self, work: Callable[[Tensor], Sequence[Tensor]], device: torch.device) -> None:
         self.is_captured = False
@@ -208,24 +201,29 @@ class Graph:
         return [download.copy_(result).numpy().copy() for download, result in pairs]
 
 
-# Loads a network to run in torch, as fast as its device allows.
-
-
 def load_backend(
     path: Path, device: str, precision: str, threads: int, look: int = 0
 ) -> TorchBackend:
+    """Returns a back end for one look of a model file, as fast as its device allows."""
     spec, network = load_model(path, look)
     if threads:
         torch.set_num_threads(threads)
-    if precision == "auto":  # on a CPU, models that follow a paper's protocol stay exact
-        narrow = spec.preprocessing.is_one_pass and cpu_has_bfloat16()
-        precision = "float16" if device != "cpu" else "bfloat16" if narrow else "float32"
+    if precision == "auto":
+        precision = _default_precision(spec, device)
     simplify(network).to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     # Only the matrix products are narrowed. The residual stream and the norms stay in
     # float32, which is what keeps a half-precision ViT from collapsing.
     for module in network.modules():
         if isinstance(module, nn.Linear | nn.Conv2d | nn.ConvTranspose2d):
             module.to(getattr(torch, precision))
-    if (device, precision) == ("cpu", "bfloat16"):
+    if device == "cpu" and precision == "bfloat16":
         unfuse_attention(network)
-    return (TorchBackend if device == "cpu" else CudaBackend)(spec, network, precision)
+    backend_type = TorchBackend if device == "cpu" else CudaBackend
+    return backend_type(spec, network, precision)
+
+
+def _default_precision(spec: ModelSpec, device: str) -> str:
+    if device != "cpu":
+        return "float16"
+    # On a CPU, models that follow a paper's protocol stay exact.
+    return "bfloat16" if spec.preprocessing.is_one_pass and cpu_has_bfloat16() else "float32"
