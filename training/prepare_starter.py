@@ -33,7 +33,7 @@ from lqdm_core.sim.synth import MIN_SHARE, joined, training_masks
 ROOMS = ("unlabelled_photos", "no_glass")
 AISLES = ("dry_warehouses", "dry_halls")
 FOLDERS = {"masks": "liquid", "glass_masks": "glass", "floor_masks": "floor"}
-SURE = 205  # of 255
+MIN_SURE_CONFIDENCE = 205  # of 255: a dry pixel under this is nearly called wet
 Example = tuple[str, Array, tuple[Array, Array, Array]]  # a name, a photo, and FOLDERS' masks
 
 
@@ -44,6 +44,7 @@ def dry(found: Iterable[images.LabelledPhoto]) -> Iterator[Example]:
 
 
 def holding(root: Path, share: float, *kinds: int) -> Iterator[Example]:
+    """Yields the dry rooms of which over `share` is of these kinds."""
     return dry(p for p in images.photos(root, *ROOMS) if np.isin(p.kinds, kinds).mean() > share)
 
 
@@ -56,7 +57,7 @@ def shopfronts(root: Path) -> Iterator[Example]:
 
 
 def puddles(root: Path) -> Iterator[Example]:
-    """A puddle is floor, and what it mirrors is no glass."""
+    """Yields real puddles. A puddle is floor, and what it mirrors is no glass."""
     dataset = Dataset(DatasetSource(path=root / "puddles"), "train")
     dataset.use_classes(["background", "liquid"])
     for sample in map(dataset.__getitem__, range(len(dataset))):
@@ -67,30 +68,30 @@ def puddles(root: Path) -> Iterator[Example]:
 def floor_crops(
     root: Path, seed: int, count: int, tops: float
 ) -> Iterator[tuple[Generator, images.LabelledPhoto, Array]]:
-    """Crops of real floors, and with probability `tops` of table tops, each with that surface."""
+    """Yields crops of real floors, or with probability `tops` of table tops, with that surface."""
     rng = np.random.default_rng(seed)
     views = images.panorama_views(root, rng, [20, 25, 30, 35, 40, 45, 50, 60])
     found = [
-        picture
-        for picture in (*images.photos(root, *ROOMS, *ROOMS, *AISLES), *views)
-        if np.isin(picture.kinds, (FLOOR, TOP)).mean() > 0.06 and not (picture.kinds == WET).any()
+        photo
+        for photo in (*images.photos(root, *ROOMS, *ROOMS, *AISLES), *views)
+        if np.isin(photo.kinds, (FLOOR, TOP)).mean() > 0.06 and not (photo.kinds == WET).any()
     ]
     for index in range(count):
         rng = np.random.default_rng([seed, index])
         kind = TOP if rng.random() < tops else FLOOR
         kinds = np.zeros(1)
         while (kinds == kind).mean() < 0.2:
-            picture = found[rng.integers(len(found))]
-            if (picture.kinds == kind).any():
-                name, rgb, kinds = images.crop_towards(rng, picture, picture.kinds == kind)
+            photo = found[rng.integers(len(found))]
+            if (photo.kinds == kind).any():
+                name, rgb, kinds = images.crop_towards(rng, photo, photo.kinds == kind)
         yield rng, images.LabelledPhoto(f"{index:04d}_{name}", rgb, kinds), kinds == kind
 
 
 def poured(root: Path, seed: int, count: int, tops: float, kind: Kind) -> Iterator[Example]:
-    """Four in five get rendered spills."""
+    """Yields crops of real floors, of which four in five get rendered spills."""
     assets = Assets.read(root / "panoramas")
-    for index, (rng, picture, surface) in enumerate(floor_crops(root, seed, count, tops)):
-        name, rgb, kinds = picture
+    for index, (rng, photo, surface) in enumerate(floor_crops(root, seed, count, tops)):
+        name, rgb, kinds = photo
         liquid = 0 * kinds
         if index % 5:
             rgb, liquid = pour(rng, rgb, surface, assets.panorama(rng), kind)
@@ -98,23 +99,23 @@ def poured(root: Path, seed: int, count: int, tops: float, kind: Kind) -> Iterat
 
 
 def decoys(root: Path, count: int) -> Iterator[Example]:
-    """Half on real floors, and half on close views of textures."""
+    """Yields dry marks: half on real floors, and half on close views of textures."""
     assets = Assets.read(None, [root / "floor_textures", root / "small_textures"], root / "rugs")
-    for index, (rng, picture, surface) in enumerate(floor_crops(root, 3, count, 0)):
+    for index, (rng, photo, surface) in enumerate(floor_crops(root, 3, count, 0)):
         if index % 2:
-            picture = images.texture_view(rng, f"{index:04d}", assets)
-            surface = picture.kinds == FLOOR
-        marked = mark_floor(rng, picture.rgb, surface, images.any_texture(rng, assets))
-        yield from dry([picture._replace(rgb=marked)])
+            photo = images.texture_view(rng, f"{index:04d}", assets)
+            surface = photo.kinds == FLOOR
+        marked = mark_floor(rng, photo.rgb, surface, images.any_texture(rng, assets))
+        yield from dry([photo._replace(rgb=marked)])
 
 
 def fixtures(root: Path, count: int) -> Iterator[Example]:
-    for rng, picture, surface in floor_crops(root, 7, count, 0):
-        yield from dry([picture._replace(rgb=lay_fixtures(rng, picture.rgb, surface))])
+    for rng, photo, surface in floor_crops(root, 7, count, 0):
+        yield from dry([photo._replace(rgb=lay_fixtures(rng, photo.rgb, surface))])
 
 
 def polished(root: Path, count: int) -> Iterator[Example]:
-    """Real floors with a polish. Every third also comes with a spill on it."""
+    """Yields real floors with a polish. Every third also comes with a spill on it."""
     assets = Assets.read(root / "panoramas")
     for index, (rng, (name, rgb, kinds), floor) in enumerate(floor_crops(root, 8, count, 0)):
         room = assets.panorama(rng)
@@ -127,7 +128,7 @@ def polished(root: Path, count: int) -> Iterator[Example]:
 
 
 def interiors(root: Path, seed: int, count: int, kind: str) -> Iterator[Example]:
-    """A scene with a spill also comes without it, so that only the spill tells the two apart."""
+    """Yields rendered rooms. A wet one also comes dry, so that only the spill tells them apart."""
     textures = [root / "floor_textures", root / "small_textures"]
     assets = Assets.read(root / "panoramas", textures, root / "rugs", root / "unlabelled_photos")
     if kind == "real":
@@ -149,13 +150,14 @@ def interiors(root: Path, seed: int, count: int, kind: str) -> Iterator[Example]
 
 
 def mistakes(root: Path, model: str, tries: int) -> Iterator[Example]:
-    """Crops of real dry floors, as they are or degraded, that a model nearly calls wet."""
+    """Yields crops of real dry floors, as they are or degraded, that a model nearly calls wet."""
     segmenter = Segmenter.load(model)
-    for rng, picture, _ in floor_crops(root, 12, tries, 0):
-        rgb = degrade(rng, picture.rgb, 0.3)
+    for rng, photo, _ in floor_crops(root, 12, tries, 0):
+        rgb = degrade(rng, photo.rgb, 0.3)
         result = segmenter(rgb)
-        if ((result.labels > 0) | (result.confidence < SURE)).mean() > FALSE_ALARM_SHARE:
-            yield from dry([picture._replace(rgb=rgb)])
+        is_suspected = (result.labels > 0) | (result.confidence < MIN_SURE_CONFIDENCE)
+        if is_suspected.mean() > FALSE_ALARM_SHARE:
+            yield from dry([photo._replace(rgb=rgb)])
 
 
 def wall_feet(root: Path, count: int) -> Iterator[Example]:
@@ -188,9 +190,9 @@ def pane_crops(root: Path, count: int) -> Iterator[Example]:
     glazed = [*shopfronts(root), *holding(root, 0.1, GLASS)]
     for index in range(count):
         name, rgb, (_, glass, _) = glazed[index % len(glazed)]
-        picture = images.LabelledPhoto(name, rgb, glass)
+        photo = images.LabelledPhoto(name, rgb, glass)
         rng = np.random.default_rng([14, index])
-        _, rgb, glass = images.crop_towards(rng, picture, glass == 1)
+        _, rgb, glass = images.crop_towards(rng, photo, glass == 1)
         floor = np.where(glass == 1, 0, UNLABELLED).astype(np.uint8)
         yield f"{index:04d}_{name}", rgb, (0 * glass, glass, floor)
 

@@ -21,7 +21,7 @@ COUNTS = (
 
 
 class Scores:
-    """Ratios come out from 0 to 1, and as NaN where nothing defines them."""
+    """Sums over photos. Ratios come out from 0 to 1, and as NaN where nothing defines them."""
 
     def __init__(self, class_names: list[str], layer: str = "liquid") -> None:
         self.class_names = class_names
@@ -39,6 +39,7 @@ class Scores:
         return self.class_names[0] == "background" and len(self.class_names) > 2
 
     def update(self, predicted: Array, truth: Array, regions: list[Array] | None = None) -> None:
+        """Adds one photo's H x W class ids. `regions` are its spills, if the labels part them."""
         n = len(self.class_names)
         known = truth != UNLABELLED
         pairs = truth[known].astype(np.int32) * n + predicted[known]
@@ -52,7 +53,8 @@ class Scores:
 
         counts = dict.fromkeys(COUNTS, 0.0)
         distance = np.abs(np.subtract.outer(np.arange(n), np.arange(n)))
-        counts.update(photos=1, mae=(confusion * distance).sum() / total)
+        counts["photos"] = 1
+        counts["mae"] = (confusion * distance).sum() / total
         wrongly_marked = confusion[0, 1:].sum() / total
         if actual[1:].any():
             marked = predicted > 0
@@ -60,18 +62,25 @@ class Scores:
                 self._count_calls(predicted, np.where(known, truth, 0), regions)
             regions = _blobs(known & (truth > 0)) if regions is None else regions
             for region in filter(np.any, regions):
-                size = next(name for name, least in SIZES.items() if region.mean() >= least)
-                for among in ("", f" {size}"):
-                    counts[f"spills{among}"] += 1
-                    counts[f"hits{among}"] += marked[region].mean() >= HIT_SHARE
-            counts.update(wet_photos=1, stray=wrongly_marked)
+                size = next(name for name, share in SIZES.items() if region.mean() >= share)
+                counts["spills"] += 1
+                counts[f"spills {size}"] += 1
+                if marked[region].mean() >= HIT_SHARE:
+                    counts["hits"] += 1
+                    counts[f"hits {size}"] += 1
+            counts["wet_photos"] = 1
+            counts["stray"] = wrongly_marked
         else:
-            counts.update(dry_photos=1, false_alarms=wrongly_marked > FALSE_ALARM_SHARE)
-            lower = ((predicted > 0) & known)[len(truth) // 2 :].mean()
-            counts.update(phantoms=lower > PHANTOM_SHARE, marked=wrongly_marked)
+            lower_half = ((predicted > 0) & known)[len(truth) // 2 :]
+            counts["dry_photos"] = 1
+            counts["false_alarms"] = float(wrongly_marked > FALSE_ALARM_SHARE)
+            counts["phantoms"] = float(lower_half.mean() > PHANTOM_SHARE)
+            counts["marked"] = wrongly_marked
 
         self.confusion += confusion
-        self.ber += ber * (actual > 0), actual > 0
+        is_present = actual > 0
+        self.ber[0, is_present] += ber[is_present]
+        self.ber[1, is_present] += 1
         self.counts += list(counts.values())
 
     def _count_calls(self, predicted: Array, truth: Array, regions: list[Array] | None) -> None:
@@ -99,7 +108,7 @@ class Scores:
             "f1": 2 * right / (actual + called),
             "ber": self.ber[0] / self.ber[1],
         }
-        first = int(self.class_names[0] == "background")  # ADE20K's class 0 is an ordinary one
+        first = 1 if self.class_names[0] == "background" else 0  # ADE20K has no background
         missed = self.confusion[1:, 0].sum() / actual[1:].sum()
         balanced = {"balanced_error": (missed + 1 - right[0] / actual[0]) / 2}
         of_layer = {
@@ -153,6 +162,7 @@ def _commonest_class(ids: Array) -> int:
 
 
 def _blobs(mask: Array) -> list[Array]:
+    """Returns a mask of each connected region that is no speck, or else of the largest."""
     _, ids, stats, _ = cv2.connectedComponentsWithStats(mask.astype(np.uint8))
     areas = stats[1:, cv2.CC_STAT_AREA]
     large = np.flatnonzero(areas >= min(MIN_SPILL_SHARE * mask.size, areas.max())) + 1

@@ -10,14 +10,18 @@ from lqdm_core.sim.scenery.marks import random_fixture_image
 
 
 def mark_floor(rng: Generator, rgb: Array, floor: Array, other: Array) -> Array:
-    """With dyed or inlaid shapes, mottling or soft shadows. `other` is a linear texture."""
+    """Returns the photo with dyed or inlaid shapes, mottling or soft shadows on its floor.
+
+    `other` is a texture to inlay, in linear light.
+    """
     light = (rgb / np.float32(255)) ** 2.2
     typical = light[floor].mean()
     for _ in range(rng.integers(1, 4)):
         kind = pick(rng, {"dyed": 3, "inlaid": 2, "mottled": 4, "shadow": 1.5})
         cover = _cover(rng, kind, light.mean(axis=2)) * floor
         if kind == "inlaid":
-            texture = cv2.resize(np.tile(other, (2, 2, 1)), floor.shape[::-1], interpolation=3)
+            tiles = np.tile(other, (2, 2, 1))
+            texture = cv2.resize(tiles, floor.shape[::-1], interpolation=cv2.INTER_AREA)
             marked = texture * (typical / texture.mean()) ** 0.6 * log_uniform(rng, 0.3, 2)
         elif kind == "shadow":
             marked = light * rng.uniform(0.25, 0.7)
@@ -31,18 +35,18 @@ def mark_floor(rng: Generator, rgb: Array, floor: Array, other: Array) -> Array:
 
 
 def lay_fixtures(rng: Generator, rgb: Array, floor: Array) -> Array:
-    """With drains, stickers, tape, scuffs or repairs."""
+    """Returns the photo with drains, stickers, tape, scuffs or repairs on its floor."""
     light = (rgb / np.float32(255)) ** 2.2
     size = floor.shape[::-1]
     lit = cv2.GaussianBlur(light.mean(axis=2), (0, 0), 12)[..., None] ** 0.6 * 1.6
     for row, column in rng.choice(np.argwhere(floor), rng.integers(1, 4)):
-        cover, picture, metres = random_fixture_image(rng)
+        cover, colours, metres = random_fixture_image(rng)
         scale = metres * log_uniform(rng, 0.15, 0.6) * size[0] / len(cover)
         lay: Array = cv2.getRotationMatrix2D((len(cover) / 2,) * 2, rng.uniform(0, 360), scale)
         lay[:, 2] -= len(cover) / 2
         lay[1] *= rng.uniform(0.25, 0.9)  # foreshortened
         lay[:, 2] += column, row
-        layers = cv2.GaussianBlur(np.dstack((picture, cover)), (0, 0), 0.5 / scale)
+        layers = cv2.GaussianBlur(np.dstack((colours, cover)), (0, 0), 0.5 / scale)
         laid = cv2.warpAffine(layers, lay, size)
         light += (laid[..., :3] * lit - light) * laid[..., 3:] * floor[..., None]
     return (np.clip(light, 0, 1) ** (1 / 2.2) * 255 + 0.5).astype(np.uint8)
@@ -65,6 +69,6 @@ def _cover(rng: Generator, kind: str, grey: Array) -> Array:
 
 
 def _field(rng: Generator, like: Array, cells: int, octaves: int) -> Array:
-    """Noise at the image's size, drawn out sideways as on a floor."""
+    """Returns noise at the image's size, drawn out sideways as on a floor."""
     square = noise(rng, 384, cells, octaves)[:, : int(rng.integers(160, 384))]
     return cv2.resize(square, like.shape[1::-1])

@@ -42,7 +42,7 @@ def photos(root: Path, *sources: str) -> Iterator[LabelledPhoto]:
 
 
 def panorama_views(root: Path, rng: Generator, tilts: list[float]) -> Iterator[LabelledPhoto]:
-    """From its own viewpoint, a panorama is a real photo of a real room."""
+    """Yields a view at each tilt of each panorama, which is a real photo of a real room."""
     for path, shapes in labelled(root, "panoramas", ".hdr"):
         panorama = Panorama(read_linear(path))
         kinds = paint(shapes, *panorama.image.shape[:2])
@@ -61,7 +61,7 @@ def panorama_views(root: Path, rng: Generator, tilts: list[float]) -> Iterator[L
 
 
 def walled_panoramas(root: Path) -> Iterator[Panorama]:
-    """Those that show a floor all round, each with walls where that floor ends."""
+    """Yields the panoramas that show a floor all round, each with walls where that floor ends."""
     for path, shapes in labelled(root, "panoramas", ".hdr"):
         panorama = Panorama(read_linear(path), unlabelled=True)
         height, width = panorama.image.shape[:2]
@@ -80,7 +80,7 @@ def any_texture(rng: Generator, assets: Assets) -> Array:
 
 
 def texture_view(rng: Generator, name: str, assets: Assets) -> LabelledPhoto:
-    """Nothing but floor, seen steeply."""
+    """Returns a view of nothing but floor, seen steeply."""
     texture = any_texture(rng, assets)
     width, height = SIZE
     turn = rng.uniform(0, np.pi)
@@ -96,20 +96,23 @@ def texture_view(rng: Generator, name: str, assets: Assets) -> LabelledPhoto:
     return LabelledPhoto(name, rgb, np.full((height, width), FLOOR, np.uint8))
 
 
-def crop_towards(rng: Generator, picture: LabelledPhoto, surface: Array) -> LabelledPhoto:
-    """A 4:3 part, of which `surface` fills a fair share."""
+def crop_towards(rng: Generator, photo: LabelledPhoto, surface: Array) -> LabelledPhoto:
+    """Returns a 4:3 part of the photo, of which `surface` fills a fair share."""
     height, width = surface.shape
     widest = min(width, height * 4 / 3)
-    best = (-1.0, slice(0), slice(0))
+    best_share = -1.0
     goal = rng.uniform(0.2, 0.9)
     for _ in range(12):
         w = round(widest * rng.uniform(0.5, 1))
         h = w * 3 // 4
         x, y = rng.integers((width - w + 1, height - h + 1)).tolist()
-        rows, columns = slice(y, y + h), slice(x, x + w)
-        best = max(best, (surface[rows, columns].mean(), rows, columns), key=lambda b: b[0])
-        if best[0] >= goal:
+        crop = np.s_[y : y + h, x : x + w]
+        share = surface[crop].mean()
+        if share > best_share:
+            best_share = share
+            best = crop
+        if best_share >= goal:
             break
-    rgb = cv2.resize(picture.rgb[best[1:]], SIZE, interpolation=cv2.INTER_CUBIC)
-    kinds = cv2.resize(picture.kinds[best[1:]], SIZE, interpolation=cv2.INTER_NEAREST_EXACT)
-    return LabelledPhoto(picture.name, rgb, kinds)
+    rgb = cv2.resize(photo.rgb[best], SIZE, interpolation=cv2.INTER_CUBIC)
+    kinds = cv2.resize(photo.kinds[best], SIZE, interpolation=cv2.INTER_NEAREST_EXACT)
+    return LabelledPhoto(photo.name, rgb, kinds)

@@ -25,7 +25,7 @@ def read_outlines(source: str) -> dict[str, Shapes]:
 
 
 def paint(shapes: Shapes, height: int, width: int) -> Array:
-    """The kind of each pixel."""
+    """Returns the kind of each pixel, as height x width."""
     kinds = np.zeros((height, width), np.uint8)
     for kind, points in shapes:
         corners = (points * (width, height) / 1000 - 0.5).round().astype(np.int32)

@@ -10,7 +10,7 @@ from lqdm_core.sim.scenery import floorings
 
 
 def polish_floor(rng: Generator, rgb: Array, floor: Array, room: Panorama) -> Array:
-    """What the floor mirrors from above the photo comes from `room`."""
+    """Returns the photo with a polished floor. What that mirrors from above it is from `room`."""
     height, width = floor.shape
     light = (rgb / np.float32(255)) ** 2.2
     rows, columns = np.indices(floor.shape, np.float32)
@@ -24,13 +24,11 @@ def polish_floor(rng: Generator, rgb: Array, floor: Array, room: Panorama) -> Ar
         x, y = (part.ravel() / repeat % 1 * len(sheet) for part in (x, y))
         return sample_bilinear(sheet, x, y, cv2.BORDER_WRAP).reshape(height, width, -1)
 
-    waves, ripple, wear = np.moveaxis(
-        lying(cv2.merge([noise(rng, 128, 16, 2) for _ in "abc"]), 2), 2, 0
-    )
+    noises = cv2.merge([noise(rng, 128, 16, 2) for _ in range(3)])
+    waves, ripple, wear = np.moveaxis(lying(noises, 2), 2, 0)
     rows_seen = rows + waves * height * log_uniform(rng, 0.001, 0.02)
-    mirrored = _mirrored(
-        rng, light, floor, columns + ripple * rng.uniform(0, 1.5), rows_seen, room, away
-    )
+    columns_seen = columns + ripple * rng.uniform(0, 1.5)
+    mirrored = _mirrored(rng, light, floor, columns_seen, rows_seen, room, away)
     blur = log_uniform(rng, 0.4, 5)
     mirrored = cv2.GaussianBlur(mirrored, (0, 0), blur, sigmaY=blur * rng.uniform(1, 3))
 
@@ -50,7 +48,7 @@ def polish_floor(rng: Generator, rgb: Array, floor: Array, room: Panorama) -> Ar
 def _mirrored(
     rng: Generator, light: Array, floor: Array, x: Array, y: Array, room: Panorama, away: Array
 ) -> Array:
-    """Each thing upside down about its own foot. Beyond a low thing, the far wall shows."""
+    """Returns each thing upside down about its own foot. Beyond a low one, the far wall shows."""
     height, width = floor.shape
     rows = np.arange(height, dtype=np.float32)[:, None]
     nearest = np.maximum.accumulate(np.where(floor, 0, rows), axis=0)

@@ -1,8 +1,7 @@
-"""A dry lap as the liquid head sees it: its frames, their scores, and views to train and score
-on.
-"""
+"""A dry lap as the liquid head sees it: its frames, their scores, and views to train on."""
 
 import copy
+import math
 from collections.abc import Iterable, Iterator
 from functools import partial
 from pathlib import Path
@@ -37,12 +36,22 @@ from lqdm_core.segmentation.segmenter import load_look
 from lqdm_core.sim.materials import made_up_panorama
 from lqdm_core.sim.pouring import pour
 
-# A bag, video or folder of any length, as a bounded number of varied frames.
-
 BAG_SUFFIXES = (".mcap", ".db3", ".bag", ".zstd")
-MAX_FRAMES = 600
+MAX_FRAMES = 600  # bounds the memory that a lap of any length takes
 SIZE = 448, 336  # frames are reduced to this many pixels
 MIN_CHANGE = 2.0  # grey levels between thumbnails: below it, the robot stood still
+MIN_FLOOR = 0.08  # of a frame, for spills to be rendered on it
+# A mark that is this sure over an alarm's worth of the frame, and again in the frame's mirror
+# image, is more likely a spill than a mistake.
+SURE = 0.97
+
+OPTIMISER = Optimiser(lr=2e-4, weight_decay=0, clip_norm=3.3, head_warmup=0.3, poly_power=1)
+# The views in each training step, and the weights of their losses.
+DRY_PER_STEP = 3
+WET_PER_STEP = 2
+KEPT_PER_STEP = 4
+DRY_WEIGHT = 27.0
+WET_WEIGHT = 3.3
 
 
 class LapFrame(NamedTuple):
@@ -56,7 +65,7 @@ class LapFrame(NamedTuple):
 
 
 def read_lap(path: Path, topic: str | None = None) -> tuple[list[LapFrame], list[str]]:
-    """The frames, and what could not be read."""
+    """Returns the varied frames of a bag, video or folder, and what could not be read."""
     files = list(path.iterdir()) if path.is_dir() else [path]
     if any(file.suffix.lower() in BAG_SUFFIXES for file in files):
         failures: list[str] = []
@@ -66,7 +75,7 @@ def read_lap(path: Path, topic: str | None = None) -> tuple[list[LapFrame], list
 
 
 def pick_varied(images: Iterable[NamedImage], most: int = MAX_FRAMES) -> list[LapFrame]:
-    """Evenly spread over the frames that differ from the one before."""
+    """Returns at most `most` frames, evenly spread over those that differ from the one before."""
     frames: list[LapFrame] = []
     last = None
     stride = 1
@@ -77,13 +86,13 @@ def pick_varied(images: Iterable[NamedImage], most: int = MAX_FRAMES) -> list[La
             continue
         if len(frames) == most and moved % stride == 0:
             frames = frames[::2]
-            stride = stride * 2
+            stride *= 2
         if moved % stride == 0:
             scale = min((SIZE[0] * SIZE[1] / rgb[..., 0].size) ** 0.5, 1)
             small = cv2.resize(rgb, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
             frames.append(LapFrame(name, cv2.imencode(".png", small)[1]))
         last = thumbnail
-        moved = moved + 1
+        moved += 1
     return frames
 
 
@@ -99,16 +108,6 @@ def _bag_images(path: Path, topic: str | None, failures: list[str]) -> Iterator[
                 failures.append(f"{name}: {error}")
 
 
-# The liquid head of a trio model, as adapting reads and trains it. All else stays as it is.
-
-OPTIMISER = Optimiser(lr=2e-4, weight_decay=0, clip_norm=3.3, head_warmup=0.3, poly_power=1)
-DRY_PER_STEP = 3
-WET_PER_STEP = 2
-KEPT_PER_STEP = 4
-DRY_WEIGHT = 27.0
-WET_WEIGHT = 3.3
-
-
 class HeadInput(NamedTuple):
     """An image as the head reads it."""
 
@@ -118,6 +117,8 @@ class HeadInput(NamedTuple):
 
 
 class Learner:
+    """Reads and trains the liquid head of a trio model. All else stays as it is."""
+
     def __init__(self, model: str | Path, device: str = "auto") -> None:
         self.spec, network = load_model(model)
         if not isinstance(network, Trio) or LIQUID not in self.spec.kept_views:
@@ -145,7 +146,7 @@ class Learner:
 
     @torch.no_grad()
     def look(self, rgb: Array, labels: Array | None = None) -> tuple[HeadInput, Array]:
-        """The view, and the image's floor as a boolean mask."""
+        """Returns the head's input, and the image's floor as an H x W boolean mask."""
         backend = self._backend
         features, scores = backend.features_and_scores(backend.prepare(rgb)[0])
         floor = foreground(scores[0, self.spec.channels["floor"]])
@@ -173,21 +174,23 @@ class Learner:
         return objective.still_found(self.network, LIQUID, self._lone_rule)
 
     def train(self, dry: list[HeadInput], wet: list[HeadInput], steps: int) -> None:
-        """Dry views are drawn by how nearly they raised an alarm when last seen."""
+        """Trains the head. Dry views are drawn by how nearly they last raised an alarm."""
         rng = np.random.default_rng(0)
         self._before = copy.deepcopy(self._head.state_dict())
         torch.manual_seed(0)
-        alarm = np.array([self.probabilities(view).max() for view in dry], float)
+        peaks = np.array([self.probabilities(view).max() for view in dry], float)
 
         def loss(_: None) -> Terms:
             terms = {"kept": objective.rehearsal_loss(self.network, LIQUID, KEPT_PER_STEP)}
-            odds = (alarm + 0.02) / (alarm + 0.02).sum()
-            for draw, row in enumerate(rng.choice(len(dry), DRY_PER_STEP, p=odds)):
+            odds = peaks + 0.02  # so that every view may be drawn
+            for draw, row in enumerate(rng.choice(len(dry), DRY_PER_STEP, p=odds / odds.sum())):
                 got = self._read(dry[row])
-                alarm[row] = got.max().item()
+                peaks[row] = got.max().item()
                 error = balanced_entropy(got, torch.zeros_like(got))
                 terms[f"dry {draw}"] = DRY_WEIGHT / DRY_PER_STEP * error
-            for draw, row in enumerate(rng.integers(len(wet), size=WET_PER_STEP) if wet else ()):
+            if not wet:
+                return terms
+            for draw, row in enumerate(rng.integers(len(wet), size=WET_PER_STEP)):
                 got = self._read(wet[row])
                 labels = torch.as_tensor(wet[row].labels, device=self._device)[None]
                 error = balanced_entropy(got, labels == 1, labels != UNLABELLED)
@@ -198,7 +201,7 @@ class Learner:
         self._after = copy.deepcopy(self._head.state_dict())
 
     def blend(self, share: float) -> None:
-        """0 gives the head as it was before the last training, and 1 as it was after."""
+        """Sets the head between what it was before the last training (0) and after it (1)."""
         weights = {name: old.lerp(self._after[name], share) for name, old in self._before.items()}
         self._head.load_state_dict(weights)
 
@@ -211,15 +214,9 @@ class Learner:
         return objective.probabilities(self.network, LIQUID, features, view.grid)
 
 
-# What the model makes of each frame of a lap, and whether the lap can be learnt from.
-
-MIN_FLOOR = 0.08  # of a frame
-# A mark that is this sure over an alarm's worth of the frame, and again in the frame's mirror
-# image, is more likely a spill than a mistake.
-SURE = 0.97
-
-
 class SurveyedFrame(NamedTuple):
+    """What the model makes of one frame of a lap."""
+
     frame: LapFrame
     view: HeadInput
     floor: Array  # as a PNG
@@ -233,15 +230,16 @@ class SurveyedFrame(NamedTuple):
 
 
 def upright(learner: Learner, frames: list[LapFrame]) -> list[LapFrame]:
-    """Turns them as the node will. An upright frame has more floor in its lower half."""
+    """Returns the frames, turned as the node will: with more floor in their lower half."""
 
     def floor_below(frame: LapFrame) -> float:
         upper, lower = np.array_split(learner.look(frame.rgb)[1], 2)
         return float(lower.mean() - upper.mean())
 
-    few = frames[:: -(-len(frames) // 5)]
+    few = frames[:: math.ceil(len(frames) / 5)]
     below = [np.mean([floor_below(frame._replace(turns=n)) for frame in few]) for n in range(4)]
-    turns = int(np.argmax(below)) if max(below) > below[0] + 0.2 else 0
+    is_clearly_turned = max(below) > below[0] + 0.2
+    turns = int(np.argmax(below)) if is_clearly_turned else 0
     return [frame._replace(turns=turns) for frame in frames]
 
 
@@ -250,9 +248,7 @@ def survey(learner: Learner, frames: list[LapFrame]) -> list[SurveyedFrame]:
     for frame in tqdm(frames, "looking", unit="frame", leave=False, disable=None):
         view, floor = learner.look(frame.rgb)
         probabilities = learner.probabilities(view)
-        looks_wet = _sure(probabilities) and _sure(
-            learner.probabilities(learner.look(frame.rgb[:, ::-1])[0])
-        )
+        looks_wet = _is_sure(probabilities) and _is_sure_when_mirrored(learner, frame)
         packed = cv2.imencode(".png", floor.astype(np.uint8))[1]
         surveyed.append(
             SurveyedFrame(frame, view, packed, float(floor.mean()), probabilities, looks_wet)
@@ -260,26 +256,31 @@ def survey(learner: Learner, frames: list[LapFrame]) -> list[SurveyedFrame]:
     return surveyed
 
 
-def _sure(probabilities: Array) -> bool:
+def _is_sure(probabilities: Array) -> bool:
     return bool((probabilities > SURE).mean() > FALSE_ALARM_SHARE)
 
 
-# Views of the user's own floor to train and to score on: dry, and with rendered spills.
+def _is_sure_when_mirrored(learner: Learner, frame: LapFrame) -> bool:
+    view, _ = learner.look(frame.rgb[:, ::-1])
+    return _is_sure(learner.probabilities(view))
 
 
 def dry_views(
     rng: Generator, learner: Learner, seen: list[SurveyedFrame], count: int
 ) -> list[HeadInput]:
-    """Mostly of the frames that came nearest to an alarm."""
+    """Returns each frame's view, and `count` varied ones, mostly of those nearest to an alarm."""
     views = [entry.view for entry in seen]
     for entry in _draw(rng, seen, 0.05, count, "mining false alarms"):
-        views.append(learner.look(_vary(rng, entry)[0])[0])
+        rgb, _ = _vary(rng, entry)
+        view, _ = learner.look(rgb)
+        views.append(view)
     return views
 
 
 def wet_views(
     rng: Generator, learner: Learner, seen: list[SurveyedFrame], count: int
 ) -> Iterator[tuple[Array, HeadInput]]:
+    """Yields up to `count` images of the lap's floor with rendered spills, each with its view."""
     rooms = [made_up_panorama(rng) for _ in range(4)]
     floored = [entry for entry in seen if entry.floor_share > MIN_FLOOR]
     for entry in _draw(rng, floored, 0.5, count if floored else 0, "pouring spills"):
@@ -289,15 +290,15 @@ def wet_views(
 
 
 def _draw(
-    rng: Generator, seen: list[SurveyedFrame], least: float, count: int, doing: str
+    rng: Generator, seen: list[SurveyedFrame], min_weight: float, count: int, doing: str
 ) -> Iterator[SurveyedFrame]:
-    weights = np.array([least + float(entry.probabilities.max()) for entry in seen])
+    weights = np.array([min_weight + float(entry.probabilities.max()) for entry in seen])
     for _ in trange(count, desc=doing, unit="view", leave=False, disable=None):
         yield seen[rng.choice(len(seen), p=weights / weights.sum())]
 
 
 def _vary(rng: Generator, entry: SurveyedFrame) -> tuple[Array, Array]:
-    """The frame and its floor from nearer, a little rolled, perhaps mirrored, in other light."""
+    """Returns the frame and its floor from nearer, rolled, perhaps mirrored, and in other light."""
     rgb = entry.frame.rgb
     floor: Array = entry.floor_mask.astype(np.uint8)
     height, width = floor.shape

@@ -294,9 +294,6 @@ def _bullets(lines: list[str], limit: int = 30) -> str:
     return "".join(f"\n    {line}" for line in lines[:limit] + more)
 
 
-# Which of a dataset's labels are those of liquid, of glass and of floor.
-
-
 def head_folders(source: DatasetSource) -> tuple[list[str], bool]:
     """Returns the heads that have a folder of masks, and whether there may be other labels too."""
     names = DatasetFiles(source.path.expanduser()).names

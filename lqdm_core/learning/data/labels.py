@@ -14,11 +14,12 @@ from lqdm_core.common.limits import UNLABELLED
 from lqdm_core.common.media.drawing import PALETTE
 from lqdm_core.common.media.photos import open_image
 
-# Masks: images whose pixels are labels.
-
 COLOUR = 1 << 24  # a code from here up is 0xRRGGBB; one below is an index or a grey level
 VOID = 256  # index 255, where the palette itself shows that it is not white
 MAX_COUNTED_CODES = 300  # more than any mask has: a photo that is taken for one has thousands
+# What labels of the wrong form raise while they are parsed.
+MALFORMED = (LookupError, TypeError, ValueError, AttributeError, OverflowError)
+MAX_RELATIVE = 1.1  # coordinates that run from 0 to 1 may overshoot the photo a little
 
 
 def is_lossless(name: PurePath) -> bool:
@@ -101,10 +102,6 @@ def resized(labels: Array, size: tuple[int, ...], offset: float = 0.5) -> Array:
 
 
 # Labels that are drawn rather than painted: polygons, boxes, ellipses and run-length masks.
-
-# What labels of the wrong form raise while they are parsed.
-MALFORMED = (LookupError, TypeError, ValueError, AttributeError, OverflowError)
-MAX_RELATIVE = 1.1  # coordinates that run from 0 to 1 may overshoot the photo a little
 
 
 def cause_of(error: Exception) -> str:

@@ -14,8 +14,15 @@ from lqdm_core.learning.data.formats import coco, cvat, labelme, masks, voc, yol
 from lqdm_core.learning.data.labels import is_lossless, read_mask_codes
 from lqdm_core.learning.data.layout import Entry, Format, Layout, split_of
 
-# Labelling tools' own formats, which are not read, and the export to use instead.
+FINDERS = {"yolo": yolo, "coco": coco, "labelme": labelme, "cvat": cvat, "voc": voc}
+DATA_SUFFIXES = {".json", ".jsonl", ".ndjson", ".geojson", ".xml", ".csv", ".tsv", ".tfrecord"}
+DATA_SUFFIXES |= {".npy", ".npz", ".mat", ".h5", ".pkl", ".parquet", ".xcf", ".psd"}
+LABEL_WORDS = re.compile(
+    r"(?<![a-z])(masks?|labels?|labelmap|classes|ann|annot[a-z]*|gt|ground.?truth)(?![a-z])"
+)
+MAX_MASK_COLOURS = 32  # no photo has so few
 
+# Labelling tools' own formats, which are not read, and the export to use instead.
 BRUSH_EXPORT = "Label Studio", "'Brush labels to COCO'"
 # By a key that only that tool's JSON has.
 EXPORTS = {
@@ -44,17 +51,6 @@ def refuse_known_export(files: DatasetFiles) -> None:
                 f"{files.describe(name)} is in a format of {tool} that is not read: "
                 f"export it as {export}"
             )
-
-
-# Decides which format a dataset is in. Where there is doubt, it asks.
-
-FINDERS = {"yolo": yolo, "coco": coco, "labelme": labelme, "cvat": cvat, "voc": voc}
-DATA_SUFFIXES = {".json", ".jsonl", ".ndjson", ".geojson", ".xml", ".csv", ".tsv", ".tfrecord"}
-DATA_SUFFIXES |= {".npy", ".npz", ".mat", ".h5", ".pkl", ".parquet", ".xcf", ".psd"}
-LABEL_WORDS = re.compile(
-    r"(?<![a-z])(masks?|labels?|labelmap|classes|ann|annot[a-z]*|gt|ground.?truth)(?![a-z])"
-)
-MAX_MASK_COLOURS = 32  # no photo has so few
 
 
 def find_layout(files: DatasetFiles, format: Format, mask_folder: str | None) -> Layout:

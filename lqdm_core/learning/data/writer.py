@@ -14,14 +14,22 @@ from lqdm_core.common.limits import LAYER_FOLDERS
 from lqdm_core.common.media.drawing import palette_png
 from lqdm_core.common.media.photos import jpeg
 
-# Masks to COCO polygons: the one form that both CVAT and Label Studio import.
-
 MIN_AREA_PIXELS = 4  # a speck or pinhole under this cannot be picked up in an editor
 TOLERANCE_PIXELS = 0.75  # takes the steps out of an outline, and leaves few points to drag
 
+NOTE_FILE = "MODEL_LABELLED.txt"
+PLACES = ("images", "annotations", NOTE_FILE, *LAYER_FOLDERS.values())  # all that it writes
+NOTE = """Model-labelled: these labels were made by a model, and no person has checked them.
+Correct them before you train on them: either paint the masks, whose pixel values are class ids in
+the order of classes.txt, or import images/ and a file of annotations/ into CVAT or Label Studio.
+"""
+
 
 class CocoWriter:
-    """One layer's COCO document. Category ids are the class ids."""
+    """One layer's COCO polygons, the one form that both CVAT and Label Studio import.
+
+    Category ids are the class ids.
+    """
 
     def __init__(self, class_names: list[str]) -> None:
         self._categories = dict(list(enumerate(class_names))[1:])
@@ -101,16 +109,6 @@ def _cut_to(outline: Array, hole: Array) -> Array:
     """Returns the outline joined to the hole by a slit of no width: COCO polygons have no holes."""
     at = int(np.linalg.norm(outline - hole[0], axis=1).argmin())
     return np.vstack((outline[: at + 1], hole, hole[:1], outline[at:]))
-
-
-# A model's masks with their photos, as a dataset to correct and train on.
-
-NOTE_FILE = "MODEL_LABELLED.txt"
-PLACES = ("images", "annotations", NOTE_FILE, *LAYER_FOLDERS.values())  # all that it writes
-NOTE = """Model-labelled: these labels were made by a model, and no person has checked them.
-Correct them before you train on them: either paint the masks, whose pixel values are class ids in
-the order of classes.txt, or import images/ and a file of annotations/ into CVAT or Label Studio.
-"""
 
 
 class DatasetWriter:

@@ -8,8 +8,14 @@ import torch
 from torch import Tensor
 
 from lqdm_core.common.errors import LqdmError
-from lqdm_core.learning.data import dataset as layers
-from lqdm_core.learning.data.dataset import Dataset, Sample
+from lqdm_core.learning.data.dataset import (
+    Dataset,
+    Sample,
+    head_folders,
+    head_named_by,
+    open_layer,
+    use_head_classes,
+)
 from lqdm_core.learning.train.recipe import LayeredSource, Recipe
 from lqdm_core.segmentation.models import hub
 from lqdm_core.segmentation.models.lqdm import Lqdm
@@ -19,7 +25,8 @@ from lqdm_core.segmentation.models.spec import HEADS, LIQUID, ModelSpec
 from lqdm_core.segmentation.models.trio import Trio
 from lqdm_core.segmentation.runtimes.torch_backend import normalise
 
-# A recipe's datasets, each with labels for some of a model's masks.
+# By architecture, the layer with a row for each class. Further rows follow those.
+CLASSIFIERS = {"lqdm": "class_head", "trio": "heads.liquid.class_head", "translab": "classify.2"}
 
 
 class MaskSets:
@@ -40,11 +47,12 @@ class MaskSets:
         return len(self.photos)
 
     def __getitem__(self, index: int) -> tuple[list[str], Sample]:
-        """The masks that this photo has labels for, and the photo with those labels stacked."""
+        """Returns the masks that this photo has labels for, and it with those labels stacked."""
         photo = self.photos[index]
-        found = {m: self.by_mask[m][rows[photo]] for m, rows in self._rows.items() if photo in rows}
-        labels = np.stack([sample.labels for sample in found.values()])
-        return list(found), next(iter(found.values()))._replace(labels=labels)
+        masks = [mask for mask, rows in self._rows.items() if photo in rows]
+        samples = [self.by_mask[mask][self._rows[mask][photo]] for mask in masks]
+        labels = np.stack([sample.labels for sample in samples])
+        return masks, samples[0]._replace(labels=labels)
 
     def read(self, index: int) -> bytes:
         return self._any.files.read(self.photos[index])
@@ -54,14 +62,15 @@ class MaskSets:
             if mask == LIQUID:
                 dataset.use_classes(spec.class_names)
             else:
-                layers.use_head_classes(dataset, spec.head_classes[mask])
+                use_head_classes(dataset, spec.head_classes[mask])
 
     def summary(self) -> str:
         return "\n".join(dataset.summary() for dataset in self.by_mask.values())
 
 
 def _open(source: LayeredSource, split: str, heads: Collection[str]) -> dict[str, Dataset]:
-    folders, has_others = layers.head_folders(source)
+    """Returns a Dataset for each of the model's masks that the source has labels for."""
+    folders, has_others = head_folders(source)
     if source.layers:
         masks = {layer if layer in heads else LIQUID: layer for layer in source.layers}
         if len(masks) < len(set(source.layers)):
@@ -71,17 +80,19 @@ def _open(source: LayeredSource, split: str, heads: Collection[str]) -> dict[str
                 f"{source.path} has one set of labels, which cannot serve all of "
                 f"{', '.join(source.layers)}: glass_masks/ and floor_masks/ hold further ones"
             )
-        return {mask: layers.open_layer(source, split, layer) for mask, layer in masks.items()}
+        return {mask: open_layer(source, split, layer) for mask, layer in masks.items()}
     folders = [] if source.mask_folder else [head for head in folders if head in heads]
-    found = {head: layers.open_layer(source, split, head) for head in folders}
+    found = {head: open_layer(source, split, head) for head in folders}
     if has_others or not found:
         dataset = Dataset(source, split)
-        head = layers.head_named_by(dataset)
+        head = head_named_by(dataset)
         found = {head if head and head in heads else LIQUID: dataset, **found}
     return found
 
 
 def open_sets(recipe: Recipe, heads: Collection[str]) -> tuple[list[MaskSets], list[MaskSets]]:
+    """Returns the recipe's training sets and its validation sets."""
+
     def opened(source: LayeredSource, split: str) -> MaskSets:
         path = recipe.data.root.expanduser() / source.path.expanduser()
         return MaskSets(source.model_copy(update={"path": path}), split, heads)
@@ -107,7 +118,7 @@ def open_sets(recipe: Recipe, heads: Collection[str]) -> tuple[list[MaskSets], l
 
 
 def own_classes(sets: list[MaskSets]) -> list[str]:
-    """Those that the sets give the model's own mask, background first."""
+    """Returns the classes that the sets give the model's own mask, background first."""
     datasets = [found.by_mask[LIQUID] for found in sets if LIQUID in found.by_mask]
     names = [datasets[0].class_names[0]] if datasets else []
     for dataset in datasets:
@@ -115,12 +126,6 @@ def own_classes(sets: list[MaskSets]) -> list[str]:
         if dataset.layout.format != "dry":
             names += [rename.get(name, rename.get("*", name)) for name in dataset.class_names[1:]]
     return list(dict.fromkeys(names))
-
-
-# From a recipe to checked datasets and a network that is ready to train.
-
-# By architecture, the layer with a row for each class. Further rows follow those.
-CLASSIFIERS = {"lqdm": "class_head", "trio": "heads.liquid.class_head", "translab": "classify.2"}
 
 
 class Start(NamedTuple):
@@ -145,7 +150,7 @@ class Model(NamedTuple):
         return rows // self.network.stride, columns // self.network.stride
 
     def encode(self, images: Tensor) -> Tensor:
-        """From B x 3 x H x W uint8 to what comes out of the frozen blocks."""
+        """Returns what comes out of the frozen blocks, for B x 3 x H x W uint8 images."""
         images = normalise(images, self.spec.preprocessing)
         if isinstance(self.network, Lqdm):
             return self.network.encode(images, self.frozen_blocks)
@@ -155,16 +160,44 @@ class Model(NamedTuple):
 def assemble(
     recipe: Recipe, start: Start | None = None
 ) -> tuple[Model, list[MaskSets], list[MaskSets]]:
-    """The model, and the training and validation sets in its classes."""
-    start = start or (Start(*load_model(recipe.init)) if recipe.init else None)
-    base, donor = start or (None, None)
+    """Returns the model, and the training and validation sets in its classes."""
+    if start is None and recipe.init:
+        start = Start(*load_model(recipe.init))
+    base = start.spec if start else None
+    architecture = base.architecture if base else recipe.model
+    assert architecture  # the recipe has checked
+    train, val = open_sets(recipe, HEADS if architecture.name == "trio" else ())
+    trained = {mask for found in train for mask in found.by_mask}
+    spec = _make_spec(recipe, base, recipe.class_names or own_classes(train), trained)
+    for found in train + val:
+        found.use_classes(spec)
+
+    weights = None
+    if recipe.pretrained and not base:
+        weights, spec.hub_pin = hub.fetch(architecture.backbone)
+    network = build_network(spec, weights)
+    if start and start.network:
+        _inherit(network, spec.class_names, start.network, start.spec)
+    frozen = _frozen_blocks(recipe, network, base)
+    if base:
+        spec.hub_blocks = min(frozen, base.hub_blocks)
+    elif recipe.pretrained:
+        spec.hub_blocks = frozen
+    is_whole_patches = all(side % network.stride == 0 for side in spec.preprocessing.size)
+    if architecture.name != "translab" and not is_whole_patches:
+        raise LqdmError(f"preprocessing.size must be a multiple of the patch, {network.stride}")
+    model = Model(spec, network.train(), frozen)
+    _choose_what_learns(model, trained)
+    return model, train, val
+
+
+def _make_spec(
+    recipe: Recipe, base: ModelSpec | None, names: list[str], trained: set[str]
+) -> ModelSpec:
+    """Returns the new model's description. `trained` are the masks that the sets label."""
     architecture = base.architecture if base else recipe.model
     preprocessing = recipe.preprocessing or (base.preprocessing if base else None)
     assert architecture and preprocessing  # the recipe has checked
-    train, val = open_sets(recipe, HEADS if architecture.name == "trio" else ())
-    trained = {mask for found in train for mask in found.by_mask}
-
-    names = recipe.class_names or own_classes(train)
     if len(names) < 2 and LIQUID in trained and not base:
         raise LqdmError("the training sets hold nothing but background")
     if len(names) < 2:
@@ -182,47 +215,42 @@ def assemble(
     spec.marking = {**(base.marking if base else {}), **asked}
     if recipe.keep_views and architecture.name != "trio":
         raise LqdmError("keep_views is for trio models")
-    for mask, sizes in base.kept_views.items() if base else ():
-        if recipe.keep_knowledge or mask not in trained:
-            spec.kept_views[mask] = sizes
-    for found in train + val:
-        found.use_classes(spec)
+    if base:
+        for mask, sizes in base.kept_views.items():
+            if recipe.keep_knowledge or mask not in trained:
+                spec.kept_views[mask] = sizes
+    return spec
 
-    weights = None
-    if recipe.pretrained and not base:
-        weights, spec.hub_pin = hub.fetch(architecture.backbone)
-    network = build_network(spec, weights)
-    if base and donor:
-        _inherit(network, names, donor, base)
-    frozen = _frozen_blocks(recipe, network, base)
-    spec.hub_blocks = min(frozen, base.hub_blocks) if base else frozen * recipe.pretrained
-    if architecture.name != "translab" and any(n % network.stride for n in preprocessing.size):
-        raise LqdmError(f"preprocessing.size must be a multiple of the patch, {network.stride}")
-    for name, parameter in network.named_parameters():
+
+def _choose_what_learns(model: Model, trained: set[str]) -> None:
+    for name, parameter in model.network.named_parameters():
         mask = name.split(".")[1] if name.startswith(("necks.", "heads.")) else LIQUID
         # Kept views come out of a neck, and mean nothing once it changes.
-        is_fixed = name.startswith("necks.") and mask in spec.kept_views
-        is_fixed |= in_first_blocks(name, frozen)
-        parameter.requires_grad_(mask in trained and not is_fixed)
-    return Model(spec, network.train(), frozen), train, val
+        feeds_kept_views = name.startswith("necks.") and mask in model.spec.kept_views
+        is_frozen = feeds_kept_views or in_first_blocks(name, model.frozen_blocks)
+        parameter.requires_grad_(mask in trained and not is_frozen)
 
 
 def _frozen_blocks(recipe: Recipe, network: Network, base: ModelSpec | None) -> int:
-    most = getattr(network, "shared_blocks", 0)
+    shared = getattr(network, "shared_blocks", 0)
     is_trio = isinstance(network, Trio)
-    usual = most if is_trio else base.hub_blocks if base else 0
-    frozen = usual if recipe.frozen_blocks is None else recipe.frozen_blocks
-    if frozen > most:
-        raise LqdmError(f"frozen_blocks is {frozen}, and this model has {most} shared ViT blocks")
-    if frozen < most and is_trio:
-        raise LqdmError(f"frozen_blocks is {frozen}, and this model keeps all {most} frozen")
+    if recipe.frozen_blocks is not None:
+        frozen = recipe.frozen_blocks
+    elif is_trio:
+        frozen = shared
+    else:
+        frozen = base.hub_blocks if base else 0
+    if frozen > shared:
+        raise LqdmError(f"frozen_blocks is {frozen}, and this model has {shared} shared ViT blocks")
+    if frozen < shared and is_trio:
+        raise LqdmError(f"frozen_blocks is {frozen}, and this model keeps all {shared} frozen")
     if recipe.data.cache and not frozen:
         raise LqdmError("data.cache holds the outputs of frozen blocks: set frozen_blocks")
     return frozen
 
 
 def _inherit(network: Network, names: list[str], donor: Network, base: ModelSpec) -> None:
-    """Take the donor's weights. A class keeps its row of the classifier if the donor knew it."""
+    """Takes the donor's weights. A class keeps its row of the classifier if the donor knew it."""
     architecture = base.architecture.name
     donor_names = base.class_names
     weights = donor.state_dict()

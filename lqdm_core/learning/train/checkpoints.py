@@ -75,7 +75,7 @@ def _read(path: Path) -> dict[str, Any]:
 
 
 def resumed_model(path: Path, recipe: Recipe) -> Start | None:
-    """What to build for a checkpoint's weights, whatever has become of `init` since."""
+    """Returns what to build for a checkpoint's weights, whatever has become of `init` since."""
     if not (recipe.init and path.exists()):
         return None
     about = _read(path)[KEY]

@@ -18,21 +18,24 @@ from lqdm_core.segmentation.models.lqdm import LqdmOutput, Prediction
 from lqdm_core.segmentation.models.spec import LIQUID, DualBranchSettings, ModelSpec
 from lqdm_core.segmentation.models.translab import TranslabOutput, resize
 
-# Mask2Former's loss on a set of queries, taken at labelled pixels only.
-
+# Mask2Former's settings for its loss on a set of queries.
 MASK_WEIGHT = 5.0
 DICE_WEIGHT = 5.0
 CLASS_WEIGHT = 2.0
 NO_OBJECT_WEIGHT = 0.1
-OVERSAMPLING = 3
-UNSURE_SHARE = 0.75
+OVERSAMPLING = 3  # so many points are drawn for each one that is used
+UNSURE_SHARE = 0.75  # of the points that are used: those where the query is least sure
+
 Match = tuple[Tensor, Tensor]  # queries, and the segment of each
 
 
 def set_loss(
     prediction: Prediction, labels: list[Tensor], classes: list[Tensor], points: int
 ) -> tuple[Tensor, list[Match]]:
-    """Per image, `labels` are H x W, and `classes` are those in them: one segment each."""
+    """Returns Mask2Former's loss at labelled pixels, and each image's matches.
+
+    Per image, `labels` are H x W, and `classes` are those in them: one segment each.
+    """
     class_logits, mask_logits = (logits.float() for logits in prediction)
     wanted = torch.full_like(class_logits[..., 0], class_logits.shape[2] - 1, dtype=torch.long)
     weights = torch.zeros_like(class_logits[..., 0])
@@ -59,7 +62,7 @@ def set_loss(
 
 
 def _sample(logits: Tensor, ids: Tensor, classes: Tensor, pixels: Tensor) -> tuple[Tensor, Tensor]:
-    """Each map's logits and each class's truth at `pixels`, with one row or one for each."""
+    """Returns each map's logits and each class's truth at `pixels`: one row, or one for each."""
     height, width = ids.shape
     x, y = (pixels % width + 0.5) / width, (pixels // width + 0.5) / height
     grid = (2 * torch.stack((x, y), dim=-1) - 1)[:, None]
@@ -86,21 +89,19 @@ def _labelled_share(logits: Tensor, ids: Tensor) -> Tensor:
 
 
 def _mask_loss(logits: Tensor, ids: Tensor, classes: Tensor, known: Tensor, points: int) -> Tensor:
-    """Summed over the matched queries, mostly at the pixels that each is least sure of."""
+    """Returns the loss summed over the matched queries, mostly where each is least sure."""
     with torch.no_grad():
         shape = (len(logits), OVERSAMPLING * points)
         unsure = int(UNSURE_SHARE * points)
         drawn = known[torch.randint(len(known), shape, device=ids.device)]
-        least = _sample(logits, ids, classes, drawn)[0].abs().topk(unsure, 1, False, False).indices
-        pixels = torch.cat((drawn.gather(1, least), drawn[:, : points - unsure]), dim=1)
+        drawn_logits, _ = _sample(logits, ids, classes, drawn)
+        least_sure = drawn_logits.abs().topk(unsure, dim=1, largest=False, sorted=False).indices
+        pixels = torch.cat((drawn.gather(1, least_sure), drawn[:, : points - unsure]), dim=1)
     sampled, truth = _sample(logits, ids, classes, pixels)
     entropy = F.binary_cross_entropy_with_logits(sampled, truth, reduction="none").mean(1)
     marked = sampled.sigmoid()
     dice = 1 - (2 * (marked * truth).sum(1) + 1) / (marked.sum(1) + truth.sum(1) + 1)
     return (MASK_WEIGHT * entropy + DICE_WEIGHT * dice).sum()
-
-
-# Equation 2 of each paper, and the heads' loss. Unlabelled pixels teach nothing.
 
 
 class Target(NamedTuple):
@@ -110,16 +111,17 @@ class Target(NamedTuple):
 
 
 def make_target(labels: Array, thickness: float) -> Target:
-    """A `thickness` of 0 draws no boundaries."""
+    """Returns the target for H x W labels. A `thickness` of 0 draws no boundaries."""
     classes = np.flatnonzero(np.bincount(labels.ravel(), minlength=256)[:UNLABELLED])
     boundaries = np.zeros((len(classes), *labels.shape), bool)
-    for row, class_id in enumerate(classes.tolist() if len(classes) > 1 and thickness else []):
-        boundaries[row] = segment_boundary(labels, class_id, thickness)
+    if thickness and len(classes) > 1:
+        for row, class_id in enumerate(classes.tolist()):
+            boundaries[row] = segment_boundary(labels, class_id, thickness)
     return Target(*map(torch.from_numpy, (labels, classes, boundaries)))
 
 
 def shrink(maps: Tensor, like: Tensor) -> Tensor:
-    """N x H x W maps, averaged down to the size of `like`."""
+    """Returns N x H x W maps, averaged down to the size of `like`."""
     return F.interpolate(maps[None].float(), like.shape[-2:], mode="area")[0]
 
 
@@ -136,12 +138,12 @@ def boundary_loss(kind: str, logits: Tensor, truth: Tensor, known: Tensor | floa
 
 
 def marked_share(scores: Tensor) -> Tensor:
-    """B x C x h x w scores to the probability of anything but background."""
+    """Returns the B x h x w probability of anything but background, for B x C x h x w scores."""
     return scores[:, 1:].sum(dim=1) / (scores.sum(dim=1) + 1e-9)
 
 
 def balanced_entropy(got: Tensor, wanted: Tensor, known: Tensor | float = 1.0) -> Tensor:
-    """Of B x h x w probabilities, where a small mark weighs nearly as much as a large."""
+    """Returns the loss of B x h x w probabilities. A small mark weighs nearly as a large one."""
     got = got.float().clamp(1e-5, 1 - 1e-5)
     wanted = wanted.float()
     errors = known * -(wanted * got.log() + (1 - wanted) * (-got).log1p())
@@ -177,7 +179,8 @@ class LqdmLoss(nn.Module):
             # A query draws the boundary of the segment that it matched, and otherwise nothing.
             logits = output.boundary_logits.float()
             truth = torch.zeros_like(logits)
-            for image, (queries, matched) in enumerate(results[-1][1]):
+            _, last_matches = results[-1]
+            for image, (queries, matched) in enumerate(last_matches):
                 if len(matched):
                     truth[image, queries] = shrink(targets[image].boundaries[matched], logits)
             known = shrink(torch.stack(labels) != UNLABELLED, logits)[:, None] == 1

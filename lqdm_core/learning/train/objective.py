@@ -1,4 +1,7 @@
-"""A recipe's loss on a batch, for any architecture."""
+"""A recipe's loss on a batch, for any architecture.
+
+A trio model also rehearses the views that it carries, so that it learns without forgetting.
+"""
 
 from typing import Any
 
@@ -18,14 +21,12 @@ from lqdm_core.segmentation.models.spec import LIQUID, Marking
 from lqdm_core.segmentation.models.trio import KeptViews, Trio
 from lqdm_core.segmentation.runtimes.marking import marks
 
-# A trio model rehearses the views that it carries, so that it learns without forgetting.
-
 REHEARSAL_WEIGHT = 10.0
 HELD_BACK = 5  # every fifth view is never rehearsed, so that it can show forgetting
 
 
 def probabilities(network: Trio, mask: str, inputs: Tensor, grid: Grid) -> Tensor:
-    """From a head's B x patches x width inputs to B x h x w: of anything but background."""
+    """Returns B x h x w probabilities of a mark, for a head's B x patches x width inputs."""
     if mask == LIQUID:
         scores = network.heads[mask](inputs, grid, lean=True, boundary=False).score_maps().scores
     else:
@@ -44,7 +45,7 @@ def keep_views(network: Trio, mask: str, inputs: Tensor, grid: Grid) -> None:
 
 
 def rehearsal_loss(network: Trio, mask: str, count: int) -> Tensor:
-    """How far the head has moved on `count` random views."""
+    """Returns how far the head has moved on `count` random views."""
     known = network.kept[mask].probabilities
     views = [view for view in range(len(known)) if view % HELD_BACK != HELD_BACK - 1]
     views = [views[draw] for draw in torch.randint(len(views), (count,)).tolist()]
@@ -53,7 +54,7 @@ def rehearsal_loss(network: Trio, mask: str, count: int) -> Tensor:
 
 @torch.no_grad()
 def still_found(network: Trio, mask: str, rule: Marking) -> float:
-    """Of the held-back views where it had marked something, the share where it still does."""
+    """Returns the share of held-back views in which the head still marks what it once did."""
     known = network.kept[mask].probabilities
     found = []
     for view in range(HELD_BACK - 1, len(known), HELD_BACK):
@@ -70,12 +71,9 @@ def _recall(network: Trio, mask: str, views: list[int]) -> Tensor:
     return F.adaptive_avg_pool2d(got, kept.probabilities.shape[1:])
 
 
-# A recipe's loss on a batch, for any architecture.
-
-
 class Objective(nn.Module):
     def __init__(self, recipe: Recipe, model: Model, masks: set[str], dtype: torch.dtype) -> None:
-        """`masks` are those that the recipe's sets label."""
+        """Takes as `masks` those that the recipe's sets label."""
         super().__init__()
         self.recipe = recipe
         self.model = model
@@ -115,16 +113,15 @@ class Objective(nn.Module):
         return network(features)
 
     def anneal(self, done: float) -> None:
-        """`done` is a share of the run. A model that is already annealed stays so."""
+        """Fades masked attention out by `done`, a share of the run. It never comes back."""
         start, end = self.recipe.optimiser.anneal
         for part in self.network.modules():
             if isinstance(part, DualBranch):
-                now = masking_probabilities(
-                    (done - start) / max(end - start, 1e-9), len(part.masking)
-                )
+                progress = (done - start) / max(end - start, 1e-9)
+                now = masking_probabilities(progress, len(part.masking))
                 part.masking.clamp_(max=part.masking.new_tensor(now))
 
 
 def masking_probabilities(done: float, blocks: int, power: float = 0.9) -> list[float]:
-    """As `done` goes from 0 to 1, masked attention fades out of one block after another."""
+    """Returns each block's probability. From `done` 0 to 1, they fall to 0 one after another."""
     return [min(max(1 - (done * blocks - block), 0.0), 1.0) ** power for block in range(blocks)]

@@ -9,6 +9,7 @@ import torch
 
 from lqdm_core.common.errors import LqdmError
 from lqdm_core.common.files import write_json
+from lqdm_core.common.limits import UNLABELLED
 from lqdm_core.common.terminal import table
 from lqdm_core.learning.evaluation import score_photos
 from lqdm_core.learning.metrics import CALLED
@@ -27,16 +28,15 @@ from lqdm_core.sim.synth import random_example
 BEFORE = "before.json"
 REJECTED = "rejected.safetensors"
 HEADLINES = ("mean_iou", "hit_rate", "right_class", "false_alarms", "phantom_glass")
-SCENES = 16
-# it knew what it scored this on, and must keep this share
-MIN_KNOWN = 0.25
-MIN_LEFT = 0.5
+SCENES = 16  # that are rendered, to see what a model knows
+MIN_KNOWN = 0.25  # a model knew what it began with this score on
+MIN_LEFT = 0.5  # and has gone blind if less than this share of that score is left
 
 
 def validate(
     model: Model, sets: list[MaskSets], fabric: Any = None, board: Any = None, step: int = 0
 ) -> dict[str, float]:
-    """Through the same protocol as on the robot. Each process takes a share of the photos."""
+    """Returns the scores, by the robot's own protocol. Each process takes a share of the photos."""
     segmenter = Segmenter(TorchBackend(model.spec, model.network.eval()))
     figures: dict[str, float] = {}
     share = slice(fabric.global_rank, None, fabric.world_size) if fabric else slice(None)
@@ -51,8 +51,9 @@ def validate(
             figures |= {f"{name}/{key}": value for key, value in scores.summary().items()}
             if board:
                 board.add_image(name, result.sheet(), step, dataformats="HWC")
-    for name, value in figures.items() if board else ():
-        board.add_scalar(name, value, step)
+    if board:
+        for name, value in figures.items():
+            board.add_scalar(name, value, step)
     model.network.train()
     return figures
 
@@ -64,6 +65,7 @@ def note_start(folder: Path, model: Model, val_sets: list[MaskSets]) -> None:
 def conclude(
     path: Path, recipe: Recipe, model: Model, samples: Samples, scores: dict[str, float]
 ) -> None:
+    """Prints the figures and writes the model, under another name if it has gone blind."""
     before = {}
     after = dict(scores)
     if path.with_name(BEFORE).exists():
@@ -79,21 +81,26 @@ def conclude(
     model.spec.scores = scores
     for mask in samples.masks & recipe.keep_views.keys():
         _keep_views(model, samples, mask, recipe.keep_views[mask])  # type: ignore[index]
-    lost = [
-        f"{name} fell from {old:.2f} to {after[name]:.2f}"
-        for name, old in before.items()
-        if name.endswith(("mean_iou", "hit_rate"))
-        and old >= MIN_KNOWN
-        and after.get(name, old) < MIN_LEFT * old
-    ]
-    save_model(path.with_name(REJECTED) if lost else path, *model[:2], recipe.half_file)
+    lost = _lost_knowledge(before, after)
+    out = path.with_name(REJECTED) if lost else path
+    save_model(out, model.spec, model.network, recipe.half_file)
     if lost:
         raise LqdmError(
             f"the model has gone blind: {'; '.join(lost)}. Add labelled photos of what it must "
             "still find, or, for dry photos alone, use `lqdm adapt`. To train it for another job, "
-            f"set keep_knowledge=false. This result is kept as {path.with_name(REJECTED)}"
+            f"set keep_knowledge=false. This result is kept as {out}"
         )
     print(f"wrote {path}")
+
+
+def _lost_knowledge(before: dict[str, float], after: dict[str, float]) -> list[str]:
+    """Returns a phrase for each score that the model had, and has lost."""
+    lost = []
+    for name, old in before.items():
+        was_known = name.endswith(("mean_iou", "hit_rate")) and old >= MIN_KNOWN
+        if was_known and name in after and after[name] < MIN_LEFT * old:
+            lost.append(f"{name} fell from {old:.2f} to {after[name]:.2f}")
+    return lost
 
 
 @torch.no_grad()
@@ -109,7 +116,7 @@ def _keep_views(model: Model, samples: Samples, mask: str, count: int) -> None:
 
 
 def _knowledge(model: Model) -> dict[str, float]:
-    """Scores on rendered scenes and on the kept views. A lone mask may be for either hazard."""
+    """Returns scores on rendered scenes and kept views. A lone mask may be for either hazard."""
     spec = model.spec
     network = model.network.eval()
     segment = TorchBackend(spec, network)
@@ -120,10 +127,11 @@ def _knowledge(model: Model) -> dict[str, float]:
         result = segment(example.picture)
         for layer, found in ious.items():
             truth = example.masks["masks" if layer == LIQUID else f"{layer}_masks"]
-            there = (truth > 0) & (truth < 255)
-            marked = result.of(layer).labels > 0
+            is_labelled = truth != UNLABELLED
+            there = is_labelled & (truth > 0)
+            marked = is_labelled & (result.of(layer).labels > 0)
             if there.any():
-                found.append((there & marked).sum() / (there | (marked & (truth < 255))).sum())
+                found.append((there & marked).sum() / (there | marked).sum())
     scores = {f"rendered_{layer}/mean_iou": float(np.mean(v or 0)) for layer, v in ious.items()}
     for mask in spec.kept_views:
         assert isinstance(network, Trio)

@@ -105,7 +105,7 @@ class Recipe(Strict):
 
 
 def load_recipe(path: Path, overrides: Sequence[str] = ()) -> Recipe:
-    """Each override is `dotted.key=value`, with the value in YAML. Lists take an index."""
+    """Returns the recipe. An override is `dotted.key=value`, in YAML. Lists take an index."""
     settings = {"name": path.stem, **_read(path, ())}
     for override in overrides:
         _apply(settings, override)
@@ -145,8 +145,7 @@ def _apply(settings: dict[str, Any], override: str) -> None:
         for part in parents:
             node = node[int(part)] if isinstance(node, list) else node.setdefault(part, {})
         is_text = last in ("name", "out", "root", "path", "init", "heads_from") and text != "null"
-        node[int(last) if isinstance(node, list) else last] = (
-            text if is_text else yaml.safe_load(text)
-        )
+        value = text if is_text else yaml.safe_load(text)
+        node[int(last) if isinstance(node, list) else last] = value
     except (ValueError, IndexError, TypeError, AttributeError, yaml.YAMLError) as error:
         raise LqdmError(f"cannot apply the override '{override}': {error}") from error

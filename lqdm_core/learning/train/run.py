@@ -24,7 +24,6 @@ from lqdm_core.learning.train.objective import Objective
 from lqdm_core.learning.train.recipe import Recipe, Trainer
 from lqdm_core.learning.train.samples import Batch, Samples
 from lqdm_core.learning.train.training_loop import TrainingLoop
-from lqdm_core.learning.train.transfer import prepare_trunk
 from lqdm_core.segmentation.models.trio import Trio
 from lqdm_core.segmentation.runtimes.devices import cpu_has_bfloat16, pick_device
 from lqdm_core.segmentation.runtimes.torch_backend import unfuse_attention
@@ -37,7 +36,7 @@ DTYPES = {"32-true": torch.float32, "16-mixed": torch.float16, "bf16-mixed": tor
 
 
 def train(recipe: Recipe, resume: Path | None = None) -> Path:
-    """Train in a new folder, or carry on in `resume`. Returns the model file."""
+    """Trains in a new folder, or carries on in `resume`. Returns the model file."""
     run = TrainingRun(recipe, resume)
 
     def stop(*_: Any) -> None:
@@ -55,17 +54,19 @@ def train(recipe: Recipe, resume: Path | None = None) -> Path:
 
 class TrainingRun:
     def __init__(self, recipe: Recipe, resume: Path | None) -> None:
-        """Whatever is wrong with the recipe or its data is found before a folder is made."""
+        """Finds whatever is wrong with the recipe or its data, and only then makes a folder."""
         self.recipe = recipe
         settings = recipe.trainer
-        self.fabric = fabric = _make_fabric(settings)
+        fabric = _make_fabric(settings)
+        self.fabric = fabric
         device = fabric.device.type
         self.is_first = fabric.is_global_zero
         torch.manual_seed(settings.seed)
         start = checkpoints.resumed_model(resume / CHECKPOINT, recipe) if resume else None
         self.model, sets, self.val_sets = assemble(recipe, start)
-        for found in sets + self.val_sets if self.is_first else ():
-            print(found.summary(), flush=True)
+        if self.is_first:
+            for found in sets + self.val_sets:
+                print(found.summary(), flush=True)
         photos = (settings.epochs or 0) * sum(map(len, sets))
         steps = settings.steps or math.ceil(photos / settings.batch_size)
         self.at_once = _photos_at_once(settings, fabric.world_size)
@@ -86,7 +87,7 @@ class TrainingRun:
         self.folder = resume or _new_folder(recipe, self.is_first)
         self.scores = checkpoints.restore(self.folder / CHECKPOINT, self.loop)
         if isinstance(network, Trio):
-            prepare_trunk(network, self.samples)
+            transfer.prepare_trunk(network, self.samples)
         if donor and not self.loop.step:
             transfer.take_heads(self.model, donor, self.samples)
         if self.is_first and recipe.init and recipe.keep_knowledge and not resume:
@@ -111,9 +112,9 @@ class TrainingRun:
             for terms in loop.run(loss, self._steps(), quiet=not self.is_first):
                 self._require_finite(terms["total"])
                 if board and loop.step % log_every == 0:
-                    curves = {f"loss/{name}": value for name, value in terms.items()}
-                    for name, value in (curves | {"lr": max(loop.schedule.get_last_lr())}).items():
-                        board.add_scalar(name, value, loop.step - 1)
+                    for name, value in terms.items():
+                        board.add_scalar(f"loss/{name}", value, loop.step - 1)
+                    board.add_scalar("lr", max(loop.schedule.get_last_lr()), loop.step - 1)
                 if loop.step % settings.checkpoint_every == 0 or loop.step == loop.steps:
                     self._checkpoint(board)
 
@@ -136,7 +137,8 @@ class TrainingRun:
         settings = self.recipe.trainer
         # The weights too, since the last step before a checkpoint can be the one that diverges.
         self._require_finite(sum(p.sum().item() for p in loop.network.parameters()))
-        if finished := loop.step == loop.steps:
+        finished = loop.step == loop.steps
+        if finished:
             self.objective.anneal(1.0)
         if finished or loop.step % (settings.checkpoint_every * settings.validate_every) == 0:
             with self.objective.autocast():
@@ -147,8 +149,9 @@ class TrainingRun:
             checkpoints.save(self.folder / CHECKPOINT, loop, self.model.spec, self.scores)
 
     def _require_finite(self, value: float) -> None:
-        """All processes stop together."""
-        if self.fabric.all_reduce(torch.tensor(float(not math.isfinite(value))), reduce_op="sum"):
+        """Raises in every process, if the value is not finite in any one."""
+        failures = torch.tensor(0.0 if math.isfinite(value) else 1.0)
+        if self.fabric.all_reduce(failures, reduce_op="sum"):
             raise LqdmError(
                 f"the loss became NaN at step {self.loop.step - 1}, so the run stopped. The last "
                 "good checkpoint is kept. Try a lower optimiser.lr, or trainer.precision=32-true"
@@ -182,7 +185,7 @@ def _new_folder(recipe: Recipe, first: bool) -> Path:
 
 
 def _photos_at_once(settings: Trainer, processes: int) -> int:
-    """For the fewest passes that make up the recipe's batch, whatever the number of devices."""
+    """Returns the photos in each pass, for the fewest passes that make up the recipe's batch."""
     share, rest = divmod(settings.batch_size, processes)
     if rest:
         raise LqdmError(

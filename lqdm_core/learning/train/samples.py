@@ -1,6 +1,7 @@
 """The stream of training samples. Sample n depends on the seed and n alone, so a run resumes."""
 
 import hashlib
+import math
 import os
 import zlib
 from collections.abc import Iterator, Sequence
@@ -25,7 +26,7 @@ Batch = tuple[Tensor, list[dict[str, Target]]]
 
 
 def mix(sizes: list[int], weights: list[float], count: int, seed: int) -> np.ndarray:
-    """count x 3: each sample's dataset, photo, and how often that photo came before."""
+    """Returns count x 3: each sample's dataset, photo, and how often that photo came before."""
     shares = np.array(weights) / sum(weights)
     sources = np.random.default_rng(seed).choice(len(sizes), count, p=shares)
     order = np.column_stack((sources, sources, sources))
@@ -48,9 +49,11 @@ class Samples(torch.utils.data.Dataset):
         spec = model.spec
         self.thickness = {m: make_loss(recipe.loss, spec, m).thickness for m in spec.masks}
         self.masks = {mask for found in sets for mask in found.by_mask}
-        self._size = height, width = spec.preprocessing.size
-        self.augmenter = Augmenter(recipe.data.augment, (height, width))
-        self._tile_augmenter = Augmenter(recipe.data.augment, (-(-height // 2), -(-width // 2)))
+        height, width = spec.preprocessing.size
+        self._size = height, width
+        self.augmenter = Augmenter(recipe.data.augment, self._size)
+        tile_size = math.ceil(height / 2), math.ceil(width / 2)
+        self._tile_augmenter = Augmenter(recipe.data.augment, tile_size)
         sources = recipe.data.train
         weights = [source.weight or len(found) for source, found in zip(sources, sets, strict=True)]
         self.order = mix([*map(len, sets)], weights, count, recipe.trainer.seed)
@@ -64,9 +67,9 @@ class Samples(torch.utils.data.Dataset):
 
     def __getitem__(self, index: int) -> tuple[Tensor, dict[str, Target]]:
         if self._cached:
-            source, photo, view = key = tuple(self.order[index].tolist())
+            source, photo, view = self.order[index].tolist()
             masks, sample = self.sets[source][photo]
-            inputs = load_file(self._cached[key])["tokens"]
+            inputs = load_file(self._cached[source, photo, view])["tokens"]
             ids = self.augmenter.labels(sample, self._seed(source, photo, view))
             labels = dict(zip(masks, ids, strict=True))
         else:
@@ -92,7 +95,7 @@ class Samples(torch.utils.data.Dataset):
         return image, dict(zip(masks, labels, strict=True))
 
     def _mosaic(self, indices: list[int]) -> tuple[Tensor, dict[str, Tensor]]:
-        """It teaches the masks that its first photo does."""
+        """Returns four views as one image, with labels for the masks that the first one has."""
         images, labels = zip(*(self._view(i, self._tile_augmenter) for i in indices), strict=True)
         height, width = self._size
         unlabelled = torch.full(images[0].shape[1:], UNLABELLED, dtype=torch.uint8)
@@ -104,7 +107,7 @@ class Samples(torch.utils.data.Dataset):
         return tiled(images), {m: tiled([t.get(m, unlabelled) for t in labels]) for m in labels[0]}
 
     def batches(self, step: int, rank: int, processes: int, size: int) -> Iterator[Batch]:
-        """One process's share, from that step on."""
+        """Yields one process's share of the batches, from that step on."""
         share = range(step * self.recipe.trainer.batch_size + rank, len(self.order), processes)
         yield from torch.utils.data.DataLoader(
             self,
@@ -116,27 +119,31 @@ class Samples(torch.utils.data.Dataset):
         )
 
     def image(self, source: int, photo: int, view: int) -> Tensor:
-        """1 x 3 x H x W uint8, on the model's device."""
-        image = self.augmenter(self.sets[source][photo][1], self._seed(source, photo, view))[0]
+        """Returns a view as 1 x 3 x H x W uint8, on the model's device."""
+        _, sample = self.sets[source][photo]
+        image, _ = self.augmenter(sample, self._seed(source, photo, view))
         return image[None].to(self.model.device)
 
     @torch.no_grad()
     def fill_cache(self) -> None:
-        """Run the frozen blocks once per view. Files are named by all that they depend on."""
-        spec, network, blocks = self.model
-        if not (folder := self.recipe.data.cache):
+        """Runs the frozen blocks once per view. Files are named by all that they depend on."""
+        model = self.model
+        folder = self.recipe.data.cache
+        if not folder:
             return
-        frozen = hashlib.sha256(f"{spec.preprocessing}{self.recipe.data.augment}".encode())
-        for name, weights in network.state_dict().items():
-            if in_first_blocks(name, blocks) or name in ("ranges", "moments"):
+        frozen = hashlib.sha256(f"{model.spec.preprocessing}{self.recipe.data.augment}".encode())
+        for name, weights in model.network.state_dict().items():
+            if in_first_blocks(name, model.frozen_blocks) or name in ("ranges", "moments"):
                 frozen.update(weights.cpu().numpy().tobytes())
-        for key in tqdm(np.unique(self.order, axis=0).tolist(), "caching", disable=None):
+        keys = np.unique(self.order, axis=0).tolist()
+        for source, photo, view in tqdm(keys, "caching", disable=None):
             digest = frozen.copy()
-            digest.update(self.sets[key[0]].read(key[1]))
-            path = folder / f"{digest.hexdigest()[:32]}-{self._seed(*key)}.safetensors"
-            self._cached[tuple(key)] = path
+            digest.update(self.sets[source].read(photo))
+            seed = self._seed(source, photo, view)
+            path = folder / f"{digest.hexdigest()[:32]}-{seed}.safetensors"
+            self._cached[source, photo, view] = path
             if not path.exists():
-                tokens = self.model.encode(self.image(*key))[0]
+                tokens = model.encode(self.image(source, photo, view))[0]
                 with atomic_path(path) as scratch:
                     save_file({"tokens": tokens.half().cpu().contiguous()}, scratch)
 

@@ -50,7 +50,7 @@ class TrainingLoop:
     def run(
         self, loss: Callable[[Any], Terms], steps: Iterable[Sequence[Any]], quiet: bool = False
     ) -> Iterator[dict[str, float]]:
-        """Each step is a few batches, whose gradients add up. Yields the loss after each step."""
+        """Yields the loss after each step, which is a few batches whose gradients add up."""
         with tqdm(steps, "training", self.steps, initial=self.step, disable=quiet or None) as bar:
             for batches in bar:
                 self.optimiser.zero_grad()
@@ -81,10 +81,8 @@ def make_optimiser(
             in_backbone = name.startswith("backbone.")
             rate = settings.lr
             if in_backbone:
-                decay = settings.layer_decay ** _blocks_above(
-                    network.get_submodule("backbone"), name
-                )
-                rate = (settings.backbone_lr or rate) * decay
+                depth = _blocks_above(network.get_submodule("backbone"), name)
+                rate = (settings.backbone_lr or rate) * settings.layer_decay**depth
             groups.setdefault((in_backbone, rate), []).append(parameter)
     listed = [{"params": parameters, "lr": rate} for (_, rate), parameters in groups.items()]
     optimiser = (
@@ -99,7 +97,7 @@ def make_optimiser(
 
 
 def _rate_factor(step: int, steps: int, start: float, warmup: float, power: float) -> float:
-    """Zero until `start`, a linear rise over `warmup`, then polynomial decay."""
+    """Returns 0 until `start`, then a linear rise over `warmup`, then a polynomial decay."""
     if step < start * steps:
         return 0.0
     if step < (start + warmup) * steps:
@@ -108,7 +106,7 @@ def _rate_factor(step: int, steps: int, start: float, warmup: float, power: floa
 
 
 def _blocks_above(backbone: Any, parameter: str) -> int:
-    """How many of a ViT's blocks come after the parameter."""
+    """Returns how many of a ViT's blocks come after the parameter."""
     if not hasattr(backbone, "_pos_embed") or parameter.startswith("backbone.norm."):
         return 0
     block = re.match(r"backbone\.blocks\.(\d+)\.", parameter)

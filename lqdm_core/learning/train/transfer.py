@@ -1,6 +1,4 @@
-"""Trio models made from parts: a frozen trunk, heads moved onto another backbone, and two looks
-paired.
-"""
+"""Trio models made from parts: a frozen trunk, another backbone's heads, or two looks."""
 
 from pathlib import Path
 from typing import Any
@@ -17,13 +15,13 @@ from lqdm_core.segmentation.models.trio import Trio, measure_ranges
 from lqdm_core.segmentation.runtimes.conversion import compiled_trunk
 from lqdm_core.segmentation.runtimes.torch_backend import normalise
 
-# A trio model's frozen ViT, made ready for its heads to learn from.
-
 CALIBRATION_VIEWS = 32  # of the first training set, so that a cache outlives a change of weights
+FITTING_VIEWS = 320  # on which the necks are fitted to a donor's
+RIDGE = 0.02  # of that fit. The features are standardised
 
 
 def prepare_trunk(network: Trio, samples: Samples) -> None:
-    """On a CPU, the heads learn from the very features that the robot's runtime will give them."""
+    """Calibrates the frozen ViT. On a CPU, it then gives the very features that a robot's does."""
     preprocessing = samples.model.spec.preprocessing
     if not network.ranges.any():
         photos = torch.linspace(0, len(samples.sets[0]) - 1, CALIBRATION_VIEWS).long().tolist()
@@ -35,6 +33,7 @@ def prepare_trunk(network: Trio, samples: Samples) -> None:
 
 @torch.no_grad()
 def calibrate(network: Trio, images: torch.Tensor) -> None:
+    """Measures the ViT's ranges, and its features' moments, on normalised images."""
     tokens = network.embed(network.backbone, images)
     for index, block in enumerate(network.backbone.blocks):
         tokens, network.ranges[index] = measure_ranges(block, tokens)
@@ -44,21 +43,14 @@ def calibrate(network: Trio, images: torch.Tensor) -> None:
         values.copy_(values.half())
 
 
-# Moves a trio model's trained heads onto another backbone, so that they need not start afresh.
-
-VIEWS = 320
-RIDGE = 0.02  # the features are standardised
-
-
 def load_donor(path: str, model: Model) -> Model:
+    """Returns the trained model whose heads `model` is to start from."""
     spec, donor = load_model(path)
     network = model.network
     if not (isinstance(donor, Trio) and isinstance(network, Trio)):
         raise LqdmError("heads_from is for trio models")
-    given, needed = (
-        {name: value.shape for name, value in each.heads.state_dict().items()}
-        for each in (donor, network)
-    )
+    given = {name: value.shape for name, value in donor.heads.state_dict().items()}
+    needed = {name: value.shape for name, value in network.heads.state_dict().items()}
     if given != needed or donor.stride != network.stride:
         raise LqdmError(f"heads_from: the heads or the patch size of {path} are not this model's")
     return Model(spec, donor.to(model.device), 0)
@@ -75,7 +67,7 @@ def take_heads(model: Model, donor: Model, samples: Samples) -> None:
     masks = list(network.necks)
     gram = torch.zeros(channels + 1, channels + 1, device=model.device)
     moment = torch.zeros(channels + 1, len(masks) * network.config.width, device=model.device)
-    for index in trange(VIEWS, desc="fitting the necks", disable=None):
+    for index in trange(FITTING_VIEWS, desc="fitting the necks", disable=None):
         image = samples.image(*samples.order[index % len(samples.order)].tolist())
         features = torch.nn.functional.pad(model.encode(image)[0].float(), (0, 1), value=1.0)
         old = donor.encode(image)[0]
@@ -87,9 +79,6 @@ def take_heads(model: Model, donor: Model, samples: Samples) -> None:
         network.necks[mask].load_state_dict({"weight": rows[:, :-1], "bias": rows[:, -1]})
 
 
-# Joins two trained models in one file, in which the second confirms what the first suspects.
-
-
 def add_second_look(
     first: str | Path,
     second: str | Path,
@@ -97,7 +86,7 @@ def add_second_look(
     size: tuple[int, int] | None = None,
     **settings: Any,
 ) -> None:
-    """Writes both models to `out`, as float16.
+    """Writes both models to `out`, as float16. The second confirms what the first suspects.
 
     `size` replaces the height and width of the first one's input. `settings` are SecondLook's.
     """
@@ -111,6 +100,7 @@ def add_second_look(
     second_spec.preprocessing.protocol = "fixed"
     second_look = SecondLook(model=second_spec, **settings)
     credits = list(dict.fromkeys(first_spec.credits + second_spec.credits))
-    spec = ModelSpec(**dict(first_spec) | {"second_look": second_look, "credits": credits})
+    fields = dict(first_spec) | {"second_look": second_look, "credits": credits}
+    spec = ModelSpec(**fields)
     second_tensors = stored_tensors(second_spec, second_network)
     save_model(out, spec, first_network, half=True, second=second_tensors)

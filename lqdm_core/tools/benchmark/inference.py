@@ -19,14 +19,15 @@ from lqdm_core.segmentation.segmenter import Segmenter
 from lqdm_core.sim.drive import Drive
 from lqdm_core.tools.benchmark.timings import percentiles
 
-# Anyone's network, to be timed beside ours.
+FRAMES_PER_TURN = 5
+SPIN_S = 0.05  # by then, the last contender's threads have stopped spinning
 
 
 class Peer:
     """An ONNX file's bare network on random input, with OpenVINO's defaults: every core."""
 
     def __init__(self, path: Path, size: tuple[int, int]) -> None:
-        """An input of open shape gets one 3 x height x width image. `size` is (width, height)."""
+        """Compiles it. An input of open shape gets one image of `size`, a width and a height."""
         if not path.is_file():
             raise LqdmError(f"no peer at '{path}': give an ONNX file")
         try:
@@ -47,12 +48,6 @@ class Peer:
 
     def __call__(self) -> None:
         self._request.infer(share_outputs=True)
-
-
-# Times a frame's way to its labels, with and without a spill in view, beside any peers.
-
-FRAMES_PER_TURN = 5
-SPIN_S = 0.05  # by then, the last contender's threads have stopped spinning
 
 
 class Contender(NamedTuple):
@@ -85,7 +80,8 @@ def take_turns(contenders: Mapping[str, Contender], frames: int) -> dict[str, An
     for done in range(0, frames, FRAMES_PER_TURN):
         for name, contender in contenders.items():
             time.sleep(SPIN_S)
-            for _ in range(1 if done else 2):  # these only compile, and warm the caches
+            warm_ups = 1 if done else 2  # these only compile, and warm the caches
+            for _ in range(warm_ups):
                 contender.run()
             cpu_start = time.process_time()
             for _ in range(min(FRAMES_PER_TURN, frames - done)):

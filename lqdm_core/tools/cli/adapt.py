@@ -40,10 +40,9 @@ def run(arguments: Namespace) -> None:
     if out.suffix.lower() != ".safetensors":
         raise LqdmError(f"{out} must end in .safetensors")
     sheet = out.with_name(f"{out.stem}_sheet.png")
+    inputs = [arguments.dry, arguments.dismissed, model_path(arguments.model)]
     for output in (out, sheet):
-        refuse_overwrite(
-            output, filter(None, [arguments.dry, arguments.dismissed, model_path(arguments.model)])
-        )
+        refuse_overwrite(output, filter(None, inputs))
     learner = Learner(arguments.model, arguments.device)
     frames, failures = read_lap(arguments.dry, arguments.image)
     dismissed, unread = read_lap(arguments.dismissed) if arguments.dismissed else ([], [])

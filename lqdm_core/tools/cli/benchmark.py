@@ -48,7 +48,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(
     arguments: Namespace, time_nodes: Callable[[Namespace], dict[str, Any]] | None = None
 ) -> None:
-    """`time_nodes` comes from lqdm_ros, where there is a ROS."""
+    """Runs the parts that were asked for. `time_nodes` comes from lqdm_ros, if there is a ROS."""
     from lqdm_core.common.files import refuse_overwrite, write_json
     from lqdm_core.segmentation.models.spec import model_path
 
@@ -110,31 +110,33 @@ def _layouts(arguments: Namespace) -> dict[str, Any]:
         print(f"goals reached: {row['share of goals reached']:.0%} of {row['layouts']}")
         print(f"median seconds to the goal: {row['median seconds to the goal']}")
         for name, seeds in row["faults"].items():
-            print(f"{name}: {len(seeds)}" + f", in the layouts {seeds}" * bool(seeds))
+            where = f", in the layouts {seeds}" if seeds else ""
+            print(f"{name}: {len(seeds)}{where}")
     return score
 
 
 def _perception(arguments: Namespace) -> Any:
     from lqdm_core.sim.closed_loop.perception import ModelPerception, Perception, SpoiltPerception
 
-    if arguments.exact_masks or arguments.spoilt_masks:
-        return SpoiltPerception() if arguments.spoilt_masks else Perception()
+    if arguments.spoilt_masks:
+        return SpoiltPerception()
+    if arguments.exact_masks:
+        return Perception()
     return ModelPerception(arguments.model, arguments.device)
 
 
 def _print(title: str, rows: dict[str, Any]) -> None:
     def cell(value: Any) -> str:
-        return (
-            "{p50_ms:.1f} / {p99_ms:.1f}".format(**value) if isinstance(value, dict) else str(value)
-        )
+        if isinstance(value, dict):
+            return f"{value['p50_ms']:.1f} / {value['p99_ms']:.1f}"
+        return str(value)
 
     print(f"\n{title} (times are p50 / p99 in ms)")
     tabled = {name: row for name, row in rows.items() if isinstance(row, dict)}
     columns = list(dict.fromkeys(key for row in tabled.values() for key in row))
-    lines = [
-        ["", *columns],
-        *([name, *(cell(row.get(key) or "-") for key in columns)] for name, row in tabled.items()),
-    ]
+    lines = [["", *columns]]
+    for name, row in tabled.items():
+        lines.append([name, *(cell(row.get(key) or "-") for key in columns)])
     print(table(lines))
     for name in rows.keys() - tabled.keys():
         print(f"{name}: {rows[name]}", flush=True)

@@ -5,6 +5,8 @@ from pathlib import Path
 
 from lqdm_core.tools.cli import options
 
+FORMATS = ("masks", "yolo", "coco", "labelme", "cvat", "voc", "dry", "lqds", "ade20k", "trans10k")
+
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("dataset", type=Path, help="a folder or a zip archive")
@@ -15,9 +17,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="the mask to score (default: the one that the labels name, or else liquid)",
     )
     parser.add_argument("--split", help="train, val, test or all (default: val, if it has splits)")
-    formats: tuple[str, ...] = ("auto", "masks", "yolo", "coco", "labelme", "cvat", "voc", "dry")
-    formats += ("lqds", "ade20k", "trans10k")
-    parser.add_argument("--format", choices=formats, default="auto")
+    parser.add_argument("--format", choices=("auto", *FORMATS), default="auto")
     parser.add_argument("--mask-folder", help="the masks' folder, if it is not masks/")
     parser.add_argument(
         "--rename", action="append", default=[], metavar="THEIRS=OURS", help="* stands for the rest"
@@ -40,22 +40,24 @@ def run(arguments: Namespace) -> None:
     from lqdm_core.common.errors import LqdmError
     from lqdm_core.common.files import atomic_path, refuse_overwrite, write_json
     from lqdm_core.common.media.photos import jpeg
-    from lqdm_core.learning import evaluation as report
     from lqdm_core.learning.data.dataset import DatasetSource, head_named_by, open_layer
-    from lqdm_core.learning.evaluation import evaluate
+    from lqdm_core.learning.evaluation import as_dict, as_text, evaluate
 
     beside = arguments.json or Path("out", arguments.dataset.resolve().name)
     sheet = arguments.sheet or beside.with_name(f"{beside.stem}_worst.jpg")
+    inputs = [path for path in (arguments.dataset, arguments.model, arguments.hard_list) if path]
     for output in filter(None, (arguments.json, sheet)):
-        refuse_overwrite(
-            output, filter(None, (arguments.dataset, arguments.model, arguments.hard_list))
-        )
+        refuse_overwrite(output, inputs)
     segmenter = Segmenter.load(arguments.model, arguments.device)
-    shared = ("split", "format", "mask_folder", "hard_list", "skip_bad_labels")
+    renames = [pair.partition("=") for pair in arguments.rename]
     source = DatasetSource(
         path=arguments.dataset,
-        rename=dict(pair.partition("=")[::2] for pair in arguments.rename),
-        **{name: getattr(arguments, name) for name in shared},
+        rename={theirs: ours for theirs, _, ours in renames},
+        split=arguments.split,
+        format=arguments.format,
+        mask_folder=arguments.mask_folder,
+        hard_list=arguments.hard_list,
+        skip_bad_labels=arguments.skip_bad_labels,
     )
     dataset = open_layer(source, "val", arguments.layer or "liquid")
     named = head_named_by(dataset)
@@ -64,8 +66,8 @@ def run(arguments: Namespace) -> None:
         raise LqdmError(f"{arguments.model} has no {layer} mask to score")
     evaluation = evaluate(segmenter, dataset, layer)
     print(dataset.summary(), end="\n\n")
-    groups = report.as_dict(evaluation)
-    print(report.as_text(groups, dataset.has_boxes, layer))
+    groups = as_dict(evaluation)
+    print(as_text(groups, dataset.has_boxes, layer))
     if arguments.json:
         about = {"model": arguments.model, "dataset": str(source.path), "split": dataset.split}
         write_json(

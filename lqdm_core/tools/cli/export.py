@@ -1,12 +1,13 @@
 """A self-contained model file for offline robots, or an ONNX file; checked against its source."""
 
+import math
 from argparse import ArgumentParser, Namespace
 from itertools import islice
 from pathlib import Path
 
 from lqdm_core.tools.cli import options
 
-MAX_IMAGES = 24
+MAX_IMAGES = 24  # on which the export is compared with its source
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -32,9 +33,9 @@ def run(arguments: Namespace) -> None:
 
     refuse_overwrite(arguments.out, [model_path(arguments.model)])
     source = Images(arguments.pictures)
-    source.files = source.files[:: -(-len(source.files) // MAX_IMAGES)]
+    source.files = source.files[:: math.ceil(len(source.files) / MAX_IMAGES)]
     step = 10 if source.is_video else 1
-    images = (picture.rgb for picture in islice(source, 0, MAX_IMAGES * step, step))
+    images = (image.rgb for image in islice(source, 0, MAX_IMAGES * step, step))
     result = export_model(
         arguments.model, arguments.out, images, arguments.size, arguments.device, arguments.half
     )

@@ -40,8 +40,8 @@ def run(arguments: Namespace) -> None:
     from lqdm_core import Segmenter
 
     segmenter = Segmenter.load(arguments.model, arguments.device)
-    layers = [n for n in LAYER_FOLDERS if n == "liquid" or n in segmenter.spec.heads]
-    dataset = DatasetWriter(results.write, {n: segmenter.classes_of(n) for n in layers})
+    layers = [name for name in LAYER_FOLDERS if name == "liquid" or name in segmenter.spec.heads]
+    dataset = DatasetWriter(results.write, {name: segmenter.classes_of(name) for name in layers})
     done = 0
     marked = dict.fromkeys(layers, 0)
 
@@ -59,10 +59,12 @@ def run(arguments: Namespace) -> None:
             except LqdmError as error:
                 images.failures.append(f"{name}: {error}")
                 continue
-            masks = {layer: result.heads.get(layer, result).labels for layer in layers}
+            masks = {layer: result.of(layer).labels for layer in layers}
             worker.submit(save, name, rgb, masks)
             done += 1
-            marked = {layer: marked[layer] + bool(masks[layer].any()) for layer in layers}
+            for layer in layers:
+                if masks[layer].any():
+                    marked[layer] += 1
     counts = (f"{marked[layer]} in {LAYER_FOLDERS[layer]}/" for layer in layers)
     print(f"{done} segmented into {arguments.out}. With something marked: {', '.join(counts)}")
     options.refuse_failures(images.failures)

@@ -46,8 +46,9 @@ def run(arguments: Namespace) -> None:
         rng = np.random.default_rng(arguments.seed)
         if assets.panoramas:
             scene.panorama = assets.panorama(rng)
-        if (picture := assets.texture(rng)) is not None:
-            scene.floor = Texture(picture)
+        texture = assets.texture(rng)
+        if texture is not None:
+            scene.floor = Texture(texture)
         drive = Drive(scene, Camera.from_field_of_view(size[0], size[1], 70))
         write_bag(arguments.out, drive, arguments.count, storage=arguments.bag)
     else:
