@@ -26,8 +26,8 @@ from lqdm_core.sim.pouring import Kind, pour
 from lqdm_core.sim.render import View
 from lqdm_core.sim.scene import Spill
 from lqdm_core.sim.scenery.interiors import interior_shot
+from lqdm_core.sim.scenery.patches import random_spill
 from lqdm_core.sim.scenery.random_scenes import Shot, random_shot
-from lqdm_core.sim.scenery.spills import random_spill
 from lqdm_core.sim.synth import joined
 
 SEED = 20  # none of the starter's own sets has it

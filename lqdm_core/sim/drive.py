@@ -22,11 +22,18 @@ from lqdm_core.sim.render import View
 from lqdm_core.sim.scene import Decal, Scene, Solid, Spill
 from lqdm_core.sim.scenery import floorings
 
-# A robot's drive toward a spill: the scene of the demo, of rendered bags and of benchmarks.
+STORE = get_typestore(Stores.ROS2_JAZZY)
+CAMERA_FRAME = "camera_optical_frame"
+START = 1000 * SECOND
+NEVER = qos.QosTime(0, 0)
+LATCHED = qos.Qos(
+    qos.QosHistory.KEEP_LAST, 1, qos.QosReliability.RELIABLE, qos.QosDurability.TRANSIENT_LOCAL,
+    NEVER, NEVER, qos.QosLiveliness.AUTOMATIC, NEVER, False,
+)  # fmt: skip
 
 
 def aisle(seed: int = 0) -> Scene:
-    """A tiled aisle with crates, a painted line, and spilt tea 2.9 m ahead."""
+    """Returns a tiled aisle with crates, two painted lines, and spilt tea 2.9 m ahead."""
     rng = np.random.default_rng([seed, 7])
     shade = 1 + 0.04 * materials.noise(rng, 512, 4, 6)
     shade[:3] = shade[:, :3] = shade[256:259] = shade[:, 256:259] = 0.55
@@ -46,18 +53,17 @@ def aisle(seed: int = 0) -> Scene:
 
 
 def random_floor(rng: np.random.Generator) -> Scene:
-    """Bare, in a made-up room."""
+    """Returns a bare floor in a made-up room."""
     assets = Assets()
-    scene = Scene(
-        assets.panorama(rng), materials.Texture(floorings.flooring(rng, assets)), radius=16
-    )
+    panorama = assets.panorama(rng)
+    scene = Scene(panorama, materials.Texture(floorings.flooring(rng, assets)), radius=16)
     scene.gloss = rng.uniform(0, 0.9)
     scene.floor_repeat = rng.uniform(0.7, 1.9)
     return scene
 
 
 def random_mounting(rng: np.random.Generator) -> tuple[float, float]:
-    """A camera's height in metres, and a tilt in degrees that suits it."""
+    """Returns a camera's height in metres, and a tilt in degrees that suits it."""
     height = rng.uniform(0.4, 1.0)
     return height, 8 + 20 * height + rng.uniform(-4, 4)
 
@@ -70,7 +76,7 @@ class Drive:
     distance: float = 1.7
 
     def pose(self, done: float) -> Array:
-        """odom_from_floor, when the fraction `done` of the drive is behind."""
+        """Returns odom_from_floor, when the fraction `done` of the drive is behind."""
         return planar_pose(self.distance * done, 0.05 * np.sin(3 * done), 0.09 * np.cos(3 * done))
 
     def view(self, done: float) -> View:
@@ -81,25 +87,15 @@ class Drive:
 
 
 def true_outline(spill: Spill) -> tuple[Array, Array]:
-    """A spill's centre of area, and its edge as a closed N x 2 line."""
+    """Returns a spill's centre of area, and its edge as a closed N x 2 line."""
     wet = spill.picture.astype(np.uint8)
-    ring = max(cv2.findContours(wet, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_NONE)[0], key=len)[:, 0]
-    texels = np.vstack((np.argwhere(wet).mean(axis=0)[::-1], ring, ring[:1]))
+    contours, _ = cv2.findContours(wet, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_NONE)
+    ring = max(contours, key=len)[:, 0]
+    centre = np.argwhere(wet).mean(axis=0)[::-1]
+    texels = np.vstack((centre, ring, ring[:1]))
     world = planar_pose(*spill.centre, spill.yaw)
     points = ((texels + 0.5) / len(wet) - 0.5) * spill.size @ world[:2, :2].T + world[:2, 3]
     return points[0], points[1:]
-
-
-# Writes a rendered drive as a ROS 2 bag.
-
-STORE = get_typestore(Stores.ROS2_JAZZY)
-CAMERA_FRAME = "camera_optical_frame"
-START = 1000 * SECOND
-NEVER = qos.QosTime(0, 0)
-LATCHED = qos.Qos(
-    qos.QosHistory.KEEP_LAST, 1, qos.QosReliability.RELIABLE, qos.QosDurability.TRANSIENT_LOCAL,
-    NEVER, NEVER, qos.QosLiveliness.AUTOMATIC, NEVER, False,
-)  # fmt: skip
 
 
 def write_bag(
@@ -120,9 +116,8 @@ def write_bag(
                 )
             bag.write(connections[topic], stamp, STORE.serialize_cdr(message, kind))
 
-        write(
-            "/tf_static", START, _tf(START, "base_footprint", CAMERA_FRAME, drive.floor_from_camera)
-        )
+        mounting = _tf(START, "base_footprint", CAMERA_FRAME, drive.floor_from_camera)
+        write("/tf_static", START, mounting)
         for index in trange(frames, unit="frame", disable=None):
             stamp = START + round(index * SECOND / rate)
             done = index / max(frames - 1, 1)
@@ -139,9 +134,8 @@ def _message(kind: str, *fields: Any, **named: Any) -> Any:
 
 
 def _header(stamp: int, frame: str) -> Any:
-    return _message(
-        "std_msgs/Header", _message("builtin_interfaces/Time", *divmod(stamp, SECOND)), frame
-    )
+    time = _message("builtin_interfaces/Time", *divmod(stamp, SECOND))
+    return _message("std_msgs/Header", time, frame)
 
 
 def _tf(stamp: int, parent: str, child: str, pose: Array) -> Any:

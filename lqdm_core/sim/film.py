@@ -7,7 +7,7 @@ import numpy as np
 from numpy.random import Generator
 
 from lqdm_core.common.arrays import Array
-from lqdm_core.sim.materials import cloud, log_uniform, pick, shaded
+from lqdm_core.sim.materials import GAMMA, cloud, log_uniform, pick, shaded
 
 
 @dataclass
@@ -32,13 +32,14 @@ class Film:
         return cls(mixer.astype(np.float32), (curve * 255).round().astype(np.uint8))
 
     def expose(self, radiance: Array) -> Array:
+        """Returns the 8-bit RGB image of H x W x 3 linear light."""
         light = np.maximum(cv2.transform(radiance, self.mixer), 1e-6)
-        tone = (light / (1 + 0.35 * light)) ** (1 / 2.2)
+        tone = (light / (1 + 0.35 * light)) ** (1 / GAMMA)
         return cv2.LUT(cv2.convertScaleAbs(tone, alpha=255), self.curve)
 
 
 def worn(rng: Generator, picture: Array) -> Array:
-    """With faults of lens and sensor that leave the scene plain to see."""
+    """Returns the image with faults of lens and sensor that leave the scene plain to see."""
     height, width = picture.shape[:2]
     image = cv2.GaussianBlur(picture.astype(np.float32), (0, 0), 0.5 + rng.exponential(0.08))
     fault = pick(rng, {"none": 4, "sharpened": 4, "shaken": 0.7, "soft": 0.4})
@@ -54,7 +55,7 @@ def worn(rng: Generator, picture: Array) -> Array:
 
 
 def blinded(rng: Generator, picture: Array) -> Array:
-    """Spoilt so far that nothing can be told about the floor."""
+    """Returns the image spoilt so far that nothing can be told about the floor."""
     image: Array = picture.astype(np.float32)
     height, width = picture.shape[:2]
     kind = pick(rng, {"dark": 3, "blown": 2, "fogged": 2, "smeared": 2, "noise": 1.5})
@@ -77,9 +78,10 @@ def blinded(rng: Generator, picture: Array) -> Array:
 
 
 def _smeared(rng: Generator, image: Array, length: int) -> Array:
-    kernel = np.zeros((length | 1,) * 2, np.float32)
-    slant = int(rng.integers(length | 1))
-    cv2.line(kernel, (0, slant), (len(kernel) - 1, len(kernel) - 1 - slant), (1,))
+    side = length | 1  # odd, so that the kernel has a centre
+    kernel = np.zeros((side, side), np.float32)
+    slant = int(rng.integers(side))
+    cv2.line(kernel, (0, slant), (side - 1, side - 1 - slant), (1,))
     return cv2.filter2D(image, -1, (kernel.T if rng.random() < 0.5 else kernel) / kernel.sum())
 
 

@@ -43,32 +43,30 @@ class Glazing:
         photo = assets.photo(rng) if rng.random() < 0.4 else None
         glass.mirrored = None if photo is None else Texture(photo)
         return cls(
-            joinery(rng),
-            steel(rng),
-            bar,
-            float(sill) if bar else 0.01,
-            rng.uniform(2.1, 2.7),
-            rails if bar else [],
-            int(rng.integers(1, 3)) if len(rails) == 3 and bar else 0,
-            glass,
-            _band(rng) if rng.random() < 0.3 else None,
-            rng.choice([0, 0.3, 0.8]),
+            frame=joinery(rng),
+            fittings=steel(rng),
+            bar=bar,
+            sill=float(sill) if bar else 0.01,
+            height=rng.uniform(2.1, 2.7),
+            rails=rails if bar else [],
+            muntins=int(rng.integers(1, 3)) if len(rails) == 3 and bar else 0,
+            glass=glass,
+            band=_band(rng) if rng.random() < 0.3 else None,
+            stickers=rng.choice([0, 0.3, 0.8]),
         )
 
     def add_frame(self, site: Site, edges: list[float]) -> None:
-        """A post at each edge of a bay, and the head above them."""
-        for edge in edges if self.bar else []:
-            site.box(self.frame, around(edge, self.bar), (0, self.height), (-0.03, 0.07))
+        """Adds a post at each edge of a bay, unless it is frameless, and the head above them."""
+        depth = (-0.03, 0.07)
+        if self.bar:
+            for edge in edges:
+                site.box(self.frame, around(edge, self.bar), (0, self.height), depth)
+        along = around((edges[0] + edges[-1]) / 2, edges[-1] - edges[0] + self.bar)
         head = (self.height, self.height + max(self.bar, 0.04))
-        site.box(
-            self.frame,
-            around((edges[0] + edges[-1]) / 2, edges[-1] - edges[0] + self.bar),
-            head,
-            (-0.03, 0.07),
-        )
+        site.box(self.frame, along, head, depth)
 
     def add_bay(self, site: Site, rng: Generator, along: Span, is_door: bool = False) -> None:
-        """The glass between two posts, and what is fixed to it."""
+        """Adds the glass between two posts, and what is fixed to it."""
         left, right = along
         pane = replace(self.glass, start=site.point(left), end=site.point(right))
         pane.bottom = self.sill
@@ -92,10 +90,15 @@ class Glazing:
             elif is_door:
                 stile = around(edge + inward * (self.bar / 2 + 0.035), 0.06)
                 site.box(self.frame, stile, whole, thin)
-        if not is_door:
-            return
-        for up in [] if self.bar else [(0.01, 0.07), (self.height - 0.06, self.height)]:
-            site.box(self.fittings, (left, left + 0.17), up, around(0, 0.035))
+        if is_door:
+            self._add_door_fittings(site, rng, along)
+
+    def _add_door_fittings(self, site: Site, rng: Generator, along: Span) -> None:
+        """Adds a push bar or pull handles, and a frameless door's hinges."""
+        left, right = along
+        if not self.bar:
+            for up in ((0.01, 0.07), (self.height - 0.06, self.height)):
+                site.box(self.fittings, (left, left + 0.17), up, around(0, 0.035))
         grip = right - self.bar / 2 - 0.08
         length = log_uniform(rng, 0.25, 1.3)
         if rng.random() < 0.25:
@@ -106,12 +109,14 @@ class Glazing:
                 site.box(pull, around(grip, 0.03), around(1.1, length), around(depth, 0.03))
 
     def _film(self, rng: Generator) -> Array:
-        """Dust and smears, the wall's band, and notices."""
+        """Returns a pane's RGBA film: dust and smears, the wall's band, and notices."""
         film = np.full((256, 128, 4), 0.5, np.float32)
         film[..., 3] = np.clip(1 + 0.6 * cloud(rng, 6, 7)[:256, :128], 0, 3) * rng.uniform(0, 0.025)
         if self.band is not None:
             film[..., 3] = np.maximum(film[..., 3], self.band)
-        for _ in range(rng.integers(1, 4) if rng.random() < self.stickers else 0):
+        if rng.random() >= self.stickers:
+            return film
+        for _ in range(rng.integers(1, 4)):
             x, y, w, h = rng.integers((10, 50, 16, 14), (70, 150, 50, 50)).tolist()
             ink = (*(random_colour(rng, 1) * 0.7).tolist(), 1.0)
             kind = pick(rng, {"word": 3, "notice": 3, "disc": 1})
@@ -135,20 +140,21 @@ def _band(rng: Generator) -> Array:
     band = np.zeros((256, 128), np.float32)
     top = int(rng.integers(80, 150))
     height = int(rng.integers(8, 80))
-    kind = rng.integers(3)
-    if kind == 0:
+    kind = ("dots", "stripes", "solid")[rng.integers(3)]
+    if kind == "dots":
         for x in range(4, 128, 12):
             band[top : top + 5, x : x + 6] = band[top + 50 : top + 55, x : x + 6] = 1
     else:
         band[top : top + height] = 1
-        band[top : top + height : 5] = kind - 1
+    if kind == "stripes":
+        band[top : top + height : 5] = 0
     return band * rng.uniform(0.55, 0.95)
 
 
 def add_bays(
     site: Site, rng: Generator, glazing: Glazing, edges: list[float], open_bays: list[bool]
 ) -> None:
-    """A row of bays. Nothing crosses an open one below its head."""
+    """Adds a row of bays. Nothing crosses an open one below its head."""
     glazing.add_frame(site, edges)
     for left, right, is_open in zip(edges, edges[1:], open_bays, strict=False):
         if not is_open:
@@ -157,14 +163,14 @@ def add_bays(
 
 
 def add_opening(site: Site, decor: Decor, along: Span, height: float, wings: float) -> None:
-    """Opaque wall above the opening, and `wings` long to each side of it."""
+    """Adds opaque wall above the opening, and `wings` long to each side of it."""
     decor.add_wall(site, (along[0] - wings, along[0]))
     decor.add_wall(site, (along[1], along[1] + wings))
     decor.add_wall(site, along, height)
 
 
 def add_door_frame(site: Site, rng: Generator, decor: Decor, along: Span, height: float) -> None:
-    """A casing round an opening in an opaque wall, and most often a door that stands open."""
+    """Adds a casing round an opening in an opaque wall, and most often a door that stands open."""
     width = rng.uniform(0.05, 0.12)
     depth = (-0.025, THICKNESS + 0.02)
     if rng.random() < 0.85:
@@ -177,7 +183,7 @@ def add_door_frame(site: Site, rng: Generator, decor: Decor, along: Span, height
 
 
 def swung(site: Site, rng: Generator, along: Span) -> Site:
-    """The hinge of a door that stands clear of the opening, on either side and either way."""
+    """Returns the hinge of a door that stands clear of the opening, on either side, either way."""
     angle = rng.uniform(1.6, 2.3)
     away = rng.choice([-1, 1], p=[0.3, 0.7])
     depth = THICKNESS + 0.04 if away > 0 else -0.05
@@ -189,7 +195,10 @@ def swung(site: Site, rng: Generator, along: Span) -> Site:
 def add_glass_wall(
     scene: Scene, rng: Generator, start: Point, end: Point, wings: float = 0.0
 ) -> list[Pane]:
-    """Glazing of a random style from `start` to `end`, with `wings` of opaque wall each side."""
+    """Adds glazing of a random style from `start` to `end`, and returns its panes.
+
+    It has `wings` metres of opaque wall to each side.
+    """
     site = Site.between(scene, start, end)
     length = math.dist(start, end)
     before = len(scene.panes)
@@ -204,14 +213,15 @@ def add_glass_wall(
 def add_doorway(
     scene: Scene, rng: Generator, start: Point, end: Point, wings: float = 3.0, glazed: bool = False
 ) -> None:
-    """A wall that is clear from `start` to `end`. Its `wings` are opaque, or else `glazed`."""
+    """Adds a wall that is clear from `start` to `end`. Its `wings` are opaque, or `glazed`."""
     site = Site.between(scene, start, end)
     length = math.dist(start, end)
     if glazed:
         glazing = Glazing.random(rng, Assets())
         outward = np.linspace(glazing.bar / 2, wings, max(round(wings / 1.1), 1) + 1)
         edges = [*(-outward[::-1]).tolist(), *(length + outward).tolist()]
-        add_bays(site, rng, glazing, edges, [i == len(outward) - 1 for i in range(len(edges) - 1)])
+        shut_wing = [False] * (len(outward) - 1)
+        add_bays(site, rng, glazing, edges, [*shut_wing, True, *shut_wing])
     else:
         decor = Decor.random(rng, Assets())
         add_opening(site, decor, (0, length), 2.05, wings)

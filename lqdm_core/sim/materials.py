@@ -15,16 +15,15 @@ from lqdm_core.common.errors import LqdmError
 from lqdm_core.common.files import plainly_named
 from lqdm_core.common.media.photos import PHOTO_SUFFIXES, find_files, read_photo
 
-# Textures, panoramas and outlines: read from files, or made up. Colours are linear RGB.
-
 TEXTURE_SIDE = 512
 PANORAMA_SIZE = (1024, 512)
 OUTLINE_SIDE = 256
-LINEAR = (np.arange(256, dtype=np.float32) / 255) ** 2.2
+GAMMA = 2.2
+LINEAR = (np.arange(256, dtype=np.float32) / 255) ** GAMMA  # by 8-bit level
 
 
 def noise(rng: Generator, side: int, cells: int, octaves: int = 1) -> Array:
-    """Smooth, tileable noise with a standard deviation of 1."""
+    """Returns side x side smooth, tileable noise with a standard deviation of 1."""
     total = np.zeros((side, side), np.float32)
     for octave in range(octaves):
         count = min(cells << octave, side)
@@ -41,7 +40,7 @@ def _stock_noise(cells: int, octaves: int, variant: int) -> Array:
 
 
 def cloud(rng: Generator, cells: int, octaves: int = 1) -> Array:
-    """Like `noise` of a texture's size, but a shifted copy of a few that are kept: far faster."""
+    """Returns `noise` of a texture's size, quickly: it is a shifted copy of one that is kept."""
     stock = _stock_noise(cells, octaves, int(rng.integers(4)))[:: rng.choice([-1, 1])]
     return np.roll(stock, tuple(rng.integers(TEXTURE_SIDE, size=2)), (0, 1))
 
@@ -56,23 +55,23 @@ def log_uniform(rng: Generator, low: float, high: float) -> float:
 
 
 def coloured(shade: Array, colour: Array) -> Array:
-    """An H x W shade times one colour."""
+    """Returns an H x W shade times one colour, H x W x 3."""
     return cv2.merge([shade.astype(np.float32, copy=False) * float(part) for part in colour])
 
 
 def shaded(picture: Array, shade: Array) -> Array:
-    """An H x W x 3 image times an H x W shade."""
+    """Returns an H x W x 3 image times an H x W shade."""
     return picture * cv2.merge([shade.astype(np.float32, copy=False)] * 3)
 
 
 def painted(picture: Array, cover: Array, colour: Array) -> Array:
-    """The image with one colour laid over it, as thickly as the H x W `cover` says."""
+    """Returns the image with one colour laid over it, as thickly as the H x W `cover` says."""
     return shaded(picture, 1 - cover) + coloured(cover, colour)
 
 
 def random_colour(rng: Generator, saturation: float = 0.8, darkest: float = 0.1) -> Array:
     hsv = rng.random(), saturation * rng.random() ** 2, rng.uniform(darkest, 0.95)
-    return np.array(colorsys.hsv_to_rgb(*hsv), np.float32) ** 2.2
+    return np.array(colorsys.hsv_to_rgb(*hsv), np.float32) ** GAMMA
 
 
 class Texture:
@@ -92,7 +91,7 @@ class Texture:
             self._atlas[top : top + size + 2, : size + 2] = bordered
 
     def sample(self, uv: Array, footprint: Array) -> Array:
-        """`uv` (N x 2) and each pixel's `footprint` (N) are in repeats of the map."""
+        """Returns N x 3 colours. `uv` (N x 2) and the pixels' `footprint` (N) are in repeats."""
         level = (np.log2(np.maximum(footprint * int(self._sides[0]), 1)) + 0.5).astype(np.intp)
         side = self._sides.astype(np.float32).take(level, mode="clip")
         top = self._tops.astype(np.float32).take(level, mode="clip")
@@ -116,14 +115,14 @@ class Panorama:
         self._soft = cv2.GaussianBlur(small, (0, 0), 1.0)
 
     def sample(self, directions: Array, yaw: float, soft: bool = False) -> Array:
-        """`soft` is the room as paint or brushed metal mirrors it."""
+        """Returns N x 3 colours. `soft` blurs the room, as paint or brushed metal mirrors it."""
         image = self._soft if soft else self.image
         x, y = locate(directions, yaw, *image.shape[:2])
         return sample_bilinear(image, x, y, cv2.BORDER_WRAP)
 
 
 def locate(directions: Array, yaw: float, height: int, width: int) -> tuple[Array, Array]:
-    """The column and row of each direction in an equirectangular image."""
+    """Returns the column and row of each direction in an equirectangular image."""
     x, y, z = directions.T
     turns = (float(yaw) - np.arctan2(y, x)) / (2 * np.pi)
     row = np.clip(np.arctan2(np.hypot(x, y), z) / np.pi * height - 0.5, 0, height - 1)
@@ -141,7 +140,7 @@ def read_linear(path: Path) -> Array:
 
 
 def made_up_panorama(rng: Generator) -> Panorama:
-    """Walls with doors, shelves and windows, under a ceiling with lamps."""
+    """Returns walls with doors, shelves and windows, under a ceiling with lamps."""
     width, height = PANORAMA_SIZE
     image = np.empty((height, width, 3), np.float32)
     image[:] = random_colour(rng, 0.3, 0.6) * 0.7
@@ -159,7 +158,7 @@ def made_up_panorama(rng: Generator) -> Panorama:
 
 
 def spill_outline(rng: Generator, splashy: bool = True) -> Array:
-    """A square boolean image of a pool from above, with lobes, a trail and drops."""
+    """Returns a square boolean image of a pool from above, with lobes, a trail and drops."""
     side = OUTLINE_SIDE
     x, y = np.meshgrid(*[np.linspace(-1, 1, side, dtype=np.float32)] * 2)
     if not splashy:
@@ -169,26 +168,26 @@ def spill_outline(rng: Generator, splashy: bool = True) -> Array:
         cx, cy = rng.uniform(-0.4, 0.4, 2)
         stretched = np.hypot(x - cx, (y - cy) * rng.uniform(1, 2))
         field = np.maximum(field, rng.uniform(0.25, 0.55) - stretched)
-    field += rng.uniform(0.03, 0.13) * noise(
-        rng, side, int(rng.integers(4, 12)), int(rng.integers(1, 4))
-    )
+    raggedness = rng.uniform(0.03, 0.13)
+    field += raggedness * noise(rng, side, int(rng.integers(4, 12)), int(rng.integers(1, 4)))
     wet = ((field > 0) & (np.hypot(x, y) < 0.97)).astype(np.uint8)
     if rng.random() < 0.3:
         trail = side / 2 + np.cumsum(rng.normal(rng.normal(0, 3, 2), 4, (18, 2)), axis=0)
         points = np.clip(trail, 12, side - 12).astype(np.int32)
         cv2.polylines(wet, [points], False, (1,), int(rng.integers(5, 16)))
-    for _ in range(rng.integers(0, 25) if rng.random() < 0.5 else 0):
+    drops = rng.integers(0, 25) if rng.random() < 0.5 else 0
+    for _ in range(drops):
         cx, cy = np.clip(rng.normal(side / 2, side / 4, 2), 12, side - 12)
         cv2.circle(wet, (int(cx), int(cy)), int(rng.integers(2, 9)), (1,), -1)
     return cv2.GaussianBlur(wet.astype(np.float32), (0, 0), 1.5) > 0.5
 
 
-# The real images that random scenes are made from. What is missing is made up.
-
-
 @dataclass
 class Assets:
-    """Only the panoramas are kept in memory: the rest may be thousands of files."""
+    """The real images that random scenes are made from. What is missing is made up.
+
+    Only the panoramas are kept in memory: the rest may be thousands of files.
+    """
 
     panoramas: list[Panorama] = field(default_factory=list)
     textures: list[list[Path]] = field(default_factory=list)  # by folder
@@ -203,7 +202,7 @@ class Assets:
         rugs: Path | None = None,
         photos: Path | None = None,
     ) -> "Assets":
-        """Every file is opened here, so that a bad one stops a long job before it starts."""
+        """Opens every file, so that a bad one stops a long job before it starts."""
         rooms = [Panorama(read_linear(path), unlabelled=True) for path in _files(panoramas)]
         assets = cls(rooms, [*map(_files, textures)], _files(rugs), _files(photos))
         for paths in (*assets.textures, assets.rugs, assets.photos):
@@ -217,7 +216,7 @@ class Assets:
         return made_up_panorama(rng)
 
     def texture(self, rng: Generator) -> Array | None:
-        """Each folder is drawn from equally often."""
+        """Returns a texture, or None if there are none. Each folder is drawn from equally often."""
         return _one(rng, self.textures[rng.integers(len(self.textures))] if self.textures else [])
 
     def rug(self, rng: Generator) -> Array | None:

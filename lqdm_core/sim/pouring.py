@@ -8,20 +8,20 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
-from lqdm_core.common.arrays import Array, sample_bilinear, unit
+from lqdm_core.common.arrays import Array, sample_bilinear
 from lqdm_core.geometry.camera import Camera
 from lqdm_core.geometry.poses import camera_mount
-from lqdm_core.sim import render
-from lqdm_core.sim.materials import Panorama, Texture, log_uniform, noise
+from lqdm_core.sim.materials import GAMMA, Panorama, Texture, log_uniform, noise
 from lqdm_core.sim.render import View
 from lqdm_core.sim.scene import Scene, Spill
-from lqdm_core.sim.scenery.spills import oil_pool, random_spill, wide_film
+from lqdm_core.sim.scenery.patches import oil_pool, random_spill, wide_film
 from lqdm_core.sim.synth import joined, unless_faint
 
 Kind = Literal["any", "clear", "oil", "film"]
-ATTEMPTS = 8
+MAX_ATTEMPTS = 8
 MIN_SHARE = 0.005  # of the photo
-GAMMA = 2.2
+MIN_FLOOR_MARGIN = 0.04  # of the photo's height, from a spill's centre to the floor's edge
+MIN_ON_FLOOR = 0.93  # of a pool, which ends at its own shore and not at that of the floor's mask
 NO_TEXTURE = Texture(np.zeros((1, 1, 3), np.float32))
 
 
@@ -33,7 +33,7 @@ def pour(
     kind: Kind = "any",
     refill: Callable[[Spill], Spill] = lambda spill: spill,
 ) -> tuple[Array, Array]:
-    """The photo with spills on its boolean `floor`, and their mask.
+    """Returns the photo with spills on its boolean `floor`, and their mask.
 
     What a spill mirrors from outside the photo comes from `room`. With too little floor to pour
     on, the photo comes back as it was, with an empty mask. "clear" is water that shows by
@@ -41,15 +41,17 @@ def pour(
     what a mop or a leak leaves over much of the floor. `refill` may put another in a spill's place.
     """
     clearance = cv2.distanceTransform(np.pad(floor, 1).astype(np.uint8), cv2.DIST_L2, 3)
-    inner = clearance[1:-1, 1:-1] > 0.04 * len(floor)
-    for _ in range(ATTEMPTS if inner.any() else 0):
+    inner = clearance[1:-1, 1:-1] > MIN_FLOOR_MARGIN * len(floor)
+    nothing = np.zeros(floor.shape, np.uint8)
+    if not inner.any():
+        return rgb, nothing
+    for _ in range(MAX_ATTEMPTS):
         view = _PhotoView(rng, floor, room)
         for _ in range(rng.choice([1, 1, 1, 2, 3])):
             view.spill_at(rng, int(rng.choice(np.flatnonzero(inner))), kind)
         view.scene.spills = list(map(refill, view.scene.spills))
         liquid = view.liquid * floor
-        # A pool ends at its own shore, not at that of the floor's mask.
-        is_cut = kind != "film" and liquid.sum() < 0.93 * view.liquid.sum()
+        is_cut = kind != "film" and liquid.sum() < MIN_ON_FLOOR * view.liquid.sum()
         if liquid.mean() < MIN_SHARE or is_cut:
             continue
         wet = view.wet_photo(rng, rgb)
@@ -58,11 +60,11 @@ def pour(
         liquid = unless_faint(liquid, wet, rgb)
         if (liquid == 1).mean() >= MIN_SHARE:
             return wet, joined(liquid)
-    return rgb, np.zeros(floor.shape, np.uint8)
+    return rgb, nothing
 
 
 def _glinting(rng: Generator, rgb: Array, liquid: Array) -> Array:
-    """A lamp shows in specks and dashes, where the shore happens to face it."""
+    """Returns the photo with a lamp's specks and dashes, where the shore happens to face it."""
     soft = cv2.GaussianBlur(liquid.astype(np.float32), (0, 0), 1.2)
     down, across = np.gradient(soft)
     facing = rng.choice([-1, 1]) * down + rng.normal(0, 0.4) * across
@@ -112,9 +114,7 @@ class _PhotoView(View):
         colour, wet = self._pour(dry, slope, footprint)
 
         at = np.flatnonzero(wet > 0)
-        normals = unit(np.column_stack((-slope[at], np.ones(len(at), np.float32))))
-        bounce, fresnel = render.reflect(self._rays[at], normals)
-        bounce[:, 2] = np.abs(bounce[:, 2])
+        bounce, fresnel = self._bounce_up(at, slope)
         around = self.scene.panorama.sample(bounce, self.scene.panorama_yaw) * light
         mirrored = self._mirrored(dry, at, bounce, around * log_uniform(rng, 0.7, 3))
         colour[at] += (mirrored - colour[at]) * (fresnel * wet[at])[:, None]
@@ -126,15 +126,20 @@ class _PhotoView(View):
         return np.clip(rgb + 255 * change + grain + 0.5, 0, 255).astype(np.uint8)
 
     def _mirrored(self, dry: Array, at: Array, bounce: Array, around: Array) -> Array:
-        """What stands where the floor ends shows upside down. Higher up, `around` takes over."""
+        """Returns the N x 3 colours that the pixels `at` mirror.
+
+        What stands where the floor ends shows upside down. Higher up, `around` takes over.
+        """
         height, width = self._shape
         rows, columns = np.divmod(at, width)
         floor = self._real_floor
         feet = np.where(floor.any(axis=0), floor.argmax(axis=0), height).astype(np.float32)
         feet = cv2.blur(feet[None], (width // 8 + 1, 1))[0, columns]
         bent = (bounce - self._rays[at] * (1, 1, -1)) * self.camera.fx
-        x, y = columns - bent[:, 1], 2 * feet - rows - bent[:, 2]
+        x = columns - bent[:, 1]
+        y = 2 * feet - rows - bent[:, 2]
         photo = sample_bilinear(dry.reshape(height, width, 3), x, y, cv2.BORDER_REFLECT)
         photo *= 1 + 5 * photo.min(axis=1, keepdims=True) ** 6  # lamps were brighter than white
-        shown = np.clip(y / (0.1 * height) + 1, 0, 1) * (feet > 0.03 * height)
+        floor_ends_in_view = feet > 0.03 * height
+        shown = np.where(floor_ends_in_view, np.clip(y / (0.1 * height) + 1, 0, 1), 0)
         return around + (photo - around) * shown[:, None]

@@ -1,4 +1,7 @@
-"""What a rendered scene holds, and where rays meet it."""
+"""What a rendered scene holds, and where rays meet it.
+
+Lengths are metres, the floor is z = 0, and colours are linear RGB. Rays are N x 3.
+"""
 
 import math
 from dataclasses import dataclass, field
@@ -11,14 +14,20 @@ import numpy as np
 from lqdm_core.common.arrays import Array, sample_bilinear, unit
 from lqdm_core.sim.materials import Panorama, Texture, locate
 
-# What a rendered scene holds. Lengths are metres, the floor is z = 0, colours are linear RGB.
-
 Point = tuple[float, float]
 Colour = tuple[float, float, float] | Array
 
+# What a ray may hit, other than a solid.
+FLOOR = -1
+ROOM = -2
+
+PANORAMA_HEIGHT = 1.4  # of the camera that took it
+CEILING_HEIGHT = 3.2  # of a panorama that knows its walls
+EPSILON = 1e-4  # so that a reflected ray does not hit the surface that it leaves
+
 
 def turned(xy: Array, yaw: float) -> Array:
-    """N x 2 vectors, in axes that are turned by `yaw`."""
+    """Returns N x 2 vectors in axes that are turned by `yaw`."""
     cos, sin = np.cos(yaw), np.sin(yaw)
     return xy @ np.array([[cos, -sin], [sin, cos]], np.float32)
 
@@ -33,11 +42,11 @@ class Patch:
     yaw: float = 0.0
 
     def across(self, xy: Array) -> Array:
-        """N x 2 points as shares of the image's sides."""
+        """Returns N x 2 points as shares of the image's sides."""
         return turned(xy - np.array(self.centre, np.float32), self.yaw) / float(self.size) + 0.5
 
     def sample(self, image: Array, xy: Array) -> tuple[Array, Array]:
-        """Which of the N x 2 points lie on the patch, and `image` (image-sized) there."""
+        """Returns the indices of the N x 2 points that lie on the patch, and `image` at those."""
         x, y = self.across(xy).T
         on = np.flatnonzero((x > 0) & (x < 1) & (y > 0) & (y < 1))
         return on, sample_bilinear(image, x[on] * len(image) - 0.5, y[on] * len(image) - 0.5)
@@ -55,7 +64,7 @@ class Decal(Patch):
 
 @dataclass
 class Spill(Patch):
-    """Its image is the wet area."""
+    """A liquid. Its image is the wet area."""
 
     tint: Colour = (0.8, 0.8, 0.8)  # what is left of the light that goes through it
     opacity: float = 0.0
@@ -74,7 +83,8 @@ class Spill(Patch):
         """Per texel: the distance inside the edge, and the surface's slope along x and y."""
         wet = self.picture.astype(np.uint8)
         texel = self.size / len(wet)
-        inside, outside = (cv2.distanceTransform(side, cv2.DIST_L2, 5) for side in (wet, 1 - wet))
+        inside = cv2.distanceTransform(wet, cv2.DIST_L2, 5)
+        outside = cv2.distanceTransform(1 - wet, cv2.DIST_L2, 5)
         distance = cv2.GaussianBlur(inside - outside, (0, 0), 0.8) * texel
         rim = max(self.rim, texel)
         height = 0.45 * self.bulge * rim * (1 - np.exp(-np.maximum(distance, 0) / rim))
@@ -141,7 +151,7 @@ class Beyond:
     floor: Texture | None = None
 
     def depth(self, points: Array) -> Array:
-        """How far past the wall each point is."""
+        """Returns how far past the wall each point is."""
         cos = math.cos(self.yaw)
         sin = math.sin(self.yaw)
         x, y = map(float, self.point)
@@ -169,16 +179,7 @@ class Scene:
     beyond: Beyond | None = None
     dapple: float = 0.0  # how unevenly the room is lit
     scuff: float = 0.0  # how unevenly the floor shines, from one pore to the next
-    wear: float = 0.0  # and from one stride to the next
-
-
-# Where rays meet a scene. Origins and directions are N x 3.
-
-FLOOR = -1
-ROOM = -2
-PANORAMA_HEIGHT = 1.4
-CEILING_HEIGHT = 3.2
-EPSILON = 1e-4
+    wear: float = 0.0  # how unevenly it shines over a pace or two
 
 
 class Hits(NamedTuple):
@@ -192,7 +193,7 @@ def room_centre(scene: Scene) -> Array:
 
 
 def trace(scene: Scene, origins: Array, directions: Array) -> Hits:
-    """The nearest opaque surface."""
+    """Returns where each ray meets its nearest opaque surface."""
     # One row for each axis: NumPy is several times faster on those than on N x 3.
     start = np.ascontiguousarray(origins.T)
     step = np.ascontiguousarray(directions.T)
@@ -203,11 +204,12 @@ def trace(scene: Scene, origins: Array, directions: Array) -> Hits:
     distance = np.where(on_floor, to_floor, distance)
     # Seen from above each ray is a line, and only those that pass near a solid can hit it.
     flat = np.maximum(np.sqrt(step[0] ** 2 + step[1] ** 2), 1e-9)
-    left, right = -step[1] / flat, step[0] / flat
-    aside = left * start[0] + right * start[1]
+    normal_x = -step[1] / flat
+    normal_y = step[0] / flat
+    aside = normal_x * start[0] + normal_y * start[1]
     with np.errstate(divide="ignore", invalid="ignore"):
         for index, solid in enumerate(scene.solids):
-            miss = left * float(solid.centre[0]) + right * float(solid.centre[1]) - aside
+            miss = normal_x * float(solid.centre[0]) + normal_y * float(solid.centre[1]) - aside
             near = np.flatnonzero(np.abs(miss) < math.hypot(*solid.size[:2]) / 2 + EPSILON)
             if len(near) > len(miss) / 2:  # picking them out would cost more than it saves
                 reach = _meet_solid(solid, start, step)
@@ -222,7 +224,7 @@ def trace(scene: Scene, origins: Array, directions: Array) -> Hits:
 
 
 def meet_pane(pane: Pane, origins: Array, directions: Array) -> tuple[Array, Array]:
-    """The distance to the pane along each ray (inf for a miss), and the pane's normal."""
+    """Returns the distance to the pane along each ray (inf for a miss), and the pane's normal."""
     x, y = map(float, pane.start)
     dx, dy = np.subtract(pane.end, pane.start).tolist()
     ox = origins[:, 0] - x
@@ -237,7 +239,7 @@ def meet_pane(pane: Pane, origins: Array, directions: Array) -> tuple[Array, Arr
 
 
 def solid_surface(solid: Solid, points: Array) -> tuple[Array, Array]:
-    """Normals, and texture coordinates in repeats, at points on the solid."""
+    """Returns N x 3 normals, and N x 2 texture coordinates in repeats, at points on the solid."""
     x, y, z = _into(solid, points.T - np.array(solid.centre, np.float32)[:, None])
     top = np.abs(z) > np.maximum(np.abs(x), np.abs(y))
     front = ~top & (np.abs(x) > np.abs(y))
@@ -246,21 +248,25 @@ def solid_surface(solid: Solid, points: Array) -> tuple[Array, Array]:
         normals = unit(np.column_stack((x / depth, y / width, z / height)))
     elif solid.barrel:
         top = z * z > x * x + y * y
-        normals = unit(np.column_stack((x / depth * ~top, y / width * ~top, z * top)))
+        outward = np.column_stack((x / depth, y / width, z))
+        normals = unit(np.where(np.column_stack((~top, ~top, top)), outward, 0))
     else:
-        faces = (np.sign(x) * front, np.sign(y) * ~(front | top), np.sign(z) * top)
-        normals = np.column_stack(faces)
+        is_facing = np.column_stack((front, ~(front | top), top))
+        normals = np.where(is_facing, np.sign(np.column_stack((x, y, z))), 0)
     normals[:, :2] = turned(normals[:, :2], -solid.yaw)
     if solid.repeat is None:
         stretched = np.column_stack((np.where(front | top, y, x), np.where(top, x, z)))
         return normals, 0.5 - 0.495 * stretched
     x, y = turned(points[:, :2], solid.yaw).T  # so that the pieces of one wall match up
-    uv = np.column_stack((y + x * ~top, np.where(top, x, -points[:, 2])))
+    uv = np.column_stack((np.where(top, y, y + x), np.where(top, x, -points[:, 2])))
     return normals, uv / float(solid.repeat)
 
 
 def _meet_room(scene: Scene, start: Array, step: Array) -> Array:
-    """The rays are 3 x N. A panorama's own walls are right for those that run from its centre."""
+    """Returns how far each of 3 x N rays goes before it meets the panorama.
+
+    A panorama's own walls are right for rays that run from its centre.
+    """
     offset = start - room_centre(scene)[:, None]
     if (walls := scene.panorama.walls) is not None:
         columns = locate(step.T, scene.panorama_yaw, 1, len(walls))[0].astype(int)
@@ -273,11 +279,15 @@ def _meet_room(scene: Scene, start: Array, step: Array) -> Array:
 
 
 def _meet_solid(solid: Solid, origins: Array, directions: Array) -> Array:
-    """How far each ray goes before it hits the solid, or inf. The rays are 3 x N."""
+    """Returns how far each of 3 x N rays goes before it hits the solid, or inf."""
     start = _into(solid, origins - np.array(solid.centre, np.float32)[:, None])
     step = _into(solid, directions)
     step[step == 0] = 1e-9  # or a ray that runs along an axis would miss
-    curved = 3 if solid.round else 2 if solid.barrel else 0
+    curved = 0  # so many axes bound a sphere or a circle, and each of the rest a slab
+    if solid.round:
+        curved = 3
+    elif solid.barrel:
+        curved = 2
     enter = np.full_like(step[0], -np.inf)
     leave = np.full_like(step[0], np.inf)
     if curved:
@@ -298,7 +308,7 @@ def _meet_solid(solid: Solid, origins: Array, directions: Array) -> Array:
 
 
 def _into(solid: Solid, vectors: Array) -> Array:
-    """3 x N world vectors in the frame where the solid spans -1 to 1."""
+    """Returns 3 x N world vectors in the frame where the solid spans -1 to 1."""
     cos, sin = math.cos(solid.yaw), math.sin(solid.yaw)
     matrix = np.array([[cos, sin, 0], [-sin, cos, 0], [0, 0, 1]]) * 2 / np.c_[solid.size].T
     return matrix.astype(np.float32) @ vectors

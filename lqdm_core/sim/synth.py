@@ -20,11 +20,12 @@ from lqdm_core.sim.render import CLASSES, View
 from lqdm_core.sim.scenery.random_scenes import Shot, random_shot
 
 FOLDERS = {LAYER_FOLDERS[layer]: names for layer, names in CLASSES.items()}
-ATTEMPTS = 5
-GAP = 0.06  # of an image's width
+MAX_ATTEMPTS = 5
+MAX_GAP = 0.06  # of an image's width: a narrower gap between drops is labelled as liquid
 MIN_SHARE = 0.003  # of an image, for the spills or the glass that were asked for
-# A pool shows if it changes a tenth of its pixels by this many of the 255 levels, over and above
-# the dry floor's own pattern.
+# A pool shows if it changes this share of its pixels by this many of the 255 levels, over and
+# above the dry floor's own pattern.
+MIN_CHANGED_SHARE = 0.1
 MIN_CONTRAST = 8
 
 
@@ -46,7 +47,10 @@ def write_scenes(
     glass: float = 0.1,
     blind: float = 0.04,
 ) -> None:
-    """Every tenth scene goes to `val`. `size` is (width, height)."""
+    """Writes `count` scenes of `size` (width, height), and puts every tenth in `val`.
+
+    `wet`, `glass` and `blind` are the shares with spills, with glass, and with a useless image.
+    """
     new_folder(out)
     for folder, names in FOLDERS.items():
         (out / folder).mkdir()
@@ -58,15 +62,18 @@ def write_scenes(
         example.masks["masks"] = joined(example.masks["masks"])
         if is_blind:
             example.picture = blinded(rng, example.picture)
-            example.masks = {folder: 0 * mask for folder, mask in example.masks.items()}
+            example.masks = {folder: np.zeros_like(mask) for folder, mask in example.masks.items()}
         _write(out, index, example, quality=int(rng.integers(60, 96)))
 
 
 def random_example(
     rng: Generator, assets: Assets, size: tuple[int, int], wet: bool, glass: bool
 ) -> Example:
-    """Draws again, a few times, while the spills or the glass that were asked for do not show."""
-    for attempts_left in reversed(range(ATTEMPTS)):
+    """Returns a scene's image and labels.
+
+    It draws again, a few times, while the spills or the glass that were asked for do not show.
+    """
+    for attempts_left in reversed(range(MAX_ATTEMPTS)):
         shot = random_shot(rng, assets, size, wet, glass)
         view = View(shot.scene, shot.camera, shot.world_from_camera)
         asked = [mask for mask, want in ((view.liquid, wet), (view.glass, glass)) if want]
@@ -80,28 +87,31 @@ def random_example(
 
 
 def training_masks(view: View, film: Film) -> dict[str, Array]:
-    """The view's exact masks, but unlabelled wherever they would teach something false."""
+    """Returns the view's masks by folder, unlabelled wherever they would teach something false."""
     liquid = view.liquid.copy()
     if liquid.any():
         liquid = unless_faint(liquid, film.expose(view.radiance), film.expose(view.dry_radiance))
         liquid[(liquid > 0) & (view.glass > 0)] = UNLABELLED
-    glass, floor = (np.where(view.unlabelled, UNLABELLED, m) for m in (view.glass, view.floor))
+    glass = np.where(view.unlabelled, UNLABELLED, view.glass)
+    floor = np.where(view.unlabelled, UNLABELLED, view.floor)
     return dict(zip(FOLDERS, (liquid, glass, floor), strict=True))
 
 
 def unless_faint(liquid: Array, wet: Array, dry: Array) -> Array:
-    """The mask, but unlabelled in pools where the wet image is much like the dry one."""
+    """Returns the mask, unlabelled in pools where the wet image is much like the dry one."""
     change = cv2.blur(cv2.absdiff(wet, dry), (2, 2))
     pattern = cv2.blur(cv2.absdiff(dry, cv2.blur(dry, (15, 15))), (15, 15))
     shows = cv2.subtract(change, pattern).max(axis=2) >= MIN_CONTRAST
     pools: Array = cv2.connectedComponents(liquid)[1]
-    faint = np.bincount(pools.ravel(), shows.ravel()) < 0.1 * np.bincount(pools.ravel())
-    return np.where((liquid > 0) & faint[pools], UNLABELLED, liquid)
+    changed_pixels = np.bincount(pools.ravel(), shows.ravel())
+    is_faint = changed_pixels < MIN_CHANGED_SHARE * np.bincount(pools.ravel())
+    return np.where((liquid > 0) & is_faint[pools], UNLABELLED, liquid)
 
 
 def joined(liquid: Array) -> Array:
-    """The mask with the gaps among drops and streaks filled: no wheel can keep to those."""
-    disc = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (round(GAP * liquid.shape[1]) | 1,) * 2)
+    """Returns the mask with the gaps among drops and streaks filled: no wheel can keep to those."""
+    odd_side = round(MAX_GAP * liquid.shape[1]) | 1
+    disc = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (odd_side, odd_side))
     closed = cv2.morphologyEx((liquid == 1).astype(np.uint8), cv2.MORPH_CLOSE, disc)
     return np.where(closed, 1, liquid)
 

@@ -12,7 +12,7 @@ from lqdm_core.sim import scene as tracing
 from lqdm_core.sim.materials import Assets
 from lqdm_core.sim.render import STUFF, View
 from lqdm_core.sim.scene import Pane, Scene, Solid, Spill
-from lqdm_core.sim.scenery import marks
+from lqdm_core.sim.scenery import patches
 from lqdm_core.sim.scenery.interiors import interior_shot
 from lqdm_core.sim.scenery.random_scenes import random_shot
 from lqdm_core.sim.synth import UNLABELLED, training_masks
@@ -166,6 +166,6 @@ def test_a_corridor_can_have_a_partition_along_one_side():
 
 def test_each_fixture_covers_some_floor_with_a_real_colour():
     for seed in range(40):
-        cover, picture, size = marks.random_fixture_image(np.random.default_rng(seed))
+        cover, picture, size = patches.random_fixture_image(np.random.default_rng(seed))
         assert 0 < cover.mean() < 1 and cover.shape == picture.shape[:2] and 0.1 < size < 3
         assert picture.dtype == np.float32 and picture.min() >= 0

@@ -6,7 +6,7 @@ from numpy.random import Generator
 
 from lqdm_core.common.arrays import Array
 from lqdm_core.sim.materials import log_uniform, noise, pick
-from lqdm_core.sim.scenery.marks import random_fixture_image
+from lqdm_core.sim.scenery.patches import random_fixture_image
 
 
 def mark_floor(rng: Generator, rgb: Array, floor: Array, other: Array) -> Array:

@@ -8,7 +8,7 @@ from numpy.random import Generator
 from lqdm_core.common.arrays import Array
 from lqdm_core.sim.materials import log_uniform, pick
 from lqdm_core.sim.scene import Spill
-from lqdm_core.sim.scenery.spills import oil_pool, random_spill
+from lqdm_core.sim.scenery.patches import oil_pool, random_spill
 
 KINDS = ["clear", "dark", "white", "coloured"]
 LIQUIDS_OF = {  # with their weights

@@ -13,7 +13,7 @@ from lqdm_core.sim.closed_loop.robots import Flaws, RobotModel, Span, round_robo
 from lqdm_core.sim.closed_loop.world import CELL_M, Box, Line, World, pool
 from lqdm_core.sim.drive import random_floor, random_mounting, true_outline
 from lqdm_core.sim.scene import Point, Spill
-from lqdm_core.sim.scenery.spills import random_spill
+from lqdm_core.sim.scenery.patches import random_spill
 
 # Drives that go wrong without the guard, and what each must come to.
 

@@ -17,8 +17,6 @@ from lqdm_core.sim.materials import (
     shaded,
 )
 
-# Hard floors: a sheet of stone, wood or concrete, cut into pieces and laid.
-
 X, Y = np.meshgrid(*[np.arange(SIDE, dtype=np.int32)] * 2)
 STONES = np.array(
     [
@@ -35,9 +33,11 @@ STONES = np.array(
     np.float32,
 )
 
+DYES = [(0.3, 0.02, 0.02), (0.02, 0.03, 0.1), (0.45, 0.28, 0.08), (0.08, 0.17, 0.13)]
+
 
 def flooring(rng: Generator, assets: Assets) -> Array:
-    """A tileable image of about a square metre or two."""
+    """Returns a tileable image of about a square metre or two of hard floor."""
     kind = pick(rng, {"real": 4.5, "marble": 2.6, "wood": 1.7, "terrazzo": 0.6, "concrete": 1.3})
     real = _real(rng, assets) if kind == "real" else None
     if real is not None:
@@ -88,7 +88,7 @@ def terrazzo(rng: Generator) -> Array:
 
 
 def concrete(rng: Generator) -> Array:
-    """Also resin, lino and plain ceramic."""
+    """Returns a sheet of concrete, which also serves as resin, lino or plain ceramic."""
     shade = log_uniform(rng, 0.01, 0.16) * cloud(rng, 4, 7)
     shade += log_uniform(rng, 0.01, 0.2) * cloud(rng, 256)
     if rng.random() < 0.3:  # cracks
@@ -99,7 +99,7 @@ def concrete(rng: Generator) -> Array:
 
 
 def stained(rng: Generator) -> Array:
-    """Concrete with the soft blotches of acid stain, or of years of wear."""
+    """Returns concrete with the soft blotches of acid stain, or of years of wear."""
     colour = stone_colour(rng) if rng.random() < 0.5 else wood_colour(rng)
     shade = rng.uniform(0.1, 0.4) * cloud(rng, 4, 7) + rng.uniform(0, 0.15) * cloud(rng, 32, 4)
     sheet = coloured(np.exp(shade), colour * log_uniform(rng, 0.2, 1))
@@ -108,7 +108,7 @@ def stained(rng: Generator) -> Array:
 
 
 def wood(rng: Generator) -> Array:
-    """Its grain runs along the rows."""
+    """Returns a sheet of wood whose grain runs along the rows."""
     rings = cv2.resize(cloud(rng, 6, 3)[:, :128], (SIDE, SIDE)) * rng.uniform(1, 4)
     rings += Y.astype(np.float32) / rng.uniform(5, 14)
     knots = np.zeros_like(rings)
@@ -142,23 +142,14 @@ def _tiled(rng: Generator, sheet: Array) -> Array:
     kind = pick(rng, {"square": 5, "bond": 1.5, "crazy": 1.3, "chequer": 1, "inlay": 1.5})
     step = SIDE // int(rng.choice([2, 2, 4] if kind == "inlay" else [2, 2, 4, 4, 8]))
     if kind == "crazy":
-        seeds = np.ones((SIDE, SIDE), np.uint8)
-        seeds[tuple(rng.integers(SIDE, size=(2, int(log_uniform(rng, 8, 90)))))] = 0
-        ids = np.cumsum(seeds == 0).reshape(seeds.shape)
-        seeds = np.pad(seeds, 96, "wrap")
-        ids = np.pad(ids, 96, "wrap")
-        nearest = cv2.distanceTransformWithLabels(
-            seeds, cv2.DIST_L2, 5, labelType=cv2.DIST_LABEL_PIXEL
-        )[1]
-        pieces = ids[seeds == 0][nearest[96:-96, 96:-96] - 1]
+        pieces = _crazy_paving(rng)
     elif kind == "bond":
         row = Y // (step // 2)
         pieces = row * 8 + (X + row % 2 * step // 2) % SIDE // step
     else:
         pieces = Y // step * 8 + X // step
-    laid = _lay(
-        rng, sheet, pieces, pieces % 3 == 0, rng.uniform(0, 0.3 if kind == "crazy" else 0.14)
-    )
+    variety = rng.uniform(0, 0.3 if kind == "crazy" else 0.14)
+    laid = _lay(rng, sheet, pieces, pieces % 3 == 0, variety)
     if kind in ("chequer", "inlay"):
         across = np.abs(X % step - step // 2)
         down = np.abs(Y % step - step // 2)
@@ -174,6 +165,20 @@ def _tiled(rng: Generator, sheet: Array) -> Array:
     return laid
 
 
+def _crazy_paving(rng: Generator) -> Array:
+    """Returns each texel's piece: the cells round random seeds, wrapped so that they tile."""
+    count = int(log_uniform(rng, 8, 90))
+    seeds = np.ones((SIDE, SIDE), np.uint8)
+    seeds[tuple(rng.integers(SIDE, size=(2, count)))] = 0
+    ids = np.cumsum(seeds == 0).reshape(seeds.shape)
+    seeds = np.pad(seeds, 96, "wrap")
+    ids = np.pad(ids, 96, "wrap")
+    _, nearest = cv2.distanceTransformWithLabels(
+        seeds, cv2.DIST_L2, 5, labelType=cv2.DIST_LABEL_PIXEL
+    )
+    return ids[seeds == 0][nearest[96:-96, 96:-96] - 1]
+
+
 def _boarded(rng: Generator, sheet: Array) -> Array:
     kind = pick(rng, {"planks": 5, "herringbone": 2, "basket": 1})
     width = rng.choice([32, 64])
@@ -182,7 +187,7 @@ def _boarded(rng: Generator, sheet: Array) -> Array:
     if kind == "planks":
         shift = rng.integers(SIDE, size=SIDE // width)[row]
         pieces = row * 2 + (X + shift) % SIDE // rng.choice([256, 512])
-        upright = X < 0
+        upright = np.zeros((SIDE, SIDE), bool)
     elif kind == "basket":
         upright = (X // 256 + Y // 256) % 2 == 0
         pieces = np.where(upright, column * 2 + Y // 256, 40 + row * 2 + X // 256)
@@ -198,10 +203,12 @@ def _boarded(rng: Generator, sheet: Array) -> Array:
 def _lay(
     rng: Generator, sheet: Array, pieces: Array, upright: Array, variety: float, joint: float = 0
 ) -> Array:
-    """Each piece is cut from its own place in the sheet, and `upright` ones across it."""
+    """Returns the floor, each piece cut from its own place in the sheet, `upright` ones across."""
     count = int(pieces.max()) + 1
-    dx, dy = (shift.take(pieces) for shift in rng.integers(SIDE, size=(2, count), dtype=np.int32))
-    x, y = (np.where(upright, Y, X) + dx) & (SIDE - 1), (np.where(upright, X, Y) + dy) & (SIDE - 1)
+    dx, dy = rng.integers(SIDE, size=(2, count), dtype=np.int32)
+    wrap = SIDE - 1  # a mask of bits, since SIDE is a power of two
+    x = (np.where(upright, Y, X) + dx.take(pieces)) & wrap
+    y = (np.where(upright, X, Y) + dy.take(pieces)) & wrap
     tones = np.exp(variety * (rng.normal(0, 1, (count, 1)) + rng.normal(0, 0.15, (count, 3))))
     laid = sheet.reshape(-1, 3).take(y * SIDE + x, axis=0)
     laid *= tones.astype(np.float32).take(pieces, axis=0)
@@ -212,13 +219,8 @@ def _lay(
     return laid
 
 
-# Carpets and rugs: plain, carved, printed or woven.
-
-DYES = [(0.3, 0.02, 0.02), (0.02, 0.03, 0.1), (0.45, 0.28, 0.08), (0.08, 0.17, 0.13)]
-
-
 def carpet(rng: Generator) -> Array:
-    """A tileable image."""
+    """Returns a tileable image of carpet: plain, carved, printed or blotched."""
     kind = pick(rng, {"plain": 1.5, "carved": 2, "printed": 4, "blotched": 1})
     ground = _dye(rng)
     if kind == "printed":
@@ -239,7 +241,7 @@ def carpet(rng: Generator) -> Array:
 
 
 def rug(rng: Generator, assets: Assets) -> Array:
-    """One whole rug or mat, as a square."""
+    """Returns one whole rug or mat, as a square image."""
     real = assets.rug(rng) if rng.random() < 0.35 else None
     if real is not None:
         dyed = real[..., rng.permutation(3)] if rng.random() < 0.4 else real
@@ -267,7 +269,7 @@ def _piled(rng: Generator, sheet: Array) -> Array:
 
 
 def _pattern(rng: Generator, ground: Array, period: int) -> Array:
-    """Vines and flowers, or stepped diamonds, mirrored both ways and repeated."""
+    """Returns vines and flowers, or stepped diamonds, mirrored both ways and repeated."""
     cell = np.tile(ground, (128, 128, 1))
     dyes = [_dye(rng).tolist() for _ in range(3)]
     is_woven = rng.random() < 0.35
@@ -279,19 +281,27 @@ def _pattern(rng: Generator, ground: Array, period: int) -> Array:
             for scale in (1.6, 1.2, 0.8, 0.35):
                 corners = at + np.array([[1, 0], [0, 1], [-1, 0], [0, -1]]) * radius * scale
                 cv2.fillPoly(cell, [corners.astype(np.int32)], dyes[rng.integers(3)])
-            continue
-        first, last = rng.normal(0, 0.35, 2)
-        heading = rng.uniform(0, 7) + np.cumsum(np.linspace(first, last, 24))
-        stem = (at + 4 * np.cumsum(np.c_[np.cos(heading), np.sin(heading)], axis=0)).astype("i")
-        cv2.polylines(cell, [stem], False, dyes[0], 2)
-        for point in stem[4::5].tolist():
-            cv2.ellipse(cell, point, (7, 3), rng.uniform(0, 180), 0, 360, dyes[0], -1)
-        for angle in np.linspace(0, 2 * np.pi, rng.integers(5, 10), endpoint=False):
-            petal = (at + 0.55 * radius * np.array([np.cos(angle), np.sin(angle)])).astype("i")
-            axes = (int(radius * 0.42), int(radius * 0.17))
-            cv2.ellipse(cell, petal.tolist(), axes, np.degrees(angle), 0, 360, dyes[1], -1)
-        cv2.circle(cell, at.astype(int).tolist(), int(radius / 4), dyes[2], -1)
+        else:
+            _draw_flower(rng, cell, at, radius, dyes)
     if is_woven:
         cell = cell[::4, ::4].repeat(4, axis=0).repeat(4, axis=1)
     cell = cv2.resize(cell, (period // 2,) * 2, interpolation=cv2.INTER_AREA)
-    return np.pad(cell, ((0, SIDE - len(cell)),) * 2 + ((0, 0),), "symmetric")
+    rest = SIDE - len(cell)
+    return np.pad(cell, ((0, rest), (0, rest), (0, 0)), "symmetric")
+
+
+def _draw_flower(
+    rng: Generator, cell: Array, at: Array, radius: float, dyes: list[list[float]]
+) -> None:
+    vine, petals, heart = dyes
+    first, last = rng.normal(0, 0.35, 2)
+    heading = rng.uniform(0, 7) + np.cumsum(np.linspace(first, last, 24))
+    stem = (at + 4 * np.cumsum(np.c_[np.cos(heading), np.sin(heading)], axis=0)).astype(np.int32)
+    cv2.polylines(cell, [stem], False, vine, 2)
+    for point in stem[4::5].tolist():
+        cv2.ellipse(cell, point, (7, 3), rng.uniform(0, 180), 0, 360, vine, -1)
+    for angle in np.linspace(0, 2 * np.pi, rng.integers(5, 10), endpoint=False):
+        petal = (at + 0.55 * radius * np.array([np.cos(angle), np.sin(angle)])).astype(np.int32)
+        axes = (int(radius * 0.42), int(radius * 0.17))
+        cv2.ellipse(cell, petal.tolist(), axes, np.degrees(angle), 0, 360, petals, -1)
+    cv2.circle(cell, at.astype(int).tolist(), int(radius / 4), heart, -1)

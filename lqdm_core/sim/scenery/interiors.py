@@ -18,7 +18,7 @@ from lqdm_core.sim.scenery.random_scenes import Shot
 def interior_shot(
     rng: Generator, assets: Assets, size: tuple[int, int], wet: bool, glass: bool
 ) -> Shot:
-    """As `random_shot`. Where a panorama knows its walls, it is the room."""
+    """Returns a shot, as `random_shot` does. A panorama that knows its walls is the room."""
     scene = random_scenes.bare_scene(rng, assets, glass and rng.random() < 0.3, glossy=False)
     if scene.gloss and rng.random() < 0.9:
         polish(rng, scene)
@@ -30,15 +30,16 @@ def interior_shot(
     if not is_real:
         _build(rng, assets, scene, glass)
     random_scenes.scatter(rng, assets, shot, "close" if is_real else "room", wet=True)
-    for _ in range(rng.choice([1, 1, 2]) if wet else 0):
-        random_scenes.add_spill(rng, shot)
+    if wet:
+        for _ in range(rng.choice([1, 1, 2])):
+            random_scenes.add_spill(rng, shot)
     if not is_real and rng.random() < 0.3:
         random_scenes.add_lights(rng, shot)
     return shot
 
 
 def polish(rng: Generator, scene: Scene) -> None:
-    """The floor mirrors as much as a spill does, and often as sharply."""
+    """Makes the floor mirror as much as a spill does, and often as sharply."""
     sheets = {"stained": floorings.stained, "plain": floorings.concrete, "chip": floorings.terrazzo}
     kind = pick(rng, {"stained": 3, "plain": 2, "chip": 0.7, "as it is": 4})
     if kind in sheets:
@@ -63,7 +64,8 @@ def _build(rng: Generator, assets: Assets, scene: Scene, glass: bool) -> None:
     decor = walls.Decor.random(rng, assets)
     glazed = rng.integers(2) if glass else None
     decor.add_wall(site.moved(0, length), around(0, 14))
-    for along in rng.uniform(sides[0], sides[1], rng.integers(2, 5) if kind == "lobby" else 1):
+    pieces = rng.integers(2, 5) if kind == "lobby" else 1
+    for along in rng.uniform(sides[0], sides[1], pieces):
         _dress(rng, assets, site.moved(along, length), decor)
     for index, edge in enumerate(sides):
         wall = site.moved(edge, 0, math.copysign(math.pi / 2, edge))
@@ -82,7 +84,7 @@ def _build(rng: Generator, assets: Assets, scene: Scene, glass: bool) -> None:
 
 
 def _dress(rng: Generator, assets: Assets, site: Site, decor: walls.Decor) -> None:
-    """As `walls.dress`, or what is bright enough to show in a floor: a window or a lit display."""
+    """Adds what `walls.dress` does, or what is bright enough to show in a floor."""
     kind = pick(rng, {"usual": 4, "window": 1.5, "display": 4})
     width = rng.uniform(0.9, 2.4)
     photo = assets.photo(rng) if kind == "display" else None
@@ -92,16 +94,14 @@ def _dress(rng: Generator, assets: Assets, site: Site, decor: walls.Decor) -> No
         site.box(lit, around(0, width), (0.08, rng.uniform(1.6, 2.3)), (-0.2, 0))
         site.box(decor.trim, around(0, width + 0.1), (0, 0.08), (-0.22, 0))
     elif kind == "window":
-        sky = np.tile(np.array([rng.uniform(0.7, 1), 0.95, 1], np.float32), (64, 64, 1))
-        sky[:: rng.choice([4, 21, 32])] = sky[:, :: rng.choice([16, 21, 32])] = 0.02
-        lit = replace(faced(sky, side=64), glow=log_uniform(rng, 3, 25), unlabelled=True)
+        lit = props.window(rng, bar_shade=0.02, max_glow=25)
         site.box(lit, around(0, width), (rng.choice([0.1, 0.9]), 2.3), (-0.02, 0))
     else:
         walls.dress(site, rng, assets, decor)
 
 
 def _add_ceiling(rng: Generator, site: Site, height: float) -> None:
-    """With rows of strips, panels or spots."""
+    """Adds a ceiling with rows of strips, panels or spots."""
     picture = np.full((128, 128, 3), log_uniform(rng, 0.08, 0.6), np.float32)
     picture[::32] = picture[:, ::32] = picture[0, 0] * 0.5
     rows, columns = [(4, 70), (70, 4), (128, 3), (28, 28), (7, 7)][rng.integers(5)]

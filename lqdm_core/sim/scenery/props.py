@@ -12,14 +12,17 @@ from lqdm_core.sim.materials import Texture, cloud, coloured, log_uniform, pick,
 from lqdm_core.sim.scene import Colour, Point, Scene, Solid
 from lqdm_core.sim.scenery import floorings
 
-# Puts boxes into a scene in the axes of a wall or of a piece of furniture.
-
 Span = tuple[float, float]
+
+CARDBOARD = np.array([0.42, 0.27, 0.13], np.float32)
 
 
 @dataclass
 class Site:
-    """`depth` runs from `origin` in the direction `yaw`, and `along` to the left of that."""
+    """The axes of a wall or a piece of furniture, in which boxes are put into a scene.
+
+    `depth` runs from `origin` in the direction `yaw`, and `along` to the left of that.
+    """
 
     scene: Scene
     origin: Point
@@ -27,7 +30,7 @@ class Site:
 
     @classmethod
     def between(cls, scene: Scene, start: Point, end: Point) -> "Site":
-        """`along` runs from `start` to `end`."""
+        """Returns the axes whose `along` runs from `start` to `end`."""
         return cls(scene, start, math.atan2(end[1] - start[1], end[0] - start[0]) - math.pi / 2)
 
     def point(self, along: float, depth: float = 0.0) -> Point:
@@ -69,7 +72,7 @@ def steel(rng: Generator) -> Solid:
 
 
 def joinery(rng: Generator) -> Solid:
-    """For frames and skirting."""
+    """Returns a finish for frames and skirting."""
     kind = pick(rng, {"white": 2.5, "black": 2, "steel": 2, "wood": 2.5, "paint": 1})
     if kind == "steel":
         return steel(rng)
@@ -79,13 +82,16 @@ def joinery(rng: Generator) -> Solid:
     return plain(colour * rng.uniform(0.6, 1.1), rng.uniform(0, 1.5))
 
 
-# Furniture, doors, clutter and people.
-
-CARDBOARD = np.array([0.42, 0.27, 0.13], np.float32)
+def window(rng: Generator, bar_shade: float, max_glow: float) -> Solid:
+    """Returns the finish of a window: bright sky behind bars or blinds."""
+    sky = np.tile(np.array([rng.uniform(0.7, 1), 0.95, 1], np.float32), (64, 64, 1))
+    sky[:: rng.choice([4, 21, 32])] = bar_shade
+    sky[:, :: rng.choice([16, 21, 32])] = bar_shade
+    return replace(faced(sky, side=64), glow=log_uniform(rng, 3, max_glow), unlabelled=True)
 
 
 def panelled(rng: Generator, columns: int, rows: int) -> Solid:
-    """The finish of a door or of a cabinet's front."""
+    """Returns the finish of a door or of a cabinet's front."""
     if rng.random() < 0.45:
         picture: Array = cv2.resize(floorings.wood(rng), (256, 256)).swapaxes(0, 1).copy()
     else:
@@ -106,7 +112,7 @@ def panelled(rng: Generator, columns: int, rows: int) -> Solid:
 
 
 def add_shelves(site: Site, rng: Generator, width: float, height: float) -> None:
-    """Open shelves or racking, with goods."""
+    """Adds open shelves or racking, with goods."""
     picture = np.full((256, 256, 3), rng.uniform(0.01, 0.1), np.float32)
     frame = random_colour(rng, 1, 0.4)
     rows = max(round(height / rng.uniform(0.35, 0.8)), 1)
@@ -131,7 +137,7 @@ def add_shelves(site: Site, rng: Generator, width: float, height: float) -> None
 
 
 def add_furniture(site: Site, rng: Generator) -> None:
-    """One piece with its back to a wall at depth 0."""
+    """Adds one piece, with its back to a wall at depth 0."""
     kind = pick(rng, {"cabinet": 3, "shelves": 3, "sofa": 1.5, "loose": 2})
     width = rng.uniform(0.7, 2)
     if kind == "shelves":
@@ -158,7 +164,7 @@ def add_furniture(site: Site, rng: Generator) -> None:
 
 
 def add_obstacle(site: Site, rng: Generator) -> None:
-    """Something that stands free on the floor, within 0.7 m of the site."""
+    """Adds something that stands free on the floor, within 0.7 m of the site."""
     kind = pick(rng, {"person": 3, "crate": 2, "table": 1, "chair": 1.5, "bin": 1.5, "small": 2})
     finish = plain(random_colour(rng, 1), rng.choice([0, rng.uniform(0, 2)]))
     if kind == "person":
@@ -194,13 +200,15 @@ def add_table(site: Site, rng: Generator, top: Solid, size: tuple[float, float, 
 
 
 def add_trinket(site: Site, rng: Generator, z: float) -> None:
-    """A cup, a bottle, a book or a dark glossy lump, standing at the height `z`."""
+    """Adds a cup, a bottle, a book or a dark glossy lump, standing at the height `z`."""
     kind = pick(rng, {"cup": 3, "bottle": 1.5, "book": 2, "lump": 2})
     colours = [np.full(3, 0.8), np.full(3, 0.015), random_colour(rng, 1)]
     finish = plain(colours[rng.integers(3)], rng.uniform(0, 2))
-    width, height = rng.uniform(0.06, 0.09), rng.uniform(0.08, 0.16)
+    width = rng.uniform(0.06, 0.09)
+    height = rng.uniform(0.08, 0.16)
     if kind in ("book", "lump"):
-        width, height = rng.uniform(0.08, 0.28), log_uniform(rng, 0.02, 0.12)
+        width = rng.uniform(0.08, 0.28)
+        height = log_uniform(rng, 0.02, 0.12)
     finish.round = kind == "lump"
     finish.barrel = kind in ("cup", "bottle")
     depth = width if finish.barrel else width * 0.6

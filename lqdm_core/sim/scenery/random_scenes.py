@@ -10,19 +10,20 @@ from lqdm_core.common.arrays import Array
 from lqdm_core.geometry.camera import Camera
 from lqdm_core.geometry.poses import camera_mount, invert
 from lqdm_core.sim import glazing
-from lqdm_core.sim import scene as tracing
 from lqdm_core.sim.materials import Assets, Texture, log_uniform, pick
-from lqdm_core.sim.scene import Lamp, Point, Scene
-from lqdm_core.sim.scenery import floorings, marks, props, walls
-from lqdm_core.sim.scenery import floorings as rugs
+from lqdm_core.sim.scene import Lamp, Point, Scene, trace
+from lqdm_core.sim.scenery import floorings, patches, props, walls
 from lqdm_core.sim.scenery.props import Site, around, faced
-from lqdm_core.sim.scenery.spills import random_spill, soaked_patch
 
-# A scene with a camera in it. The camera stands over the origin and faces along x.
+# The kinds of shot that hold no glass, and their weights.
+DRY_KINDS = {"close": 48, "room": 17, "hall": 7, "doorway": 18, "table": 4, "wall": 6}
+WET_KINDS = {"close": 44, "room": 20, "hall": 7, "doorway": 3, "table": 12, "low": 14}
 
 
 @dataclass
 class Shot:
+    """A scene with a camera in it. The camera stands over the origin and faces along x."""
+
     scene: Scene
     camera: Camera
     world_from_camera: Array
@@ -33,14 +34,14 @@ class Shot:
         return self.world_from_camera[:3, 3]
 
     def reach(self, point: Point) -> float:
-        """How far the camera is from a point on the surface."""
+        """Returns how far the camera is from a point on the surface."""
         return math.dist(self.eye, (*point, self.level))
 
     def spot(self, rng: Generator) -> Point | None:
-        """Somewhere in view on the surface: not far off, and not beyond a wall."""
+        """Returns a point in view on the surface, not far off and not beyond a wall, or None."""
         pixels = rng.uniform(0.08, 0.92, (48, 2)) * (self.camera.width, self.camera.height)
         rays = self.camera.rays(pixels) @ self.world_from_camera[:3, :3].T
-        hits = tracing.trace(self.scene, np.broadcast_to(self.eye, rays.shape), rays)
+        hits = trace(self.scene, np.broadcast_to(self.eye, rays.shape), rays)
         good = np.abs(hits.points[:, 2] - self.level) < 1e-3
         good &= hits.distance < 0.5 + 6 * (self.eye[2] - self.level)
         if self.scene.beyond:
@@ -48,17 +49,10 @@ class Shot:
         return tuple(hits.points[good][0, :2].tolist()) if good.any() else None
 
 
-# Random scenes for training: spills, glass and floors among things that only look like them.
-
-# The kinds of shot that hold no glass, and their weights.
-DRY_KINDS = {"close": 48, "room": 17, "hall": 7, "doorway": 18, "table": 4, "wall": 6}
-WET_KINDS = {"close": 44, "room": 20, "hall": 7, "doorway": 3, "table": 12, "low": 14}
-
-
 def random_shot(
     rng: Generator, assets: Assets, size: tuple[int, int], wet: bool, glass: bool
 ) -> Shot:
-    """`size` is (width, height). `wet` asks for spills, and `glass` for a glazed wall."""
+    """Returns a shot of `size` (width, height), with spills if `wet` and glazing if `glass`."""
     kind = pick(rng, WET_KINDS if wet else DRY_KINDS)
     if glass:
         kind = "shopfront" if not wet and rng.random() < 0.45 else "glazing"
@@ -79,14 +73,15 @@ def random_shot(
         _build_table(rng, assets, shot)
     else:
         scatter(rng, assets, shot, kind, wet)
-    for _ in range(rng.choice([1, 1, 1, 1, 2, 2, 3]) if wet else 0):
-        add_spill(rng, shot)
+    if wet:
+        for _ in range(rng.choice([1, 1, 1, 1, 2, 2, 3])):
+            add_spill(rng, shot)
     add_lights(rng, shot)
     return shot
 
 
 def wall_foot_shot(rng: Generator, assets: Assets, size: tuple[int, int], wet: bool) -> Shot:
-    """What a small robot sees as it nears a bare wall: little but two plain surfaces."""
+    """Returns what a small robot sees as it nears a bare wall: little but two plain surfaces."""
     scene = bare_scene(rng, assets, soft=False, glossy=False)
     pattern = floorings.flooring(rng, assets)
     colour = pattern.mean(axis=(0, 1))
@@ -106,7 +101,7 @@ def wall_foot_shot(rng: Generator, assets: Assets, size: tuple[int, int], wet: b
 
 
 def near_pane_shot(rng: Generator, assets: Assets, size: tuple[int, int]) -> Shot:
-    """A robot's view in its last metre or two before a glazed wall. `size` is (width, height)."""
+    """Returns a robot's view in its last metre or two before a glazed wall."""
     scene = bare_scene(rng, assets, soft=rng.random() < 0.3, glossy=False)
     camera = Camera.from_field_of_view(*size, rng.uniform(65, 100))
     mount = camera_mount(log_uniform(rng, 0.3, 1.3), rng.uniform(3, 25), rng.normal(0, 2))
@@ -117,14 +112,17 @@ def near_pane_shot(rng: Generator, assets: Assets, size: tuple[int, int]) -> Sho
 
 
 def bare_scene(rng: Generator, assets: Assets, soft: bool, glossy: bool) -> Scene:
-    floor = Texture(rugs.carpet(rng) if soft else floorings.flooring(rng, assets))
+    floor = Texture(floorings.carpet(rng) if soft else floorings.flooring(rng, assets))
     scene = Scene(assets.panorama(rng), floor, radius=16, panorama_yaw=rng.uniform(0, 2 * np.pi))
     scene.floor_repeat = rng.uniform(0.7, 1.9)
     scene.floor_yaw = rng.choice([rng.uniform(0, np.pi), rng.normal(0, 0.15), np.pi / 2])
     scene.floor_tint = np.exp(rng.normal(0.05, 0.2) + rng.normal(0, 0.03, 3))
-    finish = 2 if glossy else rng.choice(3, p=[0.25, 0.35, 0.4])
-    scene.gloss = 0.0 if soft else [0.0, rng.uniform(0.1, 0.6), rng.uniform(0.6, 1.3)][finish]
-    scene.roughness = log_uniform(rng, 0.004 if finish == 2 else 0.012, 0.06)
+    finish = "glossy" if glossy else rng.choice(["matte", "satin", "glossy"], p=[0.25, 0.35, 0.4])
+    scene.gloss = 0.0
+    if not soft:
+        glosses = {"matte": 0.0, "satin": rng.uniform(0.1, 0.6), "glossy": rng.uniform(0.6, 1.3)}
+        scene.gloss = glosses[finish]
+    scene.roughness = log_uniform(rng, 0.004 if finish == "glossy" else 0.012, 0.06)
     scene.waviness = rng.choice([0, rng.uniform(0, 0.012)])
     scene.dapple = rng.uniform(0.05, 0.3)
     scene.scuff = rng.uniform(0, 0.6)
@@ -160,7 +158,7 @@ def _aim(rng: Generator, scene: Scene, size: tuple[int, int], kind: str, wet: bo
 
 
 def _ahead(rng: Generator, shot: Shot, nearest: float, farthest: float, skew: float) -> Site:
-    """The place for a wall across the view."""
+    """Returns the place for a wall across the view."""
     distance = log_uniform(rng, nearest, farthest)
     site = Site(shot.scene, (distance, rng.normal(0, 0.12) * distance), rng.uniform(-skew, skew))
     if rng.random() < 0.7:
@@ -176,9 +174,8 @@ def build_room(rng: Generator, assets: Assets, shot: Shot, kind: str) -> None:
     site = Site(shot.scene, (0, 0), site.yaw).moved(0, site.origin[0])
     along = (-log_uniform(rng, 0.9, 4), log_uniform(rng, 0.9, 4))
     length = math.hypot(*site.origin)
-    walls.add_room(
-        site, rng, assets, along, length, int(rng.integers(0, 3 if kind == "close" else 7))
-    )
+    pieces = int(rng.integers(0, 3 if kind == "close" else 7))
+    walls.add_room(site, rng, assets, along, length, pieces)
 
 
 def _build_bare_wall(rng: Generator, assets: Assets, shot: Shot) -> None:
@@ -213,7 +210,7 @@ def _build_glazing(rng: Generator, assets: Assets, shot: Shot, is_close: bool) -
 
 
 def add_glazing(rng: Generator, assets: Assets, site: Site, count: int, is_close: bool) -> None:
-    """A wall with `count` bays of glass, and what lies behind it."""
+    """Adds a wall with `count` bays of glass, and what lies behind it."""
     style = glazing.Glazing.random(rng, assets)
     widths = rng.choice([rng.uniform(0.8, 1.1), rng.uniform(0.8, 1.9)], count)
     edges = (np.cumsum([0, *widths]) - widths.sum() / 2).tolist()
@@ -248,16 +245,18 @@ def _build_table(rng: Generator, assets: Assets, shot: Shot) -> None:
 
 
 def scatter(rng: Generator, assets: Assets, shot: Shot, kind: str, wet: bool) -> None:
-    """Rugs, marks and obstacles on the floor in view."""
+    """Puts rugs, marks and obstacles on the floor in view."""
     scene = shot.scene
-    if rng.random() < (0.05 if wet else 0.22) and (at := shot.spot(rng)):
+    has_rug = rng.random() < (0.05 if wet else 0.22)
+    if has_rug and (at := shot.spot(rng)):
         size = min(shot.reach(at) * log_uniform(rng, 0.35, 1.8), 2.6)
-        scene.decals.append(marks.random_rug(rng, assets, at, size))
+        scene.decals.append(patches.random_rug(rng, assets, at, size))
     for _ in range(rng.choice([0, 0, 1, 1, 2])):
         if at := shot.spot(rng):
-            scene.decals.append(marks.random_mark(rng, at, shot.reach(at)))
-    if rng.random() < 0.3 and (at := shot.spot(rng)):
-        scene.decals.append(marks.random_fixture(rng, at))
+            scene.decals.append(patches.random_mark(rng, at, shot.reach(at)))
+    has_fixture = rng.random() < 0.3
+    if has_fixture and (at := shot.spot(rng)):
+        scene.decals.append(patches.random_fixture(rng, at))
     counts = [0, 0, 0, 0, 1] if kind in ("close", "shopfront", "wall") else [0, 0, 1, 1, 2, 3]
     for _ in range(rng.choice(counts)):
         if at := shot.spot(rng):
@@ -270,15 +269,17 @@ def add_spill(rng: Generator, shot: Shot) -> None:
     if at := shot.spot(rng):
         spread = log_uniform(rng, 0.16, 1.0) if rng.random() < 0.75 else rng.uniform(0.9, 2.4)
         size = min(shot.reach(at) * spread, 0.55 if shot.level else 4)
-        spill = random_spill(rng, at, size, porous=shot.scene.gloss < 0.3 and not shot.level)
-        if not (shot.scene.gloss or shot.level) and rng.random() < 0.3:
-            spill = soaked_patch(rng, at, size)
+        is_porous = shot.scene.gloss < 0.3 and not shot.level
+        spill = patches.random_spill(rng, at, size, is_porous)
+        is_matte_floor = not (shot.scene.gloss or shot.level)
+        if is_matte_floor and rng.random() < 0.3:
+            spill = patches.soaked_patch(rng, at, size)
         spill.z = shot.level
         shot.scene.spills.append(spill)
 
 
 def add_lights(rng: Generator, shot: Shot) -> None:
-    """Lamps and windows, put where the floor or a spill will mirror them."""
+    """Adds lamps and windows, where the floor or a spill will mirror them."""
     scene = shot.scene
     if rng.random() < 0.06:  # a flash
         scene.lamps.append(Lamp((0, 0.02, shot.eye[2]), np.full(3, shot.eye[2] ** 2), 0.08))
@@ -288,22 +289,28 @@ def add_lights(rng: Generator, shot: Shot) -> None:
             scene.lamps.append(Lamp(_mirrored(shot, at), colour, log_uniform(rng, 0.025, 0.2)))
     at = scene.spills[0].centre if scene.spills else shot.spot(rng)
     if at and rng.random() < 0.5:
-        x, y, z = _mirrored(shot, at) + rng.normal(0, 0.2, 3)
-        width, height = rng.uniform(0.4, 2.2), rng.uniform(0.4, 1.5)
-        lowest = invert(shot.world_from_camera) @ (x, y, z - height / 2, 1)
-        if lowest[1] * shot.camera.fy > -shot.camera.cy * lowest[2]:
-            return  # it would hang in plain view
-        picture = np.tile(np.array([rng.uniform(0.7, 1), 0.95, 1], np.float32), (64, 64, 1))
-        picture[:: rng.choice([4, 21, 32])] = picture[:, :: rng.choice([16, 21, 32])] = 0.03
-        window = replace(faced(picture, side=64), glow=log_uniform(rng, 3, 22), unlabelled=True)
-        site = Site(scene, (x, y), math.atan2(y, x) + rng.normal(0, 0.3))
-        if z - shot.level > math.dist(at, (x, y)):  # a light in the ceiling
-            site.box(window, around(0, width), around(z, 0.02), around(0, height))
-        else:
-            site.box(window, around(0, width), around(z, height), around(0, 0.02))
+        _add_window(rng, shot, at)
+
+
+def _add_window(rng: Generator, shot: Shot, at: Point) -> None:
+    """Adds a window or a ceiling light above the view, which the surface mirrors at `at`."""
+    x, y, z = _mirrored(shot, at) + rng.normal(0, 0.2, 3)
+    width = rng.uniform(0.4, 2.2)
+    height = rng.uniform(0.4, 1.5)
+    _, down, ahead, _ = invert(shot.world_from_camera) @ (x, y, z - height / 2, 1)
+    hangs_in_view = down * shot.camera.fy > -shot.camera.cy * ahead
+    if hangs_in_view:
+        return
+    window = props.window(rng, bar_shade=0.03, max_glow=22)
+    site = Site(shot.scene, (x, y), math.atan2(y, x) + rng.normal(0, 0.3))
+    is_in_ceiling = z - shot.level > math.dist(at, (x, y))
+    if is_in_ceiling:
+        site.box(window, around(0, width), around(z, 0.02), around(0, height))
+    else:
+        site.box(window, around(0, width), around(z, height), around(0, 0.02))
 
 
 def _mirrored(shot: Shot, at: Point) -> tuple[float, float, float]:
-    """A place that the camera sees mirrored at a point of the surface."""
+    """Returns a place that the camera sees mirrored at a point of the surface."""
     scale = 2.2 / shot.reach(at)
     return at[0] * (1 + scale), at[1] * (1 + scale), shot.level + (shot.eye[2] - shot.level) * scale

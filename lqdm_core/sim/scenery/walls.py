@@ -48,12 +48,16 @@ class Decor:
         dado = plain(random_colour(rng)) if rng.random() < 0.12 else None
         if kind == "clad":
             cladding = faced(floorings.flooring(rng, assets), 0.5, rng.uniform(0.8, 2))
-            surface, dado = (cladding, None) if rng.random() < 0.5 else (surface, cladding)
+            if rng.random() < 0.5:
+                surface = cladding
+                dado = None
+            else:
+                dado = cladding
         skirting = rng.uniform(0.05, 0.16) if rng.random() < 0.8 else 0.0
         return cls(surface, joinery(rng), skirting, rng.uniform(2.7, 4), dado)
 
     def add_wall(self, site: Site, along: Span, bottom: float = 0.0) -> None:
-        """Its face is at depth 0."""
+        """Adds a wall whose face is at depth 0."""
         site.box(self.surface, along, (bottom, self.height), (0, THICKNESS))
         if not bottom:
             site.box(self.trim, along, (0, self.skirting), (-0.015, 0))
@@ -64,7 +68,10 @@ class Decor:
 def add_room(
     site: Site, rng: Generator, assets: Assets, along: Span, length: float, pieces: int
 ) -> Decor:
-    """An end wall at the site, and side walls that come `length` toward the viewer."""
+    """Adds an end wall at the site, and side walls that come `length` toward the viewer.
+
+    It dresses them with so many `pieces`, and returns their decor.
+    """
     decor = Decor.random(rng, assets)
     decor.add_wall(site, along)
     middle = sum(along) / 2
@@ -81,7 +88,7 @@ def add_room(
 
 
 def dress(site: Site, rng: Generator, assets: Assets, decor: Decor) -> None:
-    """Furniture, a shut door or a poster, against the wall at the site."""
+    """Puts furniture, a shut door or a poster against the wall at the site."""
     kind = pick(rng, {"furniture": 5, "door": 1.5, "poster": 1.5})
     if kind == "furniture":
         props.add_furniture(site, rng)
@@ -98,8 +105,9 @@ def dress(site: Site, rng: Generator, assets: Assets, decor: Decor) -> None:
 
 
 def add_leaf(site: Site, rng: Generator, width: float, height: float) -> None:
-    """An opaque door, hinged at the site."""
-    finish = props.panelled(rng, *[(1, 1), (1, 2), (2, 2), (2, 3)][rng.integers(4)])
+    """Adds an opaque door, hinged at the site."""
+    columns, rows = [(1, 1), (1, 2), (2, 2), (2, 3)][rng.integers(4)]
+    finish = props.panelled(rng, columns, rows)
     site.box(finish, (0, width), (0.01, height), around(0, 0.04))
     site.box(steel(rng), (width - 0.17, width - 0.05), (1.0, 1.025), around(0, 0.14))
 
@@ -107,7 +115,7 @@ def add_leaf(site: Site, rng: Generator, width: float, height: float) -> None:
 def add_beyond(
     site: Site, rng: Generator, assets: Assets, along: Span, light: float, photo: float
 ) -> None:
-    """What lies behind a wall: a built room or, by the chance `photo`, a real one."""
+    """Adds what lies behind a wall: a built room or, by the chance `photo`, a real one."""
     scene = site.scene
     length = rng.uniform(1.5, 6)
     floor = Texture(floorings.flooring(rng, assets)) if rng.random() < 0.4 else None

@@ -1,4 +1,4 @@
-"""Dry things on a floor that could be taken for a spill."""
+"""Random patches on a floor: spills, and the dry things that could be taken for them."""
 
 from typing import NamedTuple
 
@@ -7,29 +7,158 @@ import numpy as np
 from numpy.random import Generator
 
 from lqdm_core.common.arrays import Array
+from lqdm_core.sim.materials import OUTLINE_SIDE as SIDE
 from lqdm_core.sim.materials import (
     Assets,
     Texture,
     cloud,
     coloured,
     log_uniform,
+    noise,
     pick,
     random_colour,
+    spill_outline,
 )
-from lqdm_core.sim.scene import Decal, Point
+from lqdm_core.sim.scene import Decal, Point, Spill
 from lqdm_core.sim.scenery import floorings
 from lqdm_core.sim.scenery.floorings import stone_colour
 
-# What is set into a floor, stuck on it or rubbed onto it. Each is a square image from above.
-
-SIDE = 256
+# Each patch is a square image from above, which spans -1 to 1.
 X, Y = np.meshgrid(*[np.linspace(-1, 1, SIDE, dtype=np.float32)] * 2)
 RADIUS = np.hypot(X, Y)
 SQUARE = np.maximum(np.abs(X), np.abs(Y))
 SAFETY_YELLOW = np.array([0.8, 0.55, 0.02], np.float32)
 
+# Share, tint, and the colour of a liquid that is not see-through.
+LIQUIDS = {
+    "water": (46, (0.8, 0.8, 0.8), None),
+    "black oil": (15, (0.1, 0.08, 0.05), (0.006, 0.005, 0.004)),
+    "tea": (10, (0.72, 0.42, 0.14), None),
+    "oil": (9, (0.85, 0.70, 0.22), None),
+    "coffee": (6, (0.20, 0.08, 0.03), None),
+    "wine": (3, (0.45, 0.05, 0.08), None),
+    "milk": (4, (0.8, 0.8, 0.8), (0.85, 0.83, 0.75)),
+    "milky coffee": (4, (0.7, 0.5, 0.3), (0.42, 0.24, 0.10)),
+    "detergent": (3, (0.25, 0.7, 0.8), None),
+}
+
+MARK_KINDS = {
+    "line": 1,
+    "litter": 1,
+    "shadow": 1,
+    "person": 1.5,
+    "sun": 0.7,
+    "flecks": 0.6,
+    "dirt": 1,
+}
+
+
+def random_spill(
+    rng: Generator, centre: Point, size: float, porous: bool = False, name: str | None = None
+) -> Spill:
+    """Returns a spill of the named one of LIQUIDS, or of any. Water soaks into a `porous` floor."""
+    name = name or pick(rng, {name: liquid[0] for name, liquid in LIQUIDS.items()})
+    _, tint, body = LIQUIDS[name]
+    lie = pick(rng, {"pool": 6, "splash": 3, "drops": 0.6})
+    if name == "water" and size > 0.3 and rng.random() < (0.65 if porous else 0.3):
+        lie = pick(rng, {"film": 2, "mopped": 1, "soaked": 6 if porous else 0.5})
+    spill = Spill(_outline(rng, lie), centre, size, rng.uniform(0, 2 * np.pi))
+    colour = rng.permutation(tint) if name == "detergent" else np.array(tint)
+    spill.tint = colour ** rng.uniform(0.3 if name == "water" else 0.5, 1.7)
+    spill.rim = rng.uniform(0.002, 0.008)
+    spill.ripple = rng.choice([0, rng.uniform(0, 0.015)])
+    spill.caustic = rng.uniform(0.3, 2)
+    spill.bulge = rng.uniform(0.7, 1.6)
+    if body:
+        spill.body = np.array(body) * rng.uniform(0.6, 1.1)
+        spill.opacity = rng.uniform(0.9, 2.5)
+    if lie in ("film", "mopped", "soaked"):
+        spill.bulge = rng.uniform(0, 0.4)
+        spill.grain = log_uniform(rng, 0.002, 0.035)
+        spill.tint = np.array([0.7, 0.68, 0.65]) ** rng.uniform(0.4, 1.6)
+    if lie == "soaked":
+        spill.tint = np.array([0.45, 0.42, 0.37]) ** rng.uniform(0.7, 1.8)
+        spill.shine = rng.uniform(0.15, 1)
+        spill.feather = rng.uniform(0, 0.015) * size
+    return spill
+
+
+def oil_pool(rng: Generator, centre: Point, size: float) -> Spill:
+    """Returns a thick liquid that was poured slowly, and has spread almost evenly."""
+    spill = Spill(_outline(rng, "round"), centre, size, rng.uniform(0, 2 * np.pi))
+    _, tint, body = LIQUIDS["black oil"]
+    spill.tint = np.array(tint)
+    spill.body = np.array(body) * log_uniform(rng, 0.6, 5)
+    spill.opacity = rng.uniform(1.2, 2.5)
+    spill.rim = rng.uniform(0.002, 0.006)
+    spill.bulge = rng.uniform(0.5, 1.4)
+    spill.shine = rng.uniform(0.3, 1)
+    return spill
+
+
+def soaked_patch(rng: Generator, centre: Point, size: float) -> Spill:
+    """Returns a drink or a leak that a carpet has taken up: darker, with a wicked edge."""
+    spill = Spill(_outline(rng, pick(rng, {"soaked": 2, "splash": 1})), centre, size, bulge=0)
+    tint = LIQUIDS[pick(rng, {"water": 5, "tea": 2, "coffee": 2, "wine": 1.5})][1]
+    spill.tint = np.array(tint) ** rng.uniform(0.5, 1) * rng.uniform(0.35, 0.6)
+    spill.shine = rng.uniform(0, 0.4)
+    spill.grain = 0.1
+    spill.feather = rng.uniform(0.003, 0.02) * size
+    return spill
+
+
+def wide_film(rng: Generator, centre: Point, size: float) -> Spill:
+    """Returns water too thin to be smooth, so that its reflections break into glitter."""
+    lie = pick(rng, {"film": 3, "mopped": 1.5, "drops": 1})
+    spill = Spill(_outline(rng, lie), centre, size, rng.uniform(0, 2 * np.pi))
+    spill.tint = np.array([0.7, 0.68, 0.65]) ** rng.uniform(0.3, 1.4)
+    spill.rim = rng.uniform(0.002, 0.006)
+    spill.ripple = rng.uniform(0.005, 0.04)
+    spill.bulge = rng.uniform(0.2, 1)
+    spill.grain = log_uniform(rng, 0.02, 0.12)
+    spill.shine = rng.uniform(1, 2.5)
+    return spill
+
+
+def _outline(rng: Generator, lie: str) -> Array:
+    """Returns the boolean image of the area that a liquid wets, when it lies in that way."""
+    if lie == "splash":
+        return spill_outline(rng)
+    field = rng.uniform(0.45, 0.7) - np.hypot(X, Y * rng.uniform(1, 1.7))
+    if lie in ("film", "soaked"):
+        field += rng.uniform(0.08, 0.22) * noise(rng, SIDE, int(rng.integers(4, 9)), 5)
+    elif lie == "round":
+        field += rng.uniform(0.005, 0.05) * noise(rng, SIDE, int(rng.integers(3, 8)), 2)
+    else:  # surface tension rounds a pool's lobes
+        field += rng.uniform(0.03, 0.17) * noise(rng, SIDE, int(rng.integers(4, 11)), 2)
+    wet = (field > 0).astype(np.uint8)
+    if lie == "mopped":
+        wet[:] = 0
+        sweep = np.linspace(-1, 1, 40)
+        for offset in rng.uniform(-70, 70, rng.integers(8, 22)):
+            part = sweep[rng.integers(12) : -rng.integers(1, 12)]
+            path = 128 + np.column_stack((100 * part, offset + 40 * part**2 - 20))
+            cv2.polylines(wet, [path.astype(np.int32)], False, (1,), int(log_uniform(rng, 2, 22)))
+        wet[cloud(rng, 32, 4)[:SIDE, :SIDE] > 1.3] = 0
+    elif lie == "drops":
+        wet[:] = 0
+    shore = np.argwhere(np.abs(field + (-0.2 if lie == "drops" else 0.08)) < 0.2)
+    drops = [0, 0, 1, 3] if lie == "round" else [0, 3, 8, 25]
+    count = rng.integers(25, 110) if lie == "drops" else rng.choice(drops)
+    for row, column in shore[rng.integers(len(shore), size=count)].tolist():
+        radius = log_uniform(rng, 2, 10)
+        axes = (round(radius * rng.uniform(1, 1.5)), round(radius))
+        cv2.ellipse(wet, (column, row), axes, rng.uniform(0, 180), 0, 360, (1,), -1)
+    wet[RADIUS > 0.97] = 0
+    return cv2.GaussianBlur(wet.astype(np.float32), (0, 0), 0.8 if lie == "soaked" else 1.4) > 0.5
+
+
+# Dry things
+
 
 class Fixture(NamedTuple):
+    """What is set into a floor, stuck on it or rubbed onto it."""
+
     cover: Array  # from 0 to 1
     picture: Array
     size: float
@@ -47,23 +176,26 @@ def _grimy(rng: Generator, colour: Array, amount: float = 0.15) -> Array:
 
 
 def _drain(rng: Generator) -> Fixture:
-    """A round or square grate, a solid cover, or a long channel."""
+    """Returns a round or square grate, a solid cover, or a long channel."""
     shapes = [RADIUS, RADIUS, SQUARE, np.maximum(np.abs(X), 6 * np.abs(Y))]
     shape = int(rng.integers(4))
+    is_channel = shape == 3
     pitch = rng.uniform(12, 30)
     edge = shapes[shape]
     slots = [
-        np.sin(X * pitch * (3 if shape == 3 else 1)) > 0,
+        np.sin(X * pitch * (3 if is_channel else 1)) > 0,
         (np.sin(X * pitch) > 0) & (np.sin(Y * pitch) > 0),
         (np.sin(RADIUS * pitch) > 0) & (np.sin(6 * np.arctan2(Y, X)) > -0.7),
-        X > 1,
+        np.zeros((SIDE, SIDE), bool),
     ][rng.integers(4)]
     metal = np.array([1, 0.8, 0.5]) ** rng.uniform(0, 1) * log_uniform(rng, 0.02, 0.6)
     picture = _grimy(rng, metal)
-    picture[(slots & (edge < 0.62)) | (np.abs(edge - 0.72) < 0.02)] *= 0.08
+    is_slot = slots & (edge < 0.62)
+    is_seam = np.abs(edge - 0.72) < 0.02
+    picture[is_slot | is_seam] *= 0.08
     dirt = np.clip(1 - (edge - 0.8) / 0.2, 0, 1) * rng.uniform(0, 0.6)
     picture[edge > 0.8] *= 0.3
-    size = rng.uniform(0.8, 2) if shape == 3 else log_uniform(rng, 0.15, 0.7)
+    size = rng.uniform(0.8, 2) if is_channel else log_uniform(rng, 0.15, 0.7)
     return Fixture(np.where(edge < 0.8, 1, dirt), picture, size)
 
 
@@ -91,7 +223,7 @@ def _tape(rng: Generator) -> Fixture:
 
 
 def _scuffs(rng: Generator) -> Fixture:
-    """Arcs of rubber from tyres and soles, or pale scratches."""
+    """Returns arcs of rubber from tyres and soles, or pale scratches."""
     cover = np.zeros((SIDE, SIDE), np.float32)
     for _ in range(rng.integers(2, 14)):
         centre = rng.integers(SIDE, size=2).tolist()
@@ -106,7 +238,7 @@ def _scuffs(rng: Generator) -> Fixture:
 
 
 def _repair(rng: Generator) -> Fixture:
-    """A trowelled patch, a filled crack or a replaced tile."""
+    """Returns a trowelled patch, a filled crack or a replaced tile."""
     ragged = cloud(rng, 6, 7)[:SIDE, :SIDE]
     corners = rng.integers(10, SIDE - 10, (rng.integers(4, 8), 2), dtype=np.int32)
     patch = cv2.fillConvexPoly(np.zeros((SIDE, SIDE), np.uint8), cv2.convexHull(corners), (1,))
@@ -114,11 +246,6 @@ def _repair(rng: Generator) -> Fixture:
     cover = [patch, patch, crack, SQUARE + 0.015 * ragged < 0.7][rng.integers(4)]
     colour = np.full(3, stone_colour(rng).mean()) * np.exp(rng.normal(0, 0.08, 3))
     return Fixture(cover, _grimy(rng, colour, rng.uniform(0.05, 0.3)), log_uniform(rng, 0.3, 1.6))
-
-
-# Dry things on a floor that could be taken for a spill.
-
-KINDS = {"line": 1, "litter": 1, "shadow": 1, "person": 1.5, "sun": 0.7, "flecks": 0.6, "dirt": 1}
 
 
 def random_rug(rng: Generator, assets: Assets, centre: Point, size: float) -> Decal:
@@ -139,12 +266,12 @@ def random_fixture(rng: Generator, centre: Point) -> Decal:
 
 
 def random_mark(rng: Generator, centre: Point, reach: float) -> Decal:
-    """`reach` is the camera's distance from `centre`."""
+    """Returns a line, litter, shadow, sunlight or dirt, sized for a camera `reach` metres away."""
     picture = np.zeros((256, 256), np.float32)
     size = min(reach * rng.uniform(0.5, 1.5), 3)
     yaw = rng.uniform(0, 2 * np.pi)
     decal = Decal(picture, centre, size, yaw, random_colour(rng))
-    kind = pick(rng, KINDS)
+    kind = pick(rng, MARK_KINDS)
     blur = 0.6
     fade = np.outer(np.hanning(256), np.hanning(256))
     decal.is_light = kind not in ("line", "litter")
