@@ -1,26 +1,10 @@
-"""The error that users see, and how every program ends on one: a clear message, and a non-zero
-exit.
-"""
+"""The error that users see, and how every program ends on one: a message and a non-zero exit."""
 
 import io
 import re
 import sys
 import threading
 from collections.abc import Callable
-
-# The error that users see.
-
-
-class LqdmError(Exception):
-    """Bad input or set-up. The message names the cause and is shown without a traceback."""
-
-
-def printable(text: str) -> str:
-    """Returns it with control characters, and bytes that are not UTF-8, spelled out."""
-    return "".join(c if c.isprintable() or c in "\n\t" else ascii(c)[1:-1] for c in text)
-
-
-# One clear message and a non-zero exit for bad input, in every program.
 
 EXTRAS = {
     "train": {"lightning", "tensorboard", "torchmetrics", "pycocotools"},
@@ -32,6 +16,15 @@ DISK_FULL = re.compile(
     "|PytorchStreamWriter failed writing|inline_container.*unexpected pos"
 )
 INTERRUPTED = 130  # a shell's status for Ctrl-C
+
+
+class LqdmError(Exception):
+    """Bad input or set-up. The message names the cause and is shown without a traceback."""
+
+
+def printable(text: str) -> str:
+    """Returns it with control characters, and bytes that are not UTF-8, spelled out."""
+    return "".join(c if c.isprintable() or c in "\n\t" else ascii(c)[1:-1] for c in text)
 
 
 def guarded(program: Callable[[], int | None]) -> int:

@@ -13,9 +13,9 @@ from typing import Any
 
 from lqdm_core.common.errors import LqdmError
 
-# Writing files so that nothing is lost.
-
 Write = Callable[[str, bytes], None]  # takes a file's name within some folder, and its content
+
+UNFINISHED = ".lqdm-unfinished"  # holds a command's results until they are whole
 
 
 @contextmanager
@@ -82,11 +82,6 @@ def new_folder(path: Path) -> Path:
 def is_hidden(relative: PurePath) -> bool:
     """Returns whether it is a hidden file, or one that macOS adds to folders and archives."""
     return any(part.startswith(".") or part == "__MACOSX" for part in relative.parts)
-
-
-# How a command's results reach their folder, without losing anyone's work or mixing two runs.
-
-UNFINISHED = ".lqdm-unfinished"
 
 
 @contextmanager

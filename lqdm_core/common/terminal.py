@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-# Plain-text tables.
+INTERVAL_S = 5.0  # between reminders, each a whole line so that a launch file's log shows it
 
 
 def table(rows: list[list[str]]) -> str:
@@ -17,11 +17,6 @@ def table(rows: list[list[str]]) -> str:
         for first, *others in rows
     ]
     return "\n".join(lines)
-
-
-# Tells of a long wait, in lines that a launch file's log shows as well as a terminal does.
-
-INTERVAL_S = 5.0
 
 
 @contextmanager

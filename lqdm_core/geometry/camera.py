@@ -1,6 +1,4 @@
-"""A calibrated camera: pixels to rays and back, whether its calibration can be true, and which
-way is up.
-"""
+"""A calibrated camera: pixels to rays and back, checks of its calibration, and which way is up."""
 
 import math
 from dataclasses import dataclass, replace
@@ -14,8 +12,7 @@ from lqdm_core.common.arrays import Array, sample_bilinear, unit
 from lqdm_core.common.errors import LqdmError
 from lqdm_core.common.stamps import SECOND
 
-# A calibrated camera: pixels to rays and back, through OpenCV's lens models.
-
+# How many distortion coefficients each of OpenCV's lens models takes.
 COEFFICIENTS = {
     "plumb_bob": (4, 5, 8, 12, 14),
     "rational_polynomial": (4, 5, 8, 12, 14),
@@ -24,6 +21,19 @@ COEFFICIENTS = {
 TABLE_SIDE = 257  # of the table that projects: odd, so that the optical axis is an entry
 UNDISTORT_ITERATIONS = 40
 NO_DISTORTION = (0.0,) * 5
+
+# As shares of a side. A calibration of 640 x 480 on an image of 800 x 600 is off centre by 0.1.
+MAX_OFF_CENTRE = 0.09
+SAME_SHARE = 0.02  # shapes and matrices that differ by less are the same
+# Fields of view that a lens can have.
+MIN_FIELD_DEG = 10
+MAX_PINHOLE_FIELD_DEG = 160
+MAX_FISHEYE_FIELD_DEG = 280
+OTHER_CLOCK_S = 3600  # stamps that are farther off are of another kind of clock
+TRUST = "If the calibration is right as it is, set trust_calibration"
+Size = tuple[int, int]  # width and height
+
+MAX_TILT = math.radians(80)  # beyond it, no side of the image is the top
 
 
 @dataclass(frozen=True)
@@ -159,26 +169,13 @@ def _lens_model(model: str, distortion: tuple[float, ...]) -> tuple[str, tuple[f
     return model, distortion
 
 
-# Whether a camera's calibration and stamps can be true: the one check of all that read them.
-#
-# Where only one reading fits, it is used. Otherwise the error names the cause and the remedy.
-
-# As shares of a side. A calibration of 640 x 480 on an image of 800 x 600 is off centre by 0.1.
-MAX_OFF_CENTRE = 0.09
-SAME_SHARE = 0.02  # shapes and matrices that differ by less are the same
-# Fields of view that a lens can have.
-MIN_FIELD_DEG = 10
-MAX_PINHOLE_FIELD_DEG = 160
-MAX_FISHEYE_FIELD_DEG = 280
-OTHER_CLOCK_S = 3600  # stamps that are farther off are of another kind of clock
-TRUST = "If the calibration is right as it is, set trust_calibration"
-Size = tuple[int, int]  # width and height
-
-
 def checked_camera(
     info: Any, size: Size | None, rectified: bool = False, trusted: bool = False
 ) -> Camera:
-    """Returns the camera of a `sensor_msgs/CameraInfo`, for images of this size if known."""
+    """Returns the camera of a `sensor_msgs/CameraInfo`, for images of this size if known.
+
+    Where only one reading fits, it is used. Otherwise the error names the cause and the remedy.
+    """
     sensor = Camera.from_camera_info(info, rectified, whole_sensor=True)
     camera = Camera.from_camera_info(info, rectified)
     if trusted:
@@ -256,13 +253,8 @@ def _check_field_of_view(camera: Camera) -> None:
             )
 
 
-# Models know upright images only, so those of a rolled camera are turned for them.
-
-MAX_TILT = math.radians(80)  # beyond it, no side of the image is the top
-
-
 def quarter_turns(floor_from_camera: Array) -> int:
-    """Returns how often to turn the image anticlockwise so that up is up."""
+    """Returns how often to turn the image anticlockwise so that up is up, as models need it."""
     right, down, _ = floor_from_camera[2, :3]
     if math.hypot(right, down) < math.cos(MAX_TILT):
         return 0

@@ -1,4 +1,7 @@
-"""Outlines on the floor: the robot's own, where a command takes it, and any polygon."""
+"""Outlines on the floor: the robot's own, where a command takes it, and any polygon.
+
+A footprint and its poses are in the robot's frame.
+"""
 
 import math
 from dataclasses import dataclass
@@ -10,8 +13,6 @@ import numpy as np
 
 from lqdm_core.common.arrays import Array, unit
 from lqdm_core.common.errors import LqdmError
-
-# The robot's outline, and where a command takes it. All is in the robot's frame.
 
 # An outline is round if its sides lie at this share of its radius or more. Nav2 publishes a round
 # robot as 16 corners, whose sides come 2% nearer.
@@ -151,9 +152,6 @@ class Footprint:
             return velocity.speed
         x, y, yaw = velocity
         return max(math.hypot(x - yaw * cy, y + yaw * cx) for cx, cy in self.corners.tolist())
-
-
-# Polygons in the plane.
 
 
 def polygon_distance(corners: Array, points: Array) -> Array:

@@ -1,5 +1,6 @@
-"""The hazard map's settings, from which the node declares its parameters, and how a file gives
-them.
+"""The hazard map's settings, and how a ROS parameter file gives them without ROS.
+
+The node declares its parameters from these.
 """
 
 import re
@@ -15,10 +16,12 @@ from lqdm_core.common.ros_parameters import LAYOUT, flat, load, sections
 from lqdm_core.common.validation import Strict, explain
 from lqdm_core.geometry.grid import LETHAL
 
-# The hazard map's settings. The node declares its parameters from these.
-
 HAZARD_LAYERS = ("liquid", "glass")
 LAYERS = (*HAZARD_LAYERS, "floor")
+
+# The hazard node's parameters that are no settings of the map.
+NODE_ONLY = ("use_sim_time", "autostart", "map_topic", "save_map", "qos_overrides")
+NamespaceParts = tuple[str, ...]
 
 
 class CameraSettings(Strict):
@@ -131,12 +134,6 @@ class MapSettings(Strict):
         entries = (entry.rpartition(":") for entry in self.class_costs)
         costs = {name.strip().lower(): int(cost) for name, _, cost in entries}
         return costs.get(class_name.lower(), self.default_cost)
-
-
-# The hazard node's settings from a ROS parameter file, read without ROS.
-
-NODE_ONLY = ("use_sim_time", "autostart", "map_topic", "save_map", "qos_overrides")
-NamespaceParts = tuple[str, ...]
 
 
 def without_blanks(value: Any) -> Any:

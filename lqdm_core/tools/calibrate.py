@@ -1,4 +1,8 @@
-"""Measures a camera's mounting from a recorded drive, and gives it as users read it."""
+"""Measures a camera's mounting from a recorded drive, and gives it as users read it.
+
+`Recorder` keeps what is needed of the messages, `survey` measures, and `summary` and `describe`
+give the result in degrees and as a line of a URDF. Times are nanoseconds.
+"""
 
 import math
 import warnings
@@ -42,14 +46,20 @@ from lqdm_core.segmentation.image_check import (
     texture,
 )
 
-# Measures a camera's mounting from a whole recorded drive. Times are nanoseconds.
-
 MIN_DRIVE_M = 1.0
 MAX_SIGMA = {ROLL: 0.4 * DEGREE, TILT: 0.3 * DEGREE, HEIGHT: 0.04}  # of a result
 ADVICE = "drive 4 m or more at about 0.3 m/s, weaving gently, over a flat floor with some texture"
 AMPLE_FLOW_PX = 36.0  # a long baseline is more exact, and odometry keeps its track
 GRID = (32, 24)  # of places in the image, from which the floor's motion is predicted
 MIN_SHARED_PLACES = 16
+
+MAX_OFFSET_SIGMA_S = 0.02  # of a time offset that is reported
+UNITS = {"height": "m", "tilt": "degrees down", "roll": "degrees clockwise"}
+
+MAX_IMAGES = 600  # a minute of driving
+MIN_MOVE = 0.005  # m and rad between two images: a robot that stands shows nothing new
+MIN_DECODED_SIDE = 360  # pixels: a larger image may be decoded at a reduced size
+MIN_BRACKET_M = 0.1  # the links inside a camera are shorter
 
 
 class RecordedFrame(NamedTuple):
@@ -140,12 +150,6 @@ def _pass(
     return estimator.estimate
 
 
-# A calibration as users read it: in degrees, and as a line of their URDF.
-
-MAX_OFFSET_SIGMA_S = 0.02  # of a time offset that is reported
-UNITS = {"height": "m", "tilt": "degrees down", "roll": "degrees clockwise"}
-
-
 class Joint(NamedTuple):
     """The one in the URDF that holds the camera."""
 
@@ -225,15 +229,9 @@ def _rounded(value: float) -> float:
     return round(float(value), 4) + 0.0  # which turns -0.0 into 0.0
 
 
-# Keeps what a calibration needs of a camera's and a robot's messages.
-
-MAX_IMAGES = 600  # a minute of driving
-MIN_MOVE = 0.005  # m and rad between two images: a robot that stands shows nothing new
-MIN_DECODED_SIDE = 360  # pixels: a larger image may be decoded at a reduced size
-MIN_BRACKET_M = 0.1  # the links inside a camera are shorter
-
-
 class Recorder:
+    """Keeps what a calibration needs of a camera's and a robot's messages."""
+
     def __init__(self, settings: MapSettings, camera: CameraSettings, given: Array | None) -> None:
         """Starts from the mounting `given`, if there is one, in place of TF's."""
         self._settings = settings

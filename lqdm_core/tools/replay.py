@@ -33,12 +33,21 @@ from lqdm_core.tools.replay_results import (
     write_hazards,
 )
 
-# A replay's clock: the stamps of the bag's images, less any stray one.
-
 MAX_CLOCK_RATE = 10  # a simulation may run this many times as fast as the recorder's clock
+
+MOUNTING_CURE = (
+    "give the camera's mounting with --height and --tilt or, if this is one file of a split bag, "
+    "give its folder"
+)
+MAX_VIDEO_RATE = 60  # frames a second
+MIN_PERIOD_SHARE = 0.95  # so that jitter skips no frame of a camera that runs at the very rate
+MIN_LAST_WAIT_S = 0.3  # the clock runs on after the last message, so that waiting masks are settled
+MAX_PROBLEMS = 8  # named kinds. A message may hold a number, and so differ each time
 
 
 class BagClock:
+    """A replay's clock: the stamps of the bag's images, less any stray one."""
+
     def __init__(self) -> None:
         self.now = 0
         self._recorded: int | None = None
@@ -64,18 +73,6 @@ class BagClock:
         if self._recorded is None:
             return True
         return 0 <= gap <= CLOCK_JUMP + MAX_CLOCK_RATE * (recorded - self._recorded)
-
-
-# The nodes' whole pipeline, run on one camera of a bag.
-
-MOUNTING_CURE = (
-    "give the camera's mounting with --height and --tilt or, if this is one file of a split bag, "
-    "give its folder"
-)
-MAX_VIDEO_RATE = 60  # frames a second
-MIN_PERIOD_SHARE = 0.95  # so that jitter skips no frame of a camera that runs at the very rate
-MIN_LAST_WAIT_S = 0.3  # the clock runs on after the last message, so that waiting masks are settled
-MAX_PROBLEMS = 8  # named kinds. A message may hold a number, and so differ each time
 
 
 @dataclass

@@ -27,13 +27,24 @@ from lqdm_core.mapping.pipeline import HazardPipeline
 from lqdm_core.mapping.settings import HAZARD_LAYERS, LAYERS
 from lqdm_core.tools.map_drawing import PANEL, draw_map, triptych
 
-# Mapping, drawing and writing, while the next image is segmented.
-
 MAX_QUEUED = 200  # each job holds a message in memory
+
+HAZARDS_FORMAT_VERSION = 1
+PATH_STEP_M = 0.1
+MAX_PATH_POINTS = 20_000  # the last 2 km
+MAP_PIXELS = 1000  # along each side
+MAP_BORDER_M = 1.0
+
+MIN_STEP_M = 0.05  # a shorter step may be the jitter of a robot that stands
+MAX_STEP_M = 1.0  # a longer step is a leap of odometry, and no driving
+AHEAD_M = 1.0  # a hazard that goes when the robot is this near would still have stopped it
 
 
 class BackgroundWorker:
-    """One batch at a time, so memory stays bounded. A job's error is raised by a later call."""
+    """Maps, draws and writes while the next image is segmented.
+
+    It takes one batch at a time, so memory stays bounded. A job's error is raised by a later call.
+    """
 
     def __init__(self) -> None:
         self._pool = ThreadPoolExecutor(1)
@@ -69,15 +80,6 @@ class BackgroundWorker:
 def _run(jobs: list[Callable[[], None]]) -> None:
     for job in jobs:
         job()
-
-
-# What a replay leaves: a video, an image of the final map, and hazards.json.
-
-HAZARDS_FORMAT_VERSION = 1
-PATH_STEP_M = 0.1
-MAX_PATH_POINTS = 20_000  # the last 2 km
-MAP_PIXELS = 1000  # along each side
-MAP_BORDER_M = 1.0
 
 
 def write_hazards(path: Path, pipeline: HazardPipeline) -> None:
@@ -159,14 +161,9 @@ class ReplayDrawing:
         Image.fromarray(drawn).save(file)
 
 
-# Counts the hazards that lay in the way that a recorded robot drove.
-
-MIN_STEP_M = 0.05  # a shorter step may be the jitter of a robot that stands
-MAX_STEP_M = 1.0  # a longer step is a leap of odometry, and no driving
-AHEAD_M = 1.0  # a hazard that goes when the robot is this near would still have stopped it
-
-
 class HazardsInTheWay:
+    """Counts the hazards that lay in the way that a recorded robot drove."""
+
     def __init__(self) -> None:
         self.metres = 0.0
         self.ids: set[int] = set()

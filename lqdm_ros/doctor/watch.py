@@ -33,15 +33,11 @@ from lqdm_core.mapping.settings import LAYERS, CameraSettings, MapSettings, with
 from lqdm_ros.support.image_subscription import ImageSubscription, receive_large_frames
 from lqdm_ros.support.subscriptions import MatchedSubscription, image_candidates, type_name
 
-# A finding is a level, and a text that says what is wrong and how to mend it.
-
+# A finding is one of these levels, and a text that says what is wrong and how to mend it.
 FINE = "ok"
 NOTE = "note"
 FAULT = "FAULT"
 Findings = Iterator[tuple[str, str]]
-
-
-# Watches the live system, and returns a snapshot of it.
 
 # Topics show at once. A node's name may wait for a DDS heartbeat, which is 3 s apart.
 TOPIC_DISCOVERY_S = 1.5

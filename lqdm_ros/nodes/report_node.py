@@ -45,8 +45,9 @@ class ReportNode(ManagedNode):
         settings = self._settings.value
         reporter = self._reporter
         self._cameras: list[ImageSubscription] = []
-        for camera in (settings.cameras or [""]) if settings.photos else ():
-            self._subscribe_to_camera(camera)
+        if settings.photos:
+            for camera in settings.cameras or [""]:
+                self._subscribe_to_camera(camera)
         changes = self.topic_candidates("hazard_changes", String)
         views = self.topic_candidates("hazard_views", String)
         on_changes = partial(self._on_json, self._on_changes)
@@ -59,7 +60,7 @@ class ReportNode(ManagedNode):
         self.create_active_timer(1.0, self._note_running)
 
     def _note_running(self) -> None:
-        """With no hazard node, nobody is looking for spills."""
+        """Writes a heartbeat, but only while a hazard node runs: else nobody looks for spills."""
         if self._changes.publishers and time.monotonic() >= self._next_heartbeat:
             self._next_heartbeat = time.monotonic() + HEARTBEAT_S
             self._reporter.note_running(datetime.fromtimestamp(self.now() / SECOND, timezone.utc))
@@ -73,9 +74,8 @@ class ReportNode(ManagedNode):
 
         # The segmentation node reports bad frames.
         candidates = image_candidates(self, f"{prefix}image")
-        self._cameras.append(
-            images := ImageSubscription(self, candidates, frames.add, lambda _: None)
-        )
+        images = ImageSubscription(self, candidates, frames.add, lambda _: None)
+        self._cameras.append(images)
         self.on_deactivate_do.callback(images.close)
         self.create_active_timer(0.5, images.refresh)
         self.subscribe(self.topic_candidates(f"{prefix}picture_info", DiagnosticArray), on_image, 5)

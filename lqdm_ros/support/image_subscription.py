@@ -22,12 +22,6 @@ from lqdm_core.common.media.camera_decoder import CameraDecoder, CameraFrame
 from lqdm_core.common.media.frames import VIDEO_TYPES
 from lqdm_ros.support.subscriptions import MatchedSubscription, TopicCandidate, type_name
 
-# Fast DDS settings under which raw frames arrive from a driver that is left as it is.
-#
-# Over shared memory the buffer is the sender's, and its default of 512 KB is under one VGA frame.
-# Over UDP the buffer is the receiver's. So a process that takes images asks for them over UDP. Whom
-# it discovers, and how it sends, stay as they were.
-
 WANTED_BUFFER_BYTES = 64 << 20  # two raw 4K frames
 USERS_SETTINGS = (
     "FASTRTPS_DEFAULT_PROFILES_FILE",
@@ -49,9 +43,19 @@ PROFILE = """<profiles xmlns="http://www.eprosima.com/XMLSchemas/fastRTPS_Profil
 # With discovery on localhost, ROS adds a UDP transport that ignores listenSocketBufferSize.
 OWN_TRANSPORT = "<userTransports><transport_id>udp</transport_id></userTransports>"
 
+MAX_STOP_WAIT_S = 10  # work that hangs must not keep the node from ending
+
+WINDOW_S = 3.0  # over which frames are counted
+VIDEO_QUEUE = 30  # a video needs every packet, and of raw frames only the newest counts
+
 
 def receive_large_frames() -> None:
-    """Sets Fast DDS up, unless the user has. Call it before `rclpy.init`."""
+    """Sets Fast DDS up, unless the user has. Call it before `rclpy.init`.
+
+    Over shared memory the buffer is the sender's, and its default of 512 KB is under one VGA frame.
+    Over UDP the buffer is the receiver's. So a process that takes images asks for them over UDP,
+    and the driver is left as it is. Whom it discovers, and how it sends, stay as they were.
+    """
     if any(map(os.environ.get, USERS_SETTINGS)) or any(Path().glob("DEFAULT_FAST*_PROFILES.xml")):
         return
     if os.environ.get("ROS_LOCALHOST_ONLY") == "1":  # its transport cannot be given a buffer
@@ -91,13 +95,11 @@ def _buffer_limit() -> int:
     return min(int(limit.read_text()), WANTED_BUFFER_BYTES)
 
 
-# Work on the newest item only, off the executor's thread.
-
-MAX_STOP_WAIT_S = 10  # work that hangs must not keep the node from ending
-
-
 class NewestWorker:
-    """An item that is still waiting when the next one comes is skipped, so lag stays bounded."""
+    """Works on the newest item only, off the executor's thread.
+
+    An item that is still waiting when the next one comes is skipped, so lag stays bounded.
+    """
 
     def __init__(self, work: Callable[[Any], None], max_rate: float = math.inf) -> None:
         """Starts a thread that works on at most `max_rate` items a second."""
@@ -133,12 +135,6 @@ class NewestWorker:
             due = max(due + self._interval, time.monotonic() + self._interval / 2)
             self._work(item)
             self._stopping.wait(due - time.monotonic())
-
-
-# A camera's frames and calibration, by whichever transport they arrive on.
-
-WINDOW_S = 3.0  # over which frames are counted
-VIDEO_QUEUE = 30  # a video needs every packet, and of raw frames only the newest counts
 
 
 class ImageSubscription(MatchedSubscription):

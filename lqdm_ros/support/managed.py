@@ -27,15 +27,18 @@ from lqdm_core.mapping.settings import without_blanks
 from lqdm_ros.support import messages
 from lqdm_ros.support.subscriptions import MatchedSubscription, TopicCandidate
 
-# Node parameters, declared from a settings class that holds their descriptions and ranges.
-
 Settings = TypeVar("Settings", bound=BaseModel)
+
+OK = DiagnosticStatus.OK
+WARN = DiagnosticStatus.WARN
+ERROR = DiagnosticStatus.ERROR
 
 
 class Parameters(Generic[Settings]):
-    """`value` is always valid: a parameter that would make it invalid is refused.
+    """A node's parameters, declared from a settings class that has their descriptions and ranges.
 
-    Those in `fixed` are also refused while `is_configured()`.
+    `value` is always valid: a parameter that would make it invalid is refused. Those in `fixed` are
+    also refused while `is_configured()`.
     """
 
     def __init__(
@@ -91,13 +94,6 @@ def _descriptor(field: FieldInfo) -> ParameterDescriptor:
         additional_constraints=", ".join(limits),
         dynamic_typing=True,  # so that 4 may stand for 4.0
     )
-
-
-# What the nodes share: the lifecycle, diagnostics, and starting up.
-
-OK = DiagnosticStatus.OK
-WARN = DiagnosticStatus.WARN
-ERROR = DiagnosticStatus.ERROR
 
 
 class Health(NamedTuple):

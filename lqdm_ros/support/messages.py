@@ -36,6 +36,8 @@ GRID_TOPICS = {"liquid": "spill_costmap", "glass": "obstacle_costmap"}
 LATCHED_LOG = QoSProfile(depth=100, durability=DurabilityPolicy.TRANSIENT_LOCAL)
 PICTURE_ARRAYS = ("tiles", "tracks")  # each goes as a .npy file in base64
 
+FOOTPRINT_TOPIC = "local_costmap/published_footprint"  # the robot's outline, from Nav2
+
 
 def header(stamp: int, frame: str) -> Header:
     seconds, nanoseconds = divmod(stamp, SECOND)
@@ -160,11 +162,6 @@ def transforms(stamp: int, links: dict[tuple[str, str], Array]) -> TFMessage:
 def read_velocity(message: Twist | TwistStamped) -> Velocity:
     twist = getattr(message, "twist", message)
     return Velocity(twist.linear.x, twist.linear.y, twist.angular.z)
-
-
-# The robot's outline, as Nav2's local costmap publishes it.
-
-FOOTPRINT_TOPIC = "local_costmap/published_footprint"
 
 
 def read_footprint(message: PolygonStamped, frames: Any, floor_frame: str) -> Footprint:

@@ -23,8 +23,6 @@ from lqdm_core.common.errors import LqdmError
 from lqdm_core.common.media.frames import VIDEO_TYPES
 from lqdm_core.common.stamps import SECOND
 
-# Reads what is intact in one file of a ROS 2 bag, with no need of its index or its end.
-
 if sys.version_info >= (3, 14):
     from compression import zstd
 else:
@@ -42,6 +40,12 @@ CHANNEL_HEAD = struct.Struct("<HHI")  # id, schema's id, length of the topic
 MESSAGE_HEAD = struct.Struct("<H4xQ8x")  # channel's id, time of recording
 CHUNK_HEAD = struct.Struct("<16xQ4xI")  # unpacked size, length of the compression's name
 PACKED_SIZE_BYTES = 8  # between that name and a chunk's records
+
+STORAGE_FILE = re.compile(r"(?!\.).*\.(mcap|db3)(\.zstd)?")
+Raw = Iterator[tuple[str, int, bytes]]  # topic, time of recording, and the message as stored
+
+
+# Salvaging one file
 
 
 class Opcode(IntEnum):
@@ -76,7 +80,10 @@ def with_its_log(database: Path, folder: Path) -> Path:
 
 
 def records(path: Path) -> Iterator[Record]:
-    """Yields the messages in the order of recording, and raises where the damage begins."""
+    """Yields the messages in the order of recording, and raises where the damage begins.
+
+    It reads one file of a ROS 2 bag, and needs neither its index nor its end.
+    """
     return _sqlite(path) if path.suffix == ".db3" else _mcap(path)
 
 
@@ -154,10 +161,7 @@ def _blocks(stream: io.BufferedIOBase) -> Iterator[bytes]:
         return
 
 
-# The parts of a recording: whole bags through rosbags, and damaged files through salvage.
-
-STORAGE_FILE = re.compile(r"(?!\.).*\.(mcap|db3)(\.zstd)?")
-Raw = Iterator[tuple[str, int, bytes]]  # topic, time of recording, and the message as stored
+# The parts of a recording
 
 
 class WholePart:

@@ -15,8 +15,6 @@ from lqdm_core.common.media.bag_parts import Part, open_parts
 from lqdm_core.common.media.camera_decoder import CameraDecoder, CameraFrame
 from lqdm_core.common.media.frames import IMAGE_TYPES
 
-# Reads a bag's messages in order.
-
 CAMERA_INFO = "sensor_msgs/msg/CameraInfo"
 
 
@@ -107,9 +105,6 @@ def open_bag(path: Path) -> Iterator[Bag]:
                 print(printable(f"warning: {loss}"), file=sys.stderr)
 
 
-# Finds a camera's topics in a bag, by the rule that the launch file and the doctor go by.
-
-
 class Topics(NamedTuple):
     image: str
     camera_info: str | None
@@ -120,7 +115,10 @@ class Topics(NamedTuple):
 
 
 def find_topics(bag: Bag, image: str | None, camera_info: str | None, depth: str | None) -> Topics:
-    """Returns the given topics, and the others where there is no doubt. Depth is never guessed."""
+    """Returns the given topics, and the others where there is no doubt. Depth is never guessed.
+
+    The rule is the one that the launch file and the doctor go by.
+    """
     images = [topic for topic, kind in bag.types.items() if kind in IMAGE_TYPES]
     image = _choose(bag, "--image", image, images, camera_topics.colour_topics(images))
     infos = calibrations(bag)

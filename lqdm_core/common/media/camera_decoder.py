@@ -1,4 +1,7 @@
-"""Turns one camera's messages into frames, whether images or H.264 and H.265 video."""
+"""Turns one camera's messages into frames, whether images or H.264 and H.265 video.
+
+Times are nanoseconds.
+"""
 
 import re
 from collections import deque
@@ -14,8 +17,7 @@ from lqdm_core.common.media.frames import Decoded, decode_image, reduction
 from lqdm_core.common.media.photos import BitDepth
 from lqdm_core.common.stamps import nanoseconds
 
-# Lost H.264 packets, by the frame numbers in the slices' headers. FFmpeg conceals them unsaid.
-
+# From the H.264 standard, to read the slices' headers.
 NAL_UNIT = re.compile(rb"\0\0\x01(?=(.)(.{1,16}))", re.DOTALL)
 SLICE = 1
 KEY_SLICE = 5
@@ -23,8 +25,23 @@ SEQUENCE_PARAMETERS = 7
 FIRST_HIGH_PROFILE = 100
 CHROMA_444 = 3
 
+START_CODES = (b"\0\0\1", b"\0\0\0\1")
+# The first bytes of a parameter set tell the two codecs apart. A message's label is often wrong.
+PARAMETER_SET = re.compile(rb"\0\0\x01(?:(?P<h264>[\x27\x47\x67])|(?P<hevc>\x40\x01))")
+H264_SLICE = re.compile(rb"\0\0\x01(?:[\x01\x21\x41\x61]|(?P<key>[\x25\x45\x65]))")
+NO_KEY_FRAME = (
+    "the video is waiting for a key frame: if none comes, have the encoder send one every "
+    "second, with its headers, and each frame in one message"
+)
+MAX_DELAYED_PACKETS = 32  # twice the 16 images that either standard lets a decoder hold
+
+VIDEO_ENCODING = re.compile(r"h\.?26[45]|hevc|avc", re.IGNORECASE)  # of a sensor_msgs/Image
+UNREAD_CODECS = ("av1", "vp8", "vp9", "theora")
+
 
 class H264Loss:
+    """Finds lost H.264 packets by the slices' frame numbers. FFmpeg conceals them unsaid."""
+
     def __init__(self) -> None:
         self._width = 0  # of a frame number, in bits; 0 while that is unknown
         self._last = 0  # the number of the last frame that others refer to
@@ -78,19 +95,6 @@ def _frame_number_width(bits: _Bits) -> int:
             return 0
     width = bits.number() + 4
     return width if width <= 16 else 0
-
-
-# H.264 and H.265 packets to images.
-
-START_CODES = (b"\0\0\1", b"\0\0\0\1")
-# The first bytes of a parameter set tell the two codecs apart. A message's label is often wrong.
-PARAMETER_SET = re.compile(rb"\0\0\x01(?:(?P<h264>[\x27\x47\x67])|(?P<hevc>\x40\x01))")
-H264_SLICE = re.compile(rb"\0\0\x01(?:[\x01\x21\x41\x61]|(?P<key>[\x25\x45\x65]))")
-NO_KEY_FRAME = (
-    "the video is waiting for a key frame: if none comes, have the encoder send one every "
-    "second, with its headers, and each frame in one message"
-)
-MAX_DELAYED_PACKETS = 32  # twice the 16 images that either standard lets a decoder hold
 
 
 class VideoStream:
@@ -177,12 +181,6 @@ class VideoStream:
 
     def _with_headers(self, frames: list[Any]) -> list[tuple[Any, Any]]:
         return [(self._headers.pop(f.pts), f) for f in frames if f.pts in self._headers]
-
-
-# One camera's messages to its frames, whatever the transport. Times are nanoseconds.
-
-VIDEO_ENCODING = re.compile(r"h\.?26[45]|hevc|avc", re.IGNORECASE)  # of a sensor_msgs/Image
-UNREAD_CODECS = ("av1", "vp8", "vp9", "theora")
 
 
 class CameraFrame(NamedTuple):

@@ -33,7 +33,8 @@ def find_edges(masks: Mapping[str, Array], camera: Camera, up: Array) -> Edges:
     """Returns the edges on the floor of masks by layer. `up` is in the optical frame."""
     parts = [Edges(np.empty((0, 3)), np.empty((0, 3)), np.empty(0, bool))]
     # The floor's own edge is the better one: glass often stands on a rail.
-    for layer in ("liquid", "floor" if "floor" in masks else "glass"):
+    boundary_layer = "floor" if "floor" in masks else "glass"
+    for layer in ("liquid", boundary_layer):
         outline = _outline(masks[layer]) if layer in masks else None
         if outline is None:
             continue

@@ -1,4 +1,8 @@
-"""Corrects one camera's mounting and stamps while the robot drives. Times are nanoseconds."""
+"""Corrects one camera's mounting and stamps while the robot drives. Times are nanoseconds.
+
+`Keyframes` pairs each image with an earlier one, `Consensus` finds the error that most pairs agree
+on, and `MountingEstimator` decides when to correct it.
+"""
 
 import math
 from collections import deque
@@ -34,8 +38,7 @@ from lqdm_core.mapping.calibration.pairs import (
 )
 from lqdm_core.segmentation.image_check import LONG_SIDE, NO_TRACKS
 
-# The error that most pairs of images agree on, and how sure it is.
-
+# Of the pairs of images in a consensus.
 MIN_PAIRS = 4
 MAX_PAIRS = 150
 KEPT_FOR_M = 60.0  # of driving
@@ -43,6 +46,51 @@ KEPT_FOR_M = 60.0  # of driving
 MAX_SIGMA = LIKELY_ERROR * (0.5, 0.5, 0.5, 0.9, 0.4, 1)
 MAX_MISFIT = 15  # of a pair that agrees: chi-square of six degrees of freedom, at 98%
 UNKNOWN = np.full(ERROR_SIZE, np.inf)
+
+MAX_KEYFRAMES = 40
+# Between the two images of a pair.
+SHORT_BASELINE_M = 0.5
+MAX_BASELINE_M = 3.0
+MAX_TURN_RAD = 0.6
+MAX_AGE = 10 * SECOND
+MAX_ACCELERATION = 0.4  # m/s2, at the far end of a long baseline: more makes the robot dive
+RECENT_FITS = 10  # over half of so many must succeed, or none is trusted
+
+# Where a model's sight ends, its masks have an edge that stays put in the image.
+NO_END = -1.0  # as a dip
+SIGHT_MARGIN = 2 * DEGREE  # edges this near that end are left out too
+MAX_SIGHT_TURN = 10 * DEGREE  # of a pair that can tell
+MIN_FACING_TRAVEL = 0.6  # an edge that can tell lies across the way
+MIN_FLOW = 1.5 * DEGREE  # and should have moved this far
+MAX_TWIN_DISTANCE = 6 * DEGREE
+MAX_STUCK_FLOW = 0.3  # a point has stayed put if it moved less than this share of what it should
+MIN_STUCK_SHARE = 0.4  # of the points that can tell
+
+Odometry = Callable[[int], Array]  # odom_from_floor at a stamp; raises LqdmError if it has none
+
+VELOCITY_SPAN = SECOND // 12  # either side of a stamp
+# Masks are taken at these intervals, which saves time once there is little left to learn.
+MASK_INTERVAL = 0.18 * SECOND
+SETTLED_MASK_INTERVAL = 0.6 * SECOND
+SETTLED_PAIRS = 30
+TRACKS_LAST = 1.5 * SECOND  # for so long after good tracks, masks are not needed
+# Less motion than this makes no new keyframe.
+KEYFRAME_M = 0.08
+KEYFRAME_RAD = 0.08
+MAX_STEP_M = 1.0  # that one keyframe adds to the odometer
+# A model's edges are biased, and no floor is quite flat.
+CORNER_BIAS = error_of(roll=0.05, tilt=0.05, yaw=0.05, height=0.005, offset=0.002, slope=0)
+EDGE_BIAS = error_of(roll=0.8, tilt=0.2, yaw=0.7, height=0.05, offset=0.005, slope=0)
+# Corners show a ramp for what it is. Edges must outlast its foot.
+CORNER_SPAN_M = 0.4
+EDGE_SPAN_M = 1.2
+# It takes more to leave what this run began with than to refine what has replaced it.
+SIGMAS_TO_LEAVE = 3
+SIGMAS_TO_STAY_AWAY = 1.5
+MIN_CHANGE = error_of(roll=0.2, tilt=0.15, yaw=0.3, height=np.inf, offset=0.005, slope=np.inf)
+WARN_ABOVE = DEGREE
+# For a negative and a positive roll, tilt and yaw.
+DIRECTIONS = (("anticlockwise", "clockwise"), ("higher", "lower"), ("to the right", "to the left"))
 
 
 class Estimate(NamedTuple):
@@ -114,28 +162,6 @@ def _solve(measurements: Array, expected: Array) -> Estimate:
     return Estimate(error, sigma, pairs=int(np.count_nonzero(misfit < MAX_MISFIT)))
 
 
-# Pairs the edges in each image's masks with those of an earlier one.
-
-MAX_KEYFRAMES = 40
-# Between the two images of a pair.
-SHORT_BASELINE_M = 0.5
-MAX_BASELINE_M = 3.0
-MAX_TURN_RAD = 0.6
-MAX_AGE = 10 * SECOND
-MAX_ACCELERATION = 0.4  # m/s2, at the far end of a long baseline: more makes the robot dive
-RECENT_FITS = 10  # over half of so many must succeed, or none is trusted
-
-# Where a model's sight ends, its masks have an edge that stays put in the image.
-NO_END = -1.0  # as a dip
-SIGHT_MARGIN = 2 * DEGREE  # edges this near that end are left out too
-MAX_SIGHT_TURN = 10 * DEGREE  # of a pair that can tell
-MIN_FACING_TRAVEL = 0.6  # an edge that can tell lies across the way
-MIN_FLOW = 1.5 * DEGREE  # and should have moved this far
-MAX_TWIN_DISTANCE = 6 * DEGREE
-MAX_STUCK_FLOW = 0.3  # a point has stayed put if it moved less than this share of what it should
-MIN_STUCK_SHARE = 0.4  # of the points that can tell
-
-
 @dataclass
 class Keyframe:
     stamp: int
@@ -145,6 +171,8 @@ class Keyframe:
 
 
 class Keyframes:
+    """Pairs the edges in each image's masks with those of an earlier one."""
+
     def __init__(self) -> None:
         self.recent: deque[Keyframe] = deque(maxlen=MAX_KEYFRAMES)
         self._is_long = False  # the last baseline
@@ -230,35 +258,6 @@ def _end_of_sight(old: Keyframe, new: Keyframe, is_liquid: bool) -> float | None
     has_twin = twin_distance < MAX_TWIN_DISTANCE
     is_stuck = has_twin & (flow < MAX_STUCK_FLOW * expected_flow[can_tell])
     return float(dips[can_tell][is_stuck].max()) if is_stuck.mean() > MIN_STUCK_SHARE else NO_END
-
-
-# Corrects one camera's mounting and stamps while the robot drives. Times are nanoseconds.
-
-Odometry = Callable[[int], Array]  # odom_from_floor at a stamp; raises LqdmError if it has none
-
-VELOCITY_SPAN = SECOND // 12  # either side of a stamp
-# Masks are taken at these intervals, which saves time once there is little left to learn.
-MASK_INTERVAL = 0.18 * SECOND
-SETTLED_MASK_INTERVAL = 0.6 * SECOND
-SETTLED_PAIRS = 30
-TRACKS_LAST = 1.5 * SECOND  # for so long after good tracks, masks are not needed
-# Less motion than this makes no new keyframe.
-KEYFRAME_M = 0.08
-KEYFRAME_RAD = 0.08
-MAX_STEP_M = 1.0  # that one keyframe adds to the odometer
-# A model's edges are biased, and no floor is quite flat.
-CORNER_BIAS = error_of(roll=0.05, tilt=0.05, yaw=0.05, height=0.005, offset=0.002, slope=0)
-EDGE_BIAS = error_of(roll=0.8, tilt=0.2, yaw=0.7, height=0.05, offset=0.005, slope=0)
-# Corners show a ramp for what it is. Edges must outlast its foot.
-CORNER_SPAN_M = 0.4
-EDGE_SPAN_M = 1.2
-# It takes more to leave what this run began with than to refine what has replaced it.
-SIGMAS_TO_LEAVE = 3
-SIGMAS_TO_STAY_AWAY = 1.5
-MIN_CHANGE = error_of(roll=0.2, tilt=0.15, yaw=0.3, height=np.inf, offset=0.005, slope=np.inf)
-WARN_ABOVE = DEGREE
-# For a negative and a positive roll, tilt and yaw.
-DIRECTIONS = (("anticlockwise", "clockwise"), ("higher", "lower"), ("to the right", "to the left"))
 
 
 class _Input(NamedTuple):

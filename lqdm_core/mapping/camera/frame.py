@@ -14,10 +14,17 @@ from lqdm_core.geometry.floor_view import FloorView
 from lqdm_core.mapping.settings import MapSettings
 from lqdm_core.segmentation.image_check import TILES
 
-# What each class of a mask means to the map.
-
 SPECK_SHARE = 1e-4  # of the image: 30 pixels of 640 x 480
 SPECK_SIDE = 320  # specks are looked for in a mask of about this size
+
+EDGE_ERROR = 10 / 640  # how far a model's edges stray, as a share of the image's long side
+MARGINS_SIDE = 320  # floor margins are measured in a mask of about this size
+OFF_FLOOR = -2.0  # the lowest floor margin
+WELL_INSIDE = 2.0  # the highest
+FLOOR_TILE_MARGIN = 0.9 * WELL_INSIDE  # the mean over a tile that shows floor alone
+ALWAYS_IN_RANGE_M = 1.5  # from farther, a model may miss what is there
+MIN_FLOOR_SHARE = 0.05  # a floor mask with less may have failed, and is trusted only to clear
+STILL = 0.02  # metres plus radians: a camera that has moved less sees the same
 
 
 class Roles(NamedTuple):
@@ -94,18 +101,6 @@ def hazard_classes(mask: Array, roles: Roles) -> Array:
         full_box = mask[y * step : (y + height) * step, x * step : (x + width) * step]
         full_box[specks[: full_box.shape[0], : full_box.shape[1]]] = 0
     return mask
-
-
-# One hazard mask, with all else that is known about its image.
-
-EDGE_ERROR = 10 / 640  # how far a model's edges stray, as a share of the image's long side
-MARGINS_SIDE = 320  # floor margins are measured in a mask of about this size
-OFF_FLOOR = -2.0  # the lowest floor margin
-WELL_INSIDE = 2.0  # the highest
-FLOOR_TILE_MARGIN = 0.9 * WELL_INSIDE  # the mean over a tile that shows floor alone
-ALWAYS_IN_RANGE_M = 1.5  # from farther, a model may miss what is there
-MIN_FLOOR_SHARE = 0.05  # a floor mask with less may have failed, and is trusted only to clear
-STILL = 0.02  # metres plus radians: a camera that has moved less sees the same
 
 
 class FloorMask:

@@ -1,4 +1,4 @@
-"""Gathers each camera's messages into frames, and says which cameras are down."""
+"""Gathers each camera's messages into frames, and says which are down. Times are nanoseconds."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -18,8 +18,6 @@ from lqdm_core.mapping.camera.frame_builder import FrameBuilder, Messages
 from lqdm_core.mapping.camera.locator import Locator
 from lqdm_core.mapping.camera.topic import Stamped, Topic
 from lqdm_core.mapping.settings import HAZARD_LAYERS, CameraSettings, MapSettings
-
-# Gathers one camera's messages into frames. Times are nanoseconds.
 
 DEPTH_WIDTH = 320  # depth is thinned to about this many pixels
 MIN_VALID_DEPTH = 0.02  # a share of the pixels: with less, depth is lost
@@ -291,11 +289,11 @@ def _decoded(
         return None
 
 
-# All of a robot's cameras, and what it means for the robot when some are down.
-
-
 class CameraSet(dict[str, CameraSynchronizer]):
-    """By name. Times are nanoseconds on the node's clock."""
+    """All of a robot's cameras by name, and what it means for the robot when some are down.
+
+    Times are on the node's clock.
+    """
 
     def __init__(
         self, cameras: dict[str, CameraSettings], settings: MapSettings, mountings: dict[str, Any]

@@ -12,20 +12,29 @@ from lqdm_core.geometry.footprint import Footprint
 from lqdm_core.geometry.poses import flattened, invert, move_xy
 from lqdm_core.guard.clearance import shift_out
 
-# Leaves a robot that stands on or beside a hazard a way off it.
-#
-# Nav2's collision monitor zeroes every command while marks lie inside the footprint, and its
-# planner and behaviours refuse to start among them. Merely leaving those out would let the robot
-# inch across, so the hazard is shifted to just outside the outline, as the guard does it.
-
-GAP_M = 0.01  # between the outline and the marks that bar the way in
+GAP_M = 0.01  # between the robot's outline and the marks that bar the way into a hazard
 ROOM_M = 0.1  # beside the robot: a costmap's cells are coarse
+
+MARK_Z = 0.3  # within the heights at which the costmaps mark
+CLEARING_Z = -1.0  # under those heights, so that it only clears
+CLOSE_MARK_Z = 1.9  # over the costmaps' max_obstacle_height, and under the monitor's max_height
+REACH_M = 45.0  # under the layer's 50 m, so that a hazard left behind can still be cleared
+CLEAR_FOR_S = 5.0  # longer than one update of the slowest costmap
+BLOCK_M = 0.1
+GROW_BLOCKS = 3.5  # clearing reaches this far round each block that had a mark
+# Three by three per block puts a clearing point in every 5 cm cell, at any angle.
+SPREAD = np.stack(np.meshgrid([-1, 0, 1], [-1, 0, 1]), axis=-1).reshape(-1, 2) * BLOCK_M / 3
+ONE_POINT = np.zeros((1, 2))
 
 
 def make_room(
     marks: Array, resolution: float, odom_from_floor: Array, footprint: Footprint | None
 ) -> tuple[Array, Array]:
     """Returns the marks for the costmaps, and the close ones that only the monitor gets.
+
+    Nav2's collision monitor zeroes every command while marks lie inside the footprint, and its
+    planner refuses to start among them. Merely leaving those out would let the robot inch across,
+    so the hazard is shifted to just outside the outline, as the guard does it.
 
     Nav2's behaviours and controllers refuse any move, even one away, that puts the outline in a
     marked cell. So the costmaps get a close mark a little farther out, and the monitor, which tells
@@ -51,20 +60,6 @@ def _pushed_out(points: Array, footprint: Footprint) -> Array:
     last = len(lengths) - 1
     last_blocked = last - is_clear[:, ::-1].argmin(axis=1)
     return rays[np.arange(len(points)), np.minimum(last_blocked + 1, last)]
-
-
-# The point cloud that makes Nav2's ObstacleLayer show the hazards, and nothing else.
-
-MARK_Z = 0.3  # within the heights at which the costmaps mark
-CLEARING_Z = -1.0  # under those heights, so that it only clears
-CLOSE_MARK_Z = 1.9  # over the costmaps' max_obstacle_height, and under the monitor's max_height
-REACH_M = 45.0  # under the layer's 50 m, so that a hazard left behind can still be cleared
-CLEAR_FOR_S = 5.0  # longer than one update of the slowest costmap
-BLOCK_M = 0.1
-GROW_BLOCKS = 3.5  # clearing reaches this far round each block that had a mark
-# Three by three per block puts a clearing point in every 5 cm cell, at any angle.
-SPREAD = np.stack(np.meshgrid([-1, 0, 1], [-1, 0, 1]), axis=-1).reshape(-1, 2) * BLOCK_M / 3
-ONE_POINT = np.zeros((1, 2))
 
 
 class ClearingHistory:

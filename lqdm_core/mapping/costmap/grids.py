@@ -14,8 +14,6 @@ from lqdm_core.geometry.poses import invert, is_identity, move_xy, planar_pose
 from lqdm_core.mapping.hazards.hazard import Hazard, Shape
 from lqdm_core.mapping.settings import MapSettings
 
-# The hazard map's costs, as the OccupancyGrids that Nav2 and the guard read.
-
 CLEARANCE_M = 0.2  # a controller cuts the corners of its path
 MAX_SAMPLES_PER_SIDE = 16  # of one cell, on a finer grid. It bounds the work
 
@@ -93,9 +91,6 @@ def on_other_grid(
     return Costs(indices, values[::-1][highest])
 
 
-# The hazards as a mask for Nav2's KeepoutFilter, which needs one of the static map's own size.
-
-
 class _Drawn(NamedTuple):
     shape: Shape
     class_name: str
@@ -103,9 +98,10 @@ class _Drawn(NamedTuple):
 
 
 class KeepoutMask:
-    """A hazard is drawn again only when it has changed.
+    """The hazards for Nav2's KeepoutFilter, which needs a mask of the static map's own size.
 
-    The site's version cannot say when: it rises with each look at any hazard.
+    A hazard is drawn again only when it has changed. The site's version cannot say when: it rises
+    with each look at any hazard.
     """
 
     def __init__(self, static_map: Any) -> None:

@@ -12,16 +12,18 @@ from lqdm_core.mapping.hazards.look import Look
 from lqdm_core.mapping.hazards.reports import Reason
 from lqdm_core.mapping.settings import MapSettings
 
-# A hazard has one class, from all its looks, and the costlier one while they disagree.
-#
-# Each class has a share of the recent votes. A look that names only the layer, "liquid", is unsure.
-
 MIN_SHARE = 0.3  # a costlier class with this share of the votes is the hazard's
 LOOK_SHARE = 0.16  # of one look at the whole: three unsure ones raise the cost, and seven lower it
 
+SAVE_DETECTION_EVERY_S = 10.0
+
 
 def vote(hazard: Hazard, class_name: str, part_shown: float, settings: MapSettings) -> None:
-    """Adds one look, which shows that part of the hazard, from 0 to 1, and sets its class."""
+    """Adds one look, which shows that part of the hazard, from 0 to 1, and sets its class.
+
+    Each class has a share of the recent votes, and the costlier one holds while they disagree. A
+    look that names only the layer, "liquid", is unsure.
+    """
     is_unsure = class_name == hazard.layer
     is_costlier = settings.cost_of(class_name) > settings.cost_of(hazard.class_name)
     if is_unsure and not is_costlier and class_name != hazard.class_name:
@@ -35,11 +37,6 @@ def vote(hazard: Hazard, class_name: str, part_shown: float, settings: MapSettin
     contenders = [name for name, share in shares.items() if share >= enough]
     hazard.class_shares = shares
     hazard.class_name = max(contenders, key=lambda name: (settings.cost_of(name), shares[name]))
-
-
-# A confirmed detection becomes a hazard, or part of the hazards that it touches or corrects.
-
-SAVE_DETECTION_EVERY_S = 10.0
 
 
 def add_detection(hazard_map: HazardMap, look: Look, rows: Array) -> Hazard | None:

@@ -1,6 +1,4 @@
-"""What is known of the floor round the robot: where it was seen clean, and where it was
-scrubbed.
-"""
+"""What is known of the floor round the robot: where it was seen clean, and where scrubbed."""
 
 from collections import deque
 
@@ -16,14 +14,15 @@ from lqdm_core.geometry.poses import xy_yaw
 from lqdm_core.mapping.observation.observation import CellSamples
 from lqdm_core.mapping.settings import MapSettings
 
-# Which floor round the robot has lately been seen clean.
-
 # Models miss small spills beyond this. A camera that sees no floor so near vouches for a strip.
 TRUSTED_RANGE_M = 2.5
 MIN_STRIP_M = 1.5
 RECENTRE_AFTER_M = 1.0
 REBASE_AFTER_S = 1000  # float32 holds so many seconds to a ten-thousandth
 BEARINGS = np.radians(np.arange(0, 360, 2))
+
+TRAIL_STEP_M = 0.05
+TRAIL_SLACK_M = 0.12  # beside the footprint: spray, and the error of placing a mark
 
 
 def _are_trusted(ranges: Array, settings: MapSettings) -> Array:
@@ -106,14 +105,8 @@ class CleanFloor:
         return self._times
 
 
-# Where a scrubber has lately driven, and so expects the floor to be wet.
-
-STEP_M = 0.05
-SLACK_M = 0.12  # beside the footprint: spray, and the error of placing a mark
-
-
 class WetTrail:
-    """Places are in the anchor frame."""
+    """Where a scrubber has lately driven, and so expects wet floor, in the anchor frame."""
 
     def __init__(self) -> None:
         self._places: deque[tuple[int, float, float]] = deque()  # stamp, x and y
@@ -122,7 +115,7 @@ class WetTrail:
         places = self._places
         while places and not 0 <= stamp - places[0][0] < wet_for * SECOND:
             places.popleft()
-        has_moved = not places or np.hypot(*(xy - places[-1][1:])) >= STEP_M
+        has_moved = not places or np.hypot(*(xy - places[-1][1:])) >= TRAIL_STEP_M
         if wet_for and has_moved:
             places.append((stamp, float(xy[0]), float(xy[1])))
 
@@ -132,6 +125,6 @@ class WetTrail:
             return np.zeros(len(points), bool)
         left = footprint.farthest_point(np.array([0, 1]))[1]
         right = footprint.farthest_point(np.array([0, -1]))[1]
-        reach = max(left, -right) + SLACK_M
+        reach = max(left, -right) + TRAIL_SLACK_M
         trail = KDTree(np.array(self._places)[:, 1:])
         return np.asarray(trail.query(points, distance_upper_bound=reach)[0] < reach)

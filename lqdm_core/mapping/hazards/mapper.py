@@ -23,13 +23,13 @@ from lqdm_core.mapping.observation.observation import (
     observe_spills,
 )
 
-# Which marks are the ones that an operator has dismissed.
-
-# How far from its place the same thing is marked, on another lap or from another side.
+# How far from its place a dismissed thing is marked again, on another lap or from another side.
 SLACK_M = {"liquid": 0.15, "glass": 0.3}
 GROWN_BY = 0.25  # beyond that slack, as a share of its area...
 GROWN_M2 = (0.02, 0.1)  # ...within these limits
 LARGER = 3  # times its area is no longer the same mark, however near
+
+NO_LIQUID = np.zeros((1, 1), np.uint8)
 
 
 def marks_of(dismissed: Hazard, look: Look, is_known: Array) -> Array | None:
@@ -54,11 +54,6 @@ def marks_of(dismissed: Hazard, look: Look, is_known: Array) -> Array | None:
     known_classes = dismissed.layer, dismissed.class_name, *dismissed.class_shares
     is_same_class = look.frame.class_name(class_id) in known_classes
     return whole if is_same_class and not (has_spread or has_swollen) else None
-
-
-# Puts each mask on the map: it clears what the mask shows gone, and marks what two masks show.
-
-NO_LIQUID = np.zeros((1, 1), np.uint8)
 
 
 class Mapped(NamedTuple):

@@ -23,14 +23,24 @@ from lqdm_core.mapping.observation.observation import (
 )
 from lqdm_core.mapping.settings import MapSettings
 
-# Where glass stands, along each bearing from the camera.
-
 MIN_HEIGHT_M = 0.12  # glass covers at least half of this much, from its lower edge up
 MAX_RAIL_M = 0.12  # glass that starts no higher stands on the floor
 MAX_SILL_M = 1.3  # glass that starts higher is overhead, or beyond what ends the floor
 BEARING_STEP_CELLS = 0.7  # at max_range. It is under a cell, so that no cell lies between two
 RAYS_BEYOND = 24  # that meet no floor within max_range, and find glass on a sill
 MAX_SLOPE = 0.7  # of the highest of those: 35 degrees up
+
+BLIND_GUESS_M = 0.5  # where to put glass that is nearer than any visible floor, for want of better
+SAME_PANE_M = 0.15  # a bearing that passes this near a cell shows that cell's pane
+MAX_JOIN_M = 0.4  # feet on neighbouring bearings are one pane if they are this close
+SECTORS = 24  # glass counts as beside a bearing within one of so many parts of a turn
+MIN_LINE_POINTS = 6  # of a pane's foot, for its line to be carried on into the blind zone
+# A pane in the blind zone has gone only if so much floor shows beyond that zone.
+MIN_FLOOR_BEYOND_M = 0.4
+# The camera must also be at most this much nearer than the pane has been seen from, or else the
+# pane must have looked gone for this long already.
+MAX_NEARER_M = 0.1
+OPENED_FOR_S = 0.5
 
 
 @dataclass
@@ -138,21 +148,6 @@ def _floor_end(is_floor: Array, edge_ray: Array, bottom_ray: Array) -> Array:
     is_beneath = is_floor & (np.arange(rays) < edge_ray[:, None])
     after_last = rays - is_beneath[:, ::-1].argmax(axis=1)
     return np.where(is_beneath.any(axis=1), after_last, bottom_ray)
-
-
-# A glass mask, reduced to the line on which the glass stands.
-
-BLIND_GUESS_M = 0.5  # where to put glass that is nearer than any visible floor, for want of better
-SAME_PANE_M = 0.15  # a bearing that passes this near a cell shows that cell's pane
-MAX_JOIN_M = 0.4  # feet on neighbouring bearings are one pane if they are this close
-SECTORS = 24  # glass counts as beside a bearing within one of so many parts of a turn
-MIN_LINE_POINTS = 6  # of a pane's foot, for its line to be carried on into the blind zone
-# A pane in the blind zone has gone only if so much floor shows beyond that zone.
-MIN_FLOOR_BEYOND_M = 0.4
-# The camera must also be at most this much nearer than the pane has been seen from, or else the
-# pane must have looked gone for this long already.
-MAX_NEARER_M = 0.1
-OPENED_FOR_S = 0.5
 
 
 class PolarCells(NamedTuple):

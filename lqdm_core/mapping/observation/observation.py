@@ -1,4 +1,9 @@
-"""What one frame says of each floor cell: hazard, clean or nothing, and how well it shows it."""
+"""What one frame says of each floor cell: hazard, clean or nothing, and how well it shows it.
+
+An empty hazard mask proves nothing, since a wall, a person and a black image all give one. So a
+cell is clean only by its floor margin: how far inside the floor mask it lies. A margin of 0 is the
+mask's edge, and 1 lies as far inside it as a model's edges stray.
+"""
 
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -16,18 +21,30 @@ from lqdm_core.mapping.camera.frame import OFF_FLOOR, WELL_INSIDE, SyncedFrame, 
 from lqdm_core.mapping.settings import MapSettings
 from lqdm_core.segmentation.image_check import DETAIL, NOISE, TILES
 
-# What one frame says of each floor cell: hazard, clean, or nothing.
-#
-# An empty hazard mask proves nothing, since a wall, a person and a black image all give one. So a
-# cell is clean only by its floor margin: how far inside the floor mask it lies. A margin of 0 is
-# the mask's edge, and 1 lies as far inside it as a model's edges stray.
-
 # Floor margins, where there is no floor mask.
 AT_AN_OBJECT = 0.5  # depth shows that the cell may be the foot of a wall
 PRESUMED = 1.0  # there is no depth either
 # A wall is looked for at this multiple of the least height that depth tells from the floor.
 WALL_PROBE_HEIGHT = 1.3
 MAX_PROBE_SHARE = 0.8  # of the camera's height, so that the probing ray still meets the floor
+
+# How much of the floor's detail a look must keep, to be as good as an earlier one.
+DETAIL_KEPT = 0.52  # another viewpoint may leave only 0.55 of it, and a blur of 3 px under 0.5
+MAX_NOISE = 0.008  # as a share of the brightness: more would hide a faint spill's edge
+MIN_DETAIL_TO_NOISE = 0.9  # less cannot be measured. The plainest of 28 real floors has 0.92
+SAMPLES_PER_TILE = 4  # each way, at which hazards are looked for
+# A cell takes a weighted mean of the tiles round it. The nearest floor counts most, and the
+# small weights matter only where there is none, as inside a large hazard.
+NEAR_TILES = 1.6  # a Gaussian's sigma
+FAR_TILES = 5.0
+SIDEWAYS = 1.5  # it is so much wider, and as much less high: detail changes with range
+NOT_FLOOR_WEIGHT = 0.02
+FAR_WEIGHT = 0.01
+PANE_WEIGHT = 1e-4
+
+QUARTERS = np.array([[-1, -1], [-1, 1], [1, -1], [1, 1]], np.float32) / 4  # of a cell: centres
+BESIDE_FLOOR = -0.6  # a cell with this floor margin or more touches the floor
+MIN_CONTACT = 0.25  # of a spill's width: so many of its cells must touch the floor
 
 
 class CellSamples(NamedTuple):
@@ -97,26 +114,12 @@ def _is_foot_of_wall(frame: SyncedFrame, offsets: Array, ranges: Array) -> Array
     return frame.hidden(beyond)
 
 
-# Whether the floor's detail can be seen round a cell. Other light is not a worse look.
-#
-# A hazard's own pixels are left out, since mopping a spill or opening a door changes those.
-
-DETAIL_KEPT = 0.52  # another viewpoint may leave only 0.55 of it, and a blur of 3 px under 0.5
-MAX_NOISE = 0.008  # as a share of the brightness: more would hide a faint spill's edge
-MIN_DETAIL_TO_NOISE = 0.9  # less cannot be measured. The plainest of 28 real floors has 0.92
-SAMPLES_PER_TILE = 4  # each way, at which hazards are looked for
-# A cell takes a weighted mean of the tiles round it. The nearest floor counts most, and the
-# small weights matter only where there is none, as inside a large hazard.
-NEAR_TILES = 1.6  # a Gaussian's sigma
-FAR_TILES = 5.0
-SIDEWAYS = 1.5  # it is so much wider, and as much less high: detail changes with range
-NOT_FLOOR_WEIGHT = 0.02
-FAR_WEIGHT = 0.01
-PANE_WEIGHT = 1e-4
-
-
 class FloorDetail:
-    """Of one frame, in which the map holds the cells `known`."""
+    """Whether one frame shows the floor's detail round a cell. Other light is not a worse look.
+
+    The pixels of the map's `known` cells are left out, since mopping a spill or opening a door
+    changes those.
+    """
 
     def __init__(self, frame: SyncedFrame, known: Array, resolution: float) -> None:
         self._frame = frame
@@ -177,13 +180,6 @@ class FloorDetail:
         self._frame.view.pixels(self._offsets(self._known)).paint(marks, 1)
         marks = dilated(marks, SAMPLES_PER_TILE // 2).astype(np.float32)
         return cv2.resize(marks, TILES, interpolation=cv2.INTER_AREA) > 0
-
-
-# A liquid mask, laid on the floor.
-
-QUARTERS = np.array([[-1, -1], [-1, 1], [1, -1], [1, 1]], np.float32) / 4  # of a cell: centres
-BESIDE_FLOOR = -0.6  # a cell with this floor margin or more touches the floor
-MIN_CONTACT = 0.25  # of a spill's width: so many of its cells must touch the floor
 
 
 def observe_spills(frame: SyncedFrame, mask: Array, settings: MapSettings) -> Observation:

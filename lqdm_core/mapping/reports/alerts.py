@@ -60,7 +60,10 @@ def next_message(told: Told, spills: dict[str, Spill]) -> Message | None:
 
 
 def _open_message(spill: Spill, known: str | None) -> Message:
-    """No name of the user's is in a title, since not every service keeps a title as text."""
+    """Returns the message for a spill that may still be there.
+
+    No name of the user's is in a title, since not every service keeps a title as text.
+    """
     lines = _describe(spill)
     title = f"Spill {spill.number} needs cleaning up"
     if known:
@@ -85,15 +88,21 @@ def _where(spill: Spill) -> str:
 
 
 def _summary(spills: list[Spill]) -> Message:
-    """Every spill that may still be there is named: those that do not fit go in the next one."""
+    """Returns one message for several spills.
+
+    Every spill that may still be there is named: those that do not fit go in the next one.
+    """
     unchecked = [spill for spill in spills if spill.state is State.EXPIRED][:MAX_LISTED]
     ended = [spill for spill in spills if spill.state is not State.EXPIRED]
     listed = (unchecked + ended)[:MAX_LISTED]
     lines = [f"{s.number}, {wording.kind(s)}, {_where(s)}: {wording.outcome(s)}." for s in listed]
     if more := len(unchecked + ended) - len(listed):
         lines.append(f"And {more} more that ended.")
-    titles = [f"{wording.count(len(unchecked), 'spill')} may still be there"] if unchecked else []
-    titles += [f"{wording.count(len(ended), 'spill')} ended"] if ended else []
+    titles = []
+    if unchecked:
+        titles.append(f"{wording.count(len(unchecked), 'spill')} may still be there")
+    if ended:
+        titles.append(f"{wording.count(len(ended), 'spill')} ended")
     tells: Told = {spill.number: LISTED for spill in unchecked}
     level = "warning" if unchecked else "success"
     return Message(", and ".join(titles), lines, level, None, tells, [s.number for s in ended])
@@ -160,7 +169,7 @@ class Alerts:
     """Call `send` about once a second. It raises only if alerts.json cannot be written."""
 
     def __init__(self, configuration: str, folder: Path, history: list[Spill]) -> None:
-        """A destination that is new is told of the spills in `history` that are open."""
+        """Reads the destinations. A new one is told of the spills in `history` that are open."""
         self._folder = folder
         self._spills = {spill.number: spill for spill in history}
         saved: dict[str, Told] = {}
@@ -230,7 +239,7 @@ def _read_services(configuration: str) -> tuple[list[Any], str]:
     warned = threading.Event()
 
     def swallow(record: logging.LogRecord) -> bool:
-        """Apprise's log can quote an address, so it goes nowhere. It warns of one that it skips."""
+        """Drops Apprise's warning, which can quote an address, but notes that there was one."""
         warned.set()
         return False
 

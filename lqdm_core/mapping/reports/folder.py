@@ -1,6 +1,4 @@
-"""A reports folder: its log, events.jsonl, what lies beside that, and how one or several are
-read.
-"""
+"""A reports folder: its log, what lies beside that, and how one folder or several are read."""
 
 import base64
 import json
@@ -29,16 +27,24 @@ from lqdm_core.common.errors import LqdmError
 from lqdm_core.common.files import atomic_path
 from lqdm_core.common.validation import explain
 
-# events.jsonl: a line when a hazard appears, when its class changes, and when it ends.
-
 FILE_NAME = "events.jsonl"
 FORMAT_VERSION = 1
 ENDINGS = ("cleared", "expired", "dismissed")
 Key = tuple[str, int | str]
 Identity = tuple[Key, str, datetime | None]
 
+# Beside the log.
+PHOTOS = "photos"
+DISMISSED = "dismissed"
+UNDECIDED = ".undecided"  # the plain images of open spills, in case they are dismissed
+SITES = "sites"
+HEARTBEAT = "robot.json"
+UNNAMED_SITE = re.compile("map-[0-9a-f]{8}")  # as the map names a site by its static map
+
 
 class Event(BaseModel):
+    """A line of events.jsonl: a hazard has appeared, changed its class, or ended."""
+
     model_config = ConfigDict(allow_inf_nan=False)
 
     format_version: int = FORMAT_VERSION
@@ -140,7 +146,7 @@ class EventLog:
         return True
 
     def step_clock(self, seconds: int) -> None:
-        """The clock was set, so the events of this run were timed wrongly by that much."""
+        """Moves this run's events by `seconds`: the clock was set, so they were that far out."""
         if not self._of_this_run:
             return
         self.write()
@@ -159,7 +165,7 @@ class EventLog:
             self.open[event.key] = event
 
     def _drop_oldest(self) -> None:
-        """Half of the log goes: whole reports, and those that are open last."""
+        """Drops half of the log: whole reports, and those that are open last."""
         events = read_events(self._path)[0]
         last_line = {event.key: number for number, event in enumerate(events)}
         keys = sorted(last_line, key=lambda key: (key in self.open, last_line[key]))
@@ -172,16 +178,6 @@ class EventLog:
     def _rewrite(self, events: list[Event]) -> None:
         with atomic_path(self._path, self._path.with_name(".partial")) as scratch:
             scratch.write_text("".join(f"{event.line}\n" for event in events))
-
-
-# What a reports folder holds beside its log, and how one or several are read.
-
-PHOTOS = "photos"
-DISMISSED = "dismissed"
-UNDECIDED = ".undecided"  # the plain images of open spills, in case they are dismissed
-SITES = "sites"
-HEARTBEAT = "robot.json"
-UNNAMED_SITE = re.compile("map-[0-9a-f]{8}")  # as the map names a site by its static map
 
 
 class Heartbeat(BaseModel):
@@ -279,7 +275,7 @@ def _read_json(path: Path) -> object:
 
 
 def _name_sites(robots: list[Robot]) -> None:
-    """What was logged before a site had its name gets that of the one site with the same map."""
+    """Gives what was logged before a site had its name that of the one site with the same map."""
     plans = [item for robot in robots for item in robot.plans.items()]
     names = defaultdict(set)
     for site, plan in plans:

@@ -16,9 +16,8 @@ from lqdm_core.geometry.camera import turned
 
 MAX_SIDE = 640
 MIN_WIDTH = 360
-# of the hazard's size, and of the image's
-SURROUNDINGS = 0.25
-MIN_SURROUNDINGS = 0.08
+SURROUNDINGS = 0.25  # shown round a hazard, as a share of its size
+MIN_SURROUNDINGS = 0.08  # as a share of the image's size
 OUTLINE_COLOUR = (255, 214, 0)
 MAX_FRAMES = 64
 MAPPED_WITHIN = 2 * SECOND
@@ -34,7 +33,10 @@ class Photos(NamedTuple):
 
 
 def take_photos(rgb: Array, outline: Array, turns: int, score: float) -> Photos:
-    """`outline` is N x 2, from 0 to 1 across the image, which `turns` makes upright."""
+    """Returns a hazard's photos, from an image that `turns` quarter turns make upright.
+
+    `outline` is N x 2, from 0 to 1 across the image.
+    """
     rgb = turned(rgb, turns)
     for _ in range(turns % 4):
         outline = np.column_stack((outline[:, 1], 1 - outline[:, 0]))
@@ -55,7 +57,7 @@ def take_photos(rgb: Array, outline: Array, turns: int, score: float) -> Photos:
 
 
 def saved_score(path: Path) -> float:
-    """It is kept in the photo, so that a worse view does not replace it after a restart."""
+    """Returns the score kept in a photo, or 0, so that a restart lets no worse view replace it."""
     with suppress(OSError, KeyError, ValueError), Image.open(path) as photo:
         return float(photo.info["comment"])
     return 0.0
@@ -67,7 +69,8 @@ def _scaled(rgb: Array, scale: float) -> Array:
 
 
 def _jpeg(rgb: Array, quality: int, score: float) -> bytes:
-    Image.fromarray(rgb).save(file := io.BytesIO(), "JPEG", quality=quality, comment=str(score))
+    file = io.BytesIO()
+    Image.fromarray(rgb).save(file, "JPEG", quality=quality, comment=str(score))
     return file.getvalue()
 
 
@@ -82,7 +85,7 @@ class RecentFrames:
         self._frames = [*self._frames[1 - MAX_FRAMES :], frame]
 
     def was_segmented(self, stamp: int) -> None:
-        """So those before it never will be."""
+        """Keeps the frame with this stamp, and drops earlier ones that were not segmented."""
         if frame := self.at(stamp):
             recent = [old for old in self._segmented if 0 < stamp - old.stamp < MAPPED_WITHIN]
             self._segmented = [*recent, frame]

@@ -78,9 +78,8 @@ class Reporter:
         with self._writing():
             folder.mkdir(parents=True, exist_ok=True)
             (folder / FILE_NAME).touch()
-            found = [
-                p for n in (PHOTOS, DISMISSED, UNDECIDED, SITES) for p in folder.glob(f"{n}/*")
-            ]
+            subfolders = (PHOTOS, DISMISSED, UNDECIDED, SITES)
+            found = [path for name in subfolders for path in folder.glob(f"{name}/*")]
             for path in sorted(found, key=lambda path: path.stat().st_mtime):
                 kept = KeptFile(path.stat().st_size, path.stat().st_mtime)
                 self._files[path.relative_to(folder).as_posix()] = kept
@@ -152,7 +151,7 @@ class Reporter:
             writer_into(self.folder)(HEARTBEAT, heartbeat.model_dump_json().encode())
 
     def delete_old_photos(self) -> None:
-        """Those of open spills go too: the limit is a promise to the people in them."""
+        """Deletes old photos, even of open spills: the limit is a promise to the people in them."""
         if days := self._settings.max_photo_days:
             oldest = time.time() - days * DAY_S
             for name, kept in list(self._files.items()):
@@ -184,20 +183,22 @@ class Reporter:
                 self._alerts.renew(history)
 
     def _is_news(self, event: Event) -> bool:
-        """The map also says `gone` of its copies of a spill, which were never reported."""
+        """Returns whether to log the event.
+
+        The map also says `gone` of its copies of a spill, which were never reported.
+        """
         if event.event == "gone" and not self._tracker.expired_patch(Entry(self._robot, event)):
             return False
         return self._log.is_news(event)
 
     def _orphans(self, news: Event) -> list[Event]:
-        """A map that was started afresh will never end the reports of the last one."""
+        """Returns endings for an earlier store's open reports, which a fresh map will never end."""
         if news.store == self._store:
             return []
         self._store = news.store
         ending = {"event": "expired", "time": news.time, "clock_step": 0}
-        return [
-            e.model_copy(update=ending) for e in self._log.open.values() if e.store != news.store
-        ]
+        orphans = [event for event in self._log.open.values() if event.store != news.store]
+        return [event.model_copy(update=ending) for event in orphans]
 
     def _add(self, event: Event) -> Event:
         self._save_photos(event)
@@ -236,7 +237,7 @@ class Reporter:
             self._files[name] = KeptFile(len(content), time.time())
 
     def _move(self, name: str, new_name: str) -> None:
-        """The file keeps its age."""
+        """Renames a file, which keeps its age."""
         with self._writing():
             (self.folder / new_name).parent.mkdir(exist_ok=True)
             (self.folder / name).replace(self.folder / new_name)

@@ -191,7 +191,7 @@ class Spill:
         return seconds if is_timed else None
 
     def update(self) -> None:
-        """It is open while any patch is. Its end is that of the last real patch to go."""
+        """Sets the state: open while any patch is, and then that of the last real patch to go."""
         left = [patch for state in MAY_BE_THERE for patch in self.patches if patch.state is state]
         real = [patch for patch in self.patches if patch.state is not State.WITHDRAWN]
         self.current = left or sorted(real or self.patches, key=lambda p: p.last.time, reverse=True)
@@ -267,11 +267,12 @@ class SpillTracker:
     def _new_patch(self, entry: Entry) -> Patch:
         splashes = (patch.spill for patch in self._near(entry) if _is_splash(patch, entry.event))
         spill = next(splashes, None) or Spill(self._new_number(entry), entry)
-        spill.patches.append(patch := Patch(spill))
+        patch = Patch(spill)
+        spill.patches.append(patch)
         return patch
 
     def _new_number(self, entry: Entry) -> str:
-        """Two stores may have the same letters, and then the later spill's number gets a tail."""
+        """Returns an unused number. Where two stores have the same letters, it gets a tail."""
         number = entry.number
         count = 1
         while number in self._numbers:

@@ -19,13 +19,18 @@ from lqdm_core.mapping.hazards.reports import Reason
 from lqdm_core.mapping.hazards.site import Site, SiteInfo, site_name
 from lqdm_core.mapping.sites.formats import Place, Stored
 
-# Which site a static map shows.
-
 WALL_SHIFT_M = 0.3  # how far a wall moves between two saves of one map
 LOOP_CLOSURE_M = 1.0  # how far SLAM may move one between two messages
 MAX_SLAM_PERIOD = 30 * SECOND  # between those
 MAX_CHANGED_SHARE = 0.3  # of two plans that resemble each other
 MAX_MOVED_WALLS_M = 1.0  # an edit adds walls or removes them. Another storey has them elsewhere
+
+BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
+# A robot may have driven on while the node was down: this fast, for this long.
+MAX_UNWATCHED_SPEED = 1.5
+MAX_UNWATCHED_S = 30.0
+SAVE_AFTER_M = 0.5  # the saved place lags the robot by at most this much
+SETTLED_AFTER_M = 1.0  # by then, a new name and its static map have both come
 
 
 class StaticMap(NamedTuple):
@@ -64,16 +69,6 @@ def resembles(site: Site, other: Site) -> bool:
     if not (site.plan and other.plan):
         return False
     return site.plan.compared_with(other.plan, WALL_SHIFT_M).share <= MAX_CHANGED_SHARE
-
-
-# Decides which site the robot is in: by the `site` parameter, its static map or its odometry.
-
-BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
-# A robot may have driven on while the node was down: this fast, for this long.
-MAX_UNWATCHED_SPEED = 1.5
-MAX_UNWATCHED_S = 30.0
-SAVE_AFTER_M = 0.5  # the saved place lags the robot by at most this much
-SETTLED_AFTER_M = 1.0  # by then, a new name and its static map have both come
 
 
 class Sites:

@@ -1,4 +1,7 @@
-"""The saved map's SQLite file, and what keeps it up with the map."""
+"""The saved map's SQLite file, and what keeps it up with the map.
+
+Each row has a checksum, and loading runs no pickle.
+"""
 
 import fcntl
 import json
@@ -23,12 +26,12 @@ from lqdm_core.mapping.sites import formats
 from lqdm_core.mapping.sites.formats import Place, Row, Rows, Stored
 from lqdm_core.mapping.sites.sites import SAVE_AFTER_M
 
-# Rows in one SQLite file, each with a checksum. Loading runs no pickle.
-
 FILE_NAME = "hazard_map.sqlite"
 FORMAT_VERSION = 2
 LOCK_WAIT_S = 1.0
 SCHEMA = "CREATE TABLE IF NOT EXISTS rows (name TEXT PRIMARY KEY, data BLOB NOT NULL)"
+
+SAVE_PERIOD = 10 * SECOND  # of the robot's place, while it stands still
 
 
 def node_folder(namespace: str) -> Path:
@@ -186,13 +189,11 @@ class MapStore:
                 self._behind_flag.unlink()
 
 
-# Keeps the store up with the map: each write holds only what has changed.
-
-SAVE_PERIOD = 10 * SECOND  # of the robot's place, while it stands still
-
-
 class Saver:
-    """`stored` is what the last run saved, and `warning` what was wrong with it."""
+    """Keeps the store up with the map: each write holds only what has changed.
+
+    `stored` is what the last run saved, and `warning` what was wrong with it.
+    """
 
     def __init__(self, folder: Path, resolution: float) -> None:
         self.store = MapStore(folder)

@@ -11,9 +11,14 @@ from lqdm_core.common.stamps import SECOND
 from lqdm_core.geometry.footprint import Footprint, Velocity, arc_poses
 from lqdm_core.geometry.poses import camera_mount, invert, planar_pose
 
-# The simulated robots, and the ways in which a real one differs from its description.
-
 Span = tuple[float, float]  # seconds from the cue to its start, and to its end
+
+# Of the differential base and its localiser.
+STEP = SECOND // 20
+ACCELERATION = np.array([1.0, 0.0, 3.2])
+SUSPENSION_S = 0.15
+LOCALISER_PERIOD = SECOND // 2
+LOCALISER_MEMORY = 0.7
 
 
 @dataclass(frozen=True)
@@ -78,17 +83,11 @@ class Flaws:
 IDEAL = Flaws(0, 0, 0, 0, 0, 0, 0, 0, 0, 0)
 
 
-# A differential base: how it really moves, and what its odometry and its localiser report.
-
-STEP = SECOND // 20
-ACCELERATION = np.array([1.0, 0.0, 3.2])
-SUSPENSION_S = 0.15
-LOCALISER_PERIOD = SECOND // 2
-LOCALISER_MEMORY = 0.7
-
-
 class Base:
-    """The world is the map frame. Odometry starts there too, and drifts."""
+    """A differential base: how it really moves, and what its odometry and its localiser report.
+
+    The world is the map frame. Odometry starts there too, and drifts.
+    """
 
     def __init__(self, pose: Array, flaws: Flaws, rng: Generator) -> None:
         self.pose = pose

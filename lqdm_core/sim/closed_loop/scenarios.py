@@ -15,10 +15,13 @@ from lqdm_core.sim.drive import random_floor, random_mounting, true_outline
 from lqdm_core.sim.scene import Point, Spill
 from lqdm_core.sim.scenery.patches import random_spill
 
-# Drives that go wrong without the guard, and what each must come to.
-
 GOAL_M = 0.25
 FROZEN_S = 30.0  # in one place
+
+# Of random layouts.
+ROOM_TO_START_M = 0.8  # from the robot's turning circle to a hazard
+SPARE_GAP_M = 0.36  # some way to the goal is this much wider than the robot's diagonal
+MIN_BODY = 0.9  # of a spill is one piece, since a contact is with that
 
 
 @dataclass(frozen=True)
@@ -159,17 +162,11 @@ def showcase() -> Scenario:
     )
 
 
-# Random rooms with shelves, spills and glass between the robot and a goal that it can reach.
-
-ROOM_TO_START_M = 0.8  # from the robot's turning circle to a hazard
-SPARE_GAP_M = 0.36  # some way to the goal is this much wider than the robot's diagonal
-MIN_BODY = 0.9  # of a spill is one piece, since a contact is with that
-
-
 def layout(seed: int, decorated: bool = False) -> Scenario:
-    """Returns a scenario: the round robot on even seeds, and the scrubber on odd ones.
+    """Returns a random room with shelves, spills and glass, and a goal that can be reached.
 
-    Only images need a `decorated` room, which renders more slowly.
+    Even seeds have the round robot, and odd ones the scrubber. Only images need a `decorated` room,
+    which renders more slowly.
     """
     rng = np.random.default_rng([seed, 11])
     is_scrubber = seed % 2

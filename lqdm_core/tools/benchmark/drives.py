@@ -1,4 +1,8 @@
-"""Simulated drives, up to glass and through random layouts, and their scores."""
+"""Simulated drives, and their scores.
+
+Rendered drives up to a glass wall or an open doorway are scored on the map that comes of them.
+Closed-loop drives through random layouts are scored on arriving, staying dry and keeping moving.
+"""
 
 from statistics import median
 from typing import Any
@@ -25,8 +29,6 @@ from lqdm_core.sim.render import View
 from lqdm_core.sim.scene import Scene
 from lqdm_core.sim.scenery import walls
 from lqdm_core.sim.scenery.props import Site
-
-# Rendered drives up to a glass wall or an open doorway, scored on the map that comes of them.
 
 # The wall lies along the y axis, and the robot comes from negative x.
 START_M = 3.0
@@ -114,9 +116,6 @@ def _drive(
         add_image(pipeline, "", segment(View(scene, camera, pose @ mounting), now), now, now)
         pipeline.step(now)
     return pipeline.marks("glass")[0]
-
-
-# Closed-loop drives through random layouts: does the robot arrive, stay dry, and keep moving?
 
 
 def drive_layout(perception: Perception, seed: int, size: tuple[int, int]) -> Outcome:

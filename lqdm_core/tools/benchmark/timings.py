@@ -23,7 +23,22 @@ from lqdm_core.sim.drive import Drive
 from lqdm_core.sim.render import View
 from lqdm_core.sim.scene import Pane
 
-# Counting time and memory.
+# The map is timed over a long drive past a spill and a pane every few metres.
+REPEAT_M = 8.0  # the aisle repeats, so its masks are rendered once
+STEP_M = 0.25
+MAP_SPEED = 1.25
+MIN_STEPS = 100  # so that each tenth has some
+PARTS = ("cloud", *HAZARD_LAYERS)
+
+# The guard is timed beside a wide lane of marked floor.
+FOOTPRINTS = {
+    "round": Footprint(0.3),
+    "0.9 x 0.6 m": Footprint.of_polygon(np.array([(7, 3), (7, -3), (-2, -3), (-2, 3)]) / 10),
+}
+GUARD_SPEED = 1.2
+GUARD_PERIOD = SECOND // 20
+STEPS_PER_PASS = 100  # then the robot is back at the start of the lane
+START_X = -4.0
 
 
 def percentiles(seconds: Sequence[float]) -> dict[str, float]:
@@ -37,15 +52,6 @@ def memory_mb(process: int | str = "self", peak: bool = False) -> float:
     key = "VmHWM" if peak else "VmRSS"
     (kilobytes,) = re.findall(rf"{key}:\s*(\d+)", status)
     return int(kilobytes) / 1024
-
-
-# Mask to map, over a long simulated drive past a spill and a pane every few metres.
-
-REPEAT_M = 8.0  # the aisle repeats, so its masks are rendered once
-STEP_M = 0.25
-SPEED = 1.25
-MIN_STEPS = 100  # so that each tenth has some
-PARTS = ("cloud", *HAZARD_LAYERS)
 
 
 @contextmanager
@@ -79,7 +85,7 @@ def time_mapping(kilometres: float) -> dict[str, Any]:
     times = np.zeros((steps, len(PARTS)))
     memory = []
     for step in range(steps):
-        now = round(step * STEP_M / SPEED * SECOND)
+        now = round(step * STEP_M / MAP_SPEED * SECOND)
         pipeline.add_transform("odom", "base_footprint", planar_pose(step * STEP_M, 0), now)
         # Localised, with a heading that is slightly off: the slower case, since grids are turned.
         pipeline.add_transform("map", "odom", planar_pose(0, 0, 2e-8 * step), now)
@@ -105,18 +111,6 @@ def time_mapping(kilometres: float) -> dict[str, Any]:
     }
 
 
-# How long the guard takes to check a command, beside wide lanes of marked floor.
-
-FOOTPRINTS = {
-    "round": Footprint(0.3),
-    "0.9 x 0.6 m": Footprint.of_polygon(np.array([(7, 3), (7, -3), (-2, -3), (-2, 3)]) / 10),
-}
-GUARD_SPEED = 1.2
-PERIOD = SECOND // 20
-STEPS_PER_PASS = 100  # then the robot is back at the start of the lane
-START_X = -4.0
-
-
 def time_checks(count: int = 1000) -> dict[str, Any]:
     """Returns the CPU time of a check, with random steering, 0.2 m from the marks."""
     clean, liquid, glass = (Grid.around(np.zeros(2), 12, 0.05) for _ in range(3))
@@ -130,8 +124,8 @@ def time_checks(count: int = 1000) -> dict[str, Any]:
         guard.set_hazards("glass", glass)
         seconds = []
         for step, turn in enumerate(np.random.default_rng(0).normal(0, 0.2, count).tolist()):
-            now = step * PERIOD
-            x = START_X + (step % STEPS_PER_PASS) * GUARD_SPEED * PERIOD / SECOND
+            now = step * GUARD_PERIOD
+            x = START_X + (step % STEPS_PER_PASS) * GUARD_SPEED * GUARD_PERIOD / SECOND
             guard.set_clean_floor(clean, now - SECOND // 4, now)
             guard.set_pose(planar_pose(x, 0), now, now)
             start = time.thread_time()

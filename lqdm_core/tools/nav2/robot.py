@@ -1,6 +1,4 @@
-"""Finds parameters in a Nav2 file, and those that the launch files take, so that none is set
-twice.
-"""
+"""What the launch files take from a Nav2 parameter file, so that nothing is stated twice."""
 
 import posixpath
 import re
@@ -13,17 +11,35 @@ import yaml
 from lqdm_core.common.errors import LqdmError
 from lqdm_core.common.ros_parameters import flat, load, sections
 
-# Finds a node's parameters in a ROS parameter file, however the file nests or dots their names.
-
 CONFIG = Path(__file__).with_name("config")
 LOCAL = "local_costmap/local_costmap"
 GLOBAL = "global_costmap/global_costmap"
 COSTMAPS = (LOCAL, GLOBAL)
 MONITOR = "collision_monitor"
 
+# By distribution: the nodes of Nav2's bringup that publish past the monitor, and their topics.
+DIRECT_PUBLISHERS = {
+    "humble": ("velocity_smoother:cmd_vel_smoothed", "behavior_server:cmd_vel"),
+    "jazzy": ("docking_server:cmd_vel",),
+    "kilted": ("docking_server:cmd_vel",),
+    "lyrical": ("docking_server:cmd_vel", "following_server:cmd_vel"),
+}
+DISTROS = tuple(DIRECT_PUBLISHERS)
+# Before Kilted, a layer's relative topic resolves under the costmap's own namespace.
+BEFORE_KILTED = ("humble", "jazzy")
+UNGUARDED = "_unguarded"  # the guard's input is named as its output, with this ending
+CLOUD = "lqdm/hazard_cloud"
+GRADED = "nav2_graded.yaml"
+NAMESPACE_KEYWORD = "<robot_namespace>"  # Humble's and Jazzy's bringup fill it in
+# What a vendor's own launch file or script fills in: <name>, ${name} or {{name}}.
+PLACEHOLDER = re.compile(r"<[\w.-]+>|\$\{.*\}|\{\{.*\}\}")
+
 
 class NodeParameters:
-    """A node's own section of a file, on top of what the file gives to every node."""
+    """A node's own section of a file, on top of what the file gives to every node.
+
+    It finds a parameter however the file nests or dots the name.
+    """
 
     def __init__(self, content: Any, node: str) -> None:
         self.node = node
@@ -51,26 +67,6 @@ class NodeParameters:
         if not (isinstance(value, list) and all(isinstance(item, str) for item in value)):
             raise LqdmError(f"{self.node}: {name} is {value!r}, and must be a list of names")
         return list(value)
-
-
-# What the launch files take from a Nav2 parameter file, so that nothing is stated twice.
-
-# By distribution: the nodes of Nav2's bringup that publish past the monitor, and their topics.
-DIRECT_PUBLISHERS = {
-    "humble": ("velocity_smoother:cmd_vel_smoothed", "behavior_server:cmd_vel"),
-    "jazzy": ("docking_server:cmd_vel",),
-    "kilted": ("docking_server:cmd_vel",),
-    "lyrical": ("docking_server:cmd_vel", "following_server:cmd_vel"),
-}
-DISTROS = tuple(DIRECT_PUBLISHERS)
-# Before Kilted, a layer's relative topic resolves under the costmap's own namespace.
-BEFORE_KILTED = ("humble", "jazzy")
-UNGUARDED = "_unguarded"  # the guard's input is named as its output, with this ending
-CLOUD = "lqdm/hazard_cloud"
-GRADED = "nav2_graded.yaml"
-NAMESPACE_KEYWORD = "<robot_namespace>"  # Humble's and Jazzy's bringup fill it in
-# What a vendor's own launch file or script fills in: <name>, ${name} or {{name}}.
-PLACEHOLDER = re.compile(r"<[\w.-]+>|\$\{.*\}|\{\{.*\}\}")
 
 
 def known_distro(name: str | None) -> str:

@@ -55,7 +55,8 @@ class Layout(NamedTuple):
 
 
 def data_url(image: Image.Image, kind: str) -> str:
-    image.save(file := io.BytesIO(), kind)
+    file = io.BytesIO()
+    image.save(file, kind)
     return f"data:image/{kind};base64,{base64.b64encode(file.getvalue()).decode()}"
 
 
@@ -72,7 +73,10 @@ def draw_backdrop(plan: Plan) -> Backdrop | None:
 
 
 def lay_out(spills: list[Array], characters: int, backdrop: Backdrop | None) -> Layout:
-    """Each spill is its patches' centres, N x 2 in metres. No label has more `characters`."""
+    """Returns where the spills, their labels and the backdrop lie on the page's map.
+
+    Each spill is its patches' centres, N x 2 in metres. No label has more `characters`.
+    """
     shown = np.vstack([*spills, backdrop.corners] if backdrop else spills)
     middle = shown.min(axis=0) / 2 + shown.max(axis=0) / 2
     span = np.maximum(np.ptp(shown, axis=0), 1 if backdrop else MIN_SPAN_M)

@@ -12,8 +12,6 @@ from scipy.spatial import KDTree
 
 from lqdm_core.mapping.reports.spills import Site, Spill, State
 
-# What the spills of a period add up to: clean-up times, and the places where they recur.
-
 SAME_PLACE_M = 1.5  # about the width of a doorway, a machine or a pallet
 BAR_MINUTES = {
     "Under 5 min": 0,
@@ -23,6 +21,11 @@ BAR_MINUTES = {
     "1 to 8 h": 60,
     "8 h or more": 480,
 }
+
+CSV_COLUMNS = (
+    "id,layer,class,site,frame,x,y,area_m2,appeared,state,ended,minutes_to_clean_up,photo,"
+    "number,robots"
+)
 
 
 class CleanUpTimes(NamedTuple):
@@ -49,7 +52,8 @@ def by_site(spills: Iterable[Spill]) -> dict[Site, list[Spill]]:
 
 def clean_up_times(spills: list[Spill]) -> CleanUpTimes | None:
     """Returns None if no spill was timed."""
-    seconds = [each for spill in spills if (each := spill.seconds_to_clean_up) is not None]
+    times = (spill.seconds_to_clean_up for spill in spills)
+    seconds = [time for time in times if time is not None]
     if not seconds:
         return None
     counts = np.histogram(np.divide(seconds, 60), [*BAR_MINUTES.values(), np.inf])[0]
@@ -72,21 +76,18 @@ def recurring(spills: list[Spill]) -> list[list[Spill]]:
             if index not in taken:
                 near = sorted(set(tree.query_ball_point(centres[index], SAME_PLACE_M)) - taken)
                 taken.update(near)
-                places += [[group[i] for i in near]] if len(near) > 1 else []
+                if len(near) > 1:
+                    places.append([group[i] for i in near])
     return sorted(places, key=len, reverse=True)
 
 
-# The spills and panes as a CSV table, one row each.
-
-COLUMNS = (
-    "id,layer,class,site,frame,x,y,area_m2,appeared,state,ended,minutes_to_clean_up,photo,"
-    "number,robots"
-)
-
-
 def as_csv(spills: list[Spill], is_fleet: bool) -> str:
-    """A photo's path is relative to its log, and a fleet's starts with the robot's folder."""
-    writer = csv.DictWriter(text := io.StringIO(), COLUMNS.split(","))
+    """Returns a table with one row for each spill or pane.
+
+    A photo's path is relative to its log, and a fleet's starts with the robot's folder.
+    """
+    text = io.StringIO()
+    writer = csv.DictWriter(text, CSV_COLUMNS.split(","))
     writer.writeheader()
     for spill in spills:
         writer.writerow({name: _as_text(value) for name, value in _row(spill, is_fleet).items()})
@@ -123,6 +124,6 @@ def _row(spill: Spill, is_fleet: bool) -> dict[str, object]:
 
 
 def _as_text(value: object) -> object:
-    """A spreadsheet would run a name that starts like a formula."""
+    """Returns the value, quoted if it starts like a formula, which a spreadsheet would run."""
     is_formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
     return f"'{value}" if is_formula else value
