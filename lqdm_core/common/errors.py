@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable
 
 EXTRAS = {
-    "train": {"lightning", "tensorboard", "torchmetrics", "pycocotools"},
+    "train": {"lightning", "tensorboard", "pycocotools"},
     "onnx": {"onnx", "onnxscript", "onnxruntime"},
 }
 # safetensors, SQLite and torch each report a failed write with an error of their own.
