@@ -131,7 +131,7 @@ def test_storage_is_bounded_and_the_longest_unseen_go_first():
         rig.show(world.pose(10 * stop), 2, liquid=mask)
     rig.wait(0.5, world.pose(110))
     assert 400 < rig.status().values["cells"] <= 500
-    assert "max_cells is too low: it has made 8 hazards expire" in rig.status().warnings[0]
+    assert "max_cells is too low: 8 hazards have been forgotten" in rig.status().warnings[0]
     assert np.hypot(*(rig.marks() - world.ahead(112)).T).max() < 55
 
 
