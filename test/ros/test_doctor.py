@@ -140,11 +140,11 @@ def test_an_unknown_encoding_a_zero_calibration_and_a_missing_frame(robot, docto
         info = messages.camera_info(robot.camera, head)
         info.k, info.p = np.zeros(9), np.zeros(12)
         robot.publish("camera_info", info)
-        robot.publish("image", messages.image(robot.photo(), "h264", head))
+        robot.publish("image", messages.image(robot.photo(), "cmyk8", head))
 
     robot.sends, robot.extras = {"tf"}, [send]
     faults, _ = doctor()
-    for words in ("unknown encoding 'h264'", "uncalibrated", "the frame 'lens' is not in TF"):
+    for words in ("unknown encoding 'cmyk8'", "uncalibrated", "the frame 'lens' is not in TF"):
         assert words in faults
 
 

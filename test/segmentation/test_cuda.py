@@ -136,11 +136,12 @@ def test_after_a_failed_capture_every_frame_runs_uncaptured(failing_call, mock_c
     assert capsys.readouterr().err.count("could be captured (CUDA out of memory)") == 1
 
 
-def test_two_looks_give_what_they_give_on_the_cpu(tmp_path, mock_cuda):
+def test_two_looks_give_what_they_give_on_the_cpu(tmp_path, request):
     path = save_two_looks(tmp_path)[0]
+    expected = Segmenter.load(path, "cpu", "float32")(square()[0])
+    request.getfixturevalue("mock_cuda")
     backend, second = (CudaBackend(*load_model(path, look), "float32") for look in (0, 1))
     backend.second = Second(second, backend.spec.second_look)
-    expected = Segmenter.load(path, "cpu", "float32")(square()[0])
     assert np.abs(backend(square()[0]).confidence.astype(int) - expected.confidence).max() <= 1
 
 
