@@ -85,6 +85,7 @@ def test_under_an_outer_namespace_every_publisher_is_behind_the_guard(composed):
         with suppress(LqdmError):
             robot.until(lambda: wiring() == expected | cloud and robot.status, timeout=180)
         assert wiring() == expected | cloud
+        robot.until(lambda: "guard_node" in robot.status, "the guard's diagnostics")
         assert robot.value("guard_node", "deceleration") == "2.5"
 
 
