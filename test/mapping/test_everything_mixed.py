@@ -8,7 +8,7 @@ import pytest
     "seeds",
     [
         *(range(first, first + 8) for first in range(0, 32, 8)),
-        (455, 539, 831, 875, 1052, 1053, 1227, 1911),  # each has shown a fault of its own
+        (455, 539, 831, 875, 1052, 1053, 1227),  # each has shown a fault of its own
         *(
             pytest.param(range(first, first + 100), marks=pytest.mark.slow)
             for first in range(0, 2000, 100)

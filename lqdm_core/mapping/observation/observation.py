@@ -32,7 +32,6 @@ MAX_PROBE_SHARE = 0.8  # of the camera's height, so that the probing ray still m
 DETAIL_KEPT = 0.52  # another viewpoint may leave only 0.55 of it, and a blur of 3 px under 0.5
 MAX_NOISE = 0.008  # as a share of the brightness: more would hide a faint spill's edge
 MIN_DETAIL_TO_NOISE = 0.9  # less cannot be measured. The plainest of 28 real floors has 0.92
-DETAIL_ERROR = 0.15  # of the noise, which is taken off the detail and is itself an estimate
 SAMPLES_PER_TILE = 4  # each way, at which hazards are looked for
 # A cell takes a weighted mean of the tiles round it. The nearest floor counts most, and the
 # small weights matter only where there is none, as inside a large hazard.
@@ -144,8 +143,7 @@ class FloorDetail:
         if had_no_detail_to_lose:
             return True
         hidden_by_new_noise = max(noise - noise_then, 0)
-        max_detail = np.hypot(detail, hidden_by_new_noise) + DETAIL_ERROR * noise
-        return bool(max_detail >= DETAIL_KEPT * detail_then)
+        return bool(np.hypot(detail, hidden_by_new_noise) >= DETAIL_KEPT * detail_then)
 
     def at(self, keys: Array) -> Array:
         """Returns N x 2: the floor's detail and the image's noise beside each cell, or NaN."""
