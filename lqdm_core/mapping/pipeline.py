@@ -340,7 +340,7 @@ class HazardPipeline:
         hazard_map = self._map
         if hazard_map.anchor.has_pose:
             hazard_map.age()
-        hazard_map.reports.update(self._sites.all, report_after, self.settings.min_cells)
+        hazard_map.reports.update(self._sites.all, report_after, hazard_map.is_fading)
         if self._saver:
             self._saver.save(self._state())
         outputs.changes = hazard_map.reports.take(self._sites.all)

@@ -220,3 +220,11 @@ def test_a_full_disk_or_a_torn_line_loses_no_event(monkeypatch):
     Reporter(FOLDER).add_changes([change("appeared", 1), change("cleared", 1)])
     events, problems = read_events(FOLDER / "events.jsonl")
     assert [e.event for e in events] == ["appeared", "cleared"] and "line 2" in problems[0]
+
+
+def test_a_pane_is_reported_whatever_the_least_area_of_a_spill():
+    rig = SavingRig(min_area=0.5)
+    localise(rig)
+    rig.look(world.scene(world.pane()), frames=10, layers=("liquid", "glass", "floor"), period=0.5)
+    assert [hazard.layer for hazard in rig.hazards()] == ["glass"]
+    assert rig.told() == [("appeared", 1)]

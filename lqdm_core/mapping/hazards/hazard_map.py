@@ -19,6 +19,7 @@ from lqdm_core.mapping.settings import HAZARD_LAYERS, MapSettings
 
 GAP_M = {"liquid": 0.05, "glass": 0.15}  # no wider gap splits a hazard. Glass masks have holes
 MIN_PANE_M = 0.3  # on real drives, phantom glass comes as specks under this
+FADING_AFTER_S = 1.5  # of clean looks at a cell: half of what clears it by default
 PROVISIONAL_FOR_M = 5.0  # a pose that was only just given may be wrong, until the robot has driven
 USUAL_ROBOT = Footprint(0.25)
 DEEP_UNDER_M = 0.1  # inside the footprint: more than a mark beside the robot is misplaced by
@@ -86,6 +87,14 @@ class HazardMap:
             return len(keys) >= 2  # a bottle
         length = np.hypot(*np.ptp(cells.unpack(keys), axis=0)) * settings.resolution
         return bool(length >= MIN_PANE_M)
+
+    def is_fading(self, hazard: Hazard) -> bool:
+        """Returns whether all but a speck of it has since looked clean, as a flicker does."""
+        is_doubted = hazard.cells.clean_for >= FADING_AFTER_S
+        if not is_doubted.any():
+            return False
+        rest = hazard.cells.keys[~is_doubted]
+        return not (len(rest) and self.is_big_enough(hazard.layer, hazard.class_name, rest))
 
     def touching(self, layer: str, keys: Array) -> list[Hazard]:
         """Returns the hazards, in any state, that these cells would be one part with."""

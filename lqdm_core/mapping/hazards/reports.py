@@ -6,6 +6,7 @@ A report is a number that hazards hold. It opens once it has lasted, and ends wi
 import time
 from base64 import b64encode
 from collections import deque
+from collections.abc import Callable
 from dataclasses import replace
 from datetime import datetime, timezone
 from enum import Enum, auto
@@ -24,7 +25,6 @@ Change = dict[str, Any]
 RESENT = 100  # changes are saved with the hazards, and sent again at start: a kill loses none
 PROVISIONAL_WAIT = 15 * SECOND  # for so long, reports wait for a doubtful pose to be put right
 ONE_REPORT_WITHIN_M = 0.25  # the drops round a splash
-FADING_AFTER_S = 1.5  # of clean looks at a cell: half of what clears it by default
 MIN_CLOCK_STEP = 60 * SECOND  # a smaller step changes no figure of a report
 PLACING_ERROR = 0.1  # of the range that a hazard was seen from
 
@@ -127,14 +127,14 @@ class Reports:
 
     def open_now(self, site: Site, hazard: Hazard) -> None:
         for number in self._waiting.keys() & hazard.reports:
-            self._open(site, number)
+            self._open(site, number, _holders(site, number))
 
     def undo_dismissal(self, site: Site, hazard: Hazard) -> None:
         change = self._describe(hazard.id, site, hazard, self.now)
         self._send(change | {"event": "undone", "by_hand": True})
 
-    def update(self, sites: list[Site], wait: int, min_cells: int) -> None:
-        """Ends the reports that are due, and opens those that have lasted for `wait`."""
+    def update(self, sites: list[Site], wait: int, is_fading: Callable[[Hazard], bool]) -> None:
+        """Ends the reports that are due, and opens those that have lasted `wait` and not faded."""
         may_return = {n for site in sites for each in site.erased.values() for n in each.reports}
         held_back = {
             number
@@ -146,8 +146,9 @@ class Reports:
         for number, since in list(self._waiting.items()):
             if abs(self.now - since) >= wait:
                 for site in sites:
-                    if not _is_fading(site, number, min_cells):
-                        self._open(site, number)
+                    holders = _holders(site, number)
+                    if not all(map(is_fading, holders)):
+                        self._open(site, number, holders)
         self._send_new_classes(sites, wait)
         self._send_gone()
 
@@ -201,9 +202,8 @@ class Reports:
                 self._send(change | {"event": "gone"})
         self._gone = []
 
-    def _open(self, site: Site, number: int) -> None:
+    def _open(self, site: Site, number: int, holders: list[Hazard]) -> None:
         """Opens a waiting report, or joins it to an open one in or beside it."""
-        holders = [hazard for hazard in site.hazards.values() if number in hazard.reports]
         if not holders or number not in self._waiting:
             return
         beside = (n for holder in holders for n in self._open_beside(site, holder))
@@ -249,11 +249,8 @@ class Reports:
         self._unsent.append(change)
 
 
-def _is_fading(site: Site, number: int, min_cells: int) -> bool:
-    """Returns whether all but a speck of the report's hazards has since looked clean."""
-    holders = (hazard for hazard in site.hazards.values() if number in hazard.reports)
-    undoubted = sum(np.count_nonzero(each.cells.clean_for < FADING_AFTER_S) for each in holders)
-    return bool(undoubted < min_cells)
+def _holders(site: Site, number: int) -> list[Hazard]:
+    return [hazard for hazard in site.hazards.values() if number in hazard.reports]
 
 
 def _beside(site: Site, hazard: Hazard) -> list[Hazard]:

@@ -16,9 +16,8 @@ UNSURE = 1  # the class id of `liquid`. The kinds follow it
 LOG_LEVELS = np.log(np.arange(256, dtype=np.float32) / 255 + 0.06)
 BRIGHTNESS_AND_HUES = np.array([[1 / 3, 1 / 3, 1 / 3], [1, -1, 0], [0.5, 0.5, -1]], np.float32)
 QUANTILES = np.array([0.05, 0.25, 0.5, 0.75, 0.95])
-# pixels of the close-up: the mask's own error, and the floor compared
-SHORE = 2
-SURROUND = 12
+SHORE = 2  # pixels of the close-up: the mask's own error
+SURROUND = 12  # pixels of floor that a spill is compared with
 MAX_SAMPLES = 1500  # pixels, of a spill or of its surround
 MIN_SAMPLES = 10  # with fewer inside its shore, a spill is sampled whole
 # A pool within a clear spill is this much darker than the rest, in LOG_LEVELS, and this many pixels
